@@ -1,0 +1,1 @@
+//! A sidecar that runs Redis Cluster on Nomad.
