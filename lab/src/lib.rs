@@ -1,1 +1,35 @@
-//! Real servers on loopback, for tests, benchmarks and the demo.
+//! Runs real Consul, Redis and attache on loopback, for the tests, the benchmarks and the demo.
+//!
+//! attache is a black box here: the lab knows only its binaries, its HTTP routes and its Consul keys. Start with
+//! [`Cluster`], which ties the other parts together.
+
+pub mod agent;
+pub mod client;
+pub mod cluster;
+pub mod consul;
+pub mod dataset;
+pub mod ledger;
+pub mod pki;
+pub mod ports;
+pub mod process;
+pub mod proxy;
+pub mod redis;
+pub mod servers;
+pub mod status;
+pub mod wait;
+pub mod workspace;
+
+pub use crate::agent::{Agent, Flags};
+pub use crate::client::Client;
+pub use crate::cluster::{Cluster, Node, NodeConfig, Shape, Shard};
+pub use crate::consul::{Consul, ConsulConfig};
+pub use crate::dataset::Dataset;
+pub use crate::ledger::{Ledger, Report, Workload};
+pub use crate::pki::{Identity, Pki};
+pub use crate::process::{Output, Process, Signal};
+pub use crate::proxy::Proxy;
+pub use crate::redis::{Access, Addr, Disk, Host, Login, Redis, RedisConfig};
+pub use crate::servers::{Server, Tool};
+pub use crate::status::Status;
+pub use crate::wait::{eventually, eventually_within, throughout};
+pub use crate::workspace::Workspace;

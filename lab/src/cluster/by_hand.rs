@@ -1,0 +1,70 @@
+//! Changes made straight on the Redis nodes, as a person or another tool would make them behind attache's back.
+
+use anyhow::{Result, ensure};
+
+use super::{Cluster, Shape};
+use crate::redis::SLOTS;
+use crate::wait::eventually;
+
+impl Cluster {
+    /// Starts nodes without agents and makes a whole cluster of them, the primaries first.
+    pub async fn form_by_hand(&mut self, primaries: usize, replicas: usize) -> Result<Shape> {
+        let nodes: Vec<_> = self.add_servers(primaries + replicas).await?.collect();
+        let shard = |shard: usize| nodes.iter().copied().skip(shard).step_by(primaries).collect();
+        self.join_by_hand(&(0..primaries).map(shard).collect::<Vec<_>>()).await?;
+        eventually("the cluster made by hand to be whole", async || {
+            let shape = self.shape().await?;
+            shape.check(primaries, replicas)?;
+            Ok(shape)
+        })
+        .await
+    }
+
+    /// Makes a cluster with even slots of empty nodes. Each shard is given as its primary and then its replicas.
+    pub async fn join_by_hand(&self, shards: &[Vec<usize>]) -> Result<()> {
+        let nodes = shards.concat();
+        for (position, shard) in shards.iter().enumerate() {
+            let slots: Vec<_> = (SLOTS * position / shards.len()..SLOTS * (position + 1) / shards.len()).collect();
+            let mut commands = redis::pipe();
+            commands.cmd("CLUSTER").arg("SET-CONFIG-EPOCH").arg(position + 1).cmd("CLUSTER").arg("ADDSLOTS").arg(slots);
+            commands.exec_async(&mut self[shard[0]].redis.connect().await?).await?;
+        }
+        for (position, &node) in nodes.iter().enumerate() {
+            for &other in &nodes[..position] {
+                self[node].redis.meet(&self[other].redis).await?;
+            }
+        }
+        for shard in shards {
+            for &replica in &shard[1..] {
+                self.replicate_by_hand(replica, shard[0]).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes one node the replica of another that it has met, and waits until it is in sync.
+    pub async fn replicate_by_hand(&self, replica: usize, primary: usize) -> Result<()> {
+        let (id, replica) = (self[primary].redis.id().await?, &self[replica].redis);
+        eventually("the replica to know its primary", async || replica.run(&["CLUSTER", "REPLICATE", &id]).await)
+            .await?;
+        eventually("the replica to be in sync", async || {
+            ensure!(replica.is_in_sync().await?, "its link is down");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Has a replica trade roles with its primary, and waits until every member has heard of it.
+    pub async fn fail_over_by_hand(&self, replica: usize) -> Result<Shape> {
+        let id = self[replica].redis.id().await?;
+        let old = self.shape().await?.shard_of(replica)?.primary;
+        self[replica].redis.run(&["CLUSTER", "FAILOVER"]).await?;
+        self.shape_where("the failover to be known everywhere", |shape| {
+            let knows = |&node: &usize| {
+                shape.view(node).is_ok_and(|view| view.row(&id).is_some_and(|row| row.slot_count() > 0))
+            };
+            shape.shard_of(old).is_ok_and(|shard| shard.primary == replica) && shape.members().iter().all(knows)
+        })
+        .await
+    }
+}

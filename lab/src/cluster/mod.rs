@@ -1,0 +1,199 @@
+//! A cluster under test: one Consul, and nodes that are each a Redis with its agent. The test plays the scheduler and
+//! the operator.
+//!
+//! ```no_run
+//! # async fn scenario() -> anyhow::Result<()> {
+//! let mut cluster = lab::Cluster::new("target/debug/attache").await?;
+//! cluster.resize(3, 3).await?;
+//! let ledger = cluster.ledger(lab::Workload::default());
+//! cluster.resize(4, 4).await?;
+//! ledger.verify().await?;
+//! cluster.finish()
+//! # }
+//! ```
+
+mod by_hand;
+mod node;
+mod operator;
+mod shape;
+
+use std::ops::{Index, IndexMut, Range};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+
+pub use self::node::{Node, NodeConfig};
+pub use self::shape::{Shape, Shard};
+use crate::client::{Client, Seeds};
+use crate::{Agent, Consul, ConsulConfig, Dataset, Flags, Ledger, Redis, Workload, Workspace};
+
+/// Nodes are numbered in the order of their arrival and never renumbered: `cluster[2]` is the third.
+pub struct Cluster {
+    nodes: Vec<Node>,
+    name: String,
+    attache: PathBuf,
+    seeds: Seeds,
+    /// The counts that were last written with [`set_spec`](Self::set_spec).
+    counts: Option<(usize, usize)>,
+    pub consul: Consul,
+    /// How agents and operator commands reach Consul. A node's own flags win over these.
+    pub consul_flags: Flags,
+    /// What nodes that are added from now on are made with.
+    pub defaults: NodeConfig,
+}
+
+impl Cluster {
+    /// Starts a Consul in a new workspace, for a cluster named `cache` that has no spec and no nodes yet.
+    pub async fn new(attache: impl AsRef<Path>) -> Result<Self> {
+        let consul = Consul::new(&Workspace::new()?, ConsulConfig::default())?;
+        consul.start().await?;
+        Ok(Self::on(consul, "cache", attache))
+    }
+
+    /// A cluster with no spec and no nodes on the caller's Consul, which need not be running.
+    pub fn on(consul: Consul, name: &str, attache: impl AsRef<Path>) -> Self {
+        let mut consul_flags = Flags::default();
+        consul_flags.set("--cluster", name).set("--consul-addr", consul.url());
+        if let Some(identity) = &consul.config().tls {
+            consul_flags.set("--consul-ca-file", &identity.ca_file);
+            consul_flags.set("--consul-cert-file", &identity.cert_file).set("--consul-key-file", &identity.key_file);
+        }
+        let (name, attache, defaults) = (name.to_owned(), attache.as_ref().to_owned(), NodeConfig::default());
+        Self { nodes: Vec::new(), name, attache, seeds: Seeds::default(), counts: None, consul, consul_flags, defaults }
+    }
+
+    /// The cluster's name in Consul.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The folder that holds every log and data file.
+    pub fn workspace(&self) -> &Workspace {
+        self.consul.workspace()
+    }
+
+    /// Every node that was ever added, by number.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The numbers of the nodes whose Redis runs and is not paused.
+    pub fn running(&self) -> Vec<usize> {
+        (0..self.nodes.len()).filter(|&node| self[node].redis.is_running()).collect()
+    }
+
+    /// Writes the spec, starts the nodes that are missing for it, and waits until the cluster has converged. Surplus
+    /// nodes are left running.
+    pub async fn resize(&mut self, primaries: usize, replicas: usize) -> Result<Shape> {
+        self.set_spec(primaries, replicas).await?;
+        self.add_nodes((primaries + replicas).saturating_sub(self.running().len())).await?;
+        self.converged().await
+    }
+
+    /// Starts `count` empty nodes, and then all their agents in the same instant.
+    pub async fn add_nodes(&mut self, count: usize) -> Result<Range<usize>> {
+        let added = self.add_servers(count).await?;
+        added.clone().try_for_each(|node| self.start_agent(node))?;
+        Ok(added)
+    }
+
+    /// Starts one empty node with its agent, after `adjust` has changed its settings.
+    pub async fn add_node(&mut self, adjust: impl FnOnce(&mut NodeConfig)) -> Result<usize> {
+        let mut config = self.defaults.clone();
+        adjust(&mut config);
+        let redis = Redis::start(self.workspace(), config.redis.clone()).await?;
+        let node = self.enlist(redis, config);
+        self.start_agent(node)?;
+        Ok(node)
+    }
+
+    /// Starts an empty node with the allocation index of `old`, as a scheduler's replacement for it.
+    pub async fn add_replacement(&mut self, old: usize) -> Result<usize> {
+        let index = self[old].index;
+        self.add_node(|config| config.index = Some(index)).await
+    }
+
+    /// Starts `count` empty nodes without agents.
+    pub async fn add_servers(&mut self, count: usize) -> Result<Range<usize>> {
+        let first = self.nodes.len();
+        let starts = (0..count).map(|_| Redis::start(self.workspace(), self.defaults.redis.clone()));
+        for redis in try_join_all(starts).await? {
+            self.enlist(redis, self.defaults.clone());
+        }
+        Ok(first..self.nodes.len())
+    }
+
+    fn enlist(&mut self, redis: Redis, config: NodeConfig) -> usize {
+        let taken: Vec<_> = self.running().into_iter().map(|node| self[node].index).collect();
+        let lowest_free = (0..taken.len()).find(|index| !taken.contains(index)).unwrap_or(taken.len());
+        let index = config.index.unwrap_or(lowest_free);
+        let host = config.host.unwrap_or_else(|| format!("host-{}", self.nodes.len()));
+        self.nodes.push(Node { agent: None, redis, index, host, zone: config.zone, flags: config.flags });
+        self.publish_seeds();
+        self.nodes.len() - 1
+    }
+
+    /// Starts a node's agent with the node's present address and settings. One that still runs is killed first.
+    pub fn start_agent(&mut self, node: usize) -> Result<()> {
+        self[node].agent = None;
+        let mut flags = self.consul_flags.clone();
+        flags.extend(&self[node].agent_flags(self.workspace())?);
+        let name = format!("agent-{}-{node}", self.name);
+        self[node].agent = Some(Agent::spawn(self.workspace(), &name, &self.attache, &flags)?);
+        self.publish_seeds();
+        Ok(())
+    }
+
+    fn publish_seeds(&self) {
+        self.seeds.set(self.running().into_iter().map(|node| self[node].redis.addr().clone()));
+    }
+
+    /// A client that learns of new nodes and new addresses as their agents start.
+    pub fn client(&self) -> Client {
+        Client::new(self.seeds.clone(), self.defaults.redis.access.clone())
+    }
+
+    /// Loads so many keys of 100 bytes.
+    pub async fn load(&self, keys: usize) -> Result<Dataset> {
+        let dataset = Dataset::new(keys);
+        dataset.load(&mut self.client()).await?;
+        Ok(dataset)
+    }
+
+    /// Starts clients that write until they are stopped.
+    pub fn ledger(&self, workload: Workload) -> Ledger {
+        Ledger::start(self.client(), workload)
+    }
+
+    /// `CONFIG SET` on every running node.
+    pub async fn configure(&self, setting: &str, value: &str) -> Result<()> {
+        for node in self.running() {
+            self[node].redis.run(&["CONFIG", "SET", setting, value]).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends a run that went well: fails if an agent has panicked, and otherwise lets the workspace go.
+    pub fn finish(self) -> Result<()> {
+        for (number, agent) in self.nodes.iter().enumerate().filter_map(|(n, node)| Some((n, node.agent.as_ref()?))) {
+            ensure!(!agent.log().contains("panicked at"), "the agent of node {number} panicked");
+        }
+        self.workspace().finish();
+        Ok(())
+    }
+}
+
+impl Index<usize> for Cluster {
+    type Output = Node;
+
+    fn index(&self, node: usize) -> &Node {
+        &self.nodes[node]
+    }
+}
+
+impl IndexMut<usize> for Cluster {
+    fn index_mut(&mut self, node: usize) -> &mut Node {
+        &mut self.nodes[node]
+    }
+}

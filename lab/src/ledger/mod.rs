@@ -1,0 +1,125 @@
+//! Clients that write throughout a scenario and keep a ledger of what was acknowledged, to be checked afterwards.
+
+mod entry;
+mod report;
+mod writer;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use tokio::task::JoinSet;
+
+pub use self::entry::Promise;
+pub use self::report::Report;
+use self::writer::Writer;
+use crate::client::Client;
+use crate::wait::eventually;
+
+/// How the clients write. Seven writes in ten make a key, two overwrite one, and one deletes one.
+#[derive(Clone, Debug)]
+pub struct Workload {
+    /// How many clients write, each one command at a time and to keys of its own.
+    pub writers: usize,
+    /// How long a client rests between writes. `None` is flat out.
+    pub pause: Option<Duration>,
+    /// Follow each write with `WAIT` for this many replicas, so that [`Promise::Confirmed`] covers it.
+    pub confirm: Option<usize>,
+    /// How long one attempt may take before it is in doubt and made again.
+    pub timeout: Duration,
+    /// How long a client tries one write before it goes on to the next.
+    pub give_up: Duration,
+    /// How many keys a client makes before it only overwrites and deletes.
+    pub keys_per_writer: usize,
+}
+
+impl Default for Workload {
+    /// A light load, of about 100 writes a second.
+    fn default() -> Self {
+        Self {
+            writers: 2,
+            pause: Some(Duration::from_millis(20)),
+            confirm: None,
+            timeout: Duration::from_secs(2),
+            give_up: Duration::from_secs(60),
+            keys_per_writer: usize::MAX,
+        }
+    }
+}
+
+impl Workload {
+    /// The light load, with each write confirmed by a replica: the one to use around crashes.
+    pub fn confirmed() -> Self {
+        Self { confirm: Some(1), ..Self::default() }
+    }
+}
+
+#[derive(Default)]
+struct Shared {
+    stopping: AtomicBool,
+    acknowledged: AtomicU64,
+}
+
+/// Clients at work. Dropping the ledger stops them.
+pub struct Ledger {
+    shared: Arc<Shared>,
+    writers: JoinSet<Report>,
+    client: Client,
+}
+
+impl Ledger {
+    /// Starts writing to the cluster of `client`, on the present runtime.
+    pub fn start(client: Client, workload: Workload) -> Self {
+        let shared = Arc::new(Shared::default());
+        let writer = |_| Writer::new(client.another(), workload.clone(), shared.clone()).run();
+        let writers = (0..workload.writers).map(writer).collect();
+        Self { shared, writers, client }
+    }
+
+    /// How many writes have been acknowledged so far.
+    pub fn acknowledged(&self) -> u64 {
+        self.shared.acknowledged.load(Ordering::Relaxed)
+    }
+
+    /// Waits for 50 more writes. A client stays at a write until it succeeds, so this shows that the shards serve.
+    pub async fn progress(&self) -> Result<()> {
+        let goal = self.acknowledged() + 50;
+        eventually("the cluster to take writes", async || {
+            ensure!(self.acknowledged() >= goal, "the clients are stuck after {} writes", self.acknowledged());
+            Ok(())
+        })
+        .await
+    }
+
+    /// Stops the clients, and returns what they saw without reading anything back.
+    pub async fn stop(self) -> Report {
+        self.shared.stopping.store(true, Ordering::Relaxed);
+        self.writers.join_all().await.into_iter().fold(Report::default(), Report::merge)
+    }
+
+    /// Waits for [`progress`](Self::progress), stops the clients, and fails if any acknowledged write is lost.
+    pub async fn verify(self) -> Result<Report> {
+        self.verify_promise(Promise::Acknowledged).await
+    }
+
+    /// Like [`verify`](Self::verify), but a write may be lost if no replica had confirmed it.
+    pub async fn verify_confirmed(self) -> Result<Report> {
+        self.verify_promise(Promise::Confirmed).await
+    }
+
+    async fn verify_promise(self, promise: Promise) -> Result<Report> {
+        self.progress().await?;
+        let mut client = self.client.another();
+        let report = self.stop().await;
+        ensure!(promise == Promise::Acknowledged || report.confirmed > 0, "no replica confirmed any write: {report}");
+        let lost = report.lost(&mut client, promise).await?;
+        ensure!(
+            lost.is_empty(),
+            "{} keys lost a write ({report}):\n{}",
+            lost.len(),
+            lost[..lost.len().min(10)].join("\n")
+        );
+        Ok(report)
+    }
+}

@@ -1,0 +1,94 @@
+//! A throwaway certificate authority, and the certificates that it signs.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+
+use crate::workspace::Workspace;
+
+/// A certificate authority whose files are in the workspace.
+pub struct Pki {
+    workspace: Workspace,
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    ca_file: PathBuf,
+}
+
+/// The PEM files with which one party does mutual TLS.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub ca_file: PathBuf,
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+impl Pki {
+    /// Creates an authority that is unrelated to any other.
+    pub fn new(workspace: &Workspace) -> Result<Self> {
+        let name = workspace.next_name("ca");
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, &name);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+        let ca_file = workspace.write(&format!("{name}.pem"), issuer.pem())?;
+        Ok(Self { workspace: workspace.clone(), issuer, ca_file })
+    }
+
+    /// Issues a client and server certificate for every name of loopback. Issuing `name` again replaces its files.
+    pub fn issue(&self, name: &str) -> Result<Identity> {
+        self.issue_for(name, &["localhost", "127.0.0.1", "::1"])
+    }
+
+    /// Issues a client and server certificate for these DNS names and IP addresses.
+    pub fn issue_for(&self, name: &str, hosts: &[&str]) -> Result<Identity> {
+        let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
+        self.sign(name, CertificateParams::new(hosts)?, &KeyPair::generate()?)
+    }
+
+    /// Issues a certificate with parameters, such as its expiry, and a key of the caller's choosing.
+    pub fn sign(&self, name: &str, mut params: CertificateParams, key: &KeyPair) -> Result<Identity> {
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        let cert = params.signed_by(key, &self.issuer)?;
+        Ok(Identity {
+            ca_file: self.ca_file.clone(),
+            key_file: self.workspace.write(&format!("{name}-key.pem"), key.serialize_pem())?,
+            cert_file: self.workspace.write(&format!("{name}.pem"), cert.pem())?,
+        })
+    }
+}
+
+impl Identity {
+    /// The settings of a TLS client that presents this identity, from the files as they are now.
+    pub fn client_config(&self) -> Result<ClientConfig> {
+        let mut roots = RootCertStore::empty();
+        for cert in CertificateDer::pem_file_iter(&self.ca_file)? {
+            roots.add(cert?)?;
+        }
+        let chain = CertificateDer::pem_file_iter(&self.cert_file)?.collect::<Result<_, _>>()?;
+        Ok(trusting(roots)?.with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(&self.key_file)?)?)
+    }
+}
+
+/// An HTTP client that uses no proxy, and does mutual TLS if it is given an identity.
+pub fn http_client(identity: Option<&Identity>) -> Result<reqwest::Client> {
+    let tls = match identity {
+        Some(identity) => identity.client_config()?,
+        None => trusting(RootCertStore::empty())?.with_no_client_auth(),
+    };
+    let timeout = std::time::Duration::from_secs(15);
+    Ok(reqwest::Client::builder().use_preconfigured_tls(tls).no_proxy().timeout(timeout).build()?)
+}
+
+fn trusting(roots: RootCertStore) -> Result<rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, which loopback can do without")]
+    let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots))
+}

@@ -1,0 +1,188 @@
+//! One Redis or Valkey server: starting it, restarting it as a scheduler would, and asking it things.
+
+mod config;
+mod connection;
+mod view;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::Deref;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use redis::FromRedisValue;
+use redis::aio::MultiplexedConnection;
+
+pub use self::config::{Host, RedisConfig};
+pub use self::connection::{Access, Addr, Login};
+pub use self::view::{Row, SLOTS, View, slot_of};
+use crate::process::{self, Process};
+use crate::wait::eventually;
+use crate::{Workspace, ports};
+
+/// What a restarted server finds in its data folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disk {
+    /// What it left: for Redis its node ID and its view of the cluster, and its keys if it is persistent.
+    Kept,
+    /// Nothing.
+    Wiped,
+}
+
+/// A server. It dereferences to its latest [`Process`], for signals and the log.
+#[derive(Debug)]
+pub struct Redis {
+    process: Process,
+    site: Site,
+    /// Changes take effect at the next restart.
+    pub config: RedisConfig,
+}
+
+/// Where a server keeps its files and listens.
+#[derive(Debug)]
+struct Site {
+    workspace: Workspace,
+    name: String,
+    addr: Addr,
+    bus_port: u16,
+}
+
+impl Site {
+    fn new(workspace: &Workspace, name: String, config: &RedisConfig) -> Result<Self> {
+        let (port, bus_port) = if config.server.has_free_bus_port() {
+            (ports::one()?, ports::one()?)
+        } else {
+            ports::with_bus().map(|port| (port, port + ports::BUS_OFFSET))?
+        };
+        Ok(Self { workspace: workspace.clone(), name, addr: Addr { host: config.host.name().into(), port }, bus_port })
+    }
+
+    fn spawn(&self, config: &RedisConfig) -> Result<Process> {
+        let file =
+            self.workspace.write(&format!("{}.conf", self.name), config.render(self.addr.port, self.bus_port))?;
+        let mut command = process::command(config.server.path()?);
+        command.arg(file).current_dir(self.workspace.folder(&self.name)?);
+        Process::spawn(&self.workspace, &self.name, command)
+    }
+}
+
+impl Redis {
+    /// Starts an empty server on ports of its own, and waits until it answers.
+    pub async fn start(workspace: &Workspace, config: RedisConfig) -> Result<Self> {
+        let site = Site::new(workspace, workspace.next_name("redis"), &config)?;
+        let redis = Self { process: site.spawn(&config)?, site, config };
+        redis.answering().await?;
+        Ok(redis)
+    }
+
+    /// Kills the server if it still runs, and starts it again on the same address.
+    pub async fn restart(&mut self, disk: Disk) -> Result<()> {
+        self.kill();
+        if disk == Disk::Wiped {
+            fs::remove_dir_all(self.folder())?;
+        }
+        self.process = self.site.spawn(&self.config)?;
+        self.answering().await
+    }
+
+    /// Kills the server if it still runs, and starts it again on new ports.
+    pub async fn restart_elsewhere(&mut self, disk: Disk) -> Result<()> {
+        self.site = Site::new(&self.site.workspace, self.site.name.clone(), &self.config)?;
+        self.restart(disk).await
+    }
+
+    async fn answering(&self) -> Result<()> {
+        eventually(&format!("{} to answer", self.site.name), async || match self.exit_status() {
+            None => self.call(&["PING"]).await,
+            Some(_) => Ok(()),
+        })
+        .await?;
+        self.ensure_alive()
+    }
+
+    /// Where clients reach the server.
+    pub fn addr(&self) -> &Addr {
+        &self.site.addr
+    }
+
+    /// The port of the cluster bus.
+    pub fn bus_port(&self) -> u16 {
+        self.site.bus_port
+    }
+
+    /// The data folder.
+    pub fn folder(&self) -> PathBuf {
+        self.site.workspace.path().join(&self.site.name)
+    }
+
+    /// A new connection, with the lab's credentials.
+    pub async fn connect(&self) -> Result<MultiplexedConnection> {
+        self.config.access.connect(self.addr()).await
+    }
+
+    /// Sends one command, on a connection of its own.
+    pub async fn call<T: FromRedisValue>(&self, words: &[&str]) -> Result<T> {
+        self.config.access.call(self.addr(), words).await
+    }
+
+    /// Sends one command for its effect.
+    pub async fn run(&self, words: &[&str]) -> Result<()> {
+        self.call(words).await
+    }
+
+    /// The fields of one section of `INFO`.
+    pub async fn info(&self, section: &str) -> Result<BTreeMap<String, String>> {
+        Ok(fields(&self.call::<String>(&["INFO", section]).await?))
+    }
+
+    /// One field of `CLUSTER INFO`.
+    pub async fn cluster_info(&self, field: &str) -> Result<String> {
+        let mut fields = fields(&self.call::<String>(&["CLUSTER", "INFO"]).await?);
+        fields.remove(field).with_context(|| format!("CLUSTER INFO has no {field}"))
+    }
+
+    /// The cluster as this server sees it.
+    pub async fn view(&self) -> Result<View> {
+        self.call::<String>(&["CLUSTER", "NODES"]).await?.parse()
+    }
+
+    /// The node ID.
+    pub async fn id(&self) -> Result<String> {
+        self.call(&["CLUSTER", "MYID"]).await
+    }
+
+    /// How many keys the server holds.
+    pub async fn key_count(&self) -> Result<usize> {
+        self.call(&["DBSIZE"]).await
+    }
+
+    /// Whether the server is a replica whose link to its primary is up.
+    pub async fn is_in_sync(&self) -> Result<bool> {
+        Ok(self.info("replication").await?.get("master_link_status").is_some_and(|link| link == "up"))
+    }
+
+    /// How many times the server has run a command, named as `INFO commandstats` does: `migrate`, `cluster|meet`.
+    pub async fn times_called(&self, command: &str) -> Result<u64> {
+        let stats = self.info("commandstats").await?;
+        let calls = stats.get(&format!("cmdstat_{command}")).and_then(|line| line.split([',', '=']).nth(1));
+        Ok(calls.unwrap_or("0").parse()?)
+    }
+
+    /// Introduces this server to another, as an operator would by hand.
+    pub async fn meet(&self, other: &Self) -> Result<()> {
+        let (port, bus_port) = (other.addr().port.to_string(), other.bus_port().to_string());
+        self.run(&["CLUSTER", "MEET", other.config.host.ip(), &port, &bus_port]).await
+    }
+}
+
+impl Deref for Redis {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+fn fields(text: &str) -> BTreeMap<String, String> {
+    text.lines().filter_map(|line| line.split_once(':')).map(|(name, value)| (name.into(), value.into())).collect()
+}

@@ -1,0 +1,111 @@
+//! Reads `CLUSTER NODES`. It shares no code with attache's parser, so that one cannot hide the other's mistakes.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+
+use super::Addr;
+
+/// How many hash slots a cluster has.
+pub const SLOTS: usize = 16_384;
+
+/// The slot of a key, with regard for its hash tag.
+pub fn slot_of(key: &[u8]) -> u16 {
+    let tag = key.iter().position(|&byte| byte == b'{').and_then(|open| {
+        let rest = &key[open + 1..];
+        rest.iter().position(|&byte| byte == b'}').filter(|&length| length > 0).map(|length| &rest[..length])
+    });
+    crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key)) % SLOTS as u16
+}
+
+/// What one server believes about all nodes.
+#[derive(Clone, Debug)]
+pub struct View {
+    /// The server's own row comes first.
+    pub rows: Vec<Row>,
+}
+
+/// What it believes about one.
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub id: String,
+    pub addr: Addr,
+    pub flags: Vec<String>,
+    /// The ID of the node that this one replicates.
+    pub primary: Option<String>,
+    pub epoch: u64,
+    pub slots: Vec<RangeInclusive<u16>>,
+    /// Markers of slots that are migrating or importing, as Redis writes them.
+    pub open_slots: Vec<String>,
+}
+
+impl View {
+    /// The server's own row.
+    pub fn myself(&self) -> &Row {
+        &self.rows[0]
+    }
+
+    /// The row of a node, if the server knows it.
+    pub fn row(&self, id: &str) -> Option<&Row> {
+        self.rows.iter().find(|row| row.id == id)
+    }
+
+    /// The row of the node that owns a slot.
+    pub fn owner(&self, slot: u16) -> Option<&Row> {
+        self.rows.iter().find(|row| row.owns(slot))
+    }
+}
+
+impl Row {
+    /// Whether the row carries a flag, such as `master` or `fail`.
+    pub fn is(&self, flag: &str) -> bool {
+        self.flags.iter().any(|own| own == flag)
+    }
+
+    /// Whether the node owns a slot.
+    pub fn owns(&self, slot: u16) -> bool {
+        self.slots.iter().any(|range| range.contains(&slot))
+    }
+
+    /// How many slots the node owns.
+    pub fn slot_count(&self) -> usize {
+        self.slots.iter().map(ExactSizeIterator::len).sum()
+    }
+}
+
+impl FromStr for View {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut rows = text.lines().map(str::parse).collect::<Result<Vec<Row>>>()?;
+        let myself = rows.iter().position(|row| row.is("myself")).context("CLUSTER NODES has no row for myself")?;
+        rows.swap(0, myself);
+        Ok(Self { rows })
+    }
+}
+
+impl FromStr for Row {
+    type Err = anyhow::Error;
+
+    fn from_str(line: &str) -> Result<Self> {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let [id, addr, flags, primary, _, _, epoch, _, rest @ ..] = words.as_slice() else {
+            bail!("CLUSTER NODES has a short line: {line}");
+        };
+        let (open, owned): (Vec<&str>, Vec<&str>) = rest.iter().partition(|word| word.starts_with('['));
+        let range = |word: &str| {
+            let (first, last) = word.split_once('-').unwrap_or((word, word));
+            Ok(first.parse()?..=last.parse()?)
+        };
+        Ok(Self {
+            id: id.to_string(),
+            addr: addr.split_once('@').map_or(*addr, |(client, _)| client).parse()?,
+            flags: flags.split(',').map(Into::into).collect(),
+            primary: (*primary != "-").then(|| primary.to_string()),
+            epoch: epoch.parse()?,
+            slots: owned.into_iter().map(range).collect::<Result<_>>()?,
+            open_slots: open.into_iter().map(Into::into).collect(),
+        })
+    }
+}

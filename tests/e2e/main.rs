@@ -1,0 +1,7 @@
+//! End-to-end tests: the built binaries beside real Consul, Redis and Nomad on loopback. They are one program, so that
+//! they link once and wait side by side.
+
+mod workshop;
+
+/// The binary under test.
+const ATTACHE: &str = env!("CARGO_BIN_EXE_attache");
