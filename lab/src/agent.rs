@@ -6,11 +6,12 @@ use std::ops::Deref;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::pki::http_client;
 use crate::process::{self, Process};
 use crate::redis::Addr;
+use crate::status::Condition;
 use crate::wait::eventually;
 use crate::{Status, Workspace, ports};
 
@@ -108,6 +109,15 @@ impl Agent {
     /// The document at `/status`.
     pub async fn status(&self) -> Result<Status> {
         Ok(Status(serde_json::from_str(&self.ok("/status").await?)?))
+    }
+
+    /// Waits until `/status` has a condition with this reason.
+    pub async fn condition(&self, reason: &str) -> Result<Condition> {
+        eventually(&format!("the agent's condition {reason}"), async || {
+            let status = self.status().await?;
+            status.condition(reason).with_context(|| format!("it has {:?}", status.conditions()))
+        })
+        .await
     }
 
     /// The sum of the samples in `/metrics` with this name whose labels contain `labels`; `None` if there are none.

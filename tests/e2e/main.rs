@@ -1,6 +1,16 @@
 //! End-to-end tests: the built binaries beside real Consul, Redis and Nomad on loopback. They are one program, so that
 //! they link once and wait side by side.
 
+mod bad_input;
+mod crash;
+mod form;
+mod grow;
+mod leaders;
+mod loss;
+mod repair;
+mod replace;
+mod shrink;
+mod stop;
 mod workshop;
 
 /// The binary under test.

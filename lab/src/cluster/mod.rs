@@ -26,6 +26,7 @@ use futures::future::try_join_all;
 pub use self::node::{Node, NodeConfig};
 pub use self::shape::{Shape, Shard};
 use crate::client::{Client, Seeds};
+use crate::wait::PATIENCE;
 use crate::{Agent, Consul, ConsulConfig, Dataset, Flags, Ledger, Redis, Workload, Workspace};
 
 /// Nodes are numbered in the order of their arrival and never renumbered: `cluster[2]` is the third.
@@ -94,7 +95,7 @@ impl Cluster {
     /// Starts `count` empty nodes, and then all their agents in the same instant.
     pub async fn add_nodes(&mut self, count: usize) -> Result<Range<usize>> {
         let added = self.add_servers(count).await?;
-        added.clone().try_for_each(|node| self.start_agent(node))?;
+        self.start_agents(added.clone())?;
         Ok(added)
     }
 
@@ -145,6 +146,11 @@ impl Cluster {
         Ok(())
     }
 
+    /// Starts the agents of several nodes in the same instant.
+    pub fn start_agents(&mut self, nodes: impl IntoIterator<Item = usize>) -> Result<()> {
+        nodes.into_iter().try_for_each(|node| self.start_agent(node))
+    }
+
     fn publish_seeds(&self) {
         self.seeds.set(self.running().into_iter().map(|node| self[node].redis.addr().clone()));
     }
@@ -164,6 +170,28 @@ impl Cluster {
     /// Starts clients that write until they are stopped.
     pub fn ledger(&self, workload: Workload) -> Ledger {
         Ledger::start(self.client(), workload)
+    }
+
+    /// Loads so many keys and starts a ledger that also covers them. Writes are under way when this returns.
+    pub async fn traffic(&self, keys: usize, workload: Workload) -> Result<Ledger> {
+        let dataset = self.load(keys).await?;
+        let ledger = self.ledger(workload).covering(dataset);
+        ledger.progress().await?;
+        Ok(ledger)
+    }
+
+    /// Sets a node timeout that outlasts every wait, so that whatever failover follows is attache's and not Redis's.
+    pub async fn disable_redis_failover(&mut self) -> Result<()> {
+        let timeout = PATIENCE * 2;
+        self.defaults.redis.node_timeout = timeout;
+        self.nodes.iter_mut().for_each(|node| node.redis.config.node_timeout = timeout);
+        self.configure("cluster-node-timeout", &timeout.as_millis().to_string()).await
+    }
+
+    /// How many times the running nodes have run a command, named as for [`Redis::times_called`].
+    pub async fn times_called(&self, command: &str) -> Result<u64> {
+        let counts = self.running().into_iter().map(|node| self[node].redis.times_called(command));
+        Ok(try_join_all(counts).await?.into_iter().sum())
     }
 
     /// `CONFIG SET` on every running node.

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Cluster, Shape};
+use super::{Cluster, Shape, Shard};
 use crate::process::{self, Output};
 use crate::status::{Condition, Status};
 use crate::wait::{PATIENCE, eventually};
@@ -71,8 +71,13 @@ impl Cluster {
 
     /// Asks every running Redis about the cluster.
     pub async fn shape(&self) -> Result<Shape> {
+        self.shape_of(self.running()).await
+    }
+
+    /// Asks only these nodes about the cluster.
+    pub async fn shape_of(&self, nodes: impl IntoIterator<Item = usize>) -> Result<Shape> {
         let node = |number: usize| (number, self[number].redis.addr(), &self[number].redis.config.access);
-        let shape = Shape::observe(self.running().into_iter().map(node)).await?;
+        let shape = Shape::observe(nodes.into_iter().map(node)).await?;
         self.workspace().note(&format!("the nodes of {}, as last seen", self.name), shape.to_string());
         Ok(shape)
     }
@@ -80,6 +85,19 @@ impl Cluster {
     /// Waits until the Redis nodes pass `check`.
     pub async fn shape_where(&self, what: &str, check: impl Fn(&Shape) -> bool) -> Result<Shape> {
         eventually(what, async || Some(self.shape().await?).filter(&check).context("the nodes say otherwise")).await
+    }
+
+    /// Waits until some slots have left the primaries that had them `before`, and more are open.
+    pub async fn mid_move(&self, before: &Shape) -> Result<Shape> {
+        let moving = |shape: &Shape| shape.slot_layout() != before.slot_layout() && !shape.with_open_slots().is_empty();
+        self.shape_where("a move to be under way", moving).await
+    }
+
+    /// Waits until one of a shard's replicas has taken over its slots, and returns that node.
+    pub async fn successor(&self, shard: &Shard) -> Result<usize> {
+        let promoted = |shape: &Shape| shape.primaries().into_iter().find(|node| shard.replicas.contains(node));
+        let what = format!("a replica to succeed node {}", shard.primary);
+        eventually(&what, async || promoted(&self.shape().await?).context("none has")).await
     }
 
     /// Waits for [`converged_to`](Self::converged_to) the counts of the last [`set_spec`](Self::set_spec).

@@ -99,6 +99,12 @@ impl Shape {
         self.shards.iter().map(moved).sum()
     }
 
+    /// The primaries that mark slots as migrating or importing.
+    pub fn with_open_slots(&self) -> Vec<usize> {
+        let open = |&node: &usize| self.view(node).is_ok_and(|view| !view.myself().open_slots.is_empty());
+        self.primaries().into_iter().filter(open).collect()
+    }
+
     /// Each shard's slots, whoever holds them. Failovers leave this as it is.
     pub fn slot_layout(&self) -> Vec<&BTreeSet<u16>> {
         self.shards.iter().map(|shard| &shard.slots).collect()

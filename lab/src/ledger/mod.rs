@@ -15,6 +15,7 @@ pub use self::entry::Promise;
 pub use self::report::Report;
 use self::writer::Writer;
 use crate::client::Client;
+use crate::dataset::Dataset;
 use crate::wait::eventually;
 
 /// How the clients write. Seven writes in ten make a key, two overwrite one, and one deletes one.
@@ -32,6 +33,8 @@ pub struct Workload {
     pub give_up: Duration,
     /// How many keys a client makes before it only overwrites and deletes.
     pub keys_per_writer: usize,
+    /// Without this, the deletes are overwrites too.
+    pub deletes: bool,
 }
 
 impl Default for Workload {
@@ -44,6 +47,7 @@ impl Default for Workload {
             timeout: Duration::from_secs(2),
             give_up: Duration::from_secs(60),
             keys_per_writer: usize::MAX,
+            deletes: true,
         }
     }
 }
@@ -66,6 +70,7 @@ pub struct Ledger {
     shared: Arc<Shared>,
     writers: JoinSet<Report>,
     client: Client,
+    dataset: Option<Dataset>,
 }
 
 impl Ledger {
@@ -74,7 +79,12 @@ impl Ledger {
         let shared = Arc::new(Shared::default());
         let writer = |_| Writer::new(client.another(), workload.clone(), shared.clone()).run();
         let writers = (0..workload.writers).map(writer).collect();
-        Self { shared, writers, client }
+        Self { shared, writers, client, dataset: None }
+    }
+
+    /// Has every verification cover these keys as well.
+    pub fn covering(self, dataset: Dataset) -> Self {
+        Self { dataset: Some(dataset), ..self }
     }
 
     /// How many writes have been acknowledged so far.
@@ -110,7 +120,7 @@ impl Ledger {
 
     async fn verify_promise(self, promise: Promise) -> Result<Report> {
         self.progress().await?;
-        let mut client = self.client.another();
+        let (mut client, dataset) = (self.client.another(), self.dataset);
         let report = self.stop().await;
         ensure!(promise == Promise::Acknowledged || report.confirmed > 0, "no replica confirmed any write: {report}");
         let lost = report.lost(&mut client, promise).await?;
@@ -120,6 +130,9 @@ impl Ledger {
             lost.len(),
             lost[..lost.len().min(10)].join("\n")
         );
+        if let Some(dataset) = dataset {
+            dataset.verify(&mut client).await?;
+        }
         Ok(report)
     }
 }

@@ -50,7 +50,10 @@ impl Writer {
             self.report.entries.push(Entry { key: format!("{}:{count}", self.prefix), writes: Vec::new() });
             return (count, Some(serial));
         }
-        (self.reusable.swap_remove(fastrand::usize(..self.reusable.len())), (dice < 9).then_some(serial))
+        (
+            self.reusable.swap_remove(fastrand::usize(..self.reusable.len())),
+            (dice < 9 || !self.workload.deletes).then_some(serial),
+        )
     }
 
     async fn write(&mut self, entry: usize, value: Option<u64>) {

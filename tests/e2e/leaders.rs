@@ -1,0 +1,75 @@
+//! An agent that has lost the lock without knowing it must not act beside its successor.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use lab::redis::SLOTS;
+use lab::{Cluster, Proxy, Workload, eventually, throughout};
+
+use crate::ATTACHE;
+
+#[tokio::test]
+async fn a_leader_paused_past_its_session_in_a_move_changes_nothing_when_it_resumes() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let before = cluster.resize(3, 0).await?;
+    let ledger = cluster.traffic(8_000, Workload::default()).await?;
+    let old = cluster.leader().await?;
+    cluster.set_spec_with(4, 0, "max-keys-per-second: 200").await?;
+    cluster.add_nodes(1).await?;
+    cluster.mid_move(&before).await?;
+
+    cluster[old].agent().pause();
+    assert!(cluster.shape().await?.slots_moved_since(&before) < SLOTS / 4, "the move was over before the pause");
+    cluster.resize(4, 0).await?;
+    let (successor, changes) = (cluster.leader().await?, changes_sent(&cluster).await?);
+    cluster[old].agent().resume();
+
+    steps_down(&cluster, old).await?;
+    throughout(Duration::from_secs(4), "no more changes are sent", async || {
+        ensure!(changes_sent(&cluster).await? == changes, "some were");
+        cluster.shape().await?.check(4, 0)
+    })
+    .await?;
+    assert_eq!(cluster.leader().await?, successor);
+    ledger.verify().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_leader_cut_off_from_consul_in_a_move_steps_down_before_another_leads() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let proxy = Proxy::start(cluster.consul.addr().clone()).await?;
+    let old = cluster.add_node(|node| _ = node.flags.set("--consul-addr", format!("http://{}", proxy.addr()))).await?;
+    assert_eq!(cluster.leader().await?, old);
+    let before = cluster.resize(3, 0).await?;
+    let ledger = cluster.traffic(8_000, Workload::default()).await?;
+    cluster.set_spec_with(4, 0, "max-keys-per-second: 50").await?;
+    cluster.add_nodes(1).await?;
+    cluster.mid_move(&before).await?;
+
+    proxy.freeze();
+    eventually("a successor", async || {
+        ensure!(cluster.status().await?["leader"]["index"] != old, "the old leader's status stands");
+        Ok(())
+    })
+    .await?;
+    assert_eq!(cluster[old].agent().status().await?["leader"], false);
+    proxy.mend();
+
+    assert_eq!(cluster.resize(4, 0).await?.slots_moved_since(&before), SLOTS / 4);
+    ledger.verify().await?;
+    cluster.finish()
+}
+
+async fn steps_down(cluster: &Cluster, node: usize) -> Result<()> {
+    eventually("the old leader to notice", async || {
+        ensure!(cluster[node].agent().status().await?["leader"] == false, "it still says that it leads");
+        Ok(())
+    })
+    .await
+}
+
+/// How many commands that move slots or keys the nodes have been sent, refused ones included.
+async fn changes_sent(cluster: &Cluster) -> Result<u64> {
+    Ok(cluster.times_called("cluster|setslot").await? + cluster.times_called("migrate").await?)
+}

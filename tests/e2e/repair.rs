@@ -1,0 +1,265 @@
+//! Clusters that were left in disorder: by an interrupted move, by a restart, or by hand.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use anyhow::{Context, Result};
+use futures::future::try_join_all;
+use lab::redis::slot_of;
+use lab::{Cluster, Disk, Shape, Workload};
+
+use crate::ATTACHE;
+
+/// The commands by which `redis-cli` moves a slot from node 0 to node 1, and the slips that a person can add.
+#[derive(Clone, Copy, Debug)]
+enum Did {
+    MarkTarget,
+    MarkSource,
+    MoveSomeKeys,
+    CopyAKey,
+    MoveAllKeys,
+    CloseTarget,
+    CloseSource,
+    ClearSource,
+    ClearTarget,
+    MarkSecondTarget,
+}
+
+const INTERRUPTIONS: [&[Did]; 12] = {
+    use Did::*;
+    [
+        &[MarkTarget],
+        &[MarkSource],
+        &[MarkTarget, MarkSource],
+        &[MarkTarget, MarkSource, MoveSomeKeys],
+        &[MarkTarget, MarkSource, CopyAKey],
+        &[MarkTarget, MarkSource, MoveAllKeys],
+        &[MarkTarget, MarkSource, MoveAllKeys, CloseTarget],
+        &[MarkTarget, MarkSource, MoveAllKeys, CloseSource],
+        &[MarkTarget, MarkSource, MoveSomeKeys, ClearSource],
+        &[MarkTarget, MarkSource, MoveSomeKeys, ClearTarget],
+        &[MarkTarget, MarkSource, MoveSomeKeys, MarkSecondTarget],
+        &[MarkSource, MarkSecondTarget],
+    ]
+};
+
+#[tokio::test]
+async fn slots_left_open_in_every_combination_are_closed_with_all_their_keys() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let shape = cluster.form_by_hand(3, 3).await?;
+    let mut client = cluster.client();
+    let (tags, mut keys) = (tags_of_node_0(&shape, INTERRUPTIONS.len())?, Vec::new());
+    let open: BTreeSet<_> = tags.iter().map(|tag| slot_of(tag.as_bytes())).collect();
+    for (tag, interruption) in tags.iter().zip(INTERRUPTIONS) {
+        let own: Vec<_> = (0..6).map(|number| format!("{{{tag}}}{number}")).collect();
+        for key in &own {
+            client.call::<()>(&["SET", key, key]).await?;
+        }
+        for &step in interruption {
+            by_hand(&cluster, step, &own).await.with_context(|| format!("{step:?} in {interruption:?}"))?;
+        }
+        keys.extend(own);
+    }
+    assert_eq!(open.len(), INTERRUPTIONS.len());
+    let ledger = cluster.ledger(Workload::default());
+
+    cluster.set_spec(3, 3).await?;
+    cluster.start_agents(0..6)?;
+    let shape = cluster.converged().await?;
+
+    for key in &keys {
+        assert_eq!(client.call::<Option<String>>(&["GET", key]).await?.as_ref(), Some(key));
+    }
+    for slot in open {
+        for stranger in
+            shape.primaries().into_iter().filter(|&node| shape.owner(slot).is_ok_and(|owner| owner.primary != node))
+        {
+            let left = cluster[stranger].redis.call::<u64>(&["CLUSTER", "COUNTKEYSINSLOT", &slot.to_string()]).await?;
+            assert_eq!(left, 0, "node {stranger} keeps keys of slot {slot}");
+        }
+    }
+    ledger.verify().await?;
+    cluster.finish()
+}
+
+/// Hash tags of slots that node 0 owns.
+fn tags_of_node_0(shape: &Shape, count: usize) -> Result<Vec<String>> {
+    let slots = &shape.shard_of(0)?.slots;
+    Ok((0..)
+        .map(|number| format!("tag{number}"))
+        .filter(|tag| slots.contains(&slot_of(tag.as_bytes())))
+        .take(count)
+        .collect())
+}
+
+async fn by_hand(cluster: &Cluster, step: Did, keys: &[String]) -> Result<()> {
+    let [source, target, second_target] = [0, 1, 2].map(|node| &cluster[node].redis);
+    let (source_id, target_id) = (source.id().await?, target.id().await?);
+    let (slot, port) = (slot_of(keys[0].as_bytes()).to_string(), target.addr().port.to_string());
+    let set_slot =
+        async |node: &lab::Redis, how: &[&str]| node.run(&[&["CLUSTER", "SETSLOT", &slot], how].concat()).await;
+    let migrate = async |options: &[&str], keys: &[String]| {
+        let keys: Vec<_> = keys.iter().map(String::as_str).collect();
+        source.run(&[&["MIGRATE", "127.0.0.1", &port, "", "0", "5000"], options, &["KEYS"], &keys].concat()).await
+    };
+    match step {
+        Did::MarkTarget => set_slot(target, &["IMPORTING", &source_id]).await,
+        Did::MarkSource => set_slot(source, &["MIGRATING", &target_id]).await,
+        Did::MoveSomeKeys => migrate(&[], &keys[..3]).await,
+        Did::CopyAKey => migrate(&["COPY"], &keys[..1]).await,
+        Did::MoveAllKeys => migrate(&[], keys).await,
+        Did::CloseTarget => set_slot(target, &["NODE", &target_id]).await,
+        Did::CloseSource => set_slot(source, &["NODE", &target_id]).await,
+        Did::ClearSource => set_slot(source, &["STABLE"]).await,
+        Did::ClearTarget => set_slot(target, &["STABLE"]).await,
+        Did::MarkSecondTarget => set_slot(second_target, &["IMPORTING", &source_id]).await,
+    }
+}
+
+#[tokio::test]
+async fn a_move_is_finished_after_its_source_has_crashed() -> Result<()> {
+    survives_a_crash_in_a_move("->-").await
+}
+
+#[tokio::test]
+async fn a_move_is_finished_after_its_target_has_crashed() -> Result<()> {
+    survives_a_crash_in_a_move("-<-").await
+}
+
+/// Kills a primary whose open slots carry this mark. Its replica knows nothing of them.
+async fn survives_a_crash_in_a_move(mark: &str) -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let before = cluster.resize(3, 3).await?;
+    // A source's successor says that a key which has already moved does not exist, so a delete there is not final.
+    let ledger = cluster.traffic(8_000, Workload { deletes: false, ..Workload::confirmed() }).await?;
+    cluster.set_spec_with(4, 4, "max-keys-per-second: 200").await?;
+    cluster.add_nodes(2).await?;
+    let leader = cluster.leader().await?;
+
+    // Keys that are in flight at the crash are Redis's to lose, so the move is held still until they are replicated.
+    let shard = loop {
+        cluster.mid_move(&before).await?;
+        cluster[leader].agent().pause();
+        ledger.progress().await?;
+        let shape = cluster.shape().await?;
+        let marked = |node| shape.view(node).is_ok_and(|view| view.myself().open_slots.concat().contains(mark));
+        match shape.shards.iter().find(|shard| marked(shard.primary)) {
+            Some(shard) => break shard.clone(),
+            None => cluster[leader].agent().resume(),
+        }
+    };
+    cluster[shard.primary].redis.kill();
+    cluster[leader].agent().resume();
+    cluster.successor(&shard).await?;
+    ledger.progress().await?;
+    cluster[shard.primary].redis.restart(Disk::Kept).await?;
+
+    cluster.resize(4, 4).await?;
+    ledger.verify_confirmed().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn nodes_that_all_restart_from_disk_on_new_addresses_find_each_other() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.persistent = true;
+    let before = cluster.resize(3, 3).await?;
+    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+
+    try_join_all(cluster.nodes().iter().map(|node| node.agent().stop())).await?;
+    cluster.nodes().iter().for_each(lab::Node::kill);
+    for node in 0..6 {
+        cluster[node].redis.restart_elsewhere(Disk::Kept).await?;
+    }
+    cluster.start_agents(0..6)?;
+
+    let after = cluster.converged().await?;
+    assert_eq!(after.slot_layout(), before.slot_layout());
+    for node in 0..6 {
+        assert_eq!(after.view(node)?.myself().id, before.view(node)?.myself().id, "node {node} was reset");
+    }
+    ledger.verify().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_stale_marker_on_a_replica_blocks_nothing() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.form_by_hand(2, 2).await?;
+    let marker = format!(" [8000->-{}]", cluster[1].redis.id().await?);
+    let replica = &mut cluster[2].redis;
+    replica.kill();
+    let file = replica.folder().join("nodes.conf");
+    let mark = |line: &str| format!("{line}{}\n", if line.contains("myself") { &marker } else { "" });
+    fs::write(&file, fs::read_to_string(&file)?.lines().map(mark).collect::<String>())?;
+    replica.restart(Disk::Kept).await?;
+    assert_eq!(replica.view().await?.myself().open_slots.len(), 1);
+    assert!(replica.run(&["CLUSTER", "SETSLOT", "8000", "STABLE"]).await.is_err());
+    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+
+    cluster.start_agents(0..4)?;
+    cluster.resize(2, 2).await?;
+    cluster.resize(3, 3).await?;
+
+    ledger.verify().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn empty_primaries_become_whatever_the_spec_lacks() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.form_by_hand(2, 1).await?;
+    for empty in cluster.add_servers(2).await? {
+        cluster[empty].redis.meet(&cluster[0].redis).await?;
+    }
+    let knows_all = |shape: &Shape, node| shape.view(node).is_ok_and(|view| view.rows.len() == 5);
+    cluster.shape_where("all to have met", |shape| (0..5).all(|node| knows_all(shape, node))).await?;
+    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+
+    cluster.start_agents(0..5)?;
+
+    assert_eq!(cluster.resize(3, 2).await?.members(), [0, 1, 2, 3, 4]);
+    ledger.verify().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn replicas_that_crowd_one_shard_are_shared_out() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.add_servers(6).await?;
+    cluster.join_by_hand(&[vec![0, 3, 4, 5], vec![1], vec![2]]).await?;
+    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    let before = cluster.shape().await?;
+
+    cluster.start_agents(0..6)?;
+
+    assert_eq!(cluster.resize(3, 3).await?.slots_moved_since(&before), 0);
+    ledger.verify().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_replica_on_the_host_of_its_primary_is_moved_once_a_copy_can_be_spared() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let before = cluster.form_by_hand(3, 3).await?;
+    for (node, host) in ["a", "b", "c", "a", "b", "d"].into_iter().enumerate() {
+        cluster[node].host = host.into();
+    }
+    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    cluster.start_agents(0..6)?;
+
+    // Trading the two replicas now would leave their shards with one copy each for a while.
+    assert_eq!(cluster.resize(3, 3).await?.shards, before.shards);
+    assert_eq!(cluster.condition("shared-location").await?.severity, "warning");
+
+    let spare = cluster.add_node(|node| node.host = Some("e".into())).await?;
+    let apart =
+        |shard: &lab::Shard| shard.replicas.iter().all(|&node| cluster[node].host != cluster[shard.primary].host);
+    let mended =
+        |shape: &Shape| shape.check(3, 3).is_ok() && shape.shards.iter().all(apart) && shape.outsiders == [spare];
+    let after = cluster.shape_where("every shard to be on two hosts", mended).await?;
+
+    assert_eq!(after.slot_layout(), before.slot_layout());
+    ledger.verify().await?;
+    cluster.finish()
+}
