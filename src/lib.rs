@@ -1,1 +1,9 @@
 //! A sidecar that runs Redis Cluster on Nomad.
+
+mod consul;
+mod credentials;
+mod lease;
+mod model;
+mod redis;
+#[cfg(test)]
+mod testing;

@@ -1,0 +1,52 @@
+//! What can go wrong with Consul, told apart well enough to name the remedy.
+
+use crate::credentials::FileError;
+use crate::model::{Condition, Reason};
+
+/// A request that failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("Consul at {address} cannot be reached: {cause}")]
+    Unreachable { address: String, cause: String },
+    #[error("TLS to Consul at {address} failed: {cause}")]
+    Tls { address: String, cause: String },
+    #[error("the token for Consul cannot be read: {0}")]
+    TokenFile(FileError),
+    #[error("the token for Consul has a character that no token has")]
+    BadToken,
+    #[error("Consul at {address} denied access to {resource}: {cause}")]
+    Denied { address: String, resource: String, cause: String },
+    #[error("Consul at {address} has no path to the datacenter {datacenter:?}")]
+    Datacenter { address: String, datacenter: String },
+    #[error("Consul at {address} answered {status} for {resource}: {cause}")]
+    Unexpected { address: String, resource: String, status: u16, cause: String },
+    #[error("{key} cannot be read: {cause}")]
+    Unreadable { key: String, cause: String },
+}
+
+impl Error {
+    /// The failure with its remedy.
+    pub fn condition(&self) -> Condition {
+        let (reason, remedy) = match self {
+            Self::Unreachable { .. } | Self::Unexpected { .. } => {
+                (Reason::ConsulUnreachable, "Check --consul-addr, and that Consul runs and has a leader")
+            }
+            Self::Tls { .. } => (
+                Reason::ConsulTls,
+                "Check the scheme of --consul-addr, that the CA file signed Consul's certificate, that the \
+                 certificate names this host, and that Consul trusts ours",
+            ),
+            Self::TokenFile(_) | Self::BadToken | Self::Denied { .. } => {
+                (Reason::ConsulDenied, "Give a token whose policy allows it, by --consul-token-file")
+            }
+            Self::Datacenter { .. } => {
+                (Reason::ConsulDatacenter, "Correct --consul-datacenter, or leave it out to use the Consul agent's own")
+            }
+            Self::Unreadable { .. } => (
+                Reason::UnreadableValue,
+                "It is left as it is. Run the release of attache that wrote it, or delete the key",
+            ),
+        };
+        reason.blocks(self.to_string(), remedy)
+    }
+}

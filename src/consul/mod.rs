@@ -1,0 +1,17 @@
+//! The only place that knows Consul: the HTTP client, sessions, and attache's keys.
+
+mod client;
+mod error;
+mod kv;
+mod retry;
+mod service;
+mod session;
+mod store;
+mod stored;
+
+pub use client::{Client, Settings, Token};
+pub use error::Error;
+pub use kv::{Entry, Listing};
+pub use retry::{Retry, RetryPolicy};
+pub use session::Session;
+pub use store::{Contents, Key, Store, Stored};

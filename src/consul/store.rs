@@ -1,0 +1,162 @@
+//! One cluster's keys, as typed values.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::stored::{decode, encode};
+use super::{Client, Entry, Error, Session};
+use crate::model::{AgentId, ClusterName, History, Leader, Member, Pause, Record, Request, Status};
+
+/// A key under `service/<cluster>/`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Scaling,
+    Leader,
+    Record,
+    Status,
+    History,
+    Paused,
+    Request,
+}
+
+/// One of attache's own keys, as it was read.
+#[derive(Clone, Debug)]
+pub struct Stored<T> {
+    /// Its `ModifyIndex`; 0 if it does not exist.
+    pub index: u64,
+    /// `Ok(None)` if it does not exist. A value that cannot be read must not be overwritten.
+    pub value: Result<Option<T>, Error>,
+}
+
+impl<T> Default for Stored<T> {
+    fn default() -> Self {
+        Self { index: 0, value: Ok(None) }
+    }
+}
+
+impl<T: DeserializeOwned> Stored<T> {
+    pub fn of(entry: Option<&Entry>) -> Self {
+        entry.map_or_else(Self::default, |entry| Self {
+            index: entry.modify_index,
+            value: decode(&entry.value).map(Some).map_err(|cause| Error::Unreadable { key: entry.key.clone(), cause }),
+        })
+    }
+
+    /// The value, if it exists and can be read.
+    pub fn get(&self) -> Option<&T> {
+        self.value.as_ref().ok()?.as_ref()
+    }
+}
+
+/// All the keys of a cluster, from one read.
+#[derive(Clone, Debug, Default)]
+pub struct Contents {
+    /// Pass it to [`Store::contents`] to wait for the next change.
+    pub index: u64,
+    pub scaling: Option<Entry>,
+    /// The holder of the lock.
+    pub leader: Option<Leader>,
+    /// The session that holds the lock.
+    pub lock: Option<Session>,
+    /// Of two for one address, only the newer: the other is a dead agent whose session has not expired yet.
+    pub members: Vec<Member>,
+    pub unreadable_members: Vec<Error>,
+    pub record: Stored<Record>,
+    pub status: Stored<Status>,
+    pub history: Stored<History>,
+    pub paused: Stored<Pause>,
+    pub request: Stored<Request>,
+}
+
+/// A handle on one cluster's keys.
+#[derive(Clone)]
+pub struct Store {
+    pub client: Client,
+    pub cluster: ClusterName,
+}
+
+impl Store {
+    pub fn path(&self, key: Key) -> String {
+        let name = match key {
+            Key::Scaling => "scaling",
+            Key::Leader => "attache/leader",
+            Key::Record => "attache/record",
+            Key::Status => "attache/status",
+            Key::History => "attache/history",
+            Key::Paused => "attache/paused",
+            Key::Request => "attache/request",
+        };
+        format!("service/{}/{name}", self.cluster)
+    }
+
+    /// Reads one of attache's own keys. Unless `after` is 0, it first waits for a change, for up to a minute.
+    pub async fn read<T: DeserializeOwned>(&self, key: Key, after: u64) -> Result<Stored<T>, Error> {
+        Ok(Stored::of(self.client.get(&self.path(key), after).await?.entries.first()))
+    }
+
+    /// Reads all the keys, waiting like [`Self::read`]. Denied keys look missing here; only `read` tells them apart.
+    pub async fn contents(&self, after: u64) -> Result<Contents, Error> {
+        let listing = self.client.list(&format!("service/{}/", self.cluster), after).await?;
+        let find = |key| {
+            let path = self.path(key);
+            listing.entries.iter().find(|entry| entry.key == path)
+        };
+        let lock = find(Key::Leader).filter(|entry| entry.session.is_some());
+        let mut contents = Contents {
+            index: listing.index,
+            scaling: find(Key::Scaling).cloned(),
+            leader: Stored::of(lock).value.ok().flatten(),
+            lock: lock.and_then(|entry| entry.session.clone()),
+            record: Stored::of(find(Key::Record)),
+            status: Stored::of(find(Key::Status)),
+            history: Stored::of(find(Key::History)),
+            paused: Stored::of(find(Key::Paused)),
+            request: Stored::of(find(Key::Request)),
+            ..Contents::default()
+        };
+        let prefix = self.member_path("");
+        let mut roster: Vec<_> =
+            listing.entries.iter().filter(|entry| entry.key.starts_with(&prefix) && entry.session.is_some()).collect();
+        roster.sort_by_key(|entry| entry.create_index);
+        let mut by_address = std::collections::BTreeMap::new();
+        for entry in roster {
+            match Stored::<Member>::of(Some(entry)).value {
+                Ok(member) => by_address.extend(member.map(|member| (member.address.clone(), member))),
+                Err(error) => contents.unreadable_members.push(error),
+            }
+        }
+        contents.members = by_address.into_values().collect();
+        Ok(contents)
+    }
+
+    /// Writes a value if the key's `ModifyIndex` is still `index`. Tells whether it did.
+    pub async fn write<T: Serialize>(&self, key: Key, value: &T, index: u64) -> Result<bool, Error> {
+        self.client.put_if(&self.path(key), encode(value), index).await
+    }
+
+    /// Like [`Self::write`], and only while the session holds the lock. Gives the new `ModifyIndex` if it wrote.
+    pub async fn write_as_leader<T: Serialize>(
+        &self,
+        session: &Session,
+        key: Key,
+        value: &T,
+        index: u64,
+    ) -> Result<Option<u64>, Error> {
+        self.client.put_fenced((&self.path(Key::Leader), session), &self.path(key), &encode(value), index).await
+    }
+
+    /// Enters a member in the roster, or updates its entry. Tells whether the session still exists.
+    pub async fn announce(&self, session: &Session, member: &Member) -> Result<bool, Error> {
+        let AgentId(agent) = &member.agent;
+        self.client.acquire(&self.member_path(agent), encode(member), session).await
+    }
+
+    /// Tries for the lock, and tells whether the session now holds it.
+    pub async fn lock(&self, session: &Session, leader: &Leader) -> Result<bool, Error> {
+        self.client.acquire(&self.path(Key::Leader), encode(leader), session).await
+    }
+
+    fn member_path(&self, agent: &str) -> String {
+        format!("service/{}/attache/members/{agent}", self.cluster)
+    }
+}

@@ -1,0 +1,173 @@
+//! Passwords, tokens and certificates, read from their files at each use so that rotation needs no restart.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+
+use crate::model::Timestamp;
+
+/// A file that could not be used. It never quotes the contents.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct FileError {
+    path: PathBuf,
+    cause: String,
+}
+
+impl FileError {
+    fn new(path: &Path, cause: impl ToString) -> Self {
+        Self { path: path.to_owned(), cause: cause.to_string() }
+    }
+}
+
+/// A password or token. It cannot be printed by accident.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    /// Takes `text` without the line end or byte-order mark that editors and templates add.
+    pub fn new(text: &str) -> Self {
+        Self(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+    }
+
+    pub fn read(path: &Path) -> Result<Self, FileError> {
+        std::fs::read_to_string(path).map(|text| Self::new(&text)).map_err(|error| FileError::new(path, error))
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(secret)")
+    }
+}
+
+/// The PEM files of one TLS client.
+#[derive(Clone, Debug, Default)]
+pub struct TlsFiles {
+    /// Files of authorities, or folders of such files. With none, the system's authorities are trusted.
+    pub authorities: Vec<PathBuf>,
+    /// Its certificate and its key (PKCS#1, PKCS#8 or SEC1).
+    pub identity: Option<(PathBuf, PathBuf)>,
+    /// The name to expect in the server's certificate, in place of the host that is dialled.
+    pub server_name: Option<String>,
+}
+
+type Contents = Vec<(PathBuf, Vec<u8>)>;
+
+/// A TLS configuration that follows its files.
+#[derive(Clone)]
+pub struct Tls {
+    files: TlsFiles,
+    built: Arc<Mutex<Option<Built>>>,
+}
+
+struct Built {
+    contents: [Contents; 2],
+    config: Arc<ClientConfig>,
+}
+
+impl Tls {
+    pub fn new(files: TlsFiles) -> Self {
+        Self { files, built: Arc::default() }
+    }
+
+    pub fn server_name(&self) -> Option<&str> {
+        self.files.server_name.as_deref()
+    }
+
+    /// The configuration for the files as they are now. It is the same `Arc` for as long as they do not change.
+    pub fn config(&self) -> Result<Arc<ClientConfig>, FileError> {
+        let identity = self.files.identity.iter().flat_map(|(certificate, key)| [certificate, key]);
+        let contents = [read_all(&self.files.authorities)?, read_all(identity)?];
+        let mut built = self.built.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(built) = built.as_ref().filter(|built| built.contents == contents) {
+            return Ok(built.config.clone());
+        }
+        let config = Arc::new(build(&contents[0], &contents[1])?);
+        *built = Some(Built { contents, config: config.clone() });
+        Ok(config)
+    }
+
+    /// When the first certificate of the client's own chain expires.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        CertificateDer::pem_file_iter(&self.files.identity.as_ref()?.0)
+            .ok()?
+            .map_while(Result::ok)
+            .filter_map(|der| Some(x509_parser::parse_x509_certificate(&der).ok()?.1.validity().not_after.timestamp()))
+            .min()
+            .map(|seconds| Timestamp(u64::try_from(seconds).unwrap_or(0).saturating_mul(1000)))
+    }
+}
+
+fn read_all<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<Contents, FileError> {
+    let mut files = Vec::new();
+    for path in paths {
+        match std::fs::read_dir(path) {
+            Ok(entries) => files.extend(entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file())),
+            Err(_) => files.push(path.clone()),
+        }
+    }
+    let read = |path: PathBuf| match std::fs::read(&path) {
+        Ok(bytes) => Ok((path, bytes)),
+        Err(error) => Err(FileError::new(&path, error)),
+    };
+    files.into_iter().map(read).collect()
+}
+
+fn certificates(path: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, FileError> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| FileError::new(path, "not a PEM certificate"))
+}
+
+fn build(authorities: &Contents, identity: &Contents) -> Result<ClientConfig, FileError> {
+    let mut roots = RootCertStore::empty();
+    for (path, pem) in authorities {
+        for certificate in certificates(path, pem)? {
+            roots.add(certificate).map_err(|error| FileError::new(path, error))?;
+        }
+    }
+    if authorities.is_empty() {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    }
+    let builder = client_builder().with_root_certificates(roots);
+    let [(chain_path, chain), (key_path, key)] = identity.as_slice() else {
+        return Ok(builder.with_no_client_auth());
+    };
+    let key = PrivateKeyDer::from_pem_slice(key)
+        .map_err(|_| FileError::new(key_path, "not an unencrypted PEM key in PKCS#1, PKCS#8 or SEC1 form"))?;
+    builder
+        .with_client_auth_cert(certificates(chain_path, chain)?, key)
+        .map_err(|error| FileError::new(key_path, format!("cannot be used with {}: {error}", chain_path.display())))
+}
+
+/// A configuration that trusts nobody, for an HTTP client that must have one and will not use it.
+pub fn unused_tls() -> ClientConfig {
+    client_builder().with_root_certificates(RootCertStore::empty()).with_no_client_auth()
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is small and needs only a C compiler")]
+fn client_builder() -> rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier> {
+    ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default TLS versions")
+}
+
+/// The TLS failure among the causes of `error`, if there is one.
+pub fn tls_cause(error: &(dyn std::error::Error + 'static)) -> Option<String> {
+    if let Some(tls) = error.downcast_ref::<rustls::Error>() {
+        return Some(tls.to_string());
+    }
+    // An I/O error's `source` skips the error that it wraps.
+    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        Some(inner) => tls_cause(inner),
+        None => tls_cause(error.source()?),
+    }
+}

@@ -1,0 +1,34 @@
+//! The right to change the cluster, for as long as the lock is certainly ours.
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+/// Checked just before each write to a node. It runs on the monotonic clock, so a process that was paused finds it
+/// expired without having to hear from Consul.
+#[derive(Clone, Debug)]
+pub struct Lease {
+    deadline: watch::Receiver<Instant>,
+}
+
+impl Lease {
+    /// A lease that lasts until the latest deadline sent, and ends when the sender is dropped.
+    pub fn new(deadline: watch::Receiver<Instant>) -> Self {
+        Self { deadline }
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.deadline.has_changed().is_ok() && Instant::now() < *self.deadline.borrow()
+    }
+
+    /// Returns once the lease is no longer valid.
+    pub async fn ended(&self) {
+        let mut deadline = self.deadline.clone();
+        loop {
+            let until = *deadline.borrow_and_update();
+            tokio::select! {
+                changed = deadline.changed() => if changed.is_err() { return },
+                () = tokio::time::sleep_until(until) => if !self.is_valid() { return },
+            }
+        }
+    }
+}

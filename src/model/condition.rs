@@ -1,0 +1,153 @@
+//! Named reasons why the cluster is not as wished, each with its remedy.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Why the cluster is not as wished. The names are public: they appear in JSON and as a metric label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    /// No copy of some slots is left; only the operator's word gives them a new owner.
+    SlotsLost,
+    /// No copy of some slots answers, but one may yet return.
+    SlotsUnavailable,
+    /// A primary is down, and too few primaries are left to elect its replica.
+    NoQuorum,
+    /// A primary is down, and a replica has not taken over yet.
+    PrimaryDown,
+    ConsulUnreachable,
+    ConsulDenied,
+    ConsulDatacenter,
+    ConsulTls,
+    /// One of attache's own keys is corrupt or from a newer release.
+    UnreadableValue,
+    SpecMissing,
+    SpecInvalid,
+    /// Consul was restored, and the spec that it now holds would shrink the cluster.
+    SpecRewound,
+    RedisUnreachable,
+    RedisTls,
+    RedisAuth,
+    RedisPermission,
+    ClusterModeOff,
+    /// A member's node holds keys or belongs to another cluster.
+    NodeRefused,
+    /// There is no record, and the members do not form exactly one whole cluster.
+    SeveralClusters,
+    /// The data would not fit the `maxmemory` of the nodes that are to hold it.
+    WouldNotFit,
+    /// Data would have to flow to an older server.
+    VersionOrder,
+    MoveFailed,
+    StepFailed,
+    Paused,
+    /// The Go tool's lock is taken.
+    LockHeld,
+    TooFewNodes,
+    /// A node of the cluster does not answer, and cannot be forgotten yet.
+    NodeMissing,
+    NodeLeaving,
+    /// Slots are marked as migrating or importing, and no move is under way.
+    SlotsOpen,
+    /// The nodes' views of the cluster differ.
+    Disagreement,
+    /// A node's `cluster_state` is not ok.
+    ClusterDown,
+    /// A replica is not in sync.
+    Syncing,
+    ReplicasMissing,
+    /// A node runs without an agent.
+    NoAgent,
+    /// Copies of one shard share a host or a zone.
+    SharedLocation,
+    /// One host or zone has half the primaries or more.
+    CrowdedPrimaries,
+    /// A reason that a newer release added.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Reason {
+    /// Every reason that this release raises, the gravest first.
+    pub const ALL: [Self; 36] = [
+        Self::SlotsLost,
+        Self::SlotsUnavailable,
+        Self::NoQuorum,
+        Self::PrimaryDown,
+        Self::ConsulUnreachable,
+        Self::ConsulDenied,
+        Self::ConsulDatacenter,
+        Self::ConsulTls,
+        Self::UnreadableValue,
+        Self::SpecMissing,
+        Self::SpecInvalid,
+        Self::SpecRewound,
+        Self::RedisUnreachable,
+        Self::RedisTls,
+        Self::RedisAuth,
+        Self::RedisPermission,
+        Self::ClusterModeOff,
+        Self::NodeRefused,
+        Self::SeveralClusters,
+        Self::WouldNotFit,
+        Self::VersionOrder,
+        Self::MoveFailed,
+        Self::StepFailed,
+        Self::Paused,
+        Self::LockHeld,
+        Self::TooFewNodes,
+        Self::NodeMissing,
+        Self::NodeLeaving,
+        Self::SlotsOpen,
+        Self::Disagreement,
+        Self::ClusterDown,
+        Self::Syncing,
+        Self::ReplicasMissing,
+        Self::NoAgent,
+        Self::SharedLocation,
+        Self::CrowdedPrimaries,
+    ];
+
+    /// A condition that keeps the cluster from being converged.
+    pub fn blocks(self, message: impl Into<String>, remedy: impl Into<String>) -> Condition {
+        Condition { severity: Severity::Blocking, reason: self, message: message.into(), remedy: remedy.into() }
+    }
+
+    /// A condition that a converged cluster may have.
+    pub fn warns(self, message: impl Into<String>, remedy: impl Into<String>) -> Condition {
+        Condition { severity: Severity::Warning, ..self.blocks(message, remedy) }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Whether a condition keeps the cluster from being converged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    Blocking,
+    Warning,
+}
+
+/// One thing that is not as wished. Conditions sort with the gravest first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}. {remedy}.")]
+pub struct Condition {
+    pub severity: Severity,
+    pub reason: Reason,
+    /// The thing and the cause, without a full stop. It holds no clock, so it stays equal while the cause does.
+    pub message: String,
+    /// What to do, without a full stop.
+    pub remedy: String,
+}
+
+impl Condition {
+    pub fn is_blocking(&self) -> bool {
+        self.severity == Severity::Blocking
+    }
+}

@@ -1,0 +1,27 @@
+//! An agent as it announces itself in the roster.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Address, AgentId, Condition, Doubt, NodeId, Timestamp};
+
+/// One entry of the roster. It lives as long as its agent's session.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub agent: AgentId,
+    /// Where its node takes clients. The bus port is read from the node itself.
+    pub address: Address,
+    /// The node that last answered there. In a snapshot, what the leader saw wins over what the agent said.
+    pub node: Option<NodeId>,
+    pub host: String,
+    pub zone: Option<String>,
+    /// The allocation's index. Nomad stops the highest first.
+    pub index: Option<u32>,
+    /// It has been told to stop.
+    #[serde(default)]
+    pub leaving: bool,
+    /// What keeps the agent from using its node.
+    pub problem: Option<Condition>,
+    pub doubt: Option<Doubt>,
+    /// When the first of its certificates expires.
+    pub certificate_expiry: Option<Timestamp>,
+}

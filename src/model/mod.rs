@@ -1,0 +1,27 @@
+//! Plain data that every other module speaks in. It does no I/O and imports nothing of ours.
+
+mod condition;
+mod history;
+mod identity;
+mod member;
+mod node;
+mod record;
+mod request;
+mod slots;
+mod snapshot;
+mod spec;
+mod status;
+mod step;
+
+pub use condition::{Condition, Reason, Severity};
+pub use history::{Event, EventOutcome, History};
+pub use identity::{Address, AgentId, ClusterName, NodeId, Timestamp};
+pub use member::Member;
+pub use node::{Flavor, Link, Memory, Node, Peer, Role, Version, View};
+pub use record::{Founder, Phase, Record, Recorded};
+pub use request::{Action, Answer, Pause, Request};
+pub use slots::{SLOT_COUNT, SlotSet};
+pub use snapshot::{Absence, Absent, Snapshot, StoredRecord};
+pub use spec::{Doubt, MAX_NODES, OnDataLoss, Spec, SpecError, SpecState};
+pub use status::{AgentStatus, Leader, NodeStatus, Progress, Standing, Status};
+pub use step::{FailoverMode, Plan, Planned, Purpose, Step, StepKind, Transfer, TransferKind};

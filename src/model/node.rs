@@ -1,0 +1,170 @@
+//! What a node says about itself and about its peers.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Address, NodeId, SlotSet};
+
+/// A node that answered, in its own words.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub id: NodeId,
+    /// Where it answered.
+    pub address: Address,
+    /// That address resolved, since `CLUSTER MEET` takes no names.
+    pub endpoint: SocketAddr,
+    pub bus_port: u16,
+    pub role: Role,
+    /// How long the observer has seen it in this role, at least.
+    pub role_for: Duration,
+    /// This process has asked for votes before. Redis holds no new election soon after an earlier one.
+    pub has_stood: bool,
+    /// The slots that it claims. Two nodes may claim one slot for a moment; the higher epoch wins.
+    pub slots: SlotSet,
+    /// Its own configuration epoch.
+    pub epoch: u64,
+    /// The highest epoch that it has heard of.
+    pub current_epoch: u64,
+    /// Slots marked as migrating, by target.
+    pub migrating: BTreeMap<NodeId, SlotSet>,
+    /// Slots marked as importing, by source.
+    pub importing: BTreeMap<NodeId, SlotSet>,
+    /// Its `cluster_state` is ok.
+    pub state_ok: bool,
+    pub keys: u64,
+    /// How far it is in its shard's replication stream.
+    pub offset: u64,
+    pub memory: Memory,
+    pub version: Version,
+    /// Nodes whose views are equal share one.
+    pub view: Arc<View>,
+}
+
+impl Node {
+    pub fn is_primary(&self) -> bool {
+        self.role == Role::Primary
+    }
+
+    /// The node that it replicates.
+    pub fn follows(&self) -> Option<NodeId> {
+        match self.role {
+            Role::Primary => None,
+            Role::Replica { of, .. } => Some(of),
+        }
+    }
+
+    pub fn in_sync(&self) -> bool {
+        matches!(self.role, Role::Replica { link: Link::InSync, .. })
+    }
+
+    /// It is a replica with a full copy of its primary's data, whether or not the link is still up.
+    pub fn has_synced(&self) -> bool {
+        matches!(self.role, Role::Replica { link: Link::InSync | Link::Broken, .. })
+    }
+
+    /// It knows no other node.
+    pub fn is_alone(&self) -> bool {
+        self.view.peers.keys().all(|id| *id == self.id)
+    }
+
+    /// It is a primary with no slot, no key and no half-moved slot.
+    pub fn is_empty(&self) -> bool {
+        self.is_primary() && self.slots.is_empty() && self.keys == 0 && self.importing.is_empty()
+    }
+
+    /// The slots that it has marked as migrating or importing.
+    pub fn open_slots(&self) -> SlotSet {
+        self.migrating.values().chain(self.importing.values()).collect()
+    }
+}
+
+/// A node's part in its shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Primary,
+    Replica { of: NodeId, link: Link },
+}
+
+/// How far a replica can be trusted to hold its primary's data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    /// It has not finished a full sync with this primary.
+    Syncing,
+    InSync,
+    /// It was in sync until its link went down.
+    Broken,
+}
+
+/// A node's memory, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Memory {
+    /// What counts against `max`.
+    pub used: u64,
+    /// The part of `used` that would move with its keys.
+    pub data: u64,
+    /// `maxmemory`, if set.
+    pub max: Option<u64>,
+}
+
+/// Which server a node runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Flavor {
+    Redis,
+    Valkey,
+}
+
+/// A server's release. Older ones sort first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Version {
+    pub flavor: Flavor,
+    pub major: u16,
+    pub minor: u16,
+    pub patch: u16,
+}
+
+impl Version {
+    /// Whether `other` reads all that this server writes. Valkey forked from Redis 7.2.
+    pub fn can_send_to(self, other: Self) -> bool {
+        match (self.flavor, other.flavor) {
+            (Flavor::Redis, Flavor::Valkey) => (self.major, self.minor) <= (7, 2),
+            (Flavor::Valkey, Flavor::Redis) => false,
+            _ => (self.major, self.minor) <= (other.major, other.minor),
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}.{}.{}", self.flavor, self.major, self.minor, self.patch)
+    }
+}
+
+/// The cluster as one node sees it: itself included, unfinished handshakes left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct View {
+    pub peers: BTreeMap<NodeId, Peer>,
+}
+
+/// One row of a view.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Peer {
+    /// `None` once another node has answered at its address, or before it has learnt its own.
+    pub address: Option<Address>,
+    /// Its primary, if it is a replica.
+    pub follows: Option<NodeId>,
+    pub slots: SlotSet,
+    /// 0 for a replica.
+    pub epoch: u64,
+    /// Marked `fail`, which takes a majority of the primaries.
+    pub failed: bool,
+    /// Marked `fail?`: this viewer alone gets no answer from it.
+    pub suspected: bool,
+    /// The bus link to it is up.
+    pub connected: bool,
+}

@@ -1,0 +1,215 @@
+//! Sets of hash slots, kept as ranges.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// How many hash slots a cluster has.
+pub const SLOT_COUNT: usize = 16_384;
+const LAST_SLOT: u16 = SLOT_COUNT as u16 - 1;
+
+/// A set of slots, written as `0-99,200`.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct SlotSet {
+    /// Inclusive and ascending, with a gap between any two.
+    ranges: Vec<(u16, u16)>,
+}
+
+impl SlotSet {
+    /// Every slot.
+    pub fn all() -> Self {
+        Self { ranges: vec![(0, LAST_SLOT)] }
+    }
+
+    pub fn len(&self) -> usize {
+        self.ranges.iter().map(|&(first, last)| usize::from(last - first) + 1).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ranges.is_empty()
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = RangeInclusive<u16>> + '_ {
+        self.ranges.iter().map(|&(first, last)| first..=last)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u16> + '_ {
+        self.ranges().flatten()
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        self.ranges().chain(other.ranges()).collect()
+    }
+
+    pub fn minus(&self, other: &Self) -> Self {
+        let mut ranges = Vec::new();
+        for &(mut first, last) in &self.ranges {
+            let start = other.ranges.partition_point(|cut| cut.1 < first);
+            for cut in other.ranges[start..].iter().take_while(|cut| cut.0 <= last) {
+                if cut.0 > first {
+                    ranges.push((first, cut.0 - 1));
+                }
+                first = cut.1 + 1;
+            }
+            if first <= last {
+                ranges.push((first, last));
+            }
+        }
+        Self { ranges }
+    }
+
+    pub fn intersect(&self, other: &Self) -> Self {
+        self.minus(&self.minus(other))
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.minus(other) != *self
+    }
+
+    /// Removes the lowest `count` slots, or all if there are fewer, and returns them.
+    pub fn take(&mut self, count: usize) -> Self {
+        let mut taken = Self::default();
+        let mut left = count;
+        for &(first, last) in &self.ranges {
+            let length = left.min(usize::from(last - first) + 1);
+            if length == 0 {
+                break;
+            }
+            taken.ranges.push((first, first + (length - 1) as u16));
+            left -= length;
+        }
+        *self = self.minus(&taken);
+        taken
+    }
+
+    /// The count and the first few ranges, for a message: `5461 slots (0-5460)`.
+    pub fn describe(&self) -> String {
+        const SHOWN: usize = 8;
+        let head = Self { ranges: self.ranges.iter().take(SHOWN).copied().collect() };
+        match (self.len(), self.ranges.len() > SHOWN) {
+            (1, _) => format!("slot {head}"),
+            (count, false) => format!("{count} slots ({head})"),
+            (count, true) => format!("{count} slots ({head},…)"),
+        }
+    }
+}
+
+impl FromIterator<RangeInclusive<u16>> for SlotSet {
+    fn from_iter<I: IntoIterator<Item = RangeInclusive<u16>>>(source: I) -> Self {
+        let mut ranges: Vec<_> = source
+            .into_iter()
+            .map(|range| (*range.start(), LAST_SLOT.min(*range.end())))
+            .filter(|(first, last)| first <= last)
+            .collect();
+        ranges.sort();
+        ranges.dedup_by(|next, kept| {
+            let joins = next.0 <= kept.1 + 1;
+            if joins {
+                kept.1 = kept.1.max(next.1);
+            }
+            joins
+        });
+        Self { ranges }
+    }
+}
+
+impl FromIterator<u16> for SlotSet {
+    fn from_iter<I: IntoIterator<Item = u16>>(slots: I) -> Self {
+        slots.into_iter().map(|slot| slot..=slot).collect()
+    }
+}
+
+impl<'a> FromIterator<&'a SlotSet> for SlotSet {
+    fn from_iter<I: IntoIterator<Item = &'a SlotSet>>(sets: I) -> Self {
+        sets.into_iter().flat_map(SlotSet::ranges).collect()
+    }
+}
+
+impl FromStr for SlotSet {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let range = |part: &str| {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            match (first.parse::<u16>(), last.parse::<u16>()) {
+                (Ok(first), Ok(last)) if first <= last && last <= LAST_SLOT => Ok(first..=last),
+                _ => Err(format!("{part:?} is not a slot or a range of slots within 0-{LAST_SLOT}")),
+            }
+        };
+        text.split(',').filter(|part| !part.is_empty()).map(range).collect()
+    }
+}
+
+impl TryFrom<String> for SlotSet {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<SlotSet> for String {
+    fn from(slots: SlotSet) -> Self {
+        slots.to_string()
+    }
+}
+
+impl fmt::Display for SlotSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (position, &(first, last)) in self.ranges.iter().enumerate() {
+            write!(f, "{}{first}", if position == 0 { "" } else { "," })?;
+            if last != first {
+                write!(f, "-{last}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for SlotSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{self}]")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::collection::btree_set;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn behaves_as_a_set_of_numbers(
+            a in btree_set(16_340..16_384u16, 0..40),
+            b in btree_set(16_340..16_384u16, 0..40),
+            count in 0..50usize,
+        ) {
+            let set = |slots: BTreeSet<u16>| slots.into_iter().collect::<SlotSet>();
+            let (mut x, y) = (set(a.clone()), set(b.clone()));
+            prop_assert_eq!(x.union(&y), set(&a | &b));
+            prop_assert_eq!(x.minus(&y), set(&a - &b));
+            prop_assert_eq!(x.intersect(&y), set(&a & &b));
+            prop_assert_eq!(x.overlaps(&y), !a.is_disjoint(&b));
+            prop_assert_eq!(x.len(), a.len());
+            prop_assert_eq!(x.to_string().parse::<SlotSet>(), Ok(x.clone()));
+            prop_assert_eq!(x.take(count), a.iter().copied().take(count).collect());
+            prop_assert_eq!(x, a.iter().copied().skip(count).collect());
+        }
+
+        #[test]
+        fn any_text_gives_slots_in_range_or_an_error(text in "[0-9,-]{0,24}") {
+            if let Ok(slots) = text.parse::<SlotSet>() {
+                prop_assert!(slots.minus(&SlotSet::all()).is_empty());
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! All that is known at one moment: the planner's only input.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::{Address, Condition, Member, Node, NodeId, Pause, Record, Request, SpecState, Transfer};
+
+/// The spec, the roster, the record and what the nodes say.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub spec: SpecState,
+    pub record: StoredRecord,
+    /// At most one for an address.
+    pub members: Vec<Member>,
+    /// Nodes that the Go tool's Consul service lists. They vouch for a cluster as a member does.
+    pub seeds: BTreeSet<NodeId>,
+    /// Every node that answered, of this cluster or not.
+    pub nodes: BTreeMap<NodeId, Node>,
+    /// Every node that the record, a member or a view names, and that did not answer.
+    pub absent: BTreeMap<NodeId, Absent>,
+    /// How long, without a break, some slot has had no answering node that claims it.
+    pub unclaimed_for: Duration,
+    /// The moves that this leader has under way, each as it was started.
+    pub moving: Vec<Transfer>,
+    pub pause: Option<Pause>,
+    pub request: Option<Request>,
+    /// How long a missing node is waited for.
+    pub grace: Duration,
+    /// What the observer found wrong, such as a key that it cannot read.
+    pub problems: Vec<Condition>,
+}
+
+/// The record as Consul has it.
+#[derive(Clone, Debug, Default)]
+pub enum StoredRecord {
+    #[default]
+    None,
+    Present(Record),
+    /// Consul has lost it, and this is the copy that the agent last saw.
+    Remembered(Record),
+    /// It must not be overwritten, and nothing can be planned without it.
+    Unreadable,
+}
+
+impl StoredRecord {
+    pub fn get(&self) -> Option<&Record> {
+        match self {
+            Self::Present(record) | Self::Remembered(record) => Some(record),
+            Self::None | Self::Unreadable => None,
+        }
+    }
+}
+
+/// A node that did not answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Absent {
+    /// Where it was last known to be.
+    pub address: Option<Address>,
+    pub why: Absence,
+    /// How long this observer has missed it.
+    pub since: Duration,
+}
+
+/// What happened at an absent node's last address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absence {
+    /// Nothing, in time. That proves nothing.
+    Silent,
+    /// The connection was refused: no process listens there.
+    Refused,
+    /// A node with another ID answered.
+    Replaced,
+    /// A server answered that it is loading its data.
+    Loading,
+    /// A server answered, but would not talk to us: TLS, a password, a permission, a busy script.
+    Barred,
+}
+
+impl Absence {
+    /// Its process is known not to run at that address.
+    pub fn is_dead(self) -> bool {
+        matches!(self, Self::Refused | Self::Replaced)
+    }
+
+    /// A process runs there, and may well be the node.
+    pub fn is_alive(self) -> bool {
+        matches!(self, Self::Loading | Self::Barred)
+    }
+}

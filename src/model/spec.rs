@@ -1,0 +1,251 @@
+//! The operator's wish: reading the `scaling` document, and what to believe when it is bad.
+
+use std::fmt;
+use std::num::NonZeroU32;
+
+use serde::{Deserialize, Serialize};
+use serde_norway::{Mapping, Value};
+
+use super::{Condition, Reason};
+
+/// The most nodes that a spec may ask for, which is also Redis's advice.
+pub const MAX_NODES: usize = 1_000;
+const MAX_BYTES: usize = 64 * 1024;
+
+const PRIMARIES: &str = "primary-count";
+const REPLICAS: &str = "replica-count";
+const ON_DATA_LOSS: &str = "on-data-loss";
+const RATE: &str = "max-keys-per-second";
+
+/// The desired counts, and how to get there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spec {
+    #[serde(deserialize_with = "stored_count::<1, _>")]
+    pub primaries: usize,
+    /// In total, not per primary.
+    #[serde(deserialize_with = "stored_count::<0, _>")]
+    pub replicas: usize,
+    #[serde(default)]
+    pub on_data_loss: OnDataLoss,
+    /// Over all moves together.
+    #[serde(default)]
+    pub max_keys_per_second: Option<NonZeroU32>,
+}
+
+fn stored_count<'de, const LEAST: usize, D: serde::Deserializer<'de>>(source: D) -> Result<usize, D::Error> {
+    let count = usize::deserialize(source)?;
+    (LEAST..=MAX_NODES).contains(&count).then_some(count).ok_or_else(|| serde::de::Error::custom("count out of range"))
+}
+
+/// What to do when every copy of some slots is gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnDataLoss {
+    #[default]
+    Wait,
+    Recreate,
+}
+
+/// Why a document is not a spec.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SpecError {
+    #[error("the document has {0} bytes, over the limit of 64 KiB")]
+    TooLarge(usize),
+    #[error("the document is not UTF-8 text")]
+    NotText,
+    #[error("the document is not YAML: {0}")]
+    NotYaml(String),
+    #[error("the document is not a set of \"name: value\" lines")]
+    NotMapping,
+    #[error("{written:?} is not a setting; did you mean {meant:?}?")]
+    Misspelt { written: String, meant: &'static str },
+    #[error("{0:?} is missing")]
+    Missing(&'static str),
+    #[error("{setting:?} is {value}, but must be {expected}")]
+    BadValue { setting: &'static str, value: String, expected: &'static str },
+    #[error("\"primary-count\" is 0, but must be at least 1")]
+    NoPrimaries,
+    #[error("the counts add up to {0} nodes, over the limit of 1000")]
+    TooManyNodes(usize),
+}
+
+impl Spec {
+    /// A spec of these counts, with every other setting at its default.
+    pub fn new(primaries: usize, replicas: usize) -> Result<Self, SpecError> {
+        match primaries.saturating_add(replicas) {
+            _ if primaries == 0 => Err(SpecError::NoPrimaries),
+            total if total > MAX_NODES => Err(SpecError::TooManyNodes(total)),
+            _ => Ok(Self { primaries, replicas, on_data_loss: OnDataLoss::Wait, max_keys_per_second: None }),
+        }
+    }
+
+    /// Reads a `scaling` document. Keys that resemble none of ours are the operator's own, and are passed over.
+    pub fn parse(bytes: &[u8]) -> Result<Self, SpecError> {
+        Self::from_settings(&settings(bytes)?)
+    }
+
+    /// The document `bytes` with new counts and its other keys kept, checked as an agent would read it.
+    pub fn rewrite(bytes: &[u8], primaries: usize, replicas: usize) -> Result<String, SpecError> {
+        let mut settings = settings(bytes)?;
+        settings.insert(PRIMARIES.into(), primaries.into());
+        settings.insert(REPLICAS.into(), replicas.into());
+        let text = serde_norway::to_string(&settings).map_err(|error| SpecError::NotYaml(error.to_string()))?;
+        Self::parse(text.as_bytes()).map(|_| text)
+    }
+
+    pub fn total(&self) -> usize {
+        self.primaries + self.replicas
+    }
+
+    /// How many copies every shard gets, its primary included. Uneven counts give some shards one more.
+    pub fn copies(&self) -> usize {
+        1 + self.replicas / self.primaries
+    }
+
+    /// The copies of the shards that get the most.
+    pub fn most_copies(&self) -> usize {
+        1 + self.replicas.div_ceil(self.primaries)
+    }
+
+    fn from_settings(settings: &Mapping) -> Result<Self, SpecError> {
+        settings.keys().filter_map(Value::as_str).try_for_each(check_spelling)?;
+        let count = |setting| whole_number(setting, settings.get(setting).ok_or(SpecError::Missing(setting))?);
+        let optional = |setting| settings.get(setting).filter(|value| !value.is_null());
+        let mut spec = Self::new(count(PRIMARIES)? as usize, count(REPLICAS)? as usize)?;
+        if let Some(value) = optional(ON_DATA_LOSS) {
+            spec.on_data_loss = OnDataLoss::deserialize(value)
+                .map_err(|_| bad_value(ON_DATA_LOSS, value, "\"wait\" or \"recreate\""))?;
+        }
+        if let Some(value) = optional(RATE) {
+            spec.max_keys_per_second = NonZeroU32::new(whole_number(RATE, value)?);
+        }
+        Ok(spec)
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let primaries = if self.primaries == 1 { "primary" } else { "primaries" };
+        let replicas = if self.replicas == 1 { "replica" } else { "replicas" };
+        write!(f, "{} {primaries}, {} {replicas}", self.primaries, self.replicas)
+    }
+}
+
+fn settings(bytes: &[u8]) -> Result<Mapping, SpecError> {
+    if bytes.len() > MAX_BYTES {
+        return Err(SpecError::TooLarge(bytes.len()));
+    }
+    let text = str::from_utf8(bytes).map_err(|_| SpecError::NotText)?.trim_start_matches('\u{feff}');
+    match serde_norway::from_str(text).map_err(|error| SpecError::NotYaml(clip(&error.to_string(), 200)))? {
+        Value::Mapping(settings) => Ok(settings),
+        Value::Null => Ok(Mapping::new()),
+        _ => Err(SpecError::NotMapping),
+    }
+}
+
+fn check_spelling(written: &str) -> Result<(), SpecError> {
+    let letters = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    let plain = letters(written);
+    let lookalikes = [("primaries", PRIMARIES), ("replicas", REPLICAS)];
+    let meant = [PRIMARIES, REPLICAS, ON_DATA_LOSS, RATE]
+        .into_iter()
+        .find(|name| plain.len() < 32 && strsim::damerau_levenshtein(&plain, &letters(name)) <= 3)
+        .or_else(|| lookalikes.into_iter().find_map(|(word, name)| (plain == word).then_some(name)));
+    match meant {
+        Some(meant) if meant != written => Err(SpecError::Misspelt { written: clip(written, 60), meant }),
+        _ => Ok(()),
+    }
+}
+
+fn whole_number(setting: &'static str, value: &Value) -> Result<u32, SpecError> {
+    let number = value.as_f64().or_else(|| value.as_str()?.trim().parse::<u32>().ok().map(f64::from));
+    number
+        .filter(|number| number.fract() == 0.0 && (0.0..=f64::from(u32::MAX)).contains(number))
+        .map(|number| number as u32)
+        .ok_or_else(|| bad_value(setting, value, "a whole number that is not negative"))
+}
+
+fn bad_value(setting: &'static str, value: &Value, expected: &'static str) -> SpecError {
+    let value = match value {
+        Value::Null => "empty".to_owned(),
+        _ => clip(&serde_json::to_string(value).unwrap_or_default(), 60),
+    };
+    SpecError::BadValue { setting, value, expected }
+}
+
+fn clip(text: &str, most: usize) -> String {
+    text.chars().take(most).collect()
+}
+
+/// A spec that came back with a restore of Consul and is not obeyed, and the one that is kept instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Doubt {
+    /// The `ModifyIndex` of the doubted document. Any new write ends the doubt.
+    pub index: u64,
+    pub keep: Spec,
+}
+
+/// What an agent believes about the spec, after all that it has read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SpecState {
+    /// The last good spec.
+    pub good: Option<Spec>,
+    /// The key's `ModifyIndex` at the last read; 0 when it is missing or not yet read.
+    pub index: u64,
+    /// Why `good` is not what the key holds now.
+    pub problem: Option<Condition>,
+}
+
+impl SpecState {
+    /// Takes in one read of `key`: its `ModifyIndex` and value, or `None` when it is missing.
+    pub fn read(&mut self, key: &str, entry: Option<(u64, &[u8])>) {
+        let Some((index, bytes)) = entry else {
+            let remedy = format!("{}Write it with Terraform or `attache scale`", self.keeping());
+            (self.index, self.problem) = (0, Some(Reason::SpecMissing.blocks(format!("{key} does not exist"), remedy)));
+            return;
+        };
+        if index == self.index {
+            return;
+        }
+        let rewound = index < std::mem::replace(&mut self.index, index);
+        match (Spec::parse(bytes), self.good) {
+            (Ok(spec), Some(keep)) if rewound && (spec.primaries < keep.primaries || spec.replicas < keep.replicas) => {
+                self.share(key, Doubt { index, keep });
+            }
+            (Ok(spec), _) => (self.good, self.problem) = (Some(spec), None),
+            (Err(error), _) => {
+                let remedy = format!("{}Correct the key", self.keeping());
+                self.problem = Some(Reason::SpecInvalid.blocks(format!("{key}: {error}"), remedy));
+            }
+        }
+    }
+
+    /// The doubt that this agent has, to be passed on to agents that started after the restore.
+    pub fn doubt(&self) -> Option<Doubt> {
+        let rewound = self.problem.as_ref().is_some_and(|problem| problem.reason == Reason::SpecRewound);
+        Some(Doubt { index: self.index, keep: self.good.filter(|_| rewound)? })
+    }
+
+    /// Takes on a doubt, if it is about the document that this agent last read.
+    pub fn share(&mut self, key: &str, doubt: Doubt) {
+        if doubt.index == self.index {
+            self.good = Some(doubt.keep);
+            self.problem = Some(Reason::SpecRewound.blocks(
+                format!(
+                    "{key} went back to an older write, as after a restore of Consul, and would shrink the cluster"
+                ),
+                format!(
+                    "{}Write the counts that you want again; Consul ignores a write that changes no byte",
+                    self.keeping()
+                ),
+            ));
+        }
+    }
+
+    fn keeping(&self) -> String {
+        self.good.map(|spec| format!("Keeping {spec}. ")).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests;

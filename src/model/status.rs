@@ -1,0 +1,145 @@
+//! What the leader and each agent report. The field names are public JSON.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Address, AgentId, ClusterName, Condition, Memory, NodeId, Pause, SlotSet, Spec, Timestamp, Version};
+
+/// The cluster as its leader last saw it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub cluster: ClusterName,
+    /// The record's identity, once there is one.
+    pub identity: Option<NodeId>,
+    pub leader: Leader,
+    pub updated_at: Timestamp,
+    /// The spec that the leader works towards.
+    pub spec: Option<Spec>,
+    /// The `ModifyIndex` of `scaling` that this was computed for; 0 if the key was missing.
+    pub spec_index: u64,
+    /// Answering primaries that own slots.
+    pub primaries: usize,
+    /// Replicas in sync.
+    pub replicas: usize,
+    pub converged: bool,
+    /// When the cluster last became converged, as far as this leader knows. Any lapse, however short, changes it.
+    pub converged_since: Option<Timestamp>,
+    pub drained: bool,
+    /// One sentence on what the cluster is doing or waiting for.
+    pub summary: String,
+    /// The gravest first.
+    pub conditions: Vec<Condition>,
+    pub lost_slots: SlotSet,
+    pub paused: Option<Pause>,
+    /// Present while slots are moving.
+    pub progress: Option<Progress>,
+    pub nodes: Vec<NodeStatus>,
+    /// How many nodes were left out of `nodes` to fit Consul's limit on a value.
+    #[serde(default)]
+    pub nodes_omitted: usize,
+}
+
+impl Status {
+    /// A leader rewrites its status at least this often.
+    pub const HEARTBEAT: Duration = Duration::from_secs(5);
+    /// A status that is older than this has no leader behind it.
+    pub const STALE_AFTER: Duration = Duration::from_secs(15);
+}
+
+/// The agent that holds the lock.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leader {
+    pub agent: AgentId,
+    /// Its node's address.
+    pub address: Address,
+    pub host: String,
+    pub index: Option<u32>,
+}
+
+/// How far the present resharding is, over all its moves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub slots_done: u64,
+    pub slots_total: u64,
+    pub keys_done: u64,
+    /// An estimate, from the sources' key counts.
+    pub keys_total: u64,
+    pub keys_per_second: f64,
+    pub seconds_left: Option<u64>,
+}
+
+/// Where a node stands in relation to the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    /// A primary in the cluster. It has no slots yet if its shard is new.
+    Primary,
+    Replica,
+    Spare,
+    /// Empty and outside the cluster, and not named a spare.
+    Newcomer,
+    /// Left untouched: it holds keys, belongs to another cluster or has cluster mode off.
+    Refused,
+    /// It does not answer.
+    Missing,
+    /// A standing that a newer release added.
+    #[serde(other)]
+    Unknown,
+}
+
+impl std::fmt::Display for Standing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One node, or one member whose node has never answered.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub id: Option<NodeId>,
+    pub address: Option<Address>,
+    pub index: Option<u32>,
+    pub host: Option<String>,
+    pub zone: Option<String>,
+    pub role: Standing,
+    /// The primary that it follows, or followed before it went missing.
+    pub primary: Option<NodeId>,
+    pub in_sync: bool,
+    /// How far a replica is behind its primary.
+    pub lag_bytes: Option<u64>,
+    pub slots: SlotSet,
+    pub keys: u64,
+    pub memory: Memory,
+    pub version: Option<Version>,
+    /// An agent for it is in the roster.
+    pub agent: bool,
+    pub leaving: bool,
+    pub certificate_expiry: Option<Timestamp>,
+}
+
+/// What one agent knows first hand, with or without Consul. The health routes answer from it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct AgentStatus {
+    pub cluster: ClusterName,
+    pub agent: AgentId,
+    pub address: Address,
+    pub node: Option<NodeId>,
+    /// `Missing` when its node does not answer.
+    pub role: Standing,
+    /// How many slots its node owns.
+    pub slots: usize,
+    /// Its node's `cluster_state` is ok.
+    pub state_ok: bool,
+    pub ready: bool,
+    /// Why it is not ready.
+    pub not_ready_because: Option<String>,
+    pub leader: bool,
+    pub leaving: bool,
+    pub consul_reachable: bool,
+    /// The last good spec.
+    pub spec: Option<Spec>,
+    pub certificate_expiry: Option<Timestamp>,
+    /// What is wrong with Consul, the spec or its own node; on the leader, the cluster's conditions too.
+    pub conditions: Vec<Condition>,
+}

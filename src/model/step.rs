@@ -1,0 +1,206 @@
+//! The planner's output: small changes that are safe to repeat.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, Condition, NodeId, NodeStatus, Record, SlotSet};
+
+/// What to do now, and what stands in the way of the rest.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// To be stored first. If that fails, no step may run.
+    pub record: Option<Record>,
+    /// They are independent of each other, and may run in any order or at once.
+    pub steps: Vec<Planned>,
+    /// The answer to the pending request.
+    pub answer: Option<Answer>,
+    /// The gravest first.
+    pub conditions: Vec<Condition>,
+    /// Slots of which no copy is left.
+    pub lost: SlotSet,
+    pub converged: bool,
+    /// Lowering the job's count to the spec's total would stop only spares.
+    pub drained: bool,
+    /// Where each node stands.
+    pub nodes: Vec<NodeStatus>,
+}
+
+/// A step and what it is for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Planned {
+    pub step: Step,
+    pub purpose: Purpose,
+}
+
+/// One change to the nodes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    /// Give a founder, which knows no other node, its first slots and an epoch of its own.
+    Found { node: NodeId, slots: SlotSet, epoch: u64 },
+    /// Make a primary claim slots that no answering node claims, with a new highest epoch.
+    Assign { node: NodeId, slots: SlotSet },
+    /// Have `from` greet `to`. That introduces them, renews the address of `to`, and tells it how `from` stands.
+    Meet { from: NodeId, to: NodeId },
+    /// Make an empty primary, or a copy of the same shard, follow `primary`.
+    Replicate { node: NodeId, primary: NodeId },
+    /// Start moving slots in the background.
+    Move(Transfer),
+    /// End a running move once its open slots are closed.
+    Halt { from: NodeId, to: NodeId },
+    /// Mark slots on their owner as migrating, so that the direction of a move survives a `Clear` on its target.
+    Mark { from: NodeId, to: NodeId, slots: SlotSet },
+    /// Take a primary's marks off slots.
+    Clear { node: NodeId, slots: SlotSet },
+    /// Promote the replica `to` in place of its primary `from`.
+    FailOver { from: NodeId, to: NodeId, mode: FailoverMode },
+    /// Have the nodes in `on` drop a dead one.
+    Forget { node: NodeId, on: Vec<NodeId> },
+    /// Take a node out of the cluster. It drops its copy of the data and gets a new ID.
+    Reset { node: NodeId },
+}
+
+impl Step {
+    pub fn kind(&self) -> StepKind {
+        match self {
+            Self::Found { .. } | Self::Assign { .. } => StepKind::Assign,
+            Self::Meet { .. } => StepKind::Meet,
+            Self::Replicate { .. } => StepKind::Replicate,
+            Self::Move(_) => StepKind::Move,
+            Self::Halt { .. } => StepKind::Halt,
+            Self::Mark { .. } | Self::Clear { .. } => StepKind::Mark,
+            Self::FailOver { .. } => StepKind::Failover,
+            Self::Forget { .. } => StepKind::Forget,
+            Self::Reset { .. } => StepKind::Reset,
+        }
+    }
+
+    /// The step in words, with nodes as `name` calls them.
+    pub fn describe(&self, name: impl Fn(NodeId) -> String) -> String {
+        match self {
+            Self::Found { node, slots, .. } | Self::Assign { node, slots } => {
+                format!("assign {} to {}", slots.describe(), name(*node))
+            }
+            Self::Meet { from, to } => format!("introduce {} to {}", name(*from), name(*to)),
+            Self::Replicate { node, primary } => format!("make {} a replica of {}", name(*node), name(*primary)),
+            Self::Move(Transfer { from, to, slots, .. }) => {
+                format!("move {} from {} to {}", slots.describe(), name(*from), name(*to))
+            }
+            Self::Halt { from, to } => format!("halt the move from {} to {}", name(*from), name(*to)),
+            Self::Mark { from, to, slots } => {
+                format!("mark {} as migrating from {} to {}", slots.describe(), name(*from), name(*to))
+            }
+            Self::Clear { node, slots } => format!("clear the marks of {} on {}", slots.describe(), name(*node)),
+            Self::FailOver { from, to, mode } => format!("fail over from {} to {} ({mode})", name(*from), name(*to)),
+            Self::Forget { node, .. } => format!("forget {}", name(*node)),
+            Self::Reset { node } => format!("reset {}", name(*node)),
+        }
+    }
+}
+
+/// The kinds of step, as metrics and the history name them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StepKind {
+    Assign,
+    Meet,
+    Replicate,
+    Move,
+    Halt,
+    Mark,
+    Failover,
+    Forget,
+    Reset,
+    /// A kind that a newer release added.
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for StepKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Slots on their way from one primary to another.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Transfer {
+    pub from: NodeId,
+    pub to: NodeId,
+    pub slots: SlotSet,
+    pub kind: TransferKind,
+}
+
+/// Whether a move starts from closed slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TransferKind {
+    /// The source holds all the keys.
+    Fresh,
+    /// Either side may have marks, and the target may hold keys already. Only `MIGRATE` can finish it.
+    Repair,
+}
+
+/// How a replica is promoted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FailoverMode {
+    /// `CLUSTER FAILOVER`: the primary holds writes until the replica has caught up and won an election.
+    Plain,
+    /// The same, for when an election could not be won: we hold the writes, wait for the replica, and take over.
+    Held,
+    /// An election without the primary, which is dead.
+    Force,
+    /// No election and no primary.
+    Takeover,
+}
+
+impl fmt::Display for FailoverMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Why a step is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    Form,
+    Join,
+    Repair,
+    Handover,
+    Crash,
+    Replicas,
+    Grow,
+    Shrink,
+    Even,
+    Spread,
+    Retire,
+    Forget,
+    Recover,
+    Request,
+    Pause,
+    Replan,
+}
+
+impl fmt::Display for Purpose {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Form => "the cluster is forming",
+            Self::Join => "all nodes must know each other",
+            Self::Repair => "something was left half done",
+            Self::Handover => "a primary was told to stop",
+            Self::Crash => "a primary died",
+            Self::Replicas => "each shard needs its share of the replicas",
+            Self::Grow => "the spec asks for more primaries",
+            Self::Shrink => "the spec asks for fewer primaries",
+            Self::Even => "the slots are uneven",
+            Self::Spread => "copies and primaries should be spread over hosts and zones",
+            Self::Retire => "the node is surplus",
+            Self::Forget => "the node is gone",
+            Self::Recover => "the loss of data was accepted",
+            Self::Request => "the operator asked for it",
+            Self::Pause => "the cluster was paused",
+            Self::Replan => "the plan has changed",
+        })
+    }
+}

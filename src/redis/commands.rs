@@ -1,0 +1,123 @@
+//! The commands that change a node's place in the cluster.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use redis::Cmd;
+
+use super::{Connection, Error, Fault};
+use crate::model::{FailoverMode, NodeId, SlotSet};
+
+/// What `CLUSTER SETSLOT` can say of a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    Importing(NodeId),
+    Migrating(NodeId),
+    Owner(NodeId),
+    Stable,
+}
+
+impl Mark {
+    pub(super) fn command(self, slot: u16) -> Cmd {
+        let (word, node) = match self {
+            Self::Importing(node) => ("IMPORTING", Some(node)),
+            Self::Migrating(node) => ("MIGRATING", Some(node)),
+            Self::Owner(node) => ("NODE", Some(node)),
+            Self::Stable => ("STABLE", None),
+        };
+        let mut command = cluster("SETSLOT");
+        command.arg(slot).arg(word).arg(node.map(|node| node.to_string()));
+        command
+    }
+}
+
+pub(super) fn cluster(subcommand: &str) -> Cmd {
+    let mut command = redis::cmd("CLUSTER");
+    command.arg(subcommand);
+    command
+}
+
+impl Connection {
+    pub async fn meet(&self, peer: SocketAddr, bus_port: u16) -> Result<(), Error> {
+        self.call(cluster("MEET").arg(peer.ip().to_string()).arg(peer.port()).arg(bus_port)).await
+    }
+
+    /// Allowed only on a node that knows no other and has no epoch yet.
+    pub async fn set_epoch(&self, epoch: u64) -> Result<(), Error> {
+        self.call(cluster("SET-CONFIG-EPOCH").arg(epoch)).await
+    }
+
+    /// Takes a new highest epoch, unless it has the highest already.
+    pub async fn bump_epoch(&self) -> Result<(), Error> {
+        self.call(&cluster("BUMPEPOCH")).await
+    }
+
+    /// Claims `slots`, after dropping from its view whoever owns `taken`, which are among them.
+    pub async fn claim(&self, slots: &SlotSet, taken: &SlotSet) -> Result<(), Error> {
+        let mut commands = redis::pipe();
+        for (subcommand, slots) in [("DELSLOTS", taken), ("ADDSLOTS", slots)] {
+            if !slots.is_empty() {
+                commands.cmd("CLUSTER").arg(subcommand).arg(slots.iter().collect::<Vec<_>>());
+            }
+        }
+        self.all(&commands).await
+    }
+
+    /// Marks the slots in one pipeline.
+    pub async fn mark(&self, slots: &SlotSet, mark: Mark) -> Result<(), Error> {
+        let mut commands = redis::pipe();
+        for slot in slots.iter() {
+            commands.add_command(mark.command(slot));
+        }
+        self.all(&commands).await
+    }
+
+    pub async fn replicate(&self, primary: NodeId) -> Result<(), Error> {
+        self.call(cluster("REPLICATE").arg(primary.to_string())).await
+    }
+
+    /// Asks this replica to promote itself. The reply says only that it will try.
+    pub async fn fail_over(&self, mode: FailoverMode) -> Result<(), Error> {
+        let option = match mode {
+            FailoverMode::Plain => None,
+            FailoverMode::Force => Some("FORCE"),
+            FailoverMode::Held | FailoverMode::Takeover => Some("TAKEOVER"),
+        };
+        self.call(cluster("FAILOVER").arg(option)).await
+    }
+
+    /// Makes writers wait, for `limit` at most. Their commands are kept, and redirected if the role has changed.
+    pub async fn hold_writes(&self, limit: Duration) -> Result<(), Error> {
+        self.call(redis::cmd("CLIENT").arg("PAUSE").arg(limit.as_millis() as u64).arg("WRITE")).await
+    }
+
+    pub async fn release_writes(&self) -> Result<(), Error> {
+        self.call(redis::cmd("CLIENT").arg("UNPAUSE")).await
+    }
+
+    /// Drops a node from this one's view. It is fine if gossip was quicker.
+    pub async fn forget(&self, node: NodeId) -> Result<(), Error> {
+        match self.call(cluster("FORGET").arg(node.to_string())).await {
+            Err(Error { fault: Fault::Reply { detail, .. }, .. }) if detail.starts_with("Unknown node") => Ok(()),
+            other => other,
+        }
+    }
+
+    /// A hard reset: the new ID is one that no peer remembers or bans. Redis refuses it on a primary with keys.
+    pub async fn reset(&self) -> Result<(), Error> {
+        self.call(cluster("RESET").arg("HARD")).await
+    }
+
+    /// Closes the connections whose client name `is_theirs`.
+    pub async fn close_clients(&self, is_theirs: impl Fn(&str) -> bool) -> Result<(), Error> {
+        let clients: String = self.call(redis::cmd("CLIENT").arg("LIST").arg("TYPE").arg("normal")).await?;
+        let mut commands = redis::pipe();
+        for client in clients.lines() {
+            let field = |name| client.split(' ').find_map(|field| field.strip_prefix(name));
+            if let Some(id) = field("id=").filter(|_| field("name=").is_some_and(&is_theirs)) {
+                commands.cmd("CLIENT").arg("KILL").arg("ID").arg(id);
+            }
+        }
+        self.all(&commands).await
+    }
+}

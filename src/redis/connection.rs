@@ -1,0 +1,197 @@
+//! One connection to one node. It never reconnects or retries: whoever checked the node knows whom they talk to.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{Error, Fault};
+use crate::credentials::{Secret, Tls, tls_cause};
+use crate::lease::Lease;
+use crate::model::{Address, Timestamp};
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How to log in to any node of the cluster.
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub username: Option<String>,
+    pub password_file: Option<PathBuf>,
+    pub tls: Option<Tls>,
+}
+
+/// Opens connections.
+#[derive(Clone)]
+pub struct Connector {
+    settings: Arc<Settings>,
+    name: Arc<str>,
+    lease: Option<Lease>,
+    timeout: Duration,
+}
+
+impl Connector {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings: Arc::new(settings), name: "attache".into(), lease: None, timeout: TIMEOUT }
+    }
+
+    /// A leader's connector. Its connections carry `name`, and send nothing once `lease` has ended.
+    pub fn leased(&self, name: &str, lease: Lease) -> Self {
+        Self { name: name.into(), lease: Some(lease), ..self.clone() }
+    }
+
+    /// A connector that gives up sooner or later than after two seconds, as do its connections.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    /// When the client certificate expires.
+    pub fn certificate_expiry(&self) -> Option<Timestamp> {
+        self.settings.tls.as_ref()?.expiry()
+    }
+
+    /// The user and password as they are now, if a login is configured.
+    pub(super) fn login(&self) -> Result<Option<(&str, Secret)>, Fault> {
+        let Some(path) = &self.settings.password_file else { return Ok(None) };
+        let password = Secret::read(path).map_err(Fault::PasswordFile)?;
+        Ok(Some((self.settings.username.as_deref().unwrap_or("default"), password)))
+    }
+
+    /// Connects and logs in.
+    pub async fn connect(&self, address: &Address) -> Result<Connection, Error> {
+        let at = |fault| Error { address: address.clone(), fault };
+        let opened = timeout(self.timeout, self.open(address)).await.unwrap_or(Err(Fault::TimedOut));
+        let connection = opened.map_err(at)?;
+        if let Some((user, password)) = self.login().map_err(at)? {
+            connection.call::<()>(redis::cmd("AUTH").arg(user).arg(password.expose())).await?;
+        }
+        connection.call::<()>(redis::cmd("CLIENT").arg("SETNAME").arg(&*self.name)).await?;
+        Ok(connection)
+    }
+
+    async fn open(&self, address: &Address) -> Result<Connection, Fault> {
+        let socket = TcpStream::connect((address.host.as_str(), address.port)).await.map_err(io_fault)?;
+        socket.set_nodelay(true).map_err(io_fault)?;
+        let endpoint = socket.peer_addr().map_err(io_fault)?;
+        let Some(tls) = &self.settings.tls else { return self.start(socket, address, endpoint).await };
+        let name = ServerName::try_from(tls.server_name().unwrap_or(&address.host).to_owned())
+            .map_err(|error| Fault::Tls(error.to_string()))?;
+        let connector = TlsConnector::from(tls.config().map_err(Fault::TlsFile)?);
+        let mut stream = connector.connect(name, socket).await.map_err(io_fault)?;
+        // Under TLS 1.3 a server rejects our certificate after the handshake, and redis-rs would report only that the
+        // connection closed. One exchange of our own brings the alert out.
+        stream.write_all(b"PING\r\n").await.map_err(io_fault)?;
+        while stream.read_u8().await.map_err(io_fault)? != b'\n' {}
+        self.start(stream, address, endpoint).await
+    }
+
+    async fn start<S>(&self, stream: S, address: &Address, endpoint: SocketAddr) -> Result<Connection, Fault>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let info = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let config = AsyncConnectionConfig::new().set_response_timeout(None);
+        let (inner, driver) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
+        let closed = CancellationToken::new();
+        let ending = closed.clone();
+        tokio::spawn(async move {
+            ending.run_until_cancelled(driver).await;
+            ending.cancel();
+        });
+        let shared = Shared { address: address.clone(), endpoint, _close: closed.clone().drop_guard(), closed };
+        Ok(Connection { inner, shared: Arc::new(shared), lease: self.lease.clone(), timeout: self.timeout })
+    }
+}
+
+fn io_fault(error: std::io::Error) -> Fault {
+    match (error.kind(), tls_cause(&error)) {
+        (ErrorKind::ConnectionRefused, _) => Fault::Refused,
+        (_, Some(cause)) => Fault::Tls(cause),
+        _ => Fault::Broken(error.to_string()),
+    }
+}
+
+/// An open connection. Clones share it, and it closes when the last is dropped.
+#[derive(Clone)]
+pub struct Connection {
+    inner: MultiplexedConnection,
+    shared: Arc<Shared>,
+    lease: Option<Lease>,
+    timeout: Duration,
+}
+
+struct Shared {
+    address: Address,
+    endpoint: SocketAddr,
+    closed: CancellationToken,
+    _close: DropGuard,
+}
+
+impl Connection {
+    pub fn address(&self) -> &Address {
+        &self.shared.address
+    }
+
+    /// The address as it was resolved.
+    pub fn endpoint(&self) -> SocketAddr {
+        self.shared.endpoint
+    }
+
+    /// The same connection, waiting this long for each reply.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.shared.closed.is_cancelled()
+    }
+
+    /// Returns as soon as either side has closed the connection.
+    pub async fn closed(&self) {
+        self.shared.closed.cancelled().await;
+    }
+
+    pub(super) fn error(&self, fault: impl Into<Fault>) -> Error {
+        Error { address: self.address().clone(), fault: fault.into() }
+    }
+
+    /// Sends one command.
+    pub(super) async fn call<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Error> {
+        self.decode(self.exchange(self.inner.clone().req_packed_command(command)).await?)
+    }
+
+    /// Sends commands in one write. Pass each reply to [`Self::decode`], which tells if it is an error.
+    pub(super) async fn pipeline(&self, commands: &Pipeline) -> Result<Vec<Value>, Error> {
+        if commands.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.exchange(self.inner.clone().req_packed_commands(commands, 0, commands.len())).await
+    }
+
+    /// Sends commands in one write, and fails if any of them does.
+    pub(super) async fn all(&self, commands: &Pipeline) -> Result<(), Error> {
+        self.pipeline(commands).await?.into_iter().try_for_each(|reply| self.decode(reply))
+    }
+
+    pub(super) fn decode<T: FromRedisValue>(&self, reply: Value) -> Result<T, Error> {
+        let reply = reply.extract_error().map_err(|error| self.error(error))?;
+        T::from_redis_value(reply).map_err(|error| self.error(Fault::Unreadable(error.to_string())))
+    }
+
+    async fn exchange<T>(&self, request: impl Future<Output = redis::RedisResult<T>>) -> Result<T, Error> {
+        if self.lease.as_ref().is_some_and(|lease| !lease.is_valid()) {
+            return Err(self.error(Fault::LeaseEnded));
+        }
+        let reply = timeout(self.timeout, request).await.map_err(|_| self.error(Fault::TimedOut))?;
+        reply.map_err(|error| self.error(error))
+    }
+}

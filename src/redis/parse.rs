@@ -1,0 +1,189 @@
+//! Reads `CLUSTER NODES`, `CLUSTER INFO` and `INFO`, as Redis 6.2 to 8 and Valkey write them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::str::FromStr;
+
+use crate::model::{Flavor, Memory, NodeId, Peer, SlotSet, Version, View};
+
+/// A node's reply to `CLUSTER NODES`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Nodes {
+    pub id: NodeId,
+    pub bus_port: u16,
+    /// Its own row.
+    pub own: Peer,
+    pub migrating: BTreeMap<NodeId, SlotSet>,
+    pub importing: BTreeMap<NodeId, SlotSet>,
+    pub view: View,
+}
+
+impl FromStr for Nodes {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut view = View::default();
+        let mut own = None;
+        for line in text.lines().filter(|line| !line.trim().is_empty()) {
+            let row = Row::parse(line).ok_or_else(|| format!("CLUSTER NODES has the line {line:.200?}"))?;
+            if !row.has("handshake") {
+                view.peers.insert(row.id, row.peer.clone());
+            }
+            if row.has("myself") {
+                own = Some(row);
+            }
+        }
+        let own = own.ok_or("CLUSTER NODES has no line for the node itself")?;
+        let marks = |arrow| own.marks(arrow).ok_or("CLUSTER NODES has a mark that is not [slot->-id] or [slot-<-id]");
+        let (migrating, importing) = (marks("->-")?, marks("-<-")?);
+        Ok(Self { id: own.id, bus_port: own.bus_port, own: own.peer, migrating, importing, view })
+    }
+}
+
+struct Row<'a> {
+    id: NodeId,
+    bus_port: u16,
+    flags: &'a str,
+    peer: Peer,
+    marks: Vec<&'a str>,
+}
+
+impl<'a> Row<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let [id, location, flags, primary, _ping, _pong, epoch, link, rest @ ..] = fields.as_slice() else {
+            return None;
+        };
+        // After the ports, a comma starts the host name and further fields.
+        let (address, bus_port) = location.split(',').next()?.rsplit_once('@')?;
+        let (marks, slots): (Vec<&str>, Vec<&str>) = rest.iter().partition(|field| field.starts_with('['));
+        let mut row =
+            Self { id: id.parse().ok()?, bus_port: bus_port.parse().ok()?, flags, peer: Peer::default(), marks };
+        let follows = primary.parse().ok();
+        row.peer = Peer {
+            address: address.parse().ok().filter(|_| !row.has("noaddr")),
+            follows,
+            slots: slots.join(",").parse().ok()?,
+            epoch: if follows.is_some() { 0 } else { epoch.parse().ok()? },
+            failed: row.has("fail"),
+            suspected: row.has("fail?"),
+            connected: *link == "connected",
+        };
+        Some(row)
+    }
+
+    fn has(&self, flag: &str) -> bool {
+        self.flags.split(',').any(|present| present == flag)
+    }
+
+    fn marks(&self, arrow: &str) -> Option<BTreeMap<NodeId, SlotSet>> {
+        let mut slots = BTreeMap::<NodeId, Vec<u16>>::new();
+        for (slot, peer) in self.marks.iter().filter_map(|mark| mark.trim_matches(['[', ']']).split_once(arrow)) {
+            slots.entry(peer.parse().ok()?).or_default().push(slot.parse().ok()?);
+        }
+        Some(slots.into_iter().map(|(peer, slots)| (peer, slots.into_iter().collect())).collect())
+    }
+}
+
+/// What `CLUSTER INFO` and `INFO` say. Its size does not grow with the cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Vitals {
+    /// Differs for each start of the process.
+    pub run_id: String,
+    pub version: Version,
+    pub state_ok: bool,
+    pub current_epoch: u64,
+    pub has_stood: bool,
+    pub keys: u64,
+    pub memory: Memory,
+    pub replication: Replication,
+    /// The fields that change when the node's view of the cluster does, strung together.
+    pub outline: String,
+}
+
+/// A node's place in its replication stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Replication {
+    pub is_primary: bool,
+    /// Names the stream. A replica takes on its primary's once it has all the data.
+    pub id: String,
+    /// The stream's name before the last failover.
+    pub previous_id: String,
+    pub offset: u64,
+    /// A primary renames its stream when its first replica makes it start a backlog.
+    pub has_backlog: bool,
+    pub link_up: bool,
+    /// The link is down, but has been up, and no full sync has begun since.
+    pub link_lost: bool,
+}
+
+impl FromStr for Vitals {
+    type Err = String;
+
+    /// Takes the two replies one after the other.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let fields: HashMap<_, _> = text.lines().filter_map(|line| line.trim_end().split_once(':')).collect();
+        let text = |name: &str| fields.get(name).copied().unwrap_or_default();
+        let number = |name: &str| text(name).parse::<u64>().ok();
+        let required = |name: &str| number(name).ok_or_else(|| format!("INFO has no number {name}"));
+        let version = match text("valkey_version") {
+            "" => version(Flavor::Redis, text("redis_version")),
+            valkey => version(Flavor::Valkey, valkey),
+        };
+        let keys = text("db0").split(',').find_map(|part| part.strip_prefix("keys=")?.parse().ok());
+        let used = required("used_memory")?.saturating_sub(number("mem_not_counted_for_evict").unwrap_or(0));
+        // The tables that index the keys move with them; the buffers and the start-up size do not.
+        let fixed = ["used_memory_startup", "mem_replication_backlog", "mem_clients_normal"].map(number);
+        let data = fixed.into_iter().flatten().fold(used, u64::saturating_sub);
+        let outline = [
+            "run_id",
+            "role",
+            "master_host",
+            "master_port",
+            "master_link_status",
+            "master_replid",
+            "connected_slaves",
+            "cluster_state",
+            "cluster_slots_assigned",
+            "cluster_slots_ok",
+            "cluster_known_nodes",
+            "cluster_size",
+            "cluster_current_epoch",
+            "cluster_my_epoch",
+            "cluster_stats_messages_fail_received",
+            "cluster_stats_messages_fail_sent",
+        ];
+        Ok(Self {
+            run_id: text("run_id").to_owned(),
+            version: version.ok_or("INFO has no server version")?,
+            state_ok: text("cluster_state") == "ok",
+            current_epoch: required("cluster_current_epoch")?,
+            has_stood: number("cluster_stats_messages_auth-req_sent").is_some_and(|sent| sent > 0),
+            keys: keys.unwrap_or(0),
+            memory: Memory {
+                used,
+                data: if keys.is_some() { data } else { 0 },
+                max: number("maxmemory").filter(|max| *max > 0),
+            },
+            replication: Replication {
+                is_primary: text("role") == "master",
+                id: text("master_replid").to_owned(),
+                previous_id: text("master_replid2").to_owned(),
+                offset: number("slave_repl_offset").map_or_else(|| required("master_repl_offset"), Ok)?,
+                has_backlog: number("repl_backlog_active") == Some(1),
+                link_up: text("master_link_status") == "up",
+                // It is -1 until the link has been up once.
+                link_lost: number("master_link_down_since_seconds").is_some()
+                    && number("master_sync_in_progress") == Some(0),
+            },
+            outline: outline.map(text).join(" "),
+        })
+    }
+}
+
+fn version(flavor: Flavor, text: &str) -> Option<Version> {
+    let mut parts = text.split(['.', '-']).map(|part| part.parse().ok());
+    Some(Version { flavor, major: parts.next()??, minor: parts.next()??, patch: parts.next()?? })
+}
+
+#[cfg(test)]
+mod tests;

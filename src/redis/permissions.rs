@@ -1,0 +1,44 @@
+//! Finds a missing permission at the start, rather than in the middle of a failover.
+
+use super::{Connection, Error, Fault};
+
+/// Each has the right number of arguments, so it reaches the ACL check, and one that is invalid, so it does nothing.
+const HARMLESS: [&str; 15] = [
+    "CLUSTER ADDSLOTS -",
+    "CLUSTER DELSLOTS -",
+    "CLUSTER SET-CONFIG-EPOCH -",
+    "CLUSTER MEET - -",
+    "CLUSTER REPLICATE -",
+    "CLUSTER FAILOVER -",
+    "CLUSTER FORGET -",
+    "CLUSTER RESET -",
+    "CLUSTER SETSLOT - -",
+    "CLUSTER GETKEYSINSLOT - -",
+    "CLUSTER COUNTKEYSINSLOT -",
+    "CLIENT LIST -",
+    "CLIENT KILL ID -",
+    "CLIENT PAUSE -",
+    "MIGRATE - - key - - -",
+];
+
+impl Connection {
+    /// Fails with the commands that the agent's user may not run.
+    pub async fn check_permissions(&self) -> Result<(), Error> {
+        let mut commands = redis::pipe();
+        for line in HARMLESS {
+            let mut command = redis::Cmd::new();
+            command.arg(line.split(' ').collect::<Vec<_>>());
+            commands.add_command(command);
+        }
+        let denied: Vec<_> = std::iter::zip(HARMLESS, self.pipeline(&commands).await?)
+            .filter_map(|(line, reply)| match self.decode::<()>(reply).err()?.fault {
+                Fault::Permission(_) => line.split(" -").next(),
+                _ => None,
+            })
+            .collect();
+        if denied.is_empty() {
+            return Ok(());
+        }
+        Err(self.error(Fault::Permission(format!("the agent's user may not run {}", denied.join(", ")))))
+    }
+}

@@ -1,0 +1,47 @@
+//! The commands that only read a node.
+
+use redis::{Pipeline, Value};
+
+use super::{Connection, Error, Fault, Nodes, Vitals};
+
+impl Connection {
+    /// The node's `cluster_state`: `ok` or `fail`.
+    pub async fn cluster_state(&self) -> Result<String, Error> {
+        let info: String = self.call(redis::cmd("CLUSTER").arg("INFO")).await?;
+        let state = info.lines().find_map(|line| line.strip_prefix("cluster_state:"));
+        state.map(str::to_owned).ok_or_else(|| self.error(Fault::Unreadable("CLUSTER INFO has no state".into())))
+    }
+
+    /// The cheap look at a node.
+    pub async fn vitals(&self) -> Result<Vitals, Error> {
+        self.read_vitals(self.pipeline(&vitals_commands()).await?)
+    }
+
+    /// The node's own row and its view of the others.
+    pub async fn nodes(&self) -> Result<Nodes, Error> {
+        let text: String = self.call(redis::cmd("CLUSTER").arg("NODES")).await?;
+        text.parse().map_err(|cause| self.error(Fault::Unreadable(cause)))
+    }
+
+    /// Both, in one write, so that they show the same moment.
+    pub async fn probe(&self) -> Result<(Vitals, Nodes), Error> {
+        let mut replies = self.pipeline(vitals_commands().cmd("CLUSTER").arg("NODES")).await?;
+        let nodes: String = self.decode(replies.pop().unwrap_or(Value::Nil))?;
+        Ok((self.read_vitals(replies)?, nodes.parse().map_err(|cause| self.error(Fault::Unreadable(cause)))?))
+    }
+
+    fn read_vitals(&self, replies: Vec<Value>) -> Result<Vitals, Error> {
+        let text = replies.into_iter().map(|reply| self.decode::<String>(reply)).collect::<Result<String, _>>()?;
+        // Newer servers answer these commands while loading, with a key count that is not yet the whole.
+        if text.contains("\nloading:1") {
+            return Err(self.error(Fault::Loading));
+        }
+        text.parse().map_err(|cause| self.error(Fault::Unreadable(cause)))
+    }
+}
+
+fn vitals_commands() -> Pipeline {
+    let mut commands = redis::pipe();
+    commands.cmd("CLUSTER").arg("INFO").cmd("INFO");
+    commands
+}
