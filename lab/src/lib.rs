@@ -9,6 +9,7 @@ pub mod cluster;
 pub mod consul;
 pub mod dataset;
 pub mod ledger;
+pub mod nomad;
 pub mod pki;
 pub mod ports;
 pub mod process;

@@ -1,0 +1,190 @@
+//! The job file in nomad/, run as an operator would run it, and its allocations.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::Pid;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+use super::Nomad;
+use super::programs::Running;
+use crate::client::Seeds;
+use crate::servers::checkout;
+use crate::wait::{PATIENCE, eventually};
+use crate::{Access, Addr, Client, Cluster, Consul, ConsulConfig, Shape, Signal, Workspace};
+
+/// The shipped job.
+pub fn job_file() -> PathBuf {
+    checkout().join("nomad/redis.nomad.hcl")
+}
+
+/// A Consul, a Nomad, and one cluster that Nomad schedules. Its nodes are numbered by allocation index.
+pub struct Job {
+    _discovery: JoinSet<()>,
+    seeds: Seeds,
+    pub nomad: Nomad,
+    /// The cluster's keys and operator commands. It has no nodes of its own.
+    pub operator: Cluster,
+    /// The job's variables, other than `cluster` and `count`.
+    pub variables: BTreeMap<&'static str, String>,
+    /// What the lab connects to Redis with.
+    pub access: Access,
+}
+
+/// An allocation whose tasks have not all ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Allocation {
+    pub id: String,
+    pub index: usize,
+    pub addr: Addr,
+    pub redis: Task,
+    pub agent: Task,
+}
+
+/// One of an allocation's two tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Task {
+    /// `None` while the task is not running.
+    pub pid: Option<u32>,
+    pub restarts: u64,
+}
+
+impl Task {
+    /// `kill -9`, behind Nomad's back.
+    pub fn kill(self) -> Result<()> {
+        let pid = self.pid.context("the task is not running")?;
+        Ok(nix::sys::signal::kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL)?)
+    }
+}
+
+impl Job {
+    /// Starts Consul and Nomad in a new workspace. The cluster has no spec yet, and the job is not yet submitted.
+    pub async fn new(name: &str, attache: impl AsRef<Path>) -> Result<Self> {
+        Self::within(&Workspace::new()?, name, attache.as_ref()).await
+    }
+
+    /// Like [`new`](Self::new), in the caller's workspace.
+    pub async fn within(workspace: &Workspace, name: &str, attache: &Path) -> Result<Self> {
+        let consul = Consul::new(workspace, ConsulConfig::default())?;
+        consul.start().await?;
+        let nomad = Nomad::start(&consul, attache).await?;
+        let variables = BTreeMap::from([
+            ("consul_addr", consul.url()),
+            ("min_consul_version", "1.7.0".into()),
+            ("min_healthy_time", "1s".into()),
+            ("disk_mb", "300".into()),
+        ]);
+        let (seeds, mut discovery) = (Seeds::default(), JoinSet::new());
+        discovery.spawn(discover(consul.clone(), name.to_owned(), seeds.clone()));
+        let operator = Cluster::on(consul, name, attache);
+        Ok(Self { _discovery: discovery, seeds, nomad, operator, variables, access: Access::default() })
+    }
+
+    /// Changes the counts in the safe order: the spec, the drain, the job, and then waits until all have converged.
+    pub async fn resize(&mut self, primaries: usize, replicas: usize) -> Result<Shape> {
+        self.operator.set_spec(primaries, replicas).await?;
+        self.operator.attache(&["wait", "--for", "drained"]).await?.success()?;
+        self.run(primaries + replicas).await?;
+        self.converged_to(primaries, replicas).await
+    }
+
+    /// `nomad job run`, which returns when the deployment has succeeded.
+    pub async fn run(&self, count: usize) -> Result<()> {
+        let args = [vec!["job".into(), "run".into()], self.arguments(count)].concat();
+        let output = tokio::time::timeout(PATIENCE * 2, self.nomad.cli(&args)).await;
+        if output.is_err() {
+            // For the note that it leaves.
+            let _ = self.operator.status().await;
+        }
+        output.context("waiting for the deployment")??.success().map(drop)
+    }
+
+    /// What follows `nomad job run`.
+    pub fn arguments(&self, count: usize) -> Vec<String> {
+        let mut variables = self.variables.clone();
+        variables.extend([("cluster", self.operator.name().to_owned()), ("count", count.to_string())]);
+        let variables = variables.iter().map(|(name, value)| format!("-var={name}={value}"));
+        variables.chain([job_file().display().to_string()]).collect()
+    }
+
+    /// The allocations that are starting, running or stopping, by index.
+    pub async fn allocations(&self) -> Result<Vec<Allocation>> {
+        let listed = self.nomad.json("allocations?resources=true").await?;
+        let processes = self.nomad.programs.running().await?;
+        let live = |listed: &&Value| listed["ClientStatus"] == "pending" || listed["ClientStatus"] == "running";
+        let listed = listed.as_array().into_iter().flatten().filter(live);
+        let allocations = listed.map(|listed| allocation(listed, &processes).with_context(|| format!("in {listed}")));
+        let mut allocations = allocations.collect::<Result<Vec<_>>>()?;
+        allocations.sort_by_key(|allocation| allocation.index);
+        Ok(allocations)
+    }
+
+    /// Asks the Redis of every allocation about the cluster.
+    pub async fn shape(&self) -> Result<Shape> {
+        let allocations = self.allocations().await?;
+        let shape = Shape::observe(allocations.iter().map(|a| (a.index, &a.addr, &self.access))).await?;
+        self.operator.workspace().note("the allocations' nodes, as last seen", shape.to_string());
+        Ok(shape)
+    }
+
+    /// Waits until exactly these nodes run, the leader reports that they have converged, and they bear it out.
+    pub async fn converged_to(&self, primaries: usize, replicas: usize) -> Result<Shape> {
+        eventually(&format!("the job to converge to {primaries}+{replicas}"), async || {
+            let (status, shape) = (self.operator.status().await?, self.shape().await?);
+            ensure!(status.is_converged() && status.desired() == Some((primaries, replicas)), "{status}");
+            shape.check(primaries, replicas)?;
+            let allocations = self.allocations().await?;
+            let whole = allocations.iter().all(|a| a.redis.pid.is_some() && a.agent.pid.is_some());
+            ensure!(whole && allocations.len() == primaries + replicas, "the allocations are {allocations:?}");
+            Ok(shape)
+        })
+        .await
+    }
+
+    /// A client that finds the cluster as the job means it to: by the healthy instances of its Consul service.
+    pub fn client(&self) -> Client {
+        Client::new(self.seeds.clone(), self.access.clone())
+    }
+
+    /// Ends a run that went well.
+    pub fn finish(self) -> Result<()> {
+        self.operator.finish()
+    }
+}
+
+/// The addresses of a service's instances whose checks pass.
+pub async fn healthy(consul: &Consul, service: &str) -> Result<Vec<Addr>> {
+    let entries = consul.json(&format!("health/service/{service}?passing")).await?;
+    let addr = |entry: &Value| {
+        let (host, port) = (&entry["Service"]["Address"], &entry["Service"]["Port"]);
+        Ok(Addr { host: String::deserialize(host)?, port: u16::deserialize(port)? })
+    };
+    entries.as_array().into_iter().flatten().map(addr).collect()
+}
+
+async fn discover(consul: Consul, service: String, seeds: Seeds) {
+    loop {
+        if let Some(addrs) = healthy(&consul, &service).await.ok().filter(|addrs| !addrs.is_empty()) {
+            seeds.set(addrs);
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+fn allocation(listed: &Value, processes: &[Running]) -> Option<Allocation> {
+    let id = listed["ID"].as_str()?;
+    let index = listed["Name"].as_str()?.rsplit_once('[')?.1.strip_suffix(']')?.parse().ok()?;
+    let ports = listed["AllocatedResources"]["Shared"]["Ports"].as_array()?;
+    let port = u16::deserialize(&ports.iter().find(|port| port["Label"] == "redis")?["Value"]).ok()?;
+    let task = |name: &str| {
+        // A task is the child of an executor, whose arguments name a log file in the task's folder.
+        let executor = |parent| processes.iter().any(|p| p.pid == parent && p.args.contains(&format!("{id}/{name}/")));
+        let pid = processes.iter().find(|process| executor(process.parent)).map(|process| process.pid);
+        Task { pid, restarts: listed["TaskStates"][name]["Restarts"].as_u64().unwrap_or_default() }
+    };
+    Some(Allocation { id: id.into(), index, addr: Addr::loopback(port), redis: task("redis"), agent: task("attache") })
+}

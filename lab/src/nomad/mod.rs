@@ -1,0 +1,232 @@
+//! A Nomad that runs without privileges and stays on loopback, and the shipped job on it.
+
+mod job;
+mod programs;
+
+use std::fs;
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use nix::unistd::Uid;
+use serde_json::Value;
+
+pub use self::job::{Allocation, Job, Task, healthy, job_file};
+use self::programs::{Programs, open_folder};
+use crate::pki::http_client;
+use crate::process::{self, Output, Process};
+use crate::servers::{Server, Tool};
+use crate::wait::eventually;
+use crate::{Addr, Consul, Workspace, ports};
+
+/// The name of the one client.
+pub const HOST: &str = "lab-host";
+/// The `zone` in that client's meta.
+pub const ZONE: &str = "lab-zone";
+
+/// As root, a client would take over the machine's cgroups.
+const NOBODY: u32 = 65_534;
+
+/// A server, with or without a client. Dropping it ends both, and all their tasks.
+#[derive(Debug)]
+pub struct Nomad {
+    programs: Programs,
+    agents: Vec<Process>,
+    workspace: Workspace,
+    folder: PathBuf,
+    url: String,
+    rpc_port: u16,
+    http: reqwest::Client,
+}
+
+impl Nomad {
+    /// Starts a server and a client on whose PATH are `attache` and `redis-server`, and waits until it can run a job.
+    pub async fn start(consul: &Consul, attache: &Path) -> Result<Self> {
+        // In one process, the client can register before the server has its keys, and then waits 15 s to try again.
+        let mut nomad = Self::start_server(consul.workspace()).await?;
+        nomad.programs.add("attache", attache)?;
+        nomad.programs.add("redis-server", &Server::default().path()?)?;
+        nomad.spawn("client", &client_config(nomad.rpc_port, consul.addr())?)?;
+        let ready = |nodes: &Value| nodes[0]["Status"] == "ready" && nodes[0]["Drivers"]["raw_exec"]["Healthy"] == true;
+        nomad.until("Nomad's client to be ready", "nodes", ready).await?;
+        Ok(nomad)
+    }
+
+    /// Starts a server alone, which checks jobs and runs none.
+    pub async fn start_server(workspace: &Workspace) -> Result<Self> {
+        let folder = workspace.path().join(workspace.next_name("nomad"));
+        open_folder(workspace.path())?;
+        open_folder(&folder)?;
+        let programs = Programs::new(&folder)?;
+        programs.add("nomad", &Tool::Nomad.path()?)?;
+        let (http_port, rpc_port) = (ports::one()?, ports::one()?);
+        let (url, http, workspace) = (format!("http://127.0.0.1:{http_port}"), http_client(None)?, workspace.clone());
+        let mut nomad = Self { programs, agents: Vec::new(), workspace, folder, url, rpc_port, http };
+        nomad.spawn("server", &server_config(http_port, rpc_port)?)?;
+        nomad.until("Nomad's server to have its keys", "operator/keyring/keys", |keys| keys[0].is_object()).await?;
+        Ok(nomad)
+    }
+
+    fn spawn(&mut self, role: &str, config: &str) -> Result<()> {
+        let (folder, bin) = (&self.folder, self.programs.bin());
+        let file = folder.join(format!("{role}.hcl"));
+        fs::write(&file, config)?;
+        let mut command = process::command(bin.join("nomad"));
+        command.arg("agent").arg("-config").arg(&file).arg("-data-dir").arg(folder.join(role));
+        command.current_dir(folder).env_clear().env("HOME", folder).env("TMPDIR", folder);
+        command.env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin:/sbin", bin.display()));
+        if Uid::effective().is_root() {
+            for path in [folder, &file] {
+                chown(path, Some(NOBODY), Some(NOBODY))?;
+            }
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        let name = self.workspace.next_name(&format!("nomad-{role}"));
+        self.agents.push(Process::spawn(&self.workspace, &name, command)?);
+        Ok(())
+    }
+
+    /// Waits until the JSON at `path` passes `check`, but no longer than the agents live.
+    async fn until(&self, what: &str, path: &str, check: impl Fn(&Value) -> bool) -> Result<()> {
+        eventually(what, async || {
+            if self.agents.iter().all(Process::is_running) {
+                let answer = self.json(path).await?;
+                ensure!(check(&answer), "{path} is {answer}");
+            }
+            Ok(())
+        })
+        .await?;
+        self.agents.iter().try_for_each(Process::ensure_alive)
+    }
+
+    /// The API's address, as `NOMAD_ADDR` takes it.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The JSON at `/v1/<path>`.
+    pub async fn json(&self, path: &str) -> Result<Value> {
+        Ok(self.http.get(format!("{}/v1/{path}", self.url)).send().await?.error_for_status()?.json().await?)
+    }
+
+    /// The `nomad` command, pointed at the server.
+    pub fn command(&self) -> Result<Command> {
+        let mut command = process::command(Tool::Nomad.path()?);
+        command.env("NOMAD_ADDR", &self.url).env("NOMAD_CLI_NO_COLOR", "1").env("CHECKPOINT_DISABLE", "1");
+        Ok(command)
+    }
+
+    /// Runs `nomad` with these arguments.
+    pub async fn cli(&self, args: &[impl AsRef<str>]) -> Result<Output> {
+        let mut command = self.command()?;
+        command.args(args.iter().map(AsRef::as_ref));
+        process::run(command).await
+    }
+}
+
+impl Drop for Nomad {
+    /// Puts the tasks' logs where the workspace shows them after a failure.
+    fn drop(&mut self) {
+        for allocation in fs::read_dir(self.folder.join("client/alloc")).into_iter().flatten().flatten() {
+            let id = allocation.file_name().to_string_lossy().into_owned();
+            for (task, shown) in [("attache", "agent"), ("redis", "redis")] {
+                let read = |stream| fs::read(allocation.path().join(format!("alloc/logs/{task}.{stream}.0")));
+                let log = [read("stdout").unwrap_or_default(), read("stderr").unwrap_or_default()].concat();
+                let _ = self.workspace.write(&format!("{shown}-{id:.8}.log"), log);
+            }
+        }
+    }
+}
+
+fn agent_config(http_port: u16, rpc_port: u16, consul: &Addr) -> Result<String> {
+    let serf_port = ports::one()?;
+    Ok(format!(
+        r#"
+        name                 = "{HOST}"
+        bind_addr            = "127.0.0.1"
+        disable_update_check = true
+        advertise {{
+          http = "127.0.0.1"
+          rpc  = "127.0.0.1"
+          serf = "127.0.0.1"
+        }}
+        ports {{
+          http = {http_port}
+          rpc  = {rpc_port}
+          serf = {serf_port}
+        }}
+        consul {{
+          address          = "{consul}"
+          auto_advertise   = false
+          server_auto_join = false
+          client_auto_join = false
+        }}
+        # By default, every task's executor reads the whole process table once a second.
+        telemetry {{
+          collection_interval = "1m"
+        }}
+        "#
+    ))
+}
+
+/// The server calls neither Consul nor Vault. It must know of a Vault to accept a job that uses one.
+fn server_config(http_port: u16, rpc_port: u16) -> Result<String> {
+    let nowhere = Addr::loopback(ports::one()?);
+    let server = format!(
+        r#"
+        server {{
+          enabled          = true
+          bootstrap_expect = 1
+          # A busy machine must not pass for a lost client.
+          heartbeat_grace = "10m"
+        }}
+        vault {{
+          enabled = true
+          address = "http://{nowhere}"
+          default_identity {{
+            aud = ["vault.io"]
+            ttl = "1h"
+          }}
+        }}
+        "#
+    );
+    Ok(agent_config(http_port, rpc_port, &nowhere)? + &server)
+}
+
+fn client_config(server_port: u16, consul: &Addr) -> Result<String> {
+    let ports = ports::block()?;
+    let (first, last) = (ports.start, ports.end - 1);
+    let client = format!(
+        r#"
+        client {{
+          enabled           = true
+          servers           = ["127.0.0.1:{server_port}"]
+          network_interface = "lo"
+          min_dynamic_port  = {first}
+          max_dynamic_port  = {last}
+          # Nothing enforces the job's reservations here, so claim enough for any count.
+          cpu_total_compute = 100000
+          memory_total_mb   = 100000
+          # Keep the folders of stopped allocations, for their logs.
+          gc_disk_usage_threshold  = 100
+          gc_inode_usage_threshold = 100
+          meta {{
+            zone = "{ZONE}"
+          }}
+          options = {{
+            "driver.allowlist" = "raw_exec"
+            # These probe the cloud providers' metadata addresses.
+            "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
+          }}
+        }}
+        plugin "raw_exec" {{
+          config {{
+            enabled = true
+          }}
+        }}
+        "#
+    );
+    Ok(agent_config(ports::one()?, ports::one()?, consul)? + &client)
+}

@@ -1,0 +1,500 @@
+# A Redis Cluster: `count` allocations, each one Redis and its attache agent. Every variant comes from this one file.
+# docs/deploying.md explains the variables, and the order in which `count` and the spec must change.
+
+# Names the job, its Consul services and its keys under service/<cluster>/.
+variable "cluster" { default = "redis" }
+
+# primary-count plus replica-count. Lower it only after `attache wait --for drained`.
+variable "count" { type = number }
+
+variable "datacenters" {
+  type    = list(string)
+  default = ["*"]
+}
+
+variable "driver" {
+  type    = string
+  default = "raw_exec"
+
+  validation {
+    condition     = var.driver == "raw_exec" || var.driver == "docker"
+    error_message = "The driver must be raw_exec or docker."
+  }
+}
+
+# Redis 7 or later, or Valkey. With docker, redis_command is looked up in the image and attache_command is not used.
+variable "redis_command" { default = "redis-server" }
+variable "attache_command" { default = "attache" }
+
+# With docker. The agent's image is built from the Dockerfile.
+variable "redis_image" { default = "redis:8.4" }
+variable "attache_image" { default = "attache:0.1.0" }
+
+# Consul as an allocation reaches it.
+variable "consul_addr" { default = "http://127.0.0.1:8500" }
+
+# Takes the place of the constraint that Nomad adds to a group with services.
+variable "min_consul_version" { default = "1.8.0" }
+
+# The key in a client's meta that names its zone.
+variable "zone_meta" { default = "zone" }
+
+# Refuse, rather than avoid, two allocations on one client.
+variable "distinct_hosts" { default = false }
+
+# maxmemory is 60 % of the task's memory: the rest is for forks and replication buffers.
+variable "redis_memory_mb" { default = 512 }
+variable "redis_cpu" { default = 500 }
+variable "disk_mb" { default = 1024 }
+
+# With docker, keep allocation N's data on the volume named <volume>[N] and not on the sticky disk.
+variable "volume" { default = "" }
+
+variable "volume_type" {
+  type    = string
+  default = "host"
+
+  validation {
+    condition     = var.volume_type == "host" || var.volume_type == "csi"
+    error_message = "The volume type must be host or csi."
+  }
+}
+
+# Lines for the end of redis.conf.
+variable "redis_config" {
+  type    = list(string)
+  default = []
+}
+
+# Further ATTACHE_* settings.
+variable "agent_env" {
+  type    = map(string)
+  default = {}
+}
+
+# The items at secrets_path. Each becomes a file, and turns on the setting that reads it.
+variable "secrets" {
+  type    = list(string)
+  default = []
+
+  validation {
+    condition = length([for item in var.secrets : item if !contains([
+      "redis_conf", "redis_password", "redis_ca", "redis_cert", "redis_key",
+      "consul_token", "consul_ca", "consul_cert", "consul_key",
+    ], item)]) == 0
+    error_message = "The items are redis_{conf,password,ca,cert,key} and consul_{token,ca,cert,key}."
+  }
+
+  validation {
+    condition = contains([0, 3], length([
+      for item in ["redis_ca", "redis_cert", "redis_key"] : item if contains(var.secrets, item)
+    ]))
+    error_message = "TLS to Redis needs all of redis_ca, redis_cert and redis_key."
+  }
+}
+
+variable "secrets_from" {
+  type    = string
+  default = "nomad"
+
+  validation {
+    condition     = var.secrets_from == "nomad" || var.secrets_from == "vault"
+    error_message = "Secrets come from nomad or vault."
+  }
+}
+
+# By default nomad/jobs/<cluster> in Nomad, and secret/data/<cluster> (KV version 2) in Vault.
+variable "secrets_path" { default = "" }
+
+# Put the agent's HTTP port in the Consul service mesh, and expose only its checks and metrics.
+variable "connect" { default = false }
+
+# Also register <cluster>-primary and <cluster>-replica. Every node fails the check of one of the two.
+variable "role_services" { default = false }
+
+# The time for a handover. The client's max_kill_timeout must be at least 5 s more.
+variable "stop_seconds" { default = 25 }
+
+# The time a new allocation has to join and finish its first sync.
+variable "ready_minutes" { default = 15 }
+
+# How long an allocation must stay ready before an update goes on to the next.
+variable "min_healthy_time" { default = "10s" }
+
+locals {
+  docker       = var.driver == "docker"
+  network_mode = var.connect ? "" : "host"
+  volumes      = var.volume == "" ? [] : ["data"]
+  vault        = var.secrets_from == "vault" && length(var.secrets) > 0
+  tls          = contains(var.secrets, "redis_ca")
+  roles        = var.role_services ? ["primary", "replica"] : []
+
+  # Envoy gives each exposed path a port of its own, and reaches the agent on a fixed one.
+  mesh_port = 8080
+  exposed = merge(
+    { live = "/live", ready = "/ready", state = "/clusterinfo/state/ok", metrics = "/metrics" },
+    { for role in local.roles : role => "/${role}" },
+  )
+
+  default_path = local.vault ? "secret/data/${var.cluster}" : "nomad/jobs/${var.cluster}"
+  secrets_path = var.secrets_path == "" ? local.default_path : var.secrets_path
+  secret_template = (local.vault
+    ? "{{ with secret %q }}{{ .Data.data.%s }}{{ end }}"
+    : "{{ with nomadVar %q }}{{ .%s }}{{ end }}"
+  )
+
+  # Sorted, so that a change of order alone replaces no allocation.
+  secrets       = sort(var.secrets)
+  redis_items   = ["redis_conf", "redis_ca", "redis_cert", "redis_key"]
+  redis_secrets = [for item in local.secrets : item if contains(local.redis_items, item)]
+  agent_secrets = [for item in local.secrets : item if item != "redis_conf"]
+
+  agent_env = merge(
+    {
+      ATTACHE_CLUSTER        = var.cluster
+      ATTACHE_CONSUL_ADDR    = var.consul_addr
+      ATTACHE_REDIS_ADDR     = var.connect ? "127.0.0.1:$${NOMAD_PORT_redis}" : "$${NOMAD_HOST_ADDR_redis}"
+      ATTACHE_ADVERTISE_ADDR = "$${NOMAD_HOST_ADDR_redis}"
+      ATTACHE_LISTEN         = var.connect ? "127.0.0.1:${local.mesh_port}" : "$${NOMAD_HOST_ADDR_http}"
+      ATTACHE_HOST           = "$${node.unique.name}"
+      ATTACHE_STOP_TIMEOUT   = "${var.stop_seconds}s"
+    },
+    { for item in local.agent_secrets : "ATTACHE_${upper(item)}_FILE" => "$${NOMAD_SECRETS_DIR}/${item}" },
+    { for item in local.agent_secrets : "ATTACHE_REDIS_USERNAME" => "attache" if item == "redis_password" },
+    var.agent_env,
+  )
+}
+
+job "redis" {
+  id          = var.cluster
+  name        = var.cluster
+  datacenters = var.datacenters
+
+  group "node" {
+    # Nothing else may depend on the counts: a change inside a task would replace every allocation.
+    count = var.count
+
+    constraint {
+      attribute = "${attr.consul.version}"
+      operator  = "semver"
+      value     = ">= ${var.min_consul_version}"
+    }
+
+    dynamic "constraint" {
+      for_each = var.distinct_hosts ? [1] : []
+      content {
+        operator = "distinct_hosts"
+        value    = "true"
+      }
+    }
+
+    spread {
+      attribute = "${node.unique.id}"
+      weight    = 100
+    }
+
+    spread {
+      attribute = format("$${meta.%s}", var.zone_meta)
+      weight    = 50
+    }
+
+    # No canary, which would double an index, and no revert, which could stop a new shard that already has slots.
+    update {
+      max_parallel      = 1
+      health_check      = "checks"
+      min_healthy_time  = var.min_healthy_time
+      healthy_deadline  = "${var.ready_minutes}m"
+      progress_deadline = "${var.ready_minutes + 5}m"
+    }
+
+    migrate {
+      max_parallel     = 1
+      health_check     = "checks"
+      min_healthy_time = var.min_healthy_time
+      healthy_deadline = "${var.ready_minutes}m"
+    }
+
+    ephemeral_disk {
+      size    = var.disk_mb
+      sticky  = true
+      migrate = true
+    }
+
+    dynamic "volume" {
+      for_each = local.volumes
+      labels   = [volume.value]
+      content {
+        type            = var.volume_type
+        source          = var.volume
+        per_alloc       = true
+        access_mode     = var.volume_type == "csi" ? "single-node-writer" : ""
+        attachment_mode = var.volume_type == "csi" ? "file-system" : ""
+      }
+    }
+
+    network {
+      mode = var.connect ? "bridge" : "host"
+
+      dynamic "port" {
+        for_each = concat(["redis", "bus"], var.connect ? keys(local.exposed) : ["http"])
+        labels   = [port.value]
+        content {}
+      }
+    }
+
+    # Clients find nodes here. Only /ready may gate a deployment: this check also fails for other shards' faults.
+    service {
+      name = var.cluster
+      port = "redis"
+
+      check {
+        name      = "cluster state"
+        type      = "http"
+        port      = var.connect ? "state" : "http"
+        path      = "/clusterinfo/state/ok"
+        interval  = "2s"
+        timeout   = "2s"
+        on_update = "ignore"
+      }
+    }
+
+    dynamic "service" {
+      for_each = local.roles
+      iterator = role
+      content {
+        name = "${var.cluster}-${role.value}"
+        port = "redis"
+
+        check {
+          name      = role.value
+          type      = "http"
+          port      = var.connect ? role.value : "http"
+          path      = "/${role.value}"
+          interval  = "2s"
+          timeout   = "2s"
+          on_update = "ignore"
+        }
+      }
+    }
+
+    service {
+      name = "${var.cluster}-agent"
+      port = var.connect ? "${local.mesh_port}" : "http"
+      tags = ["attache"]
+
+      meta {
+        cluster      = var.cluster
+        metrics_addr = var.connect ? "${NOMAD_HOST_ADDR_metrics}" : "${NOMAD_HOST_ADDR_http}"
+      }
+
+      check {
+        name     = "ready"
+        type     = "http"
+        port     = var.connect ? "ready" : "http"
+        path     = "/ready"
+        interval = "2s"
+        timeout  = "2s"
+      }
+
+      check {
+        name      = "live"
+        type      = "http"
+        port      = var.connect ? "live" : "http"
+        path      = "/live"
+        interval  = "10s"
+        timeout   = "2s"
+        on_update = "ignore"
+      }
+
+      dynamic "connect" {
+        for_each = var.connect ? [1] : []
+        content {
+          sidecar_service {
+            proxy {
+              expose {
+                dynamic "path" {
+                  for_each = local.exposed
+                  content {
+                    path            = path.value
+                    protocol        = "http"
+                    local_path_port = local.mesh_port
+                    listener_port   = path.key
+                  }
+                }
+              }
+            }
+          }
+        }
+      }
+    }
+
+    task "redis" {
+      driver = var.driver
+
+      # Starts before the agent and stops after it, so that the agent can hand the role over.
+      lifecycle {
+        hook    = "prestart"
+        sidecar = true
+      }
+
+      dynamic "config" {
+        for_each = local.docker ? [] : [1]
+        content {
+          command = var.redis_command
+          args    = ["${NOMAD_TASK_DIR}/redis.conf"]
+        }
+      }
+
+      dynamic "config" {
+        for_each = local.docker ? [1] : []
+        content {
+          image        = var.redis_image
+          network_mode = local.network_mode
+          command      = var.redis_command
+          args         = ["${NOMAD_TASK_DIR}/redis.conf"]
+        }
+      }
+
+      template {
+        destination = "local/redis.conf"
+        change_mode = "noop"
+        data        = <<-CONF
+          {{- $port := env "NOMAD_HOST_PORT_redis" }}{{ $bus := env "NOMAD_HOST_PORT_bus" }}
+          {{- $ip := env "NOMAD_HOST_IP_redis" }}{{ $secrets := env "NOMAD_SECRETS_DIR" -}}
+          bind ${var.connect ? "0.0.0.0" : "{{ $ip }}"}
+          protected-mode no
+          %{if local.tls}
+          port 0
+          tls-port {{ $port }}
+          cluster-announce-tls-port {{ $port }}
+          tls-cluster yes
+          tls-replication yes
+          tls-ca-cert-file "{{ $secrets }}/redis_ca"
+          tls-cert-file "{{ $secrets }}/redis_cert"
+          tls-key-file "{{ $secrets }}/redis_key"
+          %{else}
+          port {{ $port }}
+          cluster-announce-port {{ $port }}
+          %{endif}
+          cluster-enabled yes
+          cluster-port {{ $bus }}
+          cluster-announce-ip {{ $ip }}
+          cluster-announce-bus-port {{ $bus }}
+          cluster-node-timeout 5000
+          cluster-allow-replica-migration no
+          repl-diskless-sync-delay 0
+          dir "${var.volume == "" ? "{{ env `NOMAD_ALLOC_DIR` }}" : ""}/data"
+          appendonly yes
+          maxmemory ${floor(var.redis_memory_mb * 0.6)}mb
+          %{if contains(var.secrets, "redis_conf")}include "{{ $secrets }}/redis_conf"%{endif}
+          ${join("\n", var.redis_config)}
+        CONF
+      }
+
+      # No secret restarts a task: Nomad would restart every allocation in the same moment.
+      dynamic "template" {
+        for_each = local.redis_secrets
+        content {
+          destination = "secrets/${template.value}"
+          change_mode = "noop"
+          data        = format(local.secret_template, local.secrets_path, template.value)
+        }
+      }
+
+      dynamic "vault" {
+        for_each = local.vault ? [1] : []
+        content {
+          change_mode = "noop"
+          env         = false
+        }
+      }
+
+      dynamic "volume_mount" {
+        for_each = local.volumes
+        content {
+          volume      = volume_mount.value
+          destination = "/data"
+        }
+      }
+
+      # The delay keeps a crashed primary down until its replica has taken over.
+      restart {
+        delay    = "10s"
+        attempts = 5
+        interval = "10m"
+        mode     = "fail"
+      }
+
+      kill_signal  = "SIGTERM"
+      kill_timeout = "30s"
+
+      resources {
+        cpu    = var.redis_cpu
+        memory = var.redis_memory_mb
+      }
+    }
+
+    task "attache" {
+      driver = var.driver
+      env    = local.agent_env
+
+      dynamic "config" {
+        for_each = local.docker ? [] : [1]
+        content {
+          command = var.attache_command
+          args    = ["agent"]
+        }
+      }
+
+      dynamic "config" {
+        for_each = local.docker ? [1] : []
+        content {
+          image        = var.attache_image
+          network_mode = local.network_mode
+          args         = ["agent"]
+        }
+      }
+
+      # In `env`, a key that the client lacks would arrive as its own name, and put all such clients in one zone.
+      template {
+        destination = "local/zone.env"
+        env         = true
+        change_mode = "noop"
+        data        = "{{ with env \"meta.${var.zone_meta}\" }}ATTACHE_ZONE={{ toJSON . }}{{ end }}\n"
+      }
+
+      dynamic "template" {
+        for_each = local.agent_secrets
+        content {
+          destination = "secrets/${template.value}"
+          change_mode = "noop"
+          data        = format(local.secret_template, local.secrets_path, template.value)
+        }
+      }
+
+      dynamic "vault" {
+        for_each = local.vault ? [1] : []
+        content {
+          change_mode = "noop"
+          env         = false
+        }
+      }
+
+      # Never `fail`: Nomad would stop Redis along with an agent that had failed for good.
+      restart {
+        delay    = "2s"
+        attempts = 10
+        interval = "1m"
+        mode     = "delay"
+      }
+
+      kill_signal  = "SIGTERM"
+      kill_timeout = "${var.stop_seconds + 5}s"
+
+      resources {
+        cpu    = 100
+        memory = 128
+      }
+    }
+  }
+}
