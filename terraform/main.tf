@@ -1,0 +1,73 @@
+# One apply: write the spec, wait until the surplus nodes are empty, set the job's count, wait until all is stable.
+# Only this order makes a shrink safe. A destroy runs it backwards.
+
+locals {
+  prefix   = "service/${var.cluster}"
+  count    = var.primary_count + var.replica_count
+  job_file = "${path.module}/../nomad/redis.nomad.hcl"
+
+  spec = yamlencode(merge(
+    { primary-count = var.primary_count, replica-count = var.replica_count },
+    var.on_data_loss == "wait" ? {} : { on-data-loss = var.on_data_loss },
+    var.max_keys_per_second == null ? {} : { max-keys-per-second = var.max_keys_per_second },
+  ))
+
+  # Nomad takes a string as it stands, and reads anything else as an expression.
+  job_variables = {
+    for name, value in merge(var.job_variables, { cluster = var.cluster, count = local.count }) :
+    name => try(tostring(value), jsonencode(value))
+  }
+}
+
+# The keys that the agents write. Left behind, their record would make a later cluster of this name report lost data.
+resource "terraform_data" "agent_keys" {
+  triggers_replace = "${local.prefix}/attache/"
+
+  provisioner "local-exec" {
+    when        = destroy
+    interpreter = ["sh", "${path.module}/remove-agent-keys.sh"]
+    command     = self.triggers_replace
+  }
+}
+
+resource "consul_keys" "spec" {
+  key {
+    path   = "${local.prefix}/scaling"
+    value  = local.spec
+    delete = true
+  }
+
+  lifecycle {
+    replace_triggered_by = [terraform_data.agent_keys]
+  }
+}
+
+resource "terraform_data" "drained" {
+  provisioner "local-exec" {
+    command = "attache wait --cluster ${var.cluster} --for drained --timeout ${var.timeout}"
+  }
+
+  # On every write of the key, also one that only undoes a change made by hand.
+  lifecycle {
+    replace_triggered_by = [consul_keys.spec]
+  }
+}
+
+module "job" {
+  source = "./modules/job"
+
+  name      = var.cluster
+  file      = local.job_file
+  variables = local.job_variables
+
+  depends_on = [terraform_data.drained]
+}
+
+resource "terraform_data" "converged" {
+  triggers_replace = [terraform_data.drained.id, filesha256(local.job_file), local.job_variables]
+  depends_on       = [module.job]
+
+  provisioner "local-exec" {
+    command = "attache wait --cluster ${var.cluster} --stable ${var.stability_window} --timeout ${var.timeout}"
+  }
+}

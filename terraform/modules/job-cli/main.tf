@@ -1,0 +1,26 @@
+# Runs the job through the `nomad` command, where the provider cannot be had. It does not notice changes made by hand.
+
+resource "terraform_data" "job" {
+  triggers_replace = var.name
+
+  # A job that never got registered is no reason to fail a destroy.
+  provisioner "local-exec" {
+    when        = destroy
+    environment = { JOB = self.triggers_replace }
+    command     = <<-SH
+      said=$(nomad job stop -yes -detach "$JOB" 2>&1) && exit
+      echo "$said"
+      echo "$said" | grep -q 'No job'
+    SH
+  }
+}
+
+resource "terraform_data" "run" {
+  triggers_replace = [terraform_data.job.id, filesha256(var.file), var.variables]
+
+  # An argument list, so that no shell reads the values.
+  provisioner "local-exec" {
+    interpreter = concat(["nomad", "job", "run"], [for name, value in var.variables : "-var=${name}=${value}"])
+    command     = var.file
+  }
+}
