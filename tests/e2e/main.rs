@@ -5,12 +5,15 @@ mod bad_input;
 mod crash;
 mod form;
 mod grow;
+mod job_file;
 mod leaders;
 mod loss;
+mod nomad;
 mod repair;
 mod replace;
 mod shrink;
 mod stop;
+mod terraform;
 mod workshop;
 
 /// The binary under test.

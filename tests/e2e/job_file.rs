@@ -1,0 +1,106 @@
+//! The job file as Nomad reads it, in every variant, those that cannot run here included.
+
+use anyhow::{Result, ensure};
+use lab::nomad::{Nomad, job_file};
+use lab::{Output, Workspace};
+use serde_json::{Value, json};
+
+const SECRETS: &str = r#"secrets=["redis_conf", "redis_password", "redis_ca", "redis_cert", "redis_key",
+    "consul_token", "consul_ca", "consul_cert", "consul_key"]"#;
+
+async fn nomad_job(nomad: &Nomad, command: &[&str], variables: &[&str]) -> Result<Output> {
+    let words = ["job"].iter().chain(command).map(|word| word.to_string());
+    let variables = variables.iter().map(|variable| format!("-var={variable}"));
+    nomad.cli(&words.chain(variables).chain([job_file().display().to_string()]).collect::<Vec<_>>()).await
+}
+
+/// The job's one group, as it would be submitted.
+async fn group(nomad: &Nomad, variables: &[&str]) -> Result<Value> {
+    let job: Value = serde_json::from_str(&nomad_job(nomad, &["run", "-output"], variables).await?.success()?)?;
+    Ok(job["Job"]["TaskGroups"][0].clone())
+}
+
+fn each(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+#[tokio::test]
+async fn every_variant_passes_nomad_job_validate() -> Result<()> {
+    let workspace = Workspace::new()?;
+    let nomad = Nomad::start_server(&workspace).await?;
+    let runtimes: [&[&str]; 4] = [
+        &["driver=raw_exec"],
+        &["driver=docker", "distinct_hosts=true"],
+        &["driver=docker", "volume=data", "role_services=true"],
+        &["driver=docker", "volume=data", "volume_type=csi"],
+    ];
+    for runtime in runtimes {
+        for secrets in [&[][..], &[SECRETS], &[SECRETS, "secrets_from=vault"]] {
+            for network in ["connect=false", "connect=true"] {
+                let variables = [&["count=6", network], runtime, secrets].concat();
+                let output = nomad_job(&nomad, &["validate"], &variables).await?;
+                // Without a server, the command makes only a few checks of its own, and says so.
+                let checked = output.code == Some(0) && !output.text().contains("could not be established");
+                ensure!(checked, "{variables:?}: {}", output.text());
+            }
+        }
+    }
+
+    for (variable, reason) in [
+        ("driver=podman", "raw_exec or docker"),
+        (r#"secrets=["redis_pasword"]"#, "The items are"),
+        (r#"secrets=["redis_ca"]"#, "needs all of"),
+        ("stop_seconds=86400", "ProgressDeadline"),
+    ] {
+        let output = nomad_job(&nomad, &["validate"], &["count=6", variable]).await?;
+        ensure!(output.code == Some(1) && output.text().contains(reason), "{variable}: {}", output.text());
+    }
+    workspace.finish();
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_variants_differ_only_where_they_must_and_all_fit_the_handover() -> Result<()> {
+    let workspace = Workspace::new()?;
+    let nomad = Nomad::start_server(&workspace).await?;
+    let plain = group(&nomad, &["count=6", SECRETS]).await?;
+
+    let mut larger = group(&nomad, &["count=8", SECRETS]).await?;
+    larger["Count"] = json!(6);
+    assert_eq!(larger, plain, "more than the count depends on the count");
+
+    let mut docker = group(&nomad, &["count=6", SECRETS, "driver=docker"]).await?;
+    for task in 0..2 {
+        for field in ["Driver", "Config"] {
+            assert_ne!(docker["Tasks"][task][field], plain["Tasks"][task][field]);
+            docker["Tasks"][task][field] = plain["Tasks"][task][field].clone();
+        }
+    }
+    assert_eq!(docker, plain, "docker and raw_exec have drifted apart");
+
+    let vault = group(&nomad, &["count=6", SECRETS, "secrets_from=vault"]).await?;
+    for (group, source) in [(&plain, r#"nomadVar "nomad/jobs/redis""#), (&vault, r#"secret "secret/data/redis""#)] {
+        let templates: Vec<_> = each(&group["Tasks"]).flat_map(|task| each(&task["Templates"])).collect();
+        assert!(templates.iter().all(|template| template["ChangeMode"] == "noop"));
+        let reading = |template: &&&Value| template["EmbeddedTmpl"].as_str().is_some_and(|text| text.contains(source));
+        assert_eq!(templates.iter().filter(reading).count(), 4 + 8, "Redis has four files and the agent eight");
+    }
+
+    let mesh = group(&nomad, &["count=6", "connect=true", "role_services=true"]).await?;
+    let proxies = each(&mesh["Services"]).map(|service| &service["Connect"]["SidecarService"]["Proxy"]);
+    let exposed: Vec<_> = proxies.flat_map(|proxy| each(&proxy["Expose"]["Paths"])).collect();
+    let checks: Vec<_> = each(&mesh["Services"]).flat_map(|service| each(&service["Checks"])).collect();
+    assert_eq!(checks.len(), 5);
+    for check in checks {
+        let serves = |path: &&Value| (&path["Path"], &path["ListenerPort"]) == (&check["Path"], &check["PortLabel"]);
+        assert!(exposed.iter().any(serves), "{} is not exposed", check["Path"]);
+        assert_eq!(check["OnUpdate"] == "ignore", check["Path"] != "/ready", "only /ready gates a deployment");
+    }
+
+    let agent = &plain["Tasks"][1];
+    assert_eq!(agent["RestartPolicy"]["Mode"], "delay");
+    assert_eq!(agent["Env"]["ATTACHE_STOP_TIMEOUT"], "25s");
+    assert_eq!(agent["KillTimeout"], 30_000_000_000_u64, "the most that a client allows by default");
+    workspace.finish();
+    Ok(())
+}
