@@ -21,3 +21,25 @@ lint:
 ## Installs into .servers/ each server that PATH does not offer in a suitable version.
 servers:
 	@scripts/servers install
+
+.PHONY: demo static static-check install-check
+
+## Grows, shrinks and crashes a cluster on a local Nomad. KEEP=1 leaves it up until Ctrl-C.
+demo:
+	@scripts/servers install consul nomad redis-7.2
+	cargo build --locked --workspace --bin attache --bin demo
+	@exec "$${CARGO_TARGET_DIR:-target}/debug/demo" "$${CARGO_TARGET_DIR:-target}/debug/attache" $(if $(filter 1,$(KEEP)),--keep)
+
+## Statically linked Linux binaries, in target/static/.
+static:
+	scripts/static
+
+## Forms a cluster with those binaries.
+static-check: static
+	@scripts/servers install consul redis-7.2
+	cargo run --locked --package lab --bin smoke -- target/static
+
+## Installs from the packaged crate and from git, and forms a cluster with each. INSTALL_FLAGS=--debug is quicker.
+install-check:
+	@scripts/servers install consul redis-7.2
+	scripts/install-check $(INSTALL_FLAGS)
