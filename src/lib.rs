@@ -2,6 +2,7 @@
 
 mod consul;
 mod credentials;
+mod execute;
 mod lease;
 mod model;
 mod redis;

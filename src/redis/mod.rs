@@ -1,13 +1,17 @@
 //! The only place that knows Redis: connections, typed commands, and the parsing of replies.
 
+mod atomic;
 mod commands;
 mod connection;
 mod error;
+mod migrate;
 mod parse;
 mod permissions;
 mod probe;
 
+pub use atomic::Dialect;
 pub use commands::Mark;
 pub use connection::{Connection, Connector, Settings};
 pub use error::{Error, Fault};
+pub use migrate::{Destination, Key, Sent};
 pub use parse::{Nodes, Replication, Vitals};

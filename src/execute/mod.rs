@@ -1,0 +1,3 @@
+//! Carries out steps under a lease, and makes no choices.
+
+pub mod mover;

@@ -1,0 +1,118 @@
+//! Has the servers move slots by themselves. Until the target takes over, the source owns and serves all of them, so a
+//! migration that fails or is cancelled leaves nothing to repair.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::pair::{PATIENCE, Pair, pause_between_polls};
+use super::survey::within;
+use super::turns::Turn;
+use super::{Cause, Job};
+use crate::model::SlotSet;
+use crate::redis::{Connection, Dialect, Error, Fault};
+
+/// A large job goes in parts, which show progress and free the source's memory early. Each costs the source a fork and
+/// a short pause of writes, so they are few and not small.
+const MOST_PARTS: u64 = 8;
+const LEAST_PART_KEYS: u64 = 250_000;
+/// Redis retries for ever, and its first attempt can fail merely because the source is busy.
+const MOST_RETRIES: u64 = 2;
+
+/// Moves the next part of the slots that are `left`. It gives way, maybe with none moved, when the job is told to halt
+/// or the rate limit changes.
+pub(super) async fn advance(pair: &Pair<'_>, dialect: Dialect, left: &mut SlotSet) -> Result<(), Cause> {
+    let Pair { job, mover, .. } = pair;
+    let rate = mover.throttle.rate();
+    let counts = pair.source.count_keys(left.iter()).await?;
+    let job_keys = job.source.keys * job.transfer.slots.len() as u64 / job.source.slots.len().max(1) as u64;
+    let most = mover.throttle.allowance(Duration::from_secs(1), (job_keys / MOST_PARTS).max(LEAST_PART_KEYS));
+    let counts = within(&counts, most, |&(_, count)| count);
+    let part: SlotSet = counts.iter().map(|&(slot, _)| slot).collect();
+    let keys = counts.iter().map(|&(_, count)| count).sum();
+
+    pair.admit(keys).await;
+    let is_wanted = || !job.halt.is_cancelled() && mover.throttle.rate() == rate;
+    let Some(turns) = job.halt.run_until_cancelled(turns(pair, dialect)).await.filter(|_| is_wanted()) else {
+        return Ok(());
+    };
+    pair.ensure_room(estimated_bytes(job, keys)).await?;
+    let failure = migrate(pair, dialect, &part, is_wanted).await?;
+    if !is_taken_over(pair, &part).await? {
+        if dialect == Dialect::Import {
+            // A source that had begun the handover would hold writes until that timed out.
+            pair.source.cancel_migrations(dialect).await?;
+        }
+        return failure.map_or(Ok(()), |words| Err(Cause::Atomic(words)));
+    }
+    drop(turns);
+    pair.tally_keys(keys);
+    pair.tally_slots(&part, left);
+    pair.replicas_caught_up().await
+}
+
+async fn turns<'a>(pair: &'a Pair<'_>, dialect: Dialect) -> [Turn<'a>; 2] {
+    let source = pair.source_queue.alone().await;
+    match dialect {
+        Dialect::Import => [source, pair.target_queue.alone().await],
+        Dialect::Export => [source, pair.target_queue.shared().await],
+    }
+}
+
+fn estimated_bytes(job: &Job, keys: u64) -> u64 {
+    (job.source.memory.data as f64 * (keys as f64 / job.source.keys.max(1) as f64).min(1.0)) as u64
+}
+
+/// Runs one migration until it has ended, and returns what to say if the slots then prove not to have moved.
+async fn migrate(
+    pair: &Pair<'_>,
+    dialect: Dialect,
+    part: &SlotSet,
+    is_wanted: impl Fn() -> bool,
+) -> Result<Option<String>, Cause> {
+    let driver = if dialect == Dialect::Import { &pair.target } else { &pair.source };
+    match driver.start_migration(dialect, part, pair.job.target.id).await {
+        Err(error @ Error { fault: Fault::Reply { .. } | Fault::Permission(_), .. }) => {
+            // It may be in the way of this one: a job that was dropped cannot cancel its own.
+            super::cancel_inherited(driver).await?;
+            return Ok(Some(error.to_string()));
+        }
+        started => started?,
+    }
+    let outcome = follow(driver, dialect, part, is_wanted).await;
+    super::cancel_inherited(driver).await?;
+    outcome
+}
+
+async fn follow(
+    driver: &Connection,
+    dialect: Dialect,
+    part: &SlotSet,
+    is_wanted: impl Fn() -> bool,
+) -> Result<Option<String>, Cause> {
+    let since = Instant::now();
+    while is_wanted() {
+        pause_between_polls(since).await;
+        match driver.migrations(dialect).await?.into_iter().flatten().find(|migration| migration.slots == *part) {
+            Some(migration) if migration.running && migration.retries <= MOST_RETRIES => {}
+            Some(migration) if !migration.error.is_empty() => return Ok(Some(migration.error)),
+            _ => return Ok(Some("it was cancelled".into())),
+        }
+    }
+    Ok(None)
+}
+
+/// Ownership is the only word on success: a migration can be reported as failed after the target took over.
+async fn is_taken_over(pair: &Pair<'_>, part: &SlotSet) -> Result<bool, Cause> {
+    let since = Instant::now();
+    loop {
+        let (source, target) = pair.views().await?;
+        match (source.own.slots.overlaps(part), part.minus(&target.own.slots).is_empty()) {
+            (false, true) => return Ok(true),
+            (true, false) => return Ok(false),
+            _ if target.own.follows.is_some() || source.own.follows.is_some() => return Err(Cause::Reassigned),
+            _ if since.elapsed() > PATIENCE => return Err(Cause::Reassigned),
+            _ => pause_between_polls(since).await,
+        }
+    }
+}

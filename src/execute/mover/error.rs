@@ -1,0 +1,95 @@
+//! Why a move stopped, in words that name the slots, the cause and the remedy.
+
+use bytesize::ByteSize;
+
+use super::Job;
+use crate::model::{Address, Condition, Reason, SlotSet, Version};
+use crate::redis::{self, Fault};
+
+const RETRIED: &str = "The move is tried again by itself; if it keeps failing, read both servers' logs";
+const MORE_MEMORY: &str = "Raise maxmemory on the target, or delete keys; the move then goes on by itself";
+
+/// A move that stopped. It may have left slots open, which clients can still use and a repair finishes.
+#[derive(Debug, thiserror::Error)]
+#[error("moving {} from {from} to {to} stopped: {cause}", slots.describe())]
+pub struct MoveError {
+    slots: SlotSet,
+    from: Address,
+    to: Address,
+    cause: Box<Cause>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Cause {
+    #[error(transparent)]
+    Redis(#[from] redis::Error),
+    /// Narrows another cause down to one slot.
+    #[error("{1}")]
+    InSlot(u16, Box<Cause>),
+    #[error("the node at {0} is no longer the one that the move was planned for, or not in the same role")]
+    Changed(Address),
+    #[error("the slots' owner or marks changed under the move")]
+    Reassigned,
+    #[error("the target's replica at {0} does not catch up")]
+    ReplicaBehind(Address),
+    #[error("the target would run out of memory: the keys do not fit its maxmemory of {}", ByteSize(*.0))]
+    NoRoom(u64),
+    #[error("it holds a key of {}, and MIGRATE would block both nodes for long enough to risk a failover", ByteSize(*.0))]
+    KeyTooLarge(u64),
+    #[error("MIGRATE timed out or lost its connection ({}); the source keeps the keys", .0.fault)]
+    Interrupted(redis::Error),
+    #[error("MIGRATE timed out or lost its connection, and the target may keep copies of some keys ({0})")]
+    CopiesLeft(redis::Error),
+    #[error("atomic migration failed: {0}")]
+    Atomic(String),
+    #[error("{from} and {to} have no atomic migration in common that the agent's user may run")]
+    NoAtomic { from: Version, to: Version },
+}
+
+impl Cause {
+    pub fn in_slot(self, slot: u16) -> Self {
+        Self::InSlot(slot, Box::new(self))
+    }
+
+    fn remedy(&self) -> String {
+        match self {
+            Self::InSlot(_, cause) => return cause.remedy(),
+            Self::Redis(error) => match &error.fault {
+                Fault::Reply { detail, .. } if detail.contains("OOM") => MORE_MEMORY,
+                Fault::Reply { detail, .. } if detail.contains("NOPERM") || detail.contains("WRONGPASS") => {
+                    "Let the agent's user log in to the target and run SELECT and RESTORE-ASKING there"
+                }
+                Fault::Reply { .. } | Fault::LeaseEnded => RETRIED,
+                _ => return error.condition().remedy,
+            },
+            Self::Changed(_) | Self::Reassigned => RETRIED,
+            Self::ReplicaBehind(_) => "Check the replica's link and load; the move goes on once it keeps up or is gone",
+            Self::NoRoom(_) => MORE_MEMORY,
+            Self::KeyTooLarge(_) => {
+                "Find the key with `redis-cli --memkeys` and split or delete it, or use servers with atomic migration"
+            }
+            Self::Interrupted(_) | Self::CopiesLeft(_) => {
+                "Check that the target runs and that the source can reach its client port; the move is tried again"
+            }
+            Self::Atomic(_) => "Read both servers' logs, or run the agents with --migration auto",
+            Self::NoAtomic { .. } => {
+                "Run the agents with --migration auto, or use Redis 8.4+ or Valkey 9+ and allow the commands in the ACL"
+            }
+        }
+        .to_owned()
+    }
+}
+
+impl MoveError {
+    pub(super) fn new(job: &Job, left: SlotSet, cause: Cause) -> Self {
+        let (slots, cause) = match cause {
+            Cause::InSlot(slot, cause) => (SlotSet::from_iter([slot]), cause),
+            cause => (left, Box::new(cause)),
+        };
+        Self { slots, from: job.source.address.clone(), to: job.target.address.clone(), cause }
+    }
+
+    pub fn condition(&self) -> Condition {
+        Reason::MoveFailed.blocks(self.to_string().trim_end_matches('.'), self.cause.remedy())
+    }
+}

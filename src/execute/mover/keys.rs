@@ -1,0 +1,183 @@
+//! Moves slots with `MIGRATE`, a window at a time: open, drain, let the replicas catch up, close. Each phase is
+//! pipelined, and ends before the next begins.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+
+use super::Cause;
+use super::batch::{self, LARGEST_KEY, Pace};
+use super::pair::{self, Pair};
+use super::survey::{Load, survey, within};
+use crate::model::{Address, Flavor, Node, SlotSet, TransferKind};
+use crate::redis::{Connection, Mark, Nodes};
+
+/// A window is as wide as these allow. Its keys bound the agent's memory, and its bytes the replicas' lag.
+const WINDOW_SLOTS: usize = 256;
+const WINDOW_KEYS: u64 = 16_384;
+const WINDOW_BYTES: u64 = 32 << 20;
+/// The connections to one Valkey node, and to all nodes on one side of the running jobs.
+const LANES: usize = 64;
+const ALL_LANES: usize = 256;
+
+/// One job's progress through its windows.
+pub(super) struct KeyMover<'a> {
+    pair: &'a Pair<'a>,
+    pace: Pace,
+    source_lanes: Lanes,
+    target_lanes: Lanes,
+    /// A slot that was passed over, and the size of the key that is to blame.
+    too_large: Option<(u16, u64)>,
+}
+
+impl<'a> KeyMover<'a> {
+    pub fn new(pair: &'a Pair<'a>) -> Self {
+        let (source_lanes, target_lanes) = (Lanes(vec![pair.source.clone()]), Lanes(vec![pair.target.clone()]));
+        Self { pair, pace: Pace::default(), source_lanes, target_lanes, too_large: None }
+    }
+
+    /// Moves the next window of the slots that are `left`.
+    pub async fn advance(&mut self, left: &mut SlotSet) -> Result<(), Cause> {
+        let Pair { job, source, .. } = self.pair;
+        let (source_view, target_view) = self.pair.views().await?;
+        let given_up = left.minus(&source_view.own.slots);
+        if !given_up.is_empty() {
+            self.settle(&given_up, &source_view, &target_view).await?;
+            self.pair.tally_slots(&given_up, left);
+            return Ok(());
+        }
+        let mut loads = self.survey(&source.count_keys(left.iter().take(WINDOW_SLOTS)).await?).await?;
+        // Left closed, such a slot holds up neither the others nor a failover.
+        for load in loads.extract_if(.., |load| load.largest() > LARGEST_KEY) {
+            self.too_large.get_or_insert((load.slot, load.largest()));
+            *left = left.minus(&SlotSet::from_iter([load.slot]));
+        }
+        let window: SlotSet = loads.iter().map(|load| load.slot).collect();
+        if window.is_empty() {
+            return Ok(());
+        }
+        self.pair.ensure_room(loads.iter().map(Load::bytes).sum()).await?;
+        self.source_lanes.widen(self.pair, &job.source, window.len()).await?;
+        self.target_lanes.widen(self.pair, &job.target, window.len()).await?;
+
+        self.open(&window, &target_view).await?;
+        let address = source_view.view.peers.get(&job.target.id).and_then(|peer| peer.address.as_ref());
+        self.drain(&window, loads, address.unwrap_or(&job.target.address)).await?;
+        self.ensure_undisturbed(&window).await?;
+        self.close(&window).await?;
+        self.pair.tally_slots(&window, left);
+        Ok(())
+    }
+
+    /// Fails if a slot was passed over.
+    pub fn finish(self) -> Result<(), Cause> {
+        self.too_large.map_or(Ok(()), |(slot, bytes)| Err(Cause::KeyTooLarge(bytes).in_slot(slot)))
+    }
+
+    async fn survey(&self, counts: &[(u16, u64)]) -> Result<Vec<Load>, Cause> {
+        let most = match self.pair.job.halt.is_cancelled() {
+            true => WINDOW_KEYS,
+            false => self.pair.mover.throttle.allowance(Duration::from_millis(500), WINDOW_KEYS),
+        };
+        let mut loads = survey(&self.pair.source, counts, most).await?;
+        loads.truncate(within(&loads, WINDOW_BYTES, Load::bytes).len());
+        if let [only] = loads.as_mut_slice()
+            && only.largest() <= LARGEST_KEY
+        {
+            only.keys.truncate(within(&only.keys, WINDOW_BYTES, |key| key.bytes).len());
+        }
+        Ok(loads)
+    }
+
+    async fn open(&self, window: &SlotSet, target_view: &Nodes) -> Result<(), Cause> {
+        let (from, to) = (self.pair.job.source.id, self.pair.job.target.id);
+        let imported = window.minus(&target_view.own.slots);
+        // A node ignores news of a slot that it imports, so after a failover it still credits the dead predecessor.
+        let credited = target_view.view.peers.get(&from).map(|peer| peer.slots.clone()).unwrap_or_default();
+        self.target_lanes.mark(&imported.minus(&credited), Mark::Owner(from)).await?;
+        self.target_lanes.mark(&imported, Mark::Importing(from)).await?;
+        self.source_lanes.mark(window, Mark::Migrating(to)).await
+    }
+
+    /// Returns once the source holds no key of the window, and the target's replicas hold them all.
+    async fn drain(&mut self, window: &SlotSet, mut loads: Vec<Load>, address: &Address) -> Result<(), Cause> {
+        let destination = self.pair.mover.connector.destination(address)?;
+        loop {
+            for load in loads {
+                batch::send(self.pair, &destination, &load, &mut self.pace).await?;
+            }
+            let mut counts = self.pair.source.count_keys(window.iter()).await?;
+            counts.retain(|&(_, count)| count > 0);
+            self.pair.replicas_caught_up().await?;
+            let Some(&(slot, _)) = counts.first() else { return Ok(()) };
+            loads = self.survey(&counts).await?;
+            self.pair.ensure_room(loads.iter().map(Load::bytes).sum()).await.map_err(|cause| cause.in_slot(slot))?;
+        }
+    }
+
+    /// A count of zero proves nothing on a source that was failed over, or whose marks were cleared. Closing would then
+    /// make the slots' real holder delete its keys.
+    async fn ensure_undisturbed(&self, window: &SlotSet) -> Result<(), Cause> {
+        let (from, to) = (self.pair.job.source.id, self.pair.job.target.id);
+        let (source, target) = self.pair.views().await?;
+        let has_all = |slots: Option<&SlotSet>| slots.is_some_and(|slots| window.minus(slots).is_empty());
+        let source_slots = target.view.peers.get(&from).map(|peer| peer.slots.union(&target.own.slots));
+        let imports = target.importing.get(&from).into_iter().chain([&target.own.slots]).collect();
+        let undisturbed = has_all(source.migrating.get(&to))
+            && has_all(Some(&source.own.slots))
+            && has_all(source_slots.as_ref())
+            && has_all(Some(&imports));
+        if undisturbed { Ok(()) } else { Err(Cause::Reassigned) }
+    }
+
+    /// Closes slots that the source has let go of already, as a move that was cut off near its end leaves them.
+    async fn settle(&self, slots: &SlotSet, source: &Nodes, target: &Nodes) -> Result<(), Cause> {
+        let imported = slots.minus(&target.own.slots);
+        let handed_over = source.view.peers.get(&target.id).map(|peer| peer.slots.clone()).unwrap_or_default();
+        let is_repair = self.pair.job.transfer.kind == TransferKind::Repair;
+        if !(imported.is_empty() || is_repair && imported.minus(&handed_over).is_empty()) {
+            return Err(Cause::Reassigned);
+        }
+        self.pair.replicas_caught_up().await?;
+        self.close(slots).await
+    }
+
+    /// The target goes first: a source that closed first would send clients to a node that sends them back.
+    async fn close(&self, slots: &SlotSet) -> Result<(), Cause> {
+        let Pair { job, source, target, .. } = self.pair;
+        match job.target.version.flavor {
+            Flavor::Redis => target.take_slots(slots, job.target.id).await?,
+            Flavor::Valkey => {
+                target.bump_epoch().await?;
+                self.target_lanes.mark(slots, Mark::Owner(job.target.id)).await?;
+            }
+        }
+        match self.source_lanes.mark(slots, Mark::Owner(job.target.id)).await {
+            // A primary that hears of the loss of its last slot may turn into a replica, which takes no marks.
+            Err(_) if source.nodes().await.is_ok_and(|nodes| nodes.own.follows == Some(job.target.id)) => Ok(()),
+            outcome => outcome,
+        }
+    }
+}
+
+/// The connections on which a node's slots are marked. Valkey makes each `SETSLOT` wait for its replicas, and that
+/// stalls a pipeline, so it gets many.
+struct Lanes(Vec<Connection>);
+
+impl Lanes {
+    async fn widen(&mut self, pair: &Pair<'_>, node: &Node, slots: usize) -> Result<(), Cause> {
+        if node.version.flavor == Flavor::Valkey {
+            let wanted = (ALL_LANES / pair.mover.turns.jobs().max(1)).clamp(1, LANES).min(slots);
+            self.0.truncate(wanted);
+            self.0.extend(try_join_all((self.0.len()..wanted).map(|_| pair::connect(pair.mover, node))).await?);
+        }
+        Ok(())
+    }
+
+    async fn mark(&self, slots: &SlotSet, mark: Mark) -> Result<(), Cause> {
+        let (mut rest, each) = (slots.clone(), slots.len().div_ceil(self.0.len()));
+        let shares: Vec<_> = self.0.iter().map(|lane| (lane, rest.take(each))).collect();
+        try_join_all(shares.iter().map(|(lane, share)| lane.mark(share, mark))).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! The two ends of a job and the target's replicas, on connections that were checked once and are never reopened.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::future::{try_join, try_join_all};
+use tokio::time::{Instant, sleep};
+
+use super::turns::{Queue, Side};
+use super::{Cause, Job, Mover};
+use crate::model::{Node, SlotSet};
+use crate::redis::{Connection, Nodes};
+
+/// How long a node may be silent. A large key blocks one for seconds; this is Redis's default node timeout.
+pub(super) const PATIENCE: Duration = Duration::from_secs(15);
+
+pub(super) struct Pair<'a> {
+    pub mover: &'a Mover,
+    pub job: &'a Job,
+    pub source: Connection,
+    pub target: Connection,
+    pub source_queue: Queue,
+    pub target_queue: Queue,
+    replicas: Vec<Connection>,
+}
+
+impl<'a> Pair<'a> {
+    pub async fn connect(mover: &'a Mover, job: &'a Job) -> Result<Self, Cause> {
+        let source_queue = mover.turns.queue(job.source.id, Side::Source);
+        let target_queue = mover.turns.queue(job.target.id, Side::Target);
+        let (source, target) = try_join(connect(mover, &job.source), connect(mover, &job.target)).await?;
+        let replicas = try_join_all(job.target_replicas.iter().map(|replica| connect(mover, replica))).await?;
+        Ok(Self { mover, job, source, target, source_queue, target_queue, replicas })
+    }
+
+    /// What the source and the target say now.
+    pub async fn views(&self) -> Result<(Nodes, Nodes), Cause> {
+        Ok(try_join(self.source.nodes(), self.target.nodes()).await?)
+    }
+
+    /// Fails if so many more bytes would take the target past its `maxmemory`, where it refuses keys or evicts others.
+    pub async fn ensure_room(&self, bytes: u64) -> Result<(), Cause> {
+        let memory = self.target.vitals().await?.memory;
+        match memory.max {
+            Some(max) if bytes > max.saturating_sub(memory.used) => Err(Cause::NoRoom(max)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits until the target's replicas have all that it has now. `WAIT` would cover only our own writes.
+    pub async fn replicas_caught_up(&self) -> Result<(), Cause> {
+        if self.replicas.is_empty() {
+            return Ok(());
+        }
+        let goal = self.target.vitals().await?.replication;
+        for replica in &self.replicas {
+            let (mut reached, mut since) = (0, Instant::now());
+            loop {
+                let own = replica.vitals().await?.replication;
+                if !own.link_up || since.elapsed() > PATIENCE {
+                    return Err(Cause::ReplicaBehind(replica.address().clone()));
+                } else if own.id == goal.id && own.offset >= goal.offset {
+                    break;
+                } else if own.offset > reached {
+                    (reached, since) = (own.offset, Instant::now());
+                }
+                pause_between_polls(since).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the rate limit allows so many keys, or the job is told to halt.
+    pub async fn admit(&self, keys: u64) {
+        self.job.halt.run_until_cancelled(self.mover.throttle.admit(keys)).await;
+    }
+
+    pub fn tally_keys(&self, keys: u64) {
+        self.job.tally.keys.fetch_add(keys, Ordering::Relaxed);
+    }
+
+    /// Strikes slots that the target now owns off those that are `left`.
+    pub fn tally_slots(&self, moved: &SlotSet, left: &mut SlotSet) {
+        self.job.tally.slots.fetch_add(moved.len() as u64, Ordering::Relaxed);
+        *left = left.minus(moved);
+    }
+}
+
+/// Connects to `node`, and checks that it is that node, in the same role.
+pub(super) async fn connect(mover: &Mover, node: &Node) -> Result<Connection, Cause> {
+    let connection = mover.connector.with_timeout(PATIENCE).connect(&node.address).await?;
+    let Nodes { id, own, .. } = connection.nodes().await?;
+    if (id, own.follows) == (node.id, node.follows()) {
+        Ok(connection)
+    } else {
+        Err(Cause::Changed(node.address.clone()))
+    }
+}
+
+/// Sleeps for a small part of the time waited so far.
+pub(super) async fn pause_between_polls(since: Instant) {
+    sleep((since.elapsed() / 32).clamp(Duration::from_millis(2), Duration::from_millis(100))).await;
+}

@@ -1,0 +1,65 @@
+//! Lists and weighs the keys that are next to go, a bounded number at a time.
+
+use crate::redis::{Connection, Error, Key};
+
+/// The keys weighed in one exchange, which the server answers without serving its clients in between.
+const WEIGHED_AT_ONCE: usize = 1_024;
+
+/// A slot, and some or all of its keys.
+pub(super) struct Load {
+    pub slot: u16,
+    pub keys: Vec<Key>,
+}
+
+impl Load {
+    pub fn bytes(&self) -> u64 {
+        self.keys.iter().map(|key| key.bytes).sum()
+    }
+
+    /// The size of its largest key.
+    pub fn largest(&self) -> u64 {
+        self.keys.iter().map(|key| key.bytes).max().unwrap_or(0)
+    }
+}
+
+/// The leading items whose weights come to at most `limit`; the first of them in any case.
+pub(super) fn within<T>(items: &[T], limit: u64, weight: impl Fn(&T) -> u64) -> &[T] {
+    let mut total = 0u64;
+    let fits = |item: &&T| {
+        total = total.saturating_add(weight(item));
+        total <= limit
+    };
+    &items[..items.iter().take_while(fits).count().max(1).min(items.len())]
+}
+
+/// The first of the counted slots, with `most` keys at most. Only a slot that comes alone is listed in part.
+pub(super) async fn survey(source: &Connection, counts: &[(u16, u64)], most: u64) -> Result<Vec<Load>, Error> {
+    let chosen = within(counts, most, |&(_, count)| count);
+    let limits: Vec<_> = chosen.iter().map(|&(slot, count)| (slot, count.min(most))).collect();
+    let lists = source.list_keys(&limits).await?;
+    let names: Vec<&[u8]> = lists.iter().flatten().map(Vec::as_slice).collect();
+    let mut sizes = Vec::with_capacity(names.len());
+    for names in names.chunks(WEIGHED_AT_ONCE) {
+        sizes.extend(source.weigh_keys(names.iter().copied()).await?);
+    }
+    // A key that has expired stays listed until something touches it, so it goes to `MIGRATE` all the same.
+    let mut sizes = sizes.into_iter().map(Option::unwrap_or_default);
+    let load = |(&(slot, _), names): (&(u16, u64), Vec<Vec<u8>>)| Load {
+        slot,
+        keys: names.into_iter().zip(&mut sizes).map(|(name, bytes)| Key { name, bytes }).collect(),
+    };
+    Ok(chosen.iter().zip(lists).map(load).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::within;
+
+    #[test]
+    fn an_item_over_the_limit_comes_alone() {
+        assert_eq!(within(&[4, 6, 0, 1], 10, |&weight| weight), [4, 6, 0]);
+        assert_eq!(within(&[4, 60, 1], 10, |&weight| weight), [4]);
+        assert_eq!(within(&[60, 0], 10, |&weight| weight), [60]);
+        assert!(within(&[], 10, |&weight| weight).is_empty());
+    }
+}

@@ -1,0 +1,170 @@
+//! The commands that move a slot key by key.
+
+use std::time::Duration;
+
+use redis::{Cmd, Pipeline, Value};
+
+use super::commands::cluster;
+use super::{Connection, Connector, Error, Fault, Mark};
+use crate::credentials::Secret;
+use crate::model::{Address, NodeId, SlotSet};
+
+/// A key's name, which need not be text, and about how much memory it takes.
+#[derive(Clone, Debug)]
+pub struct Key {
+    pub name: Vec<u8>,
+    pub bytes: u64,
+}
+
+/// Where a source sends keys, and how it logs in there.
+pub struct Destination {
+    address: Address,
+    login: Option<(String, Secret)>,
+}
+
+/// What came of one `MIGRATE`.
+#[derive(Debug)]
+pub enum Sent {
+    /// None of the keys is on the source any more.
+    Moved,
+    /// The target did not confirm them all. The source keeps the rest, of which the target may yet restore copies.
+    /// The source holds writes, so that no client deletes a key and then finds its copy.
+    InDoubt(Error),
+}
+
+impl Connector {
+    /// The node at `address` as a destination, with the password as it is now.
+    pub fn destination(&self, address: &Address) -> Result<Destination, Error> {
+        let login = self.login().map_err(|fault| Error { address: address.clone(), fault })?;
+        Ok(Destination { address: address.clone(), login: login.map(|(user, password)| (user.to_owned(), password)) })
+    }
+}
+
+impl Destination {
+    fn command(&self, keys: &[Key], timeout: Duration) -> Cmd {
+        let mut command = redis::cmd("MIGRATE");
+        command.arg(self.address.host.as_str()).arg(self.address.port).arg("").arg(0);
+        command.arg(timeout.as_millis() as u64).arg("REPLACE");
+        if let Some((user, password)) = &self.login {
+            command.arg("AUTH2").arg(user).arg(password.expose());
+        }
+        command.arg("KEYS");
+        for key in keys {
+            command.arg(&key.name);
+        }
+        command
+    }
+}
+
+impl Connection {
+    /// How many keys each slot holds.
+    pub async fn count_keys(&self, slots: impl Iterator<Item = u16>) -> Result<Vec<(u16, u64)>, Error> {
+        let (slots, mut commands) = (slots.collect::<Vec<_>>(), redis::pipe());
+        for slot in &slots {
+            commands.cmd("CLUSTER").arg("COUNTKEYSINSLOT").arg(slot);
+        }
+        let counts = self.pipeline(&commands).await?.into_iter().map(|reply| self.decode(reply));
+        slots.into_iter().zip(counts).map(|(slot, count)| Ok((slot, count?))).collect()
+    }
+
+    /// The names of up to so many keys of each slot.
+    pub async fn list_keys(&self, limits: &[(u16, u64)]) -> Result<Vec<Vec<Vec<u8>>>, Error> {
+        let mut commands = redis::pipe();
+        for (slot, limit) in limits {
+            commands.cmd("CLUSTER").arg("GETKEYSINSLOT").arg(slot).arg(limit);
+        }
+        self.pipeline(&commands).await?.into_iter().map(|reply| self.decode(reply)).collect()
+    }
+
+    /// About how much memory each key takes, or `None` for one that this node does not hold.
+    pub async fn weigh_keys(&self, names: impl Iterator<Item = &[u8]>) -> Result<Vec<Option<u64>>, Error> {
+        let mut commands = redis::pipe();
+        for name in names {
+            commands.cmd("MEMORY").arg("USAGE").arg(name);
+        }
+        let weigh = |reply| match reply {
+            Value::ServerError(error) if error.code() == "ASK" => Ok(None),
+            reply => self.decode(reply),
+        };
+        self.pipeline(&commands).await?.into_iter().map(weigh).collect()
+    }
+
+    /// Sends keys of one slot, waiting `timeout` for the target. If they end in doubt, writes are held for `hold`.
+    ///
+    /// Clients that queued up behind a `MIGRATE` are served before any answer of ours could reach the source, so the
+    /// hold travels with it, in a transaction that is called off when the last key leaves.
+    pub async fn migrate(
+        &self,
+        to: &Destination,
+        keys: &[Key],
+        timeout: Duration,
+        hold: Duration,
+    ) -> Result<Sent, Error> {
+        let Some(last) = keys.last() else { return Ok(Sent::Moved) };
+        let mut commands = redis::pipe();
+        commands.cmd("WATCH").arg(&last.name).add_command(to.command(keys, timeout));
+        commands.cmd("MULTI").cmd("CLIENT").arg("PAUSE").arg(hold.as_millis() as u64).arg("WRITE").cmd("EXEC");
+        let replies = <[Value; 5]>::try_from(self.pipeline(&commands).await?);
+        let [watch, migrate, multi, pause, exec] =
+            replies.map_err(|_| self.error(Fault::Unreadable("a pipeline's replies are incomplete".into())))?;
+        let outcome = match self.decode::<()>(migrate) {
+            Err(error) if matches!(&error.fault, Fault::Reply { code, .. } if code == "IOERR") => {
+                return Ok(Sent::InDoubt(error));
+            }
+            outcome => outcome,
+        };
+        // The last key was refused, or was gone already.
+        if matches!(exec, Value::Array(_)) || pause == Value::Okay {
+            self.release_writes().await?;
+        }
+        outcome?;
+        let mut faults = [watch, multi, pause, exec].into_iter().filter_map(|reply| self.decode::<()>(reply).err());
+        faults.find(|error| matches!(error.fault, Fault::Permission(_))).map_or(Ok(Sent::Moved), Err)
+    }
+
+    /// Closes the connections on which other nodes send keys, so that nothing still on its way is restored later.
+    pub async fn close_key_senders(&self) -> Result<(), Error> {
+        let clients: String = self.call(redis::cmd("CLIENT").arg("LIST").arg("TYPE").arg("normal")).await?;
+        let mut commands = redis::pipe();
+        for client in clients.lines() {
+            let field = |name| client.split(' ').find_map(|field| field.strip_prefix(name)).unwrap_or_default();
+            // `MIGRATE` logs in and selects a database before its first key, which may be only partly here.
+            let before_first_key = matches!(field("cmd="), "auth" | "select") && field("qbuf=") != "0";
+            if field("cmd=") == "restore-asking" || before_first_key {
+                commands.cmd("CLIENT").arg("KILL").arg("ID").arg(field("id="));
+            }
+        }
+        self.all(&commands).await
+    }
+
+    /// Deletes keys from a slot that this node imports.
+    pub async fn discard_copies(&self, names: impl Iterator<Item = &[u8]>) -> Result<(), Error> {
+        let mut commands = redis::pipe();
+        for name in names {
+            commands.cmd("ASKING").cmd("UNLINK").arg(name);
+        }
+        self.all(&commands).await
+    }
+
+    /// Makes this Redis, whose ID is `own`, the owner of slots that it imports. Not for Valkey, where `SETSLOT` blocks.
+    ///
+    /// Closing an importing slot tells every node, and each then rewrites its nodes.conf. So all slots but the last
+    /// lose their mark first, in a transaction that hides this from clients, and the news goes out once.
+    pub async fn take_slots(&self, slots: &SlotSet, own: NodeId) -> Result<(), Error> {
+        let (last, mut commands) = (slots.iter().last(), Pipeline::new());
+        commands.cmd("MULTI").add_command(cluster("BUMPEPOCH"));
+        for slot in slots.iter() {
+            if Some(slot) != last {
+                commands.add_command(Mark::Stable.command(slot));
+            }
+            commands.add_command(Mark::Owner(own).command(slot));
+        }
+        match self.all(commands.cmd("EXEC")).await {
+            // A node that is out of memory queues nothing.
+            Err(Error { fault: Fault::Reply { code, .. }, .. }) if code == "OOM" => {
+                self.mark(slots, Mark::Owner(own)).await
+            }
+            outcome => outcome,
+        }
+    }
+}
