@@ -1,10 +1,16 @@
 //! A sidecar that runs Redis Cluster on Nomad.
 
+mod cli;
 mod consul;
 mod credentials;
 mod execute;
+mod http;
 mod lease;
+mod metrics;
 mod model;
 mod redis;
+mod report;
 #[cfg(test)]
 mod testing;
+
+pub use cli::main;

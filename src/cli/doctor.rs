@@ -1,0 +1,165 @@
+//! `attache doctor`: the leader's conditions, and the risks that a converged cluster can still run.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use serde_json::json;
+
+use super::connect::Target;
+use super::output::{Format, Text};
+use super::read;
+use crate::model::{Condition, NodeStatus, Reason, Severity, Standing, Status, Timestamp};
+use crate::report::{self, Layout, name};
+
+const MEMORY_NEARLY_FULL: f64 = 0.85;
+const CERTIFICATE_NOTICE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+const NODES_NAMED: usize = 5;
+
+/// A message and a remedy, if the risk is there.
+type Check = fn(&Status, Timestamp) -> Option<(String, String)>;
+
+const CHECKS: [(&str, Check); 6] = [
+    ("few-primaries", few_primaries),
+    ("unreplicated", unreplicated),
+    ("memory", memory),
+    ("mixed-versions", mixed_versions),
+    ("certificate", certificate),
+    ("surplus-nodes", surplus_nodes),
+];
+
+/// Look for trouble, present and to come, and give a remedy for each finding.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  attache doctor --cluster cache
+  attache doctor --cluster cache --ignore few-primaries,shared-location --json
+
+Exits with 0 if it finds nothing, and with 1 if it finds anything or the status is stale.")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    format: Format,
+    /// Findings to leave out, by name, with commas between them
+    #[arg(long, env = "ATTACHE_IGNORE", value_name = "NAMES", value_delimiter = ',', value_parser = known)]
+    ignore: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    severity: Severity,
+    name: String,
+    message: String,
+    remedy: String,
+}
+
+/// The name of every finding.
+pub fn names() -> impl Iterator<Item = String> {
+    CHECKS.iter().map(|(name, _)| (*name).to_owned()).chain(Reason::ALL.iter().map(Reason::to_string))
+}
+
+fn known(text: &str) -> Result<String, String> {
+    let nearest = names().min_by_key(|name| strsim::damerau_levenshtein(name, text)).unwrap_or_default();
+    if nearest == text { Ok(nearest) } else { Err(format!("no finding has this name; did you mean {nearest:?}?")) }
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let store = args.target.store()?;
+    let (report, _) = read::latest(&store).await?;
+    let mut findings = examine(&report.status, report::now());
+    findings.retain(|finding| !args.ignore.contains(&finding.name));
+    args.format.print(&json!({ "stale": report.stale.is_some(), "findings": findings }), || {
+        let mut text = Text::default();
+        for Finding { severity, name, message, remedy } in &findings {
+            text.problem(*severity, name, message, remedy);
+        }
+        if findings.is_empty() && report.stale.is_none() {
+            text.line(format!("Nothing found in {} ({}).", store.cluster, report::counts(&report.status)));
+        }
+        text
+    })?;
+    read::believe(&report)?;
+    ensure!(findings.is_empty(), "findings in {}: {}", store.cluster, findings.len());
+    Ok(())
+}
+
+fn examine(status: &Status, now: Timestamp) -> Vec<Finding> {
+    let raised = status.conditions.iter().cloned().map(|Condition { severity, reason, message, remedy }| Finding {
+        severity,
+        name: reason.to_string(),
+        message,
+        remedy,
+    });
+    let risks = CHECKS.iter().filter_map(|(name, check)| {
+        let (message, remedy) = check(status, now)?;
+        Some(Finding { severity: Severity::Warning, name: (*name).to_owned(), message, remedy })
+    });
+    raised.chain(risks).collect()
+}
+
+fn few_primaries(status: &Status, _: Timestamp) -> Option<(String, String)> {
+    let spec = status.spec.filter(|spec| spec.primaries < 3)?;
+    Some((
+        format!("with {spec}, Redis has no majority to replace a primary whose host fails together with its agent"),
+        "Run at least 3 primaries, or be ready to use `attache failover`".to_owned(),
+    ))
+}
+
+fn unreplicated(status: &Status, _: Timestamp) -> Option<(String, String)> {
+    let spec = status.spec.filter(|spec| spec.replicas < spec.primaries)?;
+    let layout = Layout::of(status);
+    let alone = layout.shards.iter().filter(|shard| shard.nodes.len() == 1).map(|shard| name(shard.nodes[0]));
+    Some((
+        format!("the spec leaves these primaries with the only copy of their keys: {}", list(alone)?),
+        format!("Raise replica-count to {}, and the job's count with it", spec.primaries),
+    ))
+}
+
+fn memory(status: &Status, _: Timestamp) -> Option<(String, String)> {
+    let full = status.nodes.iter().filter(|node| report::fullness(node) >= Some(MEMORY_NEARLY_FULL));
+    let full = list(full.map(|node| format!("{} uses {}", name(node), report::memory(node))))?;
+    Some((
+        format!("memory is near maxmemory: {full}"),
+        "Raise maxmemory, or add primaries; `attache plan` shows how much would move".to_owned(),
+    ))
+}
+
+fn mixed_versions(status: &Status, _: Timestamp) -> Option<(String, String)> {
+    let versions: BTreeSet<_> = status.nodes.iter().filter_map(|node| node.version).collect();
+    let running = |version| status.nodes.iter().filter(|node| node.version == Some(version)).count();
+    let listed = list(versions.iter().map(|version| format!("{} on {version}", running(*version))))?;
+    (versions.len() > 1).then(|| {
+        let remedy = "Finish the upgrade: data cannot move from a newer release to an older one";
+        (format!("the nodes run different servers: {listed}"), remedy.to_owned())
+    })
+}
+
+fn certificate(status: &Status, now: Timestamp) -> Option<(String, String)> {
+    let expiring = |node: &NodeStatus| {
+        let expiry = node.certificate_expiry.filter(|expiry| expiry.since(now) < CERTIFICATE_NOTICE)?;
+        Some(format!("{} {} at {expiry}", name(node), if expiry <= now { "expired" } else { "expires" }))
+    };
+    Some((
+        format!("agents' client certificates are running out: {}", list(status.nodes.iter().filter_map(expiring))?),
+        "Replace the certificate and key files; the agents pick them up without a restart".to_owned(),
+    ))
+}
+
+fn surplus_nodes(status: &Status, _: Timestamp) -> Option<(String, String)> {
+    let total = status.spec?.total();
+    let spares = list(status.nodes.iter().filter(|node| node.role == Standing::Spare).map(name))?;
+    Some((
+        format!("the spec needs {total} nodes, and these stand idle as spares: {spares}"),
+        format!("Lower the job's count to {total} after `attache wait --for drained`, or raise the spec's counts"),
+    ))
+}
+
+/// The first few items; `None` if there are none.
+fn list(items: impl Iterator<Item = String>) -> Option<String> {
+    let mut items: Vec<_> = items.collect();
+    if let more @ 1.. = items.len().saturating_sub(NODES_NAMED) {
+        items.splice(NODES_NAMED.., [format!("and {more} more")]);
+    }
+    (!items.is_empty()).then(|| items.join(", "))
+}

@@ -1,0 +1,101 @@
+//! `attache failover`: asks the leader to swap a primary for one of its replicas.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+
+use super::connect::Target;
+use super::request::{self, Patience};
+use super::{output, read};
+use crate::model::{Action, Address, NodeId, NodeStatus, Standing, Status};
+use crate::report::{name, name_of};
+
+/// Promote a replica. No write is lost if its primary answers; if not, the replica takes over with what it has.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  attache failover --cluster cache 4
+  attache failover --cluster cache 10.0.0.5:6379
+  attache failover --cluster cache 9f3a61c0")]
+pub struct Args {
+    /// The replica to promote, or a primary to replace by its best replica: an index, an address or the start of an ID
+    node: Choice,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+/// A node as the operator names it.
+#[derive(Clone)]
+enum Choice {
+    Index(u32),
+    Address(Address),
+    Id(String),
+}
+
+impl FromStr for Choice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            _ if text.contains(':') => text.parse().map(Self::Address),
+            Ok(index) if text.len() < 4 => Ok(Self::Index(index)),
+            _ if text.len() >= 4 && text.chars().all(|c| c.is_ascii_hexdigit()) => Ok(Self::Id(text.to_lowercase())),
+            _ => Err("expected an index, HOST:PORT, or at least four digits of a node's ID".to_owned()),
+        }
+    }
+}
+
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Index(index) => write!(f, "the index {index}"),
+            Self::Address(address) => write!(f, "the address {address}"),
+            Self::Id(start) => write!(f, "an ID that starts with {start}"),
+        }
+    }
+}
+
+impl Choice {
+    fn fits(&self, id: NodeId, node: &NodeStatus) -> bool {
+        match self {
+            Self::Index(index) => node.index == Some(*index),
+            Self::Address(address) => node.address.as_ref() == Some(address),
+            Self::Id(start) => id.to_string().starts_with(start),
+        }
+    }
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let store = args.target.store()?;
+    let (report, _) = read::latest(&store).await?;
+    read::believe(&report)?;
+    let status = &*report.status;
+    let (from, to) = pair(status, &args.node)?;
+    request::submit(&store, status, Action::FailOver { from, to }, &args.patience).await?;
+    let [from, to] = [from, to].map(|id| name_of(id, status));
+    output::say(format!("{to} is now the primary in place of {from}."))
+}
+
+/// The primary that is to step down, and the replica that is to succeed it.
+fn pair(status: &Status, choice: &Choice) -> Result<(NodeId, NodeId)> {
+    let nodes = || status.nodes.iter().filter_map(|node| Some((node.id?, node)));
+    let (id, node) = match nodes().filter(|(id, node)| choice.fits(*id, node)).collect::<Vec<_>>().as_slice() {
+        [] => bail!("no node of {} has {choice}; `attache status` lists them", status.cluster),
+        [one] => *one,
+        several => {
+            let listed: Vec<_> = several.iter().map(|(id, node)| format!("{} at {}", id.short(), name(node))).collect();
+            bail!("several nodes have {choice}; name one by its ID: {}", listed.join(", "))
+        }
+    };
+    match (node.role, node.primary) {
+        (Standing::Replica, Some(primary)) => Ok((primary, id)),
+        (Standing::Primary | Standing::Missing, None) => nodes()
+            .filter(|(_, other)| other.role == Standing::Replica && other.primary == Some(id))
+            .min_by_key(|(_, other)| (!other.in_sync, other.leaving, other.lag_bytes.unwrap_or(u64::MAX), other.index))
+            .map(|(replica, _)| (id, replica))
+            .with_context(|| format!("{} has no replica that answers, so none can take its place", name(node))),
+        (role, _) => bail!("{} has the role \"{role}\"; name a primary, or a replica that answers", name(node)),
+    }
+}

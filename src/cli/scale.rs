@@ -1,0 +1,80 @@
+//! `attache scale`: writes new counts into the spec.
+
+use std::cmp::Ordering;
+
+use anyhow::{Result, anyhow, bail};
+
+use super::connect::Target;
+use super::{Usage, output, read};
+use crate::consul::{Contents, Key};
+use crate::model::{Reason, Spec};
+
+/// How many times a write is tried while others keep changing the key.
+const ATTEMPTS: usize = 5;
+
+/// Write new counts to the spec, and keep its other settings. If Terraform owns the key, change it there.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  attache scale --cluster cache --primaries 4 --replicas 4
+
+To grow, raise the job's count afterwards. To shrink, lower it only after `attache wait --for drained`.")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// The number of shards
+    #[arg(long, env = "ATTACHE_PRIMARIES", value_name = "N")]
+    primaries: usize,
+    /// The number of replicas in all, not for each primary
+    #[arg(long, env = "ATTACHE_REPLICAS", value_name = "N")]
+    replicas: usize,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let wanted = Spec::new(args.primaries, args.replicas).map_err(|error| Usage(error.to_string()))?;
+    let store = args.target.store()?;
+    let key = store.path(Key::Scaling);
+    for _ in 0..ATTEMPTS {
+        let contents = store.contents(0).await?;
+        let entry = store.client.get(&key, 0).await?.entries.pop();
+        let (old, index) = entry.map_or((Vec::new(), 0), |entry| (entry.value, entry.modify_index));
+        let before = Spec::parse(&old).ok();
+        let same = before.is_some_and(|old| (old.primaries, old.replicas) == (wanted.primaries, wanted.replicas));
+        let document = match same {
+            true if !is_doubted(&contents, index) => return output::say(format!("{key} already asks for {wanted}.")),
+            // Consul gives a write a new index only if a byte changes, and only a new index ends the doubt.
+            true => [old.as_slice(), b"\n"].concat(),
+            false => Spec::rewrite(&old, wanted.primaries, wanted.replicas)
+                .map_err(|error| anyhow!("{key}: {error}. It is left as it is; correct or delete the key first"))?
+                .into_bytes(),
+        };
+        if store.client.put_if(&key, document, index).await? {
+            if !read::exists(&contents)
+                && let Some(others) = read::others(&store).await
+            {
+                output::note(format!("\"{}\" is a new cluster. The others on this Consul: {others}", store.cluster));
+            }
+            let was = before.filter(|_| !same).map(|before| format!(" (it was {before})")).unwrap_or_default();
+            output::say(format!("{key} now asks for {wanted}{was}."))?;
+            return output::say(next_step(contents.members.len(), wanted.total()));
+        }
+    }
+    bail!("{key} kept changing while it was being written; find its other writer")
+}
+
+/// Whether agents refuse the document at `index` because it came back with a restore of Consul.
+fn is_doubted(contents: &Contents, index: u64) -> bool {
+    let members = contents.members.iter().filter_map(|member| member.doubt);
+    let mut doubts = members.chain(contents.record.get().and_then(|record| record.doubt));
+    let mut conditions = contents.status.get().into_iter().flat_map(|status| &status.conditions);
+    doubts.any(|doubt| doubt.index == index) || conditions.any(|condition| condition.reason == Reason::SpecRewound)
+}
+
+fn next_step(running: usize, total: usize) -> String {
+    match running.cmp(&total) {
+        Ordering::Less => format!("Next: set the job's count to {total}, then run `attache wait`."),
+        Ordering::Equal => "Next: run `attache wait`.".to_owned(),
+        Ordering::Greater => {
+            format!("Next: run `attache wait --for drained`, and only then lower the job's count to {total}.")
+        }
+    }
+}

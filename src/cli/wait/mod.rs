@@ -1,0 +1,165 @@
+//! `attache wait`: blocks until the cluster has converged or drained, and has stayed so if asked.
+
+mod meter;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::builder::FalseyValueParser;
+use tokio::time::{Instant, timeout};
+
+use self::meter::Meter;
+use super::connect::Target;
+use super::read::{self, Feed};
+use super::{Usage, output};
+use crate::consul::{Contents, Store};
+use crate::model::{Progress, Spec, Status, Timestamp};
+use crate::report;
+
+/// Wait until the cluster matches the present spec, or until its surplus nodes are safe to stop.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  attache wait --cluster cache
+  attache wait --cluster cache --for drained --timeout 1h
+  attache wait --cluster cache --stable 30s --fail-on-lapse")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// What to wait for
+    #[arg(long = "for", env = "ATTACHE_FOR", value_name = "STATE", default_value = "converged")]
+    goal: Goal,
+    /// How long it must hold without a lapse; a lapse starts the time again
+    #[arg(long, env = "ATTACHE_STABLE", value_name = "DURATION", default_value = "0s")]
+    stable: humantime::Duration,
+    /// Exit with 1 at the first lapse within --stable
+    #[arg(long, env = "ATTACHE_FAIL_ON_LAPSE", value_parser = FalseyValueParser::new())]
+    fail_on_lapse: bool,
+    /// When to give up
+    #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "DURATION", default_value = "10m")]
+    timeout: humantime::Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Goal {
+    /// The counts match, slots are even, replicas are in sync, and nothing blocks
+    Converged,
+    /// Lowering the job's count to the spec's total would stop only spares
+    Drained,
+}
+
+/// The goal holds.
+struct Met {
+    spec: Spec,
+    /// Changes with any lapse, even one too short to be seen from here.
+    since: Option<Timestamp>,
+    /// The index of the status that says so. `None` for a cluster that has never run, which needs no leader's word.
+    witness: Option<u64>,
+}
+
+/// Why the goal does not hold.
+struct Unmet {
+    why: String,
+    progress: Option<Progress>,
+}
+
+impl<E: std::fmt::Display> From<E> for Unmet {
+    fn from(why: E) -> Self {
+        Self { why: why.to_string().trim_end_matches('.').to_owned(), progress: None }
+    }
+}
+
+/// What to tell if time runs out.
+struct Account {
+    now: String,
+    last_lapse: Option<String>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    if *args.stable >= *args.timeout {
+        bail!(Usage(format!("--timeout ({}) must be longer than --stable ({})", args.timeout, args.stable)));
+    }
+    let store = args.target.store()?;
+    let state = if args.goal == Goal::Converged { "converged" } else { "drained" };
+    let mut account = Account { now: "Consul has not answered".to_owned(), last_lapse: None };
+    match timeout(*args.timeout, follow(&args, &store, state, &mut account)).await {
+        Ok(spec) => output::say(format!("{} is {state}: {}.", store.cluster, spec?)),
+        Err(_) => {
+            let lapse = account.last_lapse.map(|why| format!(". The stability window was last broken by: {why}"));
+            let (limit, cluster, lapse) = (args.timeout, &store.cluster, lapse.unwrap_or_default());
+            bail!("timed out after {limit} waiting for {cluster} to be {state}: {}{lapse}", account.now)
+        }
+    }
+}
+
+async fn follow(args: &Args, store: &Store, state: &str, account: &mut Account) -> Result<Spec> {
+    let (mut feed, mut meter) = (Feed::new(store), Meter::new());
+    let mut window: Option<(Instant, Met)> = None;
+    loop {
+        let judged = match feed.next().await {
+            Ok(contents) if read::exists(&contents) => judge(args.goal, store, &contents),
+            Ok(_) => Err(read::unknown(store).await.into()),
+            Err(error) => Err(error.condition().into()),
+        };
+        let lapse = match (&window, &judged) {
+            (Some(_), Err(unmet)) => Some(unmet.why.clone()),
+            (Some((_, last)), Ok(met)) if (last.since, last.spec) != (met.since, met.spec) => {
+                Some("a short lapse, a new spec or a change of leader; `attache history` may show which".to_owned())
+            }
+            _ => None,
+        };
+        if let Some(why) = lapse {
+            if args.fail_on_lapse {
+                bail!("{} did not stay {state} for {}: {why}", store.cluster, args.stable);
+            }
+            meter.show(&format!("no longer {state}: {why}"), None);
+            (window, account.last_lapse) = (None, Some(why));
+        }
+        match judged {
+            Ok(met) if args.stable.is_zero() => return Ok(met.spec),
+            Ok(met) => {
+                // Only a status written after the window's end shows that the leader lived to see it.
+                let vouched = |last: &Met| met.witness.is_none() || met.witness != last.witness;
+                if window.as_ref().is_some_and(|(opened, last)| opened.elapsed() >= *args.stable && vouched(last)) {
+                    return Ok(met.spec);
+                }
+                window = Some((window.map_or_else(Instant::now, |(opened, _)| opened), met));
+                account.now = format!("{state}; it must hold for {}", args.stable);
+                meter.show(&account.now, None);
+            }
+            Err(Unmet { why, progress }) => {
+                meter.show(&why, progress.as_ref());
+                account.now = progress.map(|moved| format!("{why} ({})", report::progress(&moved))).unwrap_or(why);
+            }
+        }
+    }
+}
+
+fn judge(goal: Goal, store: &Store, contents: &Contents) -> Result<Met, Unmet> {
+    let spec = read::spec(store, contents)?;
+    if goal == Goal::Drained && contents.record.index == 0 && !read::has_agents(contents) {
+        return Ok(Met { spec, since: None, witness: None });
+    }
+    let report = read::report(store, contents)?;
+    read::believe(&report)?;
+    let status = &*report.status;
+    let (holds, since) = match goal {
+        Goal::Converged => (status.converged, status.converged_since),
+        Goal::Drained => (status.drained, None),
+    };
+    // After a restore of Consul, the leader may have read the spec and yet keep to another.
+    if holds && status.spec == Some(spec) {
+        return Ok(Met { spec, since, witness: Some(contents.status.index) });
+    }
+    Err(Unmet { progress: status.progress, ..obstacle(goal, status).into() })
+}
+
+fn obstacle(goal: Goal, status: &Status) -> String {
+    match status.conditions.iter().find(|condition| condition.is_blocking()) {
+        Some(condition) => format!("{}: {condition}", condition.reason),
+        None if goal == Goal::Drained && status.converged => {
+            "Nomad might stop a node that is not a spare; look for equal indexes and leaving nodes in `attache status`"
+                .to_owned()
+        }
+        None => status.summary.clone(),
+    }
+}

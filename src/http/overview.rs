@@ -1,0 +1,57 @@
+//! Reads the cluster's status and history from Consul, only when asked, and once for all who ask at about one time.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use tokio::time::{Instant, timeout};
+
+use crate::consul::Store;
+use crate::model::History;
+use crate::report::{self, Report};
+
+/// How long a read may take, and for how long after its start it is given to others too.
+const SPAN: Duration = Duration::from_secs(1);
+
+/// What Consul holds about the cluster.
+#[derive(Clone)]
+pub(super) struct Overview {
+    /// Or why there is none.
+    pub report: Result<Report, String>,
+    pub history: Arc<History>,
+}
+
+type Read = Shared<BoxFuture<'static, Overview>>;
+
+/// The latest read, finished or not.
+pub(super) struct Overviews {
+    store: Store,
+    latest: Mutex<Option<(Instant, Read)>>,
+}
+
+impl Overviews {
+    pub fn new(store: Store) -> Self {
+        Self { store, latest: Mutex::default() }
+    }
+
+    pub fn read(&self) -> Read {
+        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        latest.take_if(|(started, _)| started.elapsed() >= SPAN);
+        latest.get_or_insert_with(|| (Instant::now(), fetch(self.store.clone()).boxed().shared())).1.clone()
+    }
+}
+
+async fn fetch(store: Store) -> Overview {
+    let failed = |why| Overview { report: Err(why), history: Arc::default() };
+    let contents = match timeout(SPAN, store.contents(0)).await {
+        Ok(Ok(contents)) => contents,
+        Ok(Err(error)) => return failed(error.to_string()),
+        Err(_) => return failed("Consul did not answer in time".to_owned()),
+    };
+    let report = Report::stored(&contents, report::now()).ok_or_else(|| match &contents.status.value {
+        Ok(_) => "no leader has published a status".to_owned(),
+        Err(error) => error.to_string(),
+    });
+    Overview { report, history: Arc::new(contents.history.value.ok().flatten().unwrap_or_default()) }
+}

@@ -1,0 +1,159 @@
+//! The page at `/`. It is drawn here, and its script only fetches it again. maud escapes all text.
+
+mod nodes;
+
+use std::time::Duration;
+
+use maud::{DOCTYPE, Markup, html};
+
+use crate::model::{AgentStatus, Condition, EventOutcome, History, Standing, Status};
+use crate::report::{self, Layout, Report, Verdict};
+
+const EVENTS_SHOWN: usize = 8;
+
+pub(super) fn render(agent: &AgentStatus, report: &Result<Report, String>, history: &History) -> Markup {
+    let verdict = report.as_ref().map_or(Verdict::Stale, Report::verdict);
+    let (tone, sign) = match verdict {
+        Verdict::Converged => ("good", "✓"),
+        Verdict::Resharding => ("busy", "→"),
+        Verdict::Paused => ("warn", "‖"),
+        Verdict::NotConverged => ("warn", "!"),
+        Verdict::Outage => ("bad", "✕"),
+        Verdict::Stale => ("bad", "?"),
+    };
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (agent.cluster) ": " (verdict) " · attache" }
+                link rel="icon" href="data:,";
+                link rel="stylesheet" href="page.css";
+                script src="page.js" defer {}
+                noscript { meta http-equiv="refresh" content="5"; }
+            }
+            body {
+                p #unreachable .banner role="alert" hidden {}
+                main {
+                    header {
+                        h1 { (agent.cluster) }
+                        span #verdict .verdict .(tone) { (sign) " " (verdict) }
+                    }
+                    @match report {
+                        Ok(report) => (cluster(agent, report)),
+                        Err(why) => {
+                            p #stale .banner role="alert" { "The cluster's status is unknown: " (why) "." }
+                            (conditions(&agent.conditions))
+                        }
+                    }
+                    (events(history))
+                    (footer(agent))
+                }
+            }
+        }
+    }
+}
+
+fn cluster(agent: &AgentStatus, report: &Report) -> Markup {
+    let status = &*report.status;
+    let layout = Layout::of(status);
+    let mut raised: Vec<_> = status.conditions.iter().chain(&agent.conditions).cloned().collect();
+    raised.sort();
+    raised.dedup();
+    html! {
+        @if let Some(stale) = report.stale {
+            p #stale .banner role="alert" {
+                "This status is " (report::duration(report.age)) " old and stale: " (stale) "."
+            }
+        }
+        p #summary { (status.summary) }
+        (facts(status, report.age))
+        @if let Some(pause) = &status.paused {
+            p #paused .card .warn { strong { "Paused" } " since " (pause.since) ": " (pause.reason) }
+        }
+        @if let Some(progress) = &status.progress {
+            section #progress {
+                h2 { "Moving slots" }
+                progress value=(progress.slots_done) max=(progress.slots_total.max(1)) {}
+                p { (report::progress(progress)) }
+            }
+        }
+        (conditions(&raised))
+        (nodes::slot_map(status, &layout))
+        (nodes::table(status, &layout))
+        (nodes::placement(&layout))
+    }
+}
+
+fn facts(status: &Status, age: Duration) -> Markup {
+    let of = |desired: Option<usize>| html! { @if let Some(desired) = desired { small { " of " (desired) } } };
+    let primaries = status.nodes.iter().filter(|node| node.role == Standing::Primary);
+    let keys = primaries.fold(0, |sum: u64, node| sum.saturating_add(node.keys));
+    html! {
+        dl #facts {
+            div { dt { "Primaries" } dd { (status.primaries) (of(status.spec.map(|spec| spec.primaries))) } }
+            div { dt { "Replicas in sync" } dd { (status.replicas) (of(status.spec.map(|spec| spec.replicas))) } }
+            div { dt { "Keys" } dd { (report::count(keys)) } }
+            div { dt { "Leader" } dd { (status.leader.host) " " small { (status.leader.address) } } }
+            div { dt { "Updated" } dd { (report::duration(Duration::from_secs(age.as_secs()))) small { " ago" } } }
+        }
+    }
+}
+
+fn conditions(conditions: &[Condition]) -> Markup {
+    html! {
+        @if !conditions.is_empty() {
+            section #conditions {
+                h2 { "Conditions" }
+                @for condition in conditions {
+                    @let (tone, word) = if condition.is_blocking() { ("bad", "Blocking") } else { ("warn", "Warning") };
+                    p .card .(tone) {
+                        strong { (word) } " " code { (condition.reason) } " " (condition.message) "."
+                        span .remedy { (condition.remedy) "." }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn events(history: &History) -> Markup {
+    html! {
+        @if !history.events.is_empty() {
+            section #history {
+                h2 { "Recent history" }
+                div .scroll { table {
+                    thead { tr { th { "Started" } th { "Step" } th { "Why" } th { "By" } th .figure { "Took" } } }
+                    @for event in history.events.iter().rev().take(EVENTS_SHOWN) {
+                        tr {
+                            td { (event.started_at) }
+                            td .prose {
+                                @if event.outcome != EventOutcome::Done { strong { (event.outcome) ": " } }
+                                (event.what)
+                                @if let Some(error) = &event.error { span .remedy { (error) } }
+                            }
+                            td .prose { (event.why) }
+                            td { (event.by) }
+                            td .figure { (report::duration(Duration::from_millis(event.duration_ms))) }
+                        }
+                    }
+                } }
+            }
+        }
+    }
+}
+
+fn footer(agent: &AgentStatus) -> Markup {
+    html! {
+        footer {
+            "Served by the agent of " (agent.address) " (" (agent.role) ", "
+            @match &agent.not_ready_because {
+                Some(why) if !agent.ready => { "not ready: " (why) }
+                _ => { @if agent.ready { "ready" } @else { "not ready" } }
+            }
+            ") · attache " (env!("CARGO_PKG_VERSION")) " · "
+            a href="status" { "status" } " · " a href="metrics" { "metrics" }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The leader's status as the commands and the page present it: whether to believe it, grouped by shard, in words.
+
+mod shards;
+mod words;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+pub use shards::{Layout, Shard};
+pub use words::{bytes, count, counts, duration, fullness, lag, memory, name, name_of, notes, progress};
+
+use crate::consul::Contents;
+use crate::model::{Reason, Status, Timestamp};
+
+/// The wall clock.
+pub fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+/// A status, and whether it still stands.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub status: Arc<Status>,
+    pub age: Duration,
+    pub stale: Option<Stale>,
+}
+
+/// Why a status may no longer be true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Stale {
+    #[error("no agent holds the lock; check that the agents run and reach Consul")]
+    NoLeader,
+    #[error("an earlier leader wrote it, and the present one has written none yet")]
+    EarlierLeader,
+    #[error("the leader has stopped refreshing it; check the leader's log, and its clock against this machine's")]
+    NotRefreshed,
+    #[error("the leader has not yet read the latest spec")]
+    EarlierSpec,
+}
+
+/// The state of the cluster in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Stale,
+    /// Some slots are not served.
+    Outage,
+    Paused,
+    Converged,
+    Resharding,
+    #[serde(rename = "not converged")]
+    NotConverged,
+}
+
+impl std::fmt::Display for Verdict {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Report {
+    /// A status that comes straight from the leader, so that only its age can speak against it.
+    pub fn first_hand(status: Arc<Status>, now: Timestamp) -> Self {
+        let age = now.since(status.updated_at);
+        Self { status, age, stale: (age > Status::STALE_AFTER).then_some(Stale::NotRefreshed) }
+    }
+
+    /// The status in Consul, if there is a readable one, held against the lock and the spec beside it.
+    pub fn stored(contents: &Contents, now: Timestamp) -> Option<Self> {
+        let status = contents.status.get()?;
+        let report = Self::first_hand(Arc::new(status.clone()), now);
+        let spec_index = contents.scaling.as_ref().map_or(0, |entry| entry.modify_index);
+        let stale = match &contents.leader {
+            None => Some(Stale::NoLeader),
+            Some(holder) if holder.agent != status.leader.agent => Some(Stale::EarlierLeader),
+            Some(_) => report.stale.or((status.spec_index != spec_index).then_some(Stale::EarlierSpec)),
+        };
+        Some(Self { stale, ..report })
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        use Reason::{NoQuorum, PrimaryDown, SlotsLost, SlotsUnavailable};
+        let mut reasons = self.status.conditions.iter().map(|condition| condition.reason);
+        let outage = reasons.any(|reason| matches!(reason, SlotsLost | SlotsUnavailable | NoQuorum | PrimaryDown));
+        match &*self.status {
+            _ if self.stale.is_some() => Verdict::Stale,
+            _ if outage => Verdict::Outage,
+            Status { paused: Some(_), .. } => Verdict::Paused,
+            Status { converged: true, .. } => Verdict::Converged,
+            Status { progress: Some(_), .. } => Verdict::Resharding,
+            _ => Verdict::NotConverged,
+        }
+    }
+}
+
+/// The fields of the status, and `stale`.
+impl Serialize for Report {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Public<'a> {
+            #[serde(flatten)]
+            status: &'a Status,
+            stale: bool,
+        }
+        Public { status: &self.status, stale: self.stale.is_some() }.serialize(serializer)
+    }
+}

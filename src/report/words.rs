@@ -1,0 +1,89 @@
+//! Figures and nodes as people read them.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use crate::model::{NodeId, NodeStatus, Progress, Standing, Status};
+
+/// `1,234,567`.
+pub fn count(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+/// `1.5 MiB`.
+pub fn bytes(number: u64) -> String {
+    ByteSize(number).to_string()
+}
+
+/// The two largest units: `2s 340ms`, `3h 5m`.
+pub fn duration(span: Duration) -> String {
+    let whole = if span.as_secs() < 10 { span.subsec_millis() } else { 0 };
+    let span = Duration::new(span.as_secs(), whole * 1_000_000);
+    humantime::format_duration(span).to_string().split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+/// `3 of 4 primaries, 3 of 4 replicas`.
+pub fn counts(status: &Status) -> String {
+    let Status { primaries, replicas, .. } = status;
+    match status.spec {
+        Some(spec) => format!("{primaries} of {} primaries, {replicas} of {} replicas", spec.primaries, spec.replicas),
+        None => format!("{primaries} primaries, {replicas} replicas, no spec"),
+    }
+}
+
+/// `1,024 of 4,096 slots, 250 of about 1,000 keys, 50 keys/s, 15s left`.
+pub fn progress(progress: &Progress) -> String {
+    let left = progress.seconds_left.map(|left| format!(", {} left", duration(Duration::from_secs(left))));
+    format!(
+        "{} of {} slots, {} of about {} keys, {} keys/s{}",
+        count(progress.slots_done),
+        count(progress.slots_total),
+        count(progress.keys_done),
+        count(progress.keys_total),
+        count(progress.keys_per_second as u64),
+        left.unwrap_or_default(),
+    )
+}
+
+/// `10.0.0.5:6379 (index 2)`.
+pub fn name(node: &NodeStatus) -> String {
+    let name = node.address.as_ref().map(ToString::to_string).or(node.id.map(|id| id.short()));
+    let name = name.unwrap_or_else(|| "an unknown node".to_owned());
+    node.index.map(|index| format!("{name} (index {index})")).unwrap_or(name)
+}
+
+/// The share of `maxmemory` that is in use, if there is a limit.
+pub fn fullness(node: &NodeStatus) -> Option<f64> {
+    node.memory.max.filter(|max| *max > 0).map(|max| node.memory.used as f64 / max as f64)
+}
+
+/// `1.5 GiB (75%)`; nothing for a node that does not answer.
+pub fn memory(node: &NodeStatus) -> String {
+    match fullness(node) {
+        _ if node.role == Standing::Missing => String::new(),
+        Some(share) => format!("{} ({:.0}%)", bytes(node.memory.used), share * 100.0),
+        None => bytes(node.memory.used),
+    }
+}
+
+/// How far a replica is behind; nothing for other nodes.
+pub fn lag(node: &NodeStatus) -> String {
+    match node.role {
+        Standing::Replica if node.in_sync => node.lag_bytes.map(bytes).unwrap_or_default(),
+        Standing::Replica => "not in sync".to_owned(),
+        _ => String::new(),
+    }
+}
+
+/// What else sets a node apart: `leader, leaving`.
+pub fn notes(node: &NodeStatus, status: &Status) -> String {
+    let leads = node.agent && node.address.as_ref() == Some(&status.leader.address);
+    let notes = [(leads, "leader"), (node.leaving, "leaving"), (!node.agent, "no agent")];
+    notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect::<Vec<_>>().join(", ")
+}
+
+/// The [`name`] of the node with this ID.
+pub fn name_of(id: NodeId, status: &Status) -> String {
+    status.nodes.iter().find(|node| node.id == Some(id)).map_or_else(|| id.short(), name)
+}
