@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{AlertDescription, CertificateError, ClientConfig, InconsistentKeys, RootCertStore};
 
 use crate::model::Timestamp;
 
@@ -143,9 +144,15 @@ fn build(authorities: &Contents, identity: &Contents) -> Result<ClientConfig, Fi
     };
     let key = PrivateKeyDer::from_pem_slice(key)
         .map_err(|_| FileError::new(key_path, "not an unencrypted PEM key in PKCS#1, PKCS#8 or SEC1 form"))?;
-    builder
-        .with_client_auth_cert(certificates(chain_path, chain)?, key)
-        .map_err(|error| FileError::new(key_path, format!("cannot be used with {}: {error}", chain_path.display())))
+    let key = builder.crypto_provider().key_provider.load_private_key(key);
+    let key =
+        key.map_err(|_| FileError::new(key_path, "not an RSA (2048 to 4096 bits), P-256, P-384 or Ed25519 key"))?;
+    let identity = CertifiedKey::new(certificates(chain_path, chain)?, key);
+    // Whatever else is wrong with the certificate is for the server to judge: it takes X.509 v1, which rustls does not.
+    if identity.keys_match() == Err(InconsistentKeys::KeyMismatch.into()) {
+        return Err(FileError::new(key_path, format!("not the key of {}", chain_path.display())));
+    }
+    Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))))
 }
 
 /// A configuration that trusts nobody, for an HTTP client that must have one and will not use it.
@@ -163,11 +170,42 @@ fn client_builder() -> rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier
 /// The TLS failure among the causes of `error`, if there is one.
 pub fn tls_cause(error: &(dyn std::error::Error + 'static)) -> Option<String> {
     if let Some(tls) = error.downcast_ref::<rustls::Error>() {
-        return Some(tls.to_string());
+        return Some(explain(tls));
     }
     // An I/O error's `source` skips the error that it wraps.
     match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
         Some(inner) => tls_cause(inner),
         None => tls_cause(error.source()?),
+    }
+}
+
+/// Says whose certificate is at fault, which the names of TLS's errors do not.
+fn explain(error: &rustls::Error) -> String {
+    use AlertDescription::{
+        BadCertificate, CertificateExpired, CertificateRequired, CertificateRevoked, CertificateUnknown, DecryptError,
+        UnknownCA, UnsupportedCertificate,
+    };
+    match error {
+        rustls::Error::InvalidCertificate(cause) => match cause {
+            CertificateError::UnknownIssuer | CertificateError::BadSignature => {
+                "the server's certificate is not signed by an authority that we trust".to_owned()
+            }
+            // The full text holds the present time, and would be news at every attempt.
+            CertificateError::ExpiredContext { .. } => "the server's certificate has expired".to_owned(),
+            CertificateError::NotValidYetContext { .. } => "the server's certificate is not valid yet".to_owned(),
+            _ => format!("the server's certificate is refused: {cause}"),
+        },
+        rustls::Error::AlertReceived(
+            alert @ (BadCertificate
+            | CertificateExpired
+            | CertificateRequired
+            | CertificateRevoked
+            | CertificateUnknown
+            | DecryptError
+            | UnknownCA
+            | UnsupportedCertificate),
+        ) => format!("the server refused our certificate ({alert:?})"),
+        rustls::Error::InvalidMessage(_) => "the server does not speak TLS on this port".to_owned(),
+        _ => error.to_string(),
     }
 }

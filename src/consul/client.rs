@@ -87,6 +87,8 @@ pub(super) struct Reply {
     pub status: StatusCode,
     /// `X-Consul-Index`.
     pub index: Option<u64>,
+    /// ACLs have hidden some of the results. Consul says so from 1.11 on.
+    filtered: bool,
     body: Vec<u8>,
     address: String,
     resource: String,
@@ -95,6 +97,15 @@ pub(super) struct Reply {
 impl Reply {
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_slice(&self.body).map_err(|_| self.unexpected())
+    }
+
+    /// The reply, unless ACLs have hidden a part of it.
+    pub fn complete(self) -> Result<Self, Error> {
+        if !self.filtered {
+            return Ok(self);
+        }
+        let cause = "the token may not read all of its results".to_owned();
+        Err(Error::Denied { address: self.address, resource: self.resource, cause })
     }
 
     /// The error for a reply that the caller cannot use.
@@ -144,8 +155,9 @@ impl Client {
         let response = call.send().await.map_err(|error| self.failure(&error))?;
         let status = response.status();
         let index = response.headers().get("X-Consul-Index").and_then(|index| index.to_str().ok()?.parse().ok());
+        let filtered = response.headers().get("X-Consul-Results-Filtered-By-ACLs").is_some_and(|value| value == "true");
         let body = response.bytes().await.map_err(|error| self.failure(&error))?.into();
-        let reply = Reply { status, index, body, address: self.address(), resource: resource.to_owned() };
+        let reply = Reply { status, index, filtered, body, address: self.address(), resource: resource.to_owned() };
         if status.is_success() || matches!(status, StatusCode::NOT_FOUND | StatusCode::CONFLICT) {
             return Ok(reply);
         }
@@ -224,3 +236,6 @@ impl reqwest::dns::Resolve for Dial {
         Box::pin(async move { Ok(Box::new(tokio::net::lookup_host((host, 0)).await?) as reqwest::dns::Addrs) })
     }
 }
+
+#[cfg(test)]
+mod tests;

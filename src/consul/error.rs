@@ -28,6 +28,19 @@ impl Error {
     /// The failure with its remedy.
     pub fn condition(&self) -> Condition {
         let (reason, remedy) = match self {
+            Self::Unexpected { status: 429, .. } => (
+                Reason::ConsulUnreachable,
+                "Raise Consul's limits.http_max_conns_per_client or limits.request_limits, or give each host its own \
+                 Consul agent",
+            ),
+            Self::Unexpected { status: 413, .. } => (
+                Reason::ConsulUnreachable,
+                "Set Consul's limits.kv_max_value_size and limits.txn_max_req_len to their default of 512 KiB or more",
+            ),
+            Self::Unexpected { status: 200..500, .. } => (
+                Reason::ConsulUnreachable,
+                "Check that --consul-addr is Consul's HTTP API, and that the cluster's name is one that it allows in a key",
+            ),
             Self::Unreachable { .. } | Self::Unexpected { .. } => {
                 (Reason::ConsulUnreachable, "Check --consul-addr, and that Consul runs and has a leader")
             }

@@ -19,7 +19,9 @@ impl Client {
     /// The address of every instance of a service, healthy or not.
     pub async fn service_addresses(&self, service: &str) -> Result<Vec<Address>, Error> {
         let request = Request::new(Method::GET, format!("catalog/service/{service}"));
-        let instances: Option<Vec<Instance>> = self.send(&format!("the service {service}"), request).await?.json()?;
+        // A hidden node could be the one that shows that a cluster exists.
+        let reply = self.send(&format!("the service {service}"), request).await?.complete()?;
+        let instances: Option<Vec<Instance>> = reply.json()?;
         let address = |instance: Instance| {
             let host = if instance.service_address.is_empty() { instance.address } else { instance.service_address };
             format!("{host}:{}", instance.service_port).parse().ok()

@@ -51,11 +51,11 @@ impl From<redis::RedisError> for Fault {
             Some("NOPERM") => Self::Permission(detail),
             Some("LOADING") => Self::Loading,
             Some(_) if detail.contains("cluster support disabled") => Self::ClusterModeOff,
-            // The reply to an unknown command repeats its arguments, and those of AUTH and MIGRATE hold the password.
-            Some(code) => {
-                let detail = detail.split(", with args beginning").next().unwrap_or_default().to_owned();
-                Self::Reply { code: code.to_owned(), detail }
+            // It was renamed away. The reply goes on with its arguments, and those of AUTH and MIGRATE hold the password.
+            Some(_) if detail.starts_with("unknown command") => {
+                Self::Permission(detail.split(", with args beginning").next().unwrap_or_default().to_owned())
             }
+            Some(code) => Self::Reply { code: code.to_owned(), detail },
             None if error.is_timeout() => Self::TimedOut,
             None if error.is_io_error() => Self::Broken(error.to_string()),
             None => Self::Unreadable(error.to_string()),
@@ -85,11 +85,18 @@ impl Error {
             Fault::Auth(_) | Fault::PasswordFile(_) => {
                 (Reason::RedisAuth, "Check --redis-username and --redis-password-file against the server's ACL")
             }
-            Fault::Permission(_) => (Reason::RedisPermission, "Grant it to the agent's user in the server's ACL"),
+            Fault::Permission(_) => (
+                Reason::RedisPermission,
+                "Grant it to the agent's user in the server's ACL, and do not rename the command",
+            ),
             Fault::ClusterModeOff => {
                 (Reason::ClusterModeOff, "The node is left untouched. Start it with `cluster-enabled yes`")
             }
             Fault::Loading => (Reason::RedisUnreachable, "Wait for it to finish"),
+            Fault::TimedOut => (
+                Reason::RedisUnreachable,
+                "Check that the server is not stalled; if it takes no TLS, leave out --redis-ca-file",
+            ),
             Fault::Broken(_) => (
                 Reason::RedisUnreachable,
                 "Check that the server runs there; if it takes only TLS, give --redis-ca-file",

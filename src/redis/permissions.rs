@@ -3,7 +3,7 @@
 use super::{Connection, Error, Fault};
 
 /// Each has the right number of arguments, so it reaches the ACL check, and one that is invalid, so it does nothing.
-const HARMLESS: [&str; 15] = [
+const HARMLESS: [&str; 18] = [
     "CLUSTER ADDSLOTS -",
     "CLUSTER DELSLOTS -",
     "CLUSTER SET-CONFIG-EPOCH -",
@@ -18,7 +18,11 @@ const HARMLESS: [&str; 15] = [
     "CLIENT LIST -",
     "CLIENT KILL ID -",
     "CLIENT PAUSE -",
+    "MEMORY USAGE key -",
     "MIGRATE - - key - - -",
+    // What MIGRATE runs on the target, as the agent's user.
+    "SELECT -",
+    "RESTORE-ASKING key - -",
 ];
 
 impl Connection {
@@ -32,7 +36,7 @@ impl Connection {
         }
         let denied: Vec<_> = std::iter::zip(HARMLESS, self.pipeline(&commands).await?)
             .filter_map(|(line, reply)| match self.decode::<()>(reply).err()?.fault {
-                Fault::Permission(_) => line.split(" -").next(),
+                Fault::Permission(_) => Some(line.split(" -").next()?.trim_end_matches(" key")),
                 _ => None,
             })
             .collect();
