@@ -43,3 +43,11 @@ static-check: static
 install-check:
 	@scripts/servers install consul redis-7.2
 	scripts/install-check $(INSTALL_FLAGS)
+
+.PHONY: example
+
+## Runs the secure set-up of example/ on a local Nomad, until Ctrl-C.
+example:
+	@scripts/servers install consul nomad redis-7.2
+	cargo build --locked --workspace --bin attache --bin example
+	@exec "$${CARGO_TARGET_DIR:-target}/debug/example" "$${CARGO_TARGET_DIR:-target}/debug/attache"

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::pki::http_client;
+use crate::pki::{Identity, http_client};
 use crate::process::{self, Process};
 use crate::redis::Addr;
 use crate::status::Condition;
@@ -39,6 +39,13 @@ impl Flags {
     pub fn env(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
         self.env.insert(name.into(), value.as_ref().into());
         self
+    }
+
+    /// Sets the three flags that give the identity for `consul` or for `redis`.
+    pub fn identity(&mut self, server: &str, identity: &Identity) -> &mut Self {
+        self.set(&format!("--{server}-ca-file"), &identity.ca_file);
+        self.set(&format!("--{server}-cert-file"), &identity.cert_file);
+        self.set(&format!("--{server}-key-file"), &identity.key_file)
     }
 
     /// Takes over all that `other` sets or unsets.

@@ -182,6 +182,24 @@ impl Consul {
         self.write(Method::DELETE, &format!("kv/{key}"), &[]).await
     }
 
+    /// Starts a session that never expires, and returns its ID.
+    pub async fn create_session(&self) -> Result<String> {
+        let created = self.request(Method::PUT, "session/create").send().await?.error_for_status()?;
+        Ok(serde_json::from_value(created.json::<Value>().await?["ID"].take())?)
+    }
+
+    /// Writes a key and binds it to the session, unless another holds it. Tells whether it did.
+    pub async fn acquire(&self, key: &str, value: &str, session: &str) -> Result<bool> {
+        let request = self.request(Method::PUT, &format!("kv/{key}?acquire={session}")).body(value.to_owned());
+        Ok(request.send().await?.error_for_status()?.json().await?)
+    }
+
+    /// Registers one instance of a service, with no checks.
+    pub async fn register(&self, service: &str, id: &str, addr: &Addr) -> Result<()> {
+        let instance = json!({ "Name": service, "ID": id, "Address": addr.host, "Port": addr.port });
+        self.write(Method::PUT, "agent/service/register", instance.to_string().as_bytes()).await
+    }
+
     /// Saves the datacenter's whole state.
     pub async fn snapshot(&self) -> Result<Vec<u8>> {
         Ok(self.request(Method::GET, "snapshot").send().await?.error_for_status()?.bytes().await?.into())

@@ -11,6 +11,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 
+use crate::process;
 use crate::workspace::Workspace;
 
 /// A certificate authority whose files are in the workspace.
@@ -26,6 +27,17 @@ pub struct Identity {
     pub ca_file: PathBuf,
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
+}
+
+/// How a private key is written.
+#[derive(Clone, Copy, Debug)]
+pub enum KeyForm {
+    /// `RSA PRIVATE KEY`
+    Pkcs1,
+    /// `PRIVATE KEY`
+    Pkcs8,
+    /// `EC PRIVATE KEY`
+    Sec1,
 }
 
 impl Pki {
@@ -50,6 +62,33 @@ impl Pki {
     pub fn issue_for(&self, name: &str, hosts: &[&str]) -> Result<Identity> {
         let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
         self.sign(name, CertificateParams::new(hosts)?, &KeyPair::generate()?)
+    }
+
+    /// Issues a certificate for loopback whose time has run out.
+    pub fn issue_expired(&self, name: &str) -> Result<Identity> {
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned()])?;
+        params.not_after = rcgen::date_time_ymd(2020, 1, 1);
+        self.sign(name, params, &KeyPair::generate()?)
+    }
+
+    /// Issues a certificate for loopback with a key that `openssl` has written, as operators' keys are.
+    pub async fn issue_in(&self, name: &str, form: KeyForm) -> Result<Identity> {
+        let openssl = async |args: &[&str]| {
+            let mut command = process::command("openssl");
+            command.args(args).current_dir(self.workspace.path());
+            process::run(command).await?.success()
+        };
+        let (algorithm, option) = match form {
+            KeyForm::Pkcs1 | KeyForm::Pkcs8 => ("RSA", "rsa_keygen_bits:2048"),
+            KeyForm::Sec1 => ("EC", "ec_paramgen_curve:P-256"),
+        };
+        let key = KeyPair::from_pem(&openssl(&["genpkey", "-algorithm", algorithm, "-pkeyopt", option]).await?)?;
+        let identity = self.sign(name, CertificateParams::new(["127.0.0.1".to_owned()])?, &key)?;
+        if matches!(form, KeyForm::Pkcs1 | KeyForm::Sec1) {
+            let file = format!("{name}-key.pem");
+            self.workspace.write(&file, openssl(&["pkey", "-traditional", "-in", &file]).await?)?;
+        }
+        Ok(identity)
     }
 
     /// Issues a certificate with parameters, such as its expiry, and a key of the caller's choosing.

@@ -57,8 +57,7 @@ impl Cluster {
         let mut consul_flags = Flags::default();
         consul_flags.set("--cluster", name).set("--consul-addr", consul.url());
         if let Some(identity) = &consul.config().tls {
-            consul_flags.set("--consul-ca-file", &identity.ca_file);
-            consul_flags.set("--consul-cert-file", &identity.cert_file).set("--consul-key-file", &identity.key_file);
+            consul_flags.identity("consul", identity);
         }
         let (name, attache, defaults) = (name.to_owned(), attache.as_ref().to_owned(), NodeConfig::default());
         Self { nodes: Vec::new(), name, attache, seeds: Seeds::default(), counts: None, consul, consul_flags, defaults }
@@ -151,7 +150,8 @@ impl Cluster {
         nodes.into_iter().try_for_each(|node| self.start_agent(node))
     }
 
-    fn publish_seeds(&self) {
+    /// Tells the clients of the running nodes' addresses. Starting a node or an agent does so by itself.
+    pub fn publish_seeds(&self) {
         self.seeds.set(self.running().into_iter().map(|node| self[node].redis.addr().clone()));
     }
 

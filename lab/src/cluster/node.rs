@@ -70,8 +70,7 @@ impl Node {
         }
         let access = &self.redis.config.access;
         if let Some(identity) = &access.tls {
-            flags.set("--redis-ca-file", &identity.ca_file);
-            flags.set("--redis-cert-file", &identity.cert_file).set("--redis-key-file", &identity.key_file);
+            flags.identity("redis", identity);
         }
         if let Some(login) = &access.login {
             let file = workspace.write(&workspace.next_name("password"), &login.password)?;

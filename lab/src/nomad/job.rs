@@ -29,6 +29,8 @@ pub struct Job {
     pub nomad: Nomad,
     /// The cluster's keys and operator commands. It has no nodes of its own.
     pub operator: Cluster,
+    /// The shipped job, or another with the tasks `redis` and `attache` and the port `redis`.
+    pub file: PathBuf,
     /// The job's variables, other than `cluster` and `count`.
     pub variables: BTreeMap<&'static str, String>,
     /// What the lab connects to Redis with.
@@ -71,6 +73,11 @@ impl Job {
     pub async fn within(workspace: &Workspace, name: &str, attache: &Path) -> Result<Self> {
         let consul = Consul::new(workspace, ConsulConfig::default())?;
         consul.start().await?;
+        Self::on(consul, name, attache).await
+    }
+
+    /// Like [`new`](Self::new), on the caller's running Consul.
+    pub async fn on(consul: Consul, name: &str, attache: &Path) -> Result<Self> {
         let nomad = Nomad::start(&consul, attache).await?;
         let variables = BTreeMap::from([
             ("consul_addr", consul.url()),
@@ -81,7 +88,15 @@ impl Job {
         let (seeds, mut discovery) = (Seeds::default(), JoinSet::new());
         discovery.spawn(discover(consul.clone(), name.to_owned(), seeds.clone()));
         let operator = Cluster::on(consul, name, attache);
-        Ok(Self { _discovery: discovery, seeds, nomad, operator, variables, access: Access::default() })
+        Ok(Self {
+            _discovery: discovery,
+            seeds,
+            nomad,
+            operator,
+            file: job_file(),
+            variables,
+            access: Access::default(),
+        })
     }
 
     /// Changes the counts in the safe order: the spec, the drain, the job, and then waits until all have converged.
@@ -108,7 +123,7 @@ impl Job {
         let mut variables = self.variables.clone();
         variables.extend([("cluster", self.operator.name().to_owned()), ("count", count.to_string())]);
         let variables = variables.iter().map(|(name, value)| format!("-var={name}={value}"));
-        variables.chain([job_file().display().to_string()]).collect()
+        variables.chain([self.file.display().to_string()]).collect()
     }
 
     /// The allocations that are starting, running or stopping, by index.

@@ -19,7 +19,7 @@ use crate::pki::http_client;
 use crate::process::{self, Output, Process};
 use crate::servers::{Server, Tool};
 use crate::wait::eventually;
-use crate::{Addr, Consul, Workspace, ports};
+use crate::{Addr, Consul, ConsulConfig, Identity, Workspace, ports};
 
 /// The name of the one client.
 pub const HOST: &str = "lab-host";
@@ -48,7 +48,7 @@ impl Nomad {
         let mut nomad = Self::start_server(consul.workspace()).await?;
         nomad.programs.add("attache", attache)?;
         nomad.programs.add("redis-server", &Server::default().path()?)?;
-        nomad.spawn("client", &client_config(nomad.rpc_port, consul.addr())?)?;
+        nomad.spawn("client", &client_config(nomad.rpc_port, consul)?)?;
         let ready = |nodes: &Value| nodes[0]["Status"] == "ready" && nodes[0]["Drivers"]["raw_exec"]["Healthy"] == true;
         nomad.until("Nomad's client to be ready", "nodes", ready).await?;
         Ok(nomad)
@@ -101,6 +101,11 @@ impl Nomad {
         self.agents.iter().try_for_each(Process::ensure_alive)
     }
 
+    /// Lets tasks run another program, and returns the path by which they reach it.
+    pub fn add_program(&self, name: &str, program: &Path) -> Result<PathBuf> {
+        self.programs.add(name, program)
+    }
+
     /// The API's address, as `NOMAD_ADDR` takes it.
     pub fn url(&self) -> &str {
         &self.url
@@ -140,7 +145,7 @@ impl Drop for Nomad {
     }
 }
 
-fn agent_config(http_port: u16, rpc_port: u16, consul: &Addr) -> Result<String> {
+fn agent_config(http_port: u16, rpc_port: u16, consul: &Addr, consul_access: &str) -> Result<String> {
     let serf_port = ports::one()?;
     Ok(format!(
         r#"
@@ -162,6 +167,7 @@ fn agent_config(http_port: u16, rpc_port: u16, consul: &Addr) -> Result<String> 
           auto_advertise   = false
           server_auto_join = false
           client_auto_join = false
+          {consul_access}
         }}
         # By default, every task's executor reads the whole process table once a second.
         telemetry {{
@@ -192,10 +198,19 @@ fn server_config(http_port: u16, rpc_port: u16) -> Result<String> {
         }}
         "#
     );
-    Ok(agent_config(http_port, rpc_port, &nowhere)? + &server)
+    Ok(agent_config(http_port, rpc_port, &nowhere, "")? + &server)
 }
 
-fn client_config(server_port: u16, consul: &Addr) -> Result<String> {
+/// The lines of the `consul` block with which Nomad gets in as the lab does.
+fn consul_access(consul: &Consul) -> String {
+    let ConsulConfig { tls, token, .. } = consul.config();
+    let tls = tls.iter().map(|Identity { ca_file, cert_file, key_file }| {
+        format!("ssl = true\nca_file = {ca_file:?}\ncert_file = {cert_file:?}\nkey_file = {key_file:?}\n")
+    });
+    tls.chain(token.iter().map(|token| format!("token = {token:?}\n"))).collect()
+}
+
+fn client_config(server_port: u16, consul: &Consul) -> Result<String> {
     let ports = ports::block()?;
     let (first, last) = (ports.start, ports.end - 1);
     let client = format!(
@@ -228,5 +243,5 @@ fn client_config(server_port: u16, consul: &Addr) -> Result<String> {
         }}
         "#
     );
-    Ok(agent_config(ports::one()?, ports::one()?, consul)? + &client)
+    Ok(agent_config(ports::one()?, ports::one()?, consul.addr(), &consul_access(consul))? + &client)
 }

@@ -35,6 +35,8 @@ pub struct RedisConfig {
     pub persistent: bool,
     /// What the server demands of its clients and its peers, and so what the lab connects with.
     pub access: Access,
+    /// The lines that define the users, in place of one user for `access` that may do everything.
+    pub users: Option<String>,
     /// Lines added at the end of redis.conf, where they override the lab's.
     pub extra: Vec<String>,
 }
@@ -47,6 +49,7 @@ impl Default for RedisConfig {
             node_timeout: Duration::from_secs(5),
             persistent: false,
             access: Access::default(),
+            users: None,
             extra: Vec::new(),
         }
     }
@@ -77,7 +80,9 @@ impl RedisConfig {
                 format!("tls-key-file {:?}", identity.key_file),
             ]),
         }
-        if let Some(login) = &self.access.login {
+        if let Some(users) = &self.users {
+            lines.push(users.clone());
+        } else if let Some(login) = &self.access.login {
             if login.user != "default" {
                 lines.push("user default off".into());
             }

@@ -164,8 +164,10 @@ impl Redis {
     /// How many times the server has run a command, named as `INFO commandstats` does: `migrate`, `cluster|meet`.
     pub async fn times_called(&self, command: &str) -> Result<u64> {
         let stats = self.info("commandstats").await?;
-        let calls = stats.get(&format!("cmdstat_{command}")).and_then(|line| line.split([',', '=']).nth(1));
-        Ok(calls.unwrap_or("0").parse()?)
+        let counts = stats.get(&format!("cmdstat_{command}")).map_or("", String::as_str);
+        let count = |name| counts.split(',').find_map(|count| count.strip_prefix(name)).unwrap_or("0").parse::<u64>();
+        // An agent tries its permissions with calls that are meant to fail.
+        Ok(count("calls=")? - count("failed_calls=")?)
     }
 
     /// Introduces this server to another, as an operator would by hand.

@@ -1,0 +1,5 @@
+# status, wait, plan, history and doctor, for the cluster "cache".
+
+key_prefix "service/cache/" {
+  policy = "list"
+}
