@@ -3,17 +3,22 @@
 
 mod bad_input;
 mod crash;
+mod diagnosis;
 mod form;
 mod grow;
 mod job_file;
 mod leaders;
+mod life_cycle;
 mod loss;
 mod nomad;
+mod outage;
 mod repair;
 mod replace;
+mod secure;
 mod shrink;
 mod stop;
 mod terraform;
+mod versions;
 mod workshop;
 
 /// The binary under test.

@@ -1,0 +1,302 @@
+//! No silent wait: each thing that can hold an agent up is told from the others, with its place and its remedy.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use lab::secure::{Secure, example};
+use lab::{Cluster, Flags, Identity, Pki, Server, Workspace, eventually, throughout};
+use serde_json::{Value, json};
+
+use crate::ATTACHE;
+
+/// One mistake in an agent's settings, and what must be said about it.
+struct Case {
+    flags: Flags,
+    reason: &'static str,
+    /// Parts of the message.
+    message: Vec<String>,
+    /// A part of the remedy.
+    remedy: &'static str,
+}
+
+fn case(reason: &'static str, message: &[&str], remedy: &'static str, spoil: impl FnOnce(&mut Flags)) -> Case {
+    let mut flags = Flags::default();
+    spoil(&mut flags);
+    Case { flags, reason, message: message.iter().map(ToString::to_string).collect(), remedy }
+}
+
+/// The secure set-up with one Redis, which has no agent yet.
+async fn start() -> Result<(Secure, Cluster)> {
+    let secure = Secure::start(&Workspace::new()?, "dc1").await?;
+    let mut cluster = secure.cluster(Server::Redis72, ATTACHE)?;
+    cluster.add_servers(1).await?;
+    Ok((secure, cluster))
+}
+
+/// Starts an agent with each mistake in turn. It would retry only after an hour, so its first attempt must tell.
+async fn assert_told_apart(cluster: &mut Cluster, cases: impl IntoIterator<Item = Case>) -> Result<()> {
+    for Case { flags, reason, message, remedy } in cases {
+        let earlier = cluster[0].agent.as_ref().map_or(0, |agent| agent.log().len());
+        cluster[0].flags = cluster.defaults.flags.clone();
+        cluster[0].flags.set("--retry-initial", "1h").set("--retry-max", "1h").extend(&flags);
+        let started = Instant::now();
+        cluster.start_agent(0)?;
+        let agent = cluster[0].agent();
+
+        let says_all = |text: &str| message.iter().all(|part| text.contains(part)) && text.contains(remedy);
+        eventually(&format!("{reason} with {message:?} and {remedy:?}"), async || {
+            let conditions = agent.status().await?.conditions();
+            let told = conditions.iter().any(|found| found.reason == reason && says_all(&found.to_string()));
+            ensure!(told, "/status has {conditions:#?}");
+            ensure!(agent.log()[earlier..].lines().any(says_all), "it is not in the log");
+            Ok(())
+        })
+        .await?;
+        println!("{reason} {message:?}: told after {:.2?}", started.elapsed());
+
+        let about_access = |reason: &str| ["consul-", "redis-", "spec-"].iter().any(|kind| reason.starts_with(kind));
+        for other in agent.status().await?.conditions() {
+            ensure!(other.reason == reason || !about_access(&other.reason), "besides {reason}, it says: {other}");
+        }
+        agent.ok("/live").await?;
+        agent.stop().await?;
+    }
+    Ok(())
+}
+
+/// Certificates that a server refuses, and settings with which the agent refuses the server's.
+fn bad_certificates(secure: &Secure, server: &str, addr: &str, reason: &'static str) -> Result<[Case; 6]> {
+    let ours = &secure.identity;
+    let stranger = Pki::new(secure.consul.workspace())?.issue("stranger")?;
+    let other_key = secure.pki.issue("other")?.key_file;
+    let missing = secure.consul.workspace().path().join("missing.pem");
+    let with = |identity: Identity, cause: &str| {
+        case(reason, &[addr, cause], "certificate", |flags| _ = flags.identity(server, &identity))
+    };
+    Ok([
+        with(Identity { ca_file: stranger.ca_file.clone(), ..ours.clone() }, "not signed by"),
+        with(Identity { ca_file: ours.ca_file.clone(), ..stranger }, "refused our certificate"),
+        with(secure.pki.issue_expired("expired")?, "refused our certificate"),
+        with(Identity { key_file: other_key, ..ours.clone() }, "other-key.pem"),
+        with(Identity { cert_file: missing, ..ours.clone() }, "missing.pem"),
+        case(reason, &[addr, "elsewhere.test"], "certificate", |flags| {
+            flags.set(&format!("--{server}-tls-server-name"), "elsewhere.test");
+        }),
+    ])
+}
+
+#[tokio::test]
+async fn every_fault_on_the_way_to_the_spec_is_told_apart() -> Result<()> {
+    let (secure, mut cluster) = start().await?;
+    let (key, url, addr) = (cluster.key("scaling"), cluster.consul.url(), cluster.consul.addr().to_string());
+    assert_told_apart(&mut cluster, [case("spec-missing", &[&key], "attache scale", |_| ())]).await?;
+    cluster.set_spec(1, 0).await?;
+
+    let denied = async |rules: String, message: &[&str]| {
+        let name = cluster.workspace().next_name("token");
+        let file = cluster.workspace().write(&name, secure.create_token(&rules).await?.secret)?;
+        anyhow::Ok(case("consul-denied", message, "policy", |flags| _ = flags.set("--consul-token-file", file)))
+    };
+    let policy = example("consul/agent.hcl")?;
+    let unknown = cluster.workspace().write("unknown-token", lab::secure::password()?)?;
+    let missing = cluster.workspace().path().join("missing-token");
+    let mut cases = vec![
+        denied(format!("{policy}\nkey {key:?} {{ policy = \"deny\" }}"), &[&url, &key]).await?,
+        denied(policy.replace("session_prefix", "node_prefix"), &[&url, "sessions"]).await?,
+        denied(policy.replace("cache/attache/", "other/attache/"), &[&url, &cluster.key("attache/")]).await?,
+        case("consul-denied", &[&url, "ACL not found"], "token", |flags| _ = flags.set("--consul-token-file", unknown)),
+        case("consul-denied", &["missing-token"], "token", |flags| _ = flags.set("--consul-token-file", missing)),
+        case("consul-datacenter", &[&url, "dc9"], "--consul-datacenter", |flags| {
+            flags.set("--consul-datacenter", "dc9");
+        }),
+        case("consul-tls", &[&addr, "HTTPS"], "--consul-addr", |flags| {
+            flags.set("--consul-addr", format!("http://{addr}"));
+            flags.unset("--consul-ca-file").unset("--consul-cert-file").unset("--consul-key-file");
+        }),
+    ];
+    cases.extend(bad_certificates(&secure, "consul", &url, "consul-tls")?);
+
+    assert_told_apart(&mut cluster, cases).await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn every_fault_on_the_way_to_redis_is_told_apart() -> Result<()> {
+    let (secure, mut cluster) = start().await?;
+    cluster.set_spec(1, 0).await?;
+    let addr = cluster[0].redis.addr().to_string();
+    let (wrong, missing) = (cluster.workspace().write("wrong", "not-it")?, cluster.workspace().path().join("missing"));
+    let login = |message: &str, file| {
+        case("redis-auth", &[&addr, message], "--redis-password-file", |flags| {
+            flags.set("--redis-password-file", file);
+        })
+    };
+    let mut cases = vec![
+        login("invalid username-password", wrong),
+        login("missing", missing),
+        case("redis-auth", &[&addr, "Authentication required"], "--redis-password-file", |flags| {
+            flags.unset("--redis-username").unset("--redis-password-file");
+        }),
+        case("redis-unreachable", &[&addr], "--redis-ca-file", |flags| {
+            flags.unset("--redis-ca-file").unset("--redis-cert-file").unset("--redis-key-file");
+        }),
+    ];
+    cases.extend(bad_certificates(&secure, "redis", &addr, "redis-tls")?);
+    assert_told_apart(&mut cluster, cases).await?;
+
+    // The first is needed at once; the others only on the day of a failover or a move.
+    for (rule, named) in [("info", "info"), ("cluster|failover", "FAILOVER"), ("restore-asking", "RESTORE-ASKING")] {
+        cluster[0].redis.run(&["ACL", "SETUSER", "attache", &format!("-{rule}")]).await?;
+        assert_told_apart(&mut cluster, [case("redis-permission", &[&addr, named], "Grant", |_| ())]).await?;
+        cluster[0].redis.run(&["ACL", "SETUSER", "attache", &format!("+{rule}")]).await?;
+    }
+    cluster[0].redis.config.extra.push("rename-command MIGRATE \"\"".into());
+    cluster[0].redis.restart(lab::Disk::Wiped).await?;
+    assert_told_apart(&mut cluster, [case("redis-permission", &[&addr, "MIGRATE"], "rename", |_| ())]).await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn the_spec_timeout_ends_a_wait_for_the_first_spec_with_its_cause() -> Result<()> {
+    let (secure, mut cluster) = start().await?;
+    cluster[0].flags.set("--spec-timeout", "3s");
+    let key = cluster.key("scaling");
+
+    exits_with(&mut cluster, &[&key, "does not exist"]).await?;
+    cluster.consul.put(&key, "primary_count: 1").await?;
+    exits_with(&mut cluster, &[&key, "did you mean"]).await?;
+    secure.write_token(&secure.create_token("").await?)?;
+    exits_with(&mut cluster, &[&key, "denied"]).await?;
+
+    secure.write_token(&secure.token)?;
+    cluster.set_spec(1, 0).await?;
+    cluster.start_agent(0)?;
+    cluster[0].agent().ready().await?;
+    cluster.consul.kill();
+    let stays = async || cluster[0].agent().ok("/ready").await.map(drop);
+    throughout(Duration::from_secs(4), "an agent that had a spec stays", stays).await?;
+
+    exits_with(&mut cluster, &["cannot be reached"]).await?;
+    cluster.finish()
+}
+
+async fn exits_with(cluster: &mut Cluster, cause: &[&str]) -> Result<()> {
+    cluster.start_agent(0)?;
+    assert_eq!(cluster[0].agent().exited().await?.code(), Some(1));
+    let log = cluster[0].agent().log();
+    let last = log.lines().last().unwrap_or_default();
+    ensure!(cause.iter().all(|part| last.contains(part)), "the last line is: {last}");
+    Ok(())
+}
+
+const UNREADABLE: [(&str, &str); 2] = [("{\"version\":1,\"nodes\":[", "corrupt"), ("{\"version\":2}", "version 2")];
+
+#[tokio::test]
+async fn an_unreadable_value_in_any_key_is_reported_and_left_as_it_is() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let before = cluster.resize(1, 1).await?;
+
+    for (value, cause) in UNREADABLE {
+        for name in ["record", "status", "history", "paused", "request"] {
+            let key = cluster.key(&format!("attache/{name}"));
+            cluster.consul.put(&key, value).await?;
+            reported(&cluster, &key, cause).await?;
+            // A change of the spec has the leader write whatever it would write.
+            cluster.set_spec_with(1, 1, &format!("note: {name} {cause}")).await?;
+            for command in ["status", "plan", "history", "doctor"] {
+                let output = cluster.attache(&[command]).await?;
+                ensure!(matches!(output.code, Some(0 | 1)), "attache {command} with {key} unreadable: {output:?}");
+            }
+            stays(&cluster, &key, value).await?;
+            cluster.consul.delete(&key).await?;
+            assert_eq!(cluster.converged().await?.shards, before.shards);
+        }
+    }
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn an_unreadable_record_keeps_empty_nodes_from_forming_a_cluster() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let (key, (value, cause)) = (cluster.key("attache/record"), UNREADABLE[1]);
+    cluster.consul.put(&key, value).await?;
+    cluster.set_spec(1, 1).await?;
+    cluster.add_nodes(2).await?;
+
+    reported(&cluster, &key, cause).await?;
+    stays(&cluster, &key, value).await?;
+    assert_eq!(cluster.shape().await?.shards, []);
+
+    cluster.consul.delete(&key).await?;
+    cluster.converged().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn an_unreadable_member_or_leader_is_borne_with() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let session = cluster.consul.create_session().await?;
+    let (lock, member) = (cluster.key("attache/leader"), cluster.key("attache/members/newer"));
+    ensure!(cluster.consul.acquire(&lock, UNREADABLE[1].0, &session).await?);
+    cluster.set_spec(1, 1).await?;
+    cluster.add_nodes(2).await?;
+
+    // The session, not the value, is the lock: an agent of a newer release leads, and these follow.
+    eventually("both agents to have the spec", async || {
+        for node in cluster.nodes() {
+            ensure!(node.agent().status().await?.desired() == Some((1, 1)));
+        }
+        Ok(())
+    })
+    .await?;
+    stays(&cluster, &lock, UNREADABLE[1].0).await?;
+    assert_eq!(cluster.shape().await?.shards, []);
+    cluster.consul.delete(&lock).await?;
+    let before = cluster.converged().await?;
+
+    for (value, cause) in UNREADABLE {
+        ensure!(cluster.consul.acquire(&member, value, &session).await?);
+        reported(&cluster, &member, cause).await?;
+        stays(&cluster, &member, value).await?;
+    }
+    assert_eq!(cluster.shape().await?.shards, before.shards);
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn fields_that_a_newer_release_added_are_passed_over() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.resize(1, 0).await?;
+    let key = cluster.key("attache/record");
+    let mut record: Value = serde_json::from_str(&cluster.consul.get(&key).await?.context("there is no record")?)?;
+    record["added"] = json!({ "by": "a newer release" });
+    cluster.consul.put(&key, record.to_string()).await?;
+
+    cluster.resize(1, 1).await?;
+
+    assert_eq!(cluster.status().await?["identity"], record["identity"]);
+    cluster.finish()
+}
+
+/// Waits until the leader names the key and the cause, in `/status` and in its log.
+async fn reported(cluster: &Cluster, key: &str, cause: &str) -> Result<()> {
+    let names_both = |text: &str| text.contains(key) && text.contains(cause);
+    eventually(&format!("{key} to be reported as {cause:?}"), async || {
+        let agent = cluster[cluster.leader().await?].agent();
+        let conditions = agent.status().await?.conditions();
+        let told = conditions.iter().any(|found| found.reason == "unreadable-value" && names_both(&found.message));
+        ensure!(told, "/status has {conditions:?}");
+        ensure!(agent.log().lines().any(names_both), "it is not in the log");
+        Ok(())
+    })
+    .await
+}
+
+async fn stays(cluster: &Cluster, key: &str, value: &str) -> Result<()> {
+    throughout(Duration::from_millis(1_500), &format!("{key} is left as it is"), async || {
+        let found = cluster.consul.get(key).await?;
+        ensure!(found.as_deref() == Some(value), "it holds {found:?}");
+        cluster.nodes().iter().try_for_each(|node| node.agent().ensure_alive())
+    })
+    .await
+}
