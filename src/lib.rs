@@ -8,6 +8,7 @@ mod http;
 mod lease;
 mod metrics;
 mod model;
+mod plan;
 mod redis;
 mod report;
 #[cfg(test)]

@@ -57,6 +57,6 @@ pub struct Recorded {
     /// Its host, if it ever had an agent. A node that never had one is run by someone else, such as the Go tool.
     pub host: Option<String>,
     pub zone: Option<String>,
-    /// The same for all copies of a shard, across failovers: it finds the successor of a dead primary.
+    /// Its shard's primary when last seen. That finds the successor of a primary that has died.
     pub shard: NodeId,
 }

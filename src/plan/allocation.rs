@@ -1,0 +1,156 @@
+//! Shares the slots out evenly, with the fewest moves.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use bytesize::ByteSize;
+
+use super::cluster::Cluster;
+use crate::model::{Condition, NodeId, Reason, SlotSet, Transfer};
+
+/// What each shard will have once the moves under way have ended, and what it should have.
+pub struct Allocation {
+    holdings: Vec<Holding>,
+    pending: SlotSet,
+}
+
+struct Holding {
+    /// `None` is a new shard whose primary is not free yet. Its share waits for it, so that no slot moves twice.
+    shard: Option<NodeId>,
+    slots: SlotSet,
+    quota: usize,
+}
+
+/// Slots that should change hands.
+pub struct Share {
+    pub from: NodeId,
+    pub to: Option<NodeId>,
+    pub slots: SlotSet,
+}
+
+impl Allocation {
+    /// All slots, shared among `staying` and `unborn` more shards.
+    pub fn towards(cluster: &Cluster, staying: &[NodeId], unborn: usize, repairs: &[Transfer]) -> Self {
+        let mut sorted = staying.to_vec();
+        sorted.sort();
+        let draining = cluster.serving().map(|shard| shard.id).filter(|id| sorted.binary_search(id).is_err());
+        Self::among(cluster, staying, unborn, &draining.collect::<Vec<_>>(), repairs)
+    }
+
+    /// The slots of `staying` and `draining`, shared among `staying` and `unborn` more shards.
+    pub fn among(
+        cluster: &Cluster,
+        staying: &[NodeId],
+        unborn: usize,
+        draining: &[NodeId],
+        repairs: &[Transfer],
+    ) -> Self {
+        let pending = || cluster.snapshot.moving.iter().chain(repairs);
+        let holding = |shard: Option<NodeId>| {
+            let mut slots =
+                shard.and_then(|id| cluster.shards.get(&id)).map(|shard| shard.slots.clone()).unwrap_or_default();
+            for transfer in pending() {
+                slots = if Some(transfer.to) == shard {
+                    slots.union(&transfer.slots)
+                } else {
+                    slots.minus(&transfer.slots)
+                };
+            }
+            Holding { shard, slots, quota: 0 }
+        };
+        let mut holdings: Vec<_> =
+            staying.iter().copied().map(Some).chain((0..unborn).map(|_| None)).map(holding).collect();
+        // The odd slots go to those that have the most, which spares a move each.
+        holdings.sort_by_cached_key(|holding| (Reverse(holding.slots.len()), holding.shard.is_none(), holding.shard));
+        let takers = holdings.len();
+        holdings.extend(draining.iter().copied().map(Some).map(holding));
+        let total: usize = holdings.iter().map(|holding| holding.slots.len()).sum();
+        for (position, holding) in holdings.iter_mut().take(takers).enumerate() {
+            holding.quota = total / takers + usize::from(position < total % takers);
+        }
+        // Pair givers and takers in an order that does not change as slots move.
+        holdings.sort_by_key(|holding| (holding.shard.is_none(), holding.shard));
+        Self { holdings, pending: pending().map(|transfer| &transfer.slots).collect() }
+    }
+
+    /// The move takes no more from its source, and gives no more to its target, than evens them.
+    pub fn wants(&self, transfer: &Transfer) -> bool {
+        let find = |id| self.holdings.iter().find(|holding| holding.shard == Some(id));
+        find(transfer.from).is_some_and(|from| from.slots.len() >= from.quota)
+            && find(transfer.to).is_some_and(|to| to.slots.len() <= to.quota)
+    }
+
+    /// The further moves that even the shards. No shard both gives and takes.
+    pub fn shares(&self) -> Vec<Share> {
+        let lacking = |holding: &Holding| (holding.shard, holding.quota.saturating_sub(holding.slots.len()));
+        let mut takers = self.holdings.iter().map(lacking).filter(|(_, lack)| *lack > 0).peekable();
+        let mut shares = Vec::new();
+        // Those that drain go first: when only they may give, the takers' room must be theirs.
+        let (draining, staying): (Vec<_>, Vec<_>) = self.holdings.iter().partition(|holding| holding.quota == 0);
+        for holding in draining.into_iter().chain(staying) {
+            let Some(from) = holding.shard else { continue };
+            let mut surplus =
+                holding.slots.minus(&self.pending).take(holding.slots.len().saturating_sub(holding.quota));
+            while let Some((to, lack)) = takers.peek_mut().filter(|_| !surplus.is_empty()) {
+                let slots = surplus.take(*lack);
+                *lack -= slots.len();
+                shares.push(Share { from, to: *to, slots });
+                takers.next_if(|(_, lack)| *lack == 0);
+            }
+        }
+        shares
+    }
+
+    /// Whether every taker, and each of its replicas, has room for what it is to get.
+    pub fn fits(&self, cluster: &Cluster) -> Result<(), Condition> {
+        let running = cluster.snapshot.moving.iter().filter(|transfer| self.wants(transfer));
+        let running =
+            running.map(|transfer| Share { from: transfer.from, to: Some(transfer.to), slots: transfer.slots.clone() });
+        let mut incoming = BTreeMap::<NodeId, u64>::new();
+        for share in self.shares().into_iter().chain(running) {
+            if let Some(to) = share.to {
+                *incoming.entry(to).or_default() += share.weight(cluster).bytes;
+            }
+        }
+        for (shard, bytes) in incoming.into_iter().filter_map(|(id, bytes)| Some((cluster.shards.get(&id)?, bytes))) {
+            let used = shard.primary.map_or(0, |primary| primary.memory.used);
+            let needed = used.saturating_add(bytes);
+            if let Some((node, max)) =
+                shard.nodes().find_map(|node| Some((node, node.memory.max.filter(|max| needed > *max)?)))
+            {
+                // Whole mebibytes, so that the message does not change with every write.
+                let size = |bytes: u64| ByteSize::mib(bytes.div_ceil(1 << 20));
+                return Err(Reason::WouldNotFit.blocks(
+                    format!(
+                        "{} would need about {} ({} in use and {} to come), but its maxmemory is {}",
+                        cluster.name(node.id),
+                        size(needed),
+                        size(used),
+                        size(bytes),
+                        ByteSize::b(max)
+                    ),
+                    "Nothing is moved. Raise maxmemory, remove data, or ask for more primaries",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An estimate of what some slots hold.
+#[derive(Default)]
+pub struct Weight {
+    pub keys: u64,
+    pub bytes: u64,
+}
+
+impl Share {
+    /// What is still on the source, if its data is spread evenly over its slots.
+    pub fn weight(&self, cluster: &Cluster) -> Weight {
+        let Some(source) = cluster.nodes.get(&self.from).filter(|source| !source.slots.is_empty()) else {
+            return Weight::default();
+        };
+        let fraction = self.slots.intersect(&source.slots).len() as f64 / source.slots.len() as f64;
+        Weight { keys: (source.keys as f64 * fraction) as u64, bytes: (source.memory.data as f64 * fraction) as u64 }
+    }
+}

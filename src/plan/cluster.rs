@@ -1,0 +1,308 @@
+//! Makes sense of a snapshot: which nodes are ours, and which shards they form.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::agreement::Agreement;
+use crate::model::{Absent, Address, Member, Node, NodeId, Record, Recorded, SlotSet, Snapshot, Spec};
+
+/// The snapshot, sorted out.
+pub struct Cluster<'a> {
+    pub snapshot: &'a Snapshot,
+    pub record: Option<&'a Record>,
+    /// The nodes of this cluster that answered.
+    pub nodes: BTreeMap<NodeId, &'a Node>,
+    /// The nodes of this cluster that did not.
+    pub missing: BTreeMap<NodeId, Missing<'a>>,
+    /// Members' nodes that are empty and alone. Spares are among them.
+    pub newcomers: BTreeMap<NodeId, &'a Node>,
+    /// Members' nodes that are neither ours nor empty and alone.
+    pub strangers: Vec<&'a Node>,
+    /// By primary. An empty primary is a shard too, and so is a missing one on which something still depends.
+    pub shards: BTreeMap<NodeId, Shard<'a>>,
+    /// Slots that a running move has or had in hand. Their marks and owners are its business.
+    pub moving: SlotSet,
+    /// Other slots that are marked or claimed twice.
+    pub open: SlotSet,
+    /// Other slots that no answering node claims.
+    pub unclaimed: SlotSet,
+    pub agreement: Agreement<'a>,
+    members: BTreeMap<NodeId, &'a Member>,
+    /// For a former primary, the replica that has taken its place since the record was written.
+    heirs: BTreeMap<NodeId, NodeId>,
+}
+
+/// A node that did not answer, as the others see it.
+pub struct Missing<'a> {
+    pub absent: &'a Absent,
+    /// What some view gives it, and no answering node claims.
+    pub slots: SlotSet,
+    pub follows: Option<NodeId>,
+    /// Redis marks it failed, or has seen another node at its address, after which it never will.
+    pub failed: bool,
+}
+
+/// A primary, its replicas and its slots.
+pub struct Shard<'a> {
+    pub id: NodeId,
+    /// `None` when it does not answer.
+    pub primary: Option<&'a Node>,
+    /// Without those that a higher epoch claims.
+    pub slots: SlotSet,
+    /// Those that answered.
+    pub replicas: Vec<&'a Node>,
+    /// It has slots, or slots are on their way to it.
+    pub serving: bool,
+}
+
+impl<'a> Shard<'a> {
+    fn new(id: NodeId, primary: Option<&'a Node>, slots: SlotSet) -> Self {
+        Self { id, primary, serving: !slots.is_empty(), slots, replicas: Vec::new() }
+    }
+
+    /// Its answering nodes, the primary first.
+    pub fn nodes(&self) -> impl Iterator<Item = &'a Node> + '_ {
+        self.primary.into_iter().chain(self.replicas.iter().copied())
+    }
+
+    /// The node has all that this shard's primary has.
+    pub fn is_copy(&self, node: &Node) -> bool {
+        node.id == self.id || (node.in_sync() && node.follows() == Some(self.id))
+    }
+}
+
+/// The answering nodes that can be reached from `roots` through what each knows.
+pub fn connected(snapshot: &Snapshot, roots: impl IntoIterator<Item = NodeId>) -> BTreeMap<NodeId, &Node> {
+    let mut queue: Vec<_> = roots.into_iter().filter_map(|id| snapshot.nodes.get(&id)).collect();
+    let mut found: BTreeMap<_, _> = queue.iter().map(|node| (node.id, *node)).collect();
+    let mut seen_views = BTreeSet::new();
+    while let Some(node) = queue.pop() {
+        if !seen_views.insert(Arc::as_ptr(&node.view)) {
+            continue;
+        }
+        for peer in node.view.peers.keys().filter_map(|id| snapshot.nodes.get(id)) {
+            // A peer that was reset by hand keeps its ID, and may since have joined another cluster.
+            let belongs = || (peer.is_alone() && peer.is_empty()) || peer.view.peers.contains_key(&node.id);
+            if !found.contains_key(&peer.id) && belongs() {
+                found.insert(peer.id, peer);
+                queue.push(peer);
+            }
+        }
+    }
+    found
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(snapshot: &'a Snapshot, record: Option<&'a Record>) -> Self {
+        let recorded = || record.into_iter().flat_map(|record| record.nodes.iter());
+        let nodes = connected(snapshot, recorded().map(|(id, _)| *id));
+        let moving: SlotSet = snapshot.moving.iter().map(|transfer| &transfer.slots).collect();
+        let mut members = BTreeMap::new();
+        for member in &snapshot.members {
+            // A dead agent's entry can outlive the move of its node to a new address.
+            let here = |id: &NodeId| snapshot.nodes.get(id).is_none_or(|node| node.address == member.address);
+            members.extend(member.node.filter(here).map(|id| (id, member)));
+        }
+        let outsiders = members.keys().filter(|id| !nodes.contains_key(id)).filter_map(|id| snapshot.nodes.get(id));
+        let (newcomers, strangers): (Vec<_>, _) = outsiders.partition(|node| node.is_alone() && node.is_empty());
+        let promoted = |(id, was): (&NodeId, &Recorded)| {
+            nodes
+                .get(id)
+                .filter(|node| node.is_primary() && !node.is_alone() && was.shard != *id)
+                .map(|_| (was.shard, *id))
+        };
+        let mut cluster = Self {
+            heirs: recorded().filter_map(promoted).collect(),
+            agreement: Agreement::new(&nodes, snapshot, &moving),
+            newcomers: newcomers.into_iter().map(|node| (node.id, node)).collect(),
+            missing: BTreeMap::new(),
+            shards: BTreeMap::new(),
+            open: SlotSet::default(),
+            unclaimed: SlotSet::default(),
+            snapshot,
+            record,
+            nodes,
+            strangers,
+            moving,
+            members,
+        };
+        cluster.find_owners();
+        cluster.find_missing();
+        cluster.find_dependants();
+        cluster
+    }
+
+    fn find_owners(&mut self) {
+        let mut primaries: Vec<_> = self.nodes.values().copied().filter(|node| node.is_primary()).collect();
+        primaries.sort_by_key(|node| std::cmp::Reverse(node.epoch));
+        let mut free = SlotSet::all();
+        let mut open = Vec::new();
+        for node in primaries {
+            let slots = node.slots.intersect(&free);
+            free = free.minus(&slots);
+            open.extend([node.slots.minus(&slots), node.open_slots()]);
+            self.shards.insert(node.id, Shard::new(node.id, Some(node), slots));
+        }
+        self.open = open.iter().collect::<SlotSet>().minus(&self.moving);
+        self.unclaimed = free.minus(&self.moving);
+        // A move's slots are unclaimed for an instant as they change hands; but not because their owner died.
+        let is_up = |id| self.nodes.get(id).is_some_and(|node| node.is_primary());
+        for transfer in self.snapshot.moving.iter().filter(|transfer| !is_up(&transfer.from) || !is_up(&transfer.to)) {
+            self.unclaimed = self.unclaimed.union(&transfer.slots.intersect(&free));
+        }
+    }
+
+    fn find_missing(&mut self) {
+        for (id, absent) in &self.snapshot.absent {
+            let rows: Vec<_> = self.agreement.views().filter_map(|view| view.peers.get(id)).collect();
+            if rows.is_empty() && self.recorded(*id).is_none() {
+                continue;
+            }
+            let slots = rows.iter().map(|row| &row.slots).collect::<SlotSet>().intersect(&self.unclaimed);
+            if !slots.is_empty() {
+                self.shards.insert(*id, Shard::new(*id, None, slots.clone()));
+            }
+            let follows = rows.iter().find_map(|row| row.follows).filter(|_| slots.is_empty());
+            let failed = rows.is_empty() || rows.iter().any(|row| row.failed || row.address.is_none());
+            self.missing.insert(*id, Missing { absent, slots, follows, failed });
+        }
+    }
+
+    /// Gives each replica to its shard, and makes a shard serving when keys may be on their way to it.
+    fn find_dependants(&mut self) {
+        let nodes: Vec<_> = self.nodes.values().copied().collect();
+        let mut targets: Vec<_> = self.snapshot.moving.iter().map(|transfer| transfer.to).collect();
+        for node in nodes {
+            match node.follows() {
+                Some(primary) => self.shard_mut(primary).into_iter().for_each(|shard| shard.replicas.push(node)),
+                None => targets.extend(node.migrating.keys().chain(node.importing.keys().map(|_| &node.id))),
+            }
+        }
+        let planned = self.record.into_iter().flat_map(|record| &record.moves);
+        targets.extend(planned.map(|transfer| transfer.to).filter(|to| {
+            self.successor(*to).is_some_and(|id| self.shards.get(&id).is_some_and(|shard| shard.primary.is_none()))
+        }));
+        for target in targets {
+            self.shard_mut(target).into_iter().for_each(|shard| shard.serving = true);
+        }
+    }
+
+    fn shard_mut(&mut self, node: NodeId) -> Option<&mut Shard<'a>> {
+        let id = self.successor(node)?;
+        Some(self.shards.entry(id).or_insert_with(|| Shard::new(id, None, SlotSet::default())))
+    }
+
+    /// The present primary of the shard that `node` is or was in. It is missing if nobody has taken over.
+    /// `None` for an unknown node, and when a snapshot taken in the middle of a failover shows a circle.
+    pub fn successor(&self, mut node: NodeId) -> Option<NodeId> {
+        for _ in 0..8 {
+            let next = match (self.nodes.get(&node), self.missing.get(&node)) {
+                (Some(live), _) => live.follows(),
+                (None, Some(missing)) if missing.slots.is_empty() => self.heir(node).or(missing.follows),
+                (None, Some(_)) => None,
+                (None, None) => Some(self.heir(node)?),
+            };
+            match next {
+                Some(next) => node = next,
+                None => return Some(node),
+            }
+        }
+        None
+    }
+
+    /// Who, by the record, has the place of a missing node, or had it last.
+    pub fn heir(&self, node: NodeId) -> Option<NodeId> {
+        let noted = self.recorded(node).map(|recorded| recorded.shard).filter(|shard| *shard != node);
+        self.heirs.get(&node).copied().or(noted)
+    }
+
+    /// The shard that `node` is or was in.
+    pub fn shard_of(&self, node: NodeId) -> Option<&Shard<'a>> {
+        self.shards.get(&self.successor(node)?)
+    }
+
+    pub fn serving(&self) -> impl Iterator<Item = &Shard<'a>> {
+        self.shards.values().filter(|shard| shard.serving)
+    }
+
+    /// The missing nodes that were replicas of this shard.
+    pub fn missing_replicas(&self, shard: NodeId) -> impl Iterator<Item = &Missing<'a>> {
+        self.missing.values().filter(move |missing| missing.follows == Some(shard))
+    }
+
+    /// Enough of the primaries answer to hold an election.
+    pub fn has_quorum(&self) -> bool {
+        let voters = || self.shards.values().filter(|shard| !shard.slots.is_empty());
+        2 * voters().filter(|shard| shard.primary.is_some()).count() > voters().count()
+    }
+
+    /// The last good spec, from this agent or from an earlier leader.
+    pub fn spec(&self) -> Option<Spec> {
+        self.snapshot.spec.good.or(self.record.and_then(|record| record.spec))
+    }
+
+    pub fn member(&self, node: NodeId) -> Option<&'a Member> {
+        self.members.get(&node).copied()
+    }
+
+    pub fn recorded(&self, node: NodeId) -> Option<&'a Recorded> {
+        self.record?.nodes.get(&node)
+    }
+
+    pub fn is_spare(&self, node: NodeId) -> bool {
+        self.record.is_some_and(|record| record.spares.contains(&node))
+    }
+
+    pub fn is_leaving(&self, node: NodeId) -> bool {
+        self.member(node).is_some_and(|member| member.leaving)
+    }
+
+    /// Its agent is there and staying, so the node is ours to reset.
+    pub fn is_managed(&self, node: NodeId) -> bool {
+        self.member(node).is_some_and(|member| !member.leaving)
+    }
+
+    /// It may be given data or a role. A node whose agent has gone may be about to follow; one that never had an
+    /// agent is run by someone else.
+    pub fn is_dependable(&self, node: NodeId) -> bool {
+        match self.member(node) {
+            Some(member) => !member.leaving,
+            None => self.recorded(node).is_none_or(|recorded| recorded.host.is_none()),
+        }
+    }
+
+    pub fn index(&self, node: NodeId) -> Option<u32> {
+        self.member(node).map_or_else(|| self.recorded(node)?.index, |member| member.index)
+    }
+
+    pub fn host(&self, node: NodeId) -> Option<&'a str> {
+        self.member(node).map(|member| member.host.as_str()).or_else(|| self.recorded(node)?.host.as_deref())
+    }
+
+    pub fn zone(&self, node: NodeId) -> Option<&'a str> {
+        self.member(node).map_or_else(|| self.recorded(node)?.zone.as_deref(), |member| member.zone.as_deref())
+    }
+
+    pub fn address(&self, node: NodeId) -> Option<&'a Address> {
+        let live = self.snapshot.nodes.get(&node).map(|node| &node.address);
+        live.or_else(|| self.snapshot.absent.get(&node)?.address.as_ref())
+    }
+
+    /// How a message names a node.
+    pub fn name(&self, node: NodeId) -> String {
+        self.address(node).map_or_else(|| node.short(), |address| format!("{address} ({})", node.short()))
+    }
+
+    /// How a message names several.
+    pub fn names(&self, nodes: impl IntoIterator<Item = NodeId>) -> String {
+        list(nodes.into_iter().collect(), |node| self.name(node))
+    }
+}
+
+/// The first few items and a count of the rest, so that a message stays short in a large cluster.
+pub fn list<T>(items: Vec<T>, name: impl Fn(T) -> String) -> String {
+    const SHOWN: usize = 4;
+    let rest = items.len().saturating_sub(SHOWN);
+    let shown = items.into_iter().take(SHOWN).map(name).collect::<Vec<_>>().join(", ");
+    if rest == 0 { shown } else { format!("{shown} and {rest} more") }
+}

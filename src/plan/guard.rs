@@ -1,0 +1,263 @@
+//! The safety rules. Each says whether a step may be taken now, and if not, what it waits for.
+
+use super::cluster::{Cluster, Missing, Shard};
+use crate::model::{Absence, Condition, Node, NodeId, Reason, Transfer};
+
+type Verdict = Result<(), Condition>;
+
+/// One cluster: none is formed while a member is, or may be, part of another.
+pub fn may_form(cluster: &Cluster) -> Verdict {
+    let snapshot = cluster.snapshot;
+    let seeds = snapshot.seeds.iter().filter_map(|id| snapshot.nodes.get(id));
+    let joined: Vec<_> = cluster.strangers.iter().copied().chain(seeds).filter(|node| !node.is_alone()).collect();
+    if !joined.is_empty() {
+        return Err(Reason::SeveralClusters.blocks(
+            format!(
+                "no cluster is formed, because nodes belong to one that cannot be adopted: {}",
+                cluster.names(joined.iter().map(|node| node.id))
+            ),
+            "The members must make up exactly one cluster with all slots assigned, or be empty. Stop or reset the rest",
+        ));
+    }
+    match super::health::silent_members(cluster).next() {
+        Some(member) => Err(Reason::NodeMissing.blocks(
+            format!("no cluster is formed until {} answers, since it may belong to one", member.address),
+            "Start it, or stop its agent",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Plan on agreement: a shard with open or disputed slots gets only repair steps.
+pub fn is_settled<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, Condition> {
+    let Some(primary) = shard.primary else {
+        let message = format!("the primary {} does not answer", cluster.name(shard.id));
+        return Err(Reason::NodeMissing.blocks(message, "Check that it runs"));
+    };
+    let open = primary.slots.union(&primary.open_slots()).intersect(&cluster.open);
+    if !open.is_empty() {
+        return Err(Reason::SlotsOpen.blocks(
+            format!("{} has {} half moved or claimed twice", cluster.name(shard.id), open.describe()),
+            "This is repaired by itself, unless a move-failed condition or a pause says why not",
+        ));
+    }
+    agreed(cluster, cluster.agreement.among_voters(shard.id), shard.id).map(|()| primary)
+}
+
+fn agreed(cluster: &Cluster, agreed: bool, node: NodeId) -> Verdict {
+    if agreed {
+        return Ok(());
+    }
+    Err(Reason::Disagreement.blocks(
+        format!("not all nodes know yet how {} stands", cluster.name(node)),
+        "This passes within a node timeout; if not, check that the nodes reach each other's bus ports",
+    ))
+}
+
+/// The copies of a shard that can be counted on.
+pub fn copies<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Vec<&'a Node> {
+    shard.nodes().filter(|node| shard.is_copy(node) && cluster.is_dependable(node.id)).collect()
+}
+
+fn flows(cluster: &Cluster, from: &Node, to: &Node) -> Verdict {
+    if from.version.can_send_to(to.version) {
+        return Ok(());
+    }
+    Err(Reason::VersionOrder.blocks(
+        format!(
+            "{} runs {} and cannot take data from {}, which runs {}",
+            cluster.name(to.id),
+            to.version,
+            cluster.name(from.id),
+            from.version
+        ),
+        "Finish the upgrade, so that all nodes run the newer version",
+    ))
+}
+
+fn depends(cluster: &Cluster, node: NodeId) -> Verdict {
+    if cluster.is_dependable(node) {
+        return Ok(());
+    }
+    let message = format!("{} is given nothing while its agent is away or leaving", cluster.name(node));
+    Err(Reason::NoAgent.blocks(message, "Start its agent, or stop the node"))
+}
+
+/// Only an empty primary or a copy of the same shard is made a replica, and never of a newer server.
+pub fn may_replicate(cluster: &Cluster, node: &Node, primary: &Node) -> Verdict {
+    flows(cluster, primary, node)?;
+    let known = node.view.peers.get(&primary.id).is_some_and(|peer| peer.connected && peer.follows.is_none());
+    agreed(cluster, known, primary.id)
+}
+
+/// Make before break: a replica is reset only if its shard keeps the desired copies without it and without `going`.
+pub fn may_release(cluster: &Cluster, shard: &Shard, node: &Node, going: &[NodeId], desired: usize) -> Verdict {
+    if !cluster.is_managed(node.id) {
+        let message = format!(
+            "{} is not needed where it is, but a node without an agent is never removed",
+            cluster.name(node.id)
+        );
+        return Err(Reason::NoAgent.blocks(message, "Start its agent, or stop the node"));
+    }
+    if !shard.serving {
+        return holds_nothing(cluster, shard, node);
+    }
+    is_settled(cluster, shard)?;
+    let left = copies(cluster, shard).iter().filter(|copy| copy.id != node.id && !going.contains(&copy.id)).count();
+    if left < desired && shard.is_copy(node) {
+        return Err(Reason::Syncing.blocks(
+            format!(
+                "{} stays until the shard of {} has {desired} other copies in sync",
+                cluster.name(node.id),
+                cluster.name(shard.id)
+            ),
+            "Wait for the sync",
+        ));
+    }
+    Ok(())
+}
+
+/// A node of a shard without slots may hold the only copy of keys from a move that was cut off.
+fn holds_nothing(cluster: &Cluster, shard: &Shard, node: &Node) -> Verdict {
+    if !cluster.unclaimed.is_empty() {
+        return agreed(cluster, false, shard.id);
+    }
+    if node.is_primary() && !node.is_empty() {
+        return Err(Reason::NodeRefused.blocks(
+            format!("{} holds {} keys but is not the owner of their slots", cluster.name(node.id), node.keys),
+            "It is left untouched. If this lasts, save what you need of them, then empty or replace the node",
+        ));
+    }
+    Ok(())
+}
+
+/// A planned failover needs a settled shard, and a replica that is in sync and that the voters know.
+pub fn may_fail_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
+    let primary = is_settled(cluster, shard)?;
+    if cluster.snapshot.moving.iter().any(|transfer| transfer.from == shard.id || transfer.to == shard.id) {
+        let message = format!("{} fails over once its move has halted", cluster.name(shard.id));
+        return Err(Reason::SlotsOpen.blocks(message, "Wait for the open slots to be closed"));
+    }
+    if !shard.is_copy(to) {
+        return Err(Reason::Syncing.blocks(format!("{} is not in sync", cluster.name(to.id)), "Wait for the sync"));
+    }
+    if !cluster.has_quorum() {
+        let message = format!("{} cannot fail over while most primaries are down", cluster.name(shard.id));
+        return Err(
+            Reason::NoQuorum.blocks(message, "Bring them back, or promote their replicas with `attache failover`")
+        );
+    }
+    depends(cluster, to.id)?;
+    agreed(cluster, cluster.agreement.sees(to, primary), shard.id)?;
+    agreed(cluster, cluster.agreement.sees(primary, to) && cluster.agreement.among_voters(to.id), to.id)
+}
+
+/// A replica that takes over unelected claims its primary's slots as it knows them. If it has missed the end of a
+/// move, it takes slots back from their new owner, which then drops their keys.
+pub fn may_take_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
+    let slots = |node: &Node| node.view.peers.get(&shard.id).map(|peer| peer.slots.clone());
+    let claimed_elsewhere = slots(to).is_some_and(|slots| !slots.minus(&shard.slots).is_empty());
+    let mut voters = cluster.nodes.values().filter(|node| !node.slots.is_empty());
+    agreed(cluster, !claimed_elsewhere && voters.all(|voter| slots(voter) == slots(to)), shard.id)
+}
+
+/// Whether a move may start beside those in `under_way`.
+pub fn may_move<'t>(
+    cluster: &Cluster,
+    from: &Shard,
+    to: &Shard,
+    desired: usize,
+    under_way: impl Iterator<Item = &'t Transfer>,
+) -> Verdict {
+    let (source, target) = (is_settled(cluster, from)?, is_settled(cluster, to)?);
+    may_keep_moving(cluster, from, to, desired)?;
+    for copy in copies(cluster, to) {
+        agreed(cluster, cluster.agreement.among_voters(copy.id), copy.id)?;
+    }
+    may_hand_slots(cluster, source, target, under_way)?;
+    agreed(cluster, cluster.agreement.sees(source, target), to.id)?;
+    agreed(cluster, cluster.agreement.sees(target, source), from.id)
+}
+
+/// Make before break: slots go only to a shard with as many copies as they have, or as they should have.
+pub fn may_keep_moving(cluster: &Cluster, from: &Shard, to: &Shard, desired: usize) -> Verdict {
+    depends(cluster, to.id)?;
+    let needed = from.nodes().filter(|node| from.is_copy(node) && !cluster.is_leaving(node.id)).count().min(desired);
+    if copies(cluster, to).len() < needed {
+        let message = format!(
+            "{} gets slots once it has {} in sync",
+            cluster.name(to.id),
+            if needed == 2 { "a replica" } else { "its replicas" }
+        );
+        return Err(Reason::Syncing.blocks(message, "Wait for the sync"));
+    }
+    Ok(())
+}
+
+/// What any move needs, a repair too. If the source's epoch rose past the target's while a slot changed hands, the
+/// target would lose the slot and drop its keys. It rises when the source takes slots, or shares its epoch.
+pub fn may_hand_slots<'t>(
+    cluster: &Cluster,
+    source: &Node,
+    target: &Node,
+    mut under_way: impl Iterator<Item = &'t Transfer>,
+) -> Verdict {
+    flows(cluster, source, target)?;
+    if under_way.any(|other| {
+        other.to == source.id || other.from == target.id || (other.from, other.to) == (source.id, target.id)
+    }) {
+        let message =
+            format!("the move from {} to {} waits for another", cluster.name(source.id), cluster.name(target.id));
+        return Err(Reason::SlotsOpen.blocks(message, "Wait for that move to end"));
+    }
+    let shared =
+        cluster.nodes.values().any(|node| node.is_primary() && node.id != source.id && node.epoch == source.epoch);
+    let known =
+        target.view.peers.get(&source.id).is_some_and(|peer| peer.epoch == source.epoch && peer.follows.is_none());
+    agreed(cluster, !shared && known, source.id)?;
+    agreed(cluster, source.view.peers.get(&target.id).is_some_and(|peer| peer.follows.is_none()), target.id)?;
+    match [source, target].into_iter().find(|node| !node.state_ok) {
+        Some(node) => Err(Reason::ClusterDown.blocks(
+            format!("{} takes part in no move until its cluster_state is ok", cluster.name(node.id)),
+            "Redis makes a primary that has just joined wait for up to 5 s",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Absence is not death. `replaced` tells that the cluster has all its copies without the node.
+pub fn may_forget(cluster: &Cluster, id: NodeId, missing: &Missing, replaced: bool) -> Verdict {
+    let wait = |until: &str| {
+        let message = format!("{} does not answer, and is remembered until {until}", cluster.name(id));
+        Err(Reason::NodeMissing.blocks(message, "Start it again, or start a node in its place"))
+    };
+    let marked = |node: &&Node| node.is_primary() && node.migrating.contains_key(&id);
+    let moves = || cluster.record.into_iter().flat_map(|record| &record.moves);
+    if !missing.slots.is_empty()
+        || missing
+            .follows
+            .is_some_and(|primary| cluster.missing.get(&primary).is_some_and(|primary| !primary.slots.is_empty()))
+    {
+        return wait("its shard has a primary again");
+    }
+    // Forgetting a primary that a replica still follows would stop the others from voting for that replica.
+    if cluster.nodes.values().any(|node| node.follows() == Some(id)) {
+        return wait("no replica follows it");
+    }
+    if cluster.nodes.values().any(marked) || moves().any(|transfer| transfer.from == id || transfer.to == id) {
+        return wait("its move is repaired");
+    }
+    if missing.absent.why == Absence::Replaced && cluster.member(id).is_none() {
+        return Ok(());
+    }
+    if missing.absent.why.is_alive() || cluster.member(id).is_some() {
+        return wait("it does, or its agent has left the roster");
+    }
+    if !missing.failed {
+        return wait("Redis marks it failed");
+    }
+    if !replaced && missing.absent.since < cluster.snapshot.grace {
+        return wait("a replacement is in sync or the grace period has passed");
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! The conditions that need no step, or for which there is none: what the cluster is waiting for.
+
+use super::cluster::{Cluster, Shard};
+use super::draft::Draft;
+use super::placement::Placement;
+use super::retire;
+use crate::model::{Condition, Member, Node, NodeId, Reason, Severity};
+
+/// Members whose node may be part of the cluster, and does not answer.
+pub fn silent_members<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = &'a Member> {
+    let snapshot = cluster.snapshot;
+    snapshot.members.iter().filter(|member| {
+        let standalone = member.problem.as_ref().is_some_and(|problem| problem.reason == Reason::ClusterModeOff);
+        !standalone && !member.leaving && member.node.is_none_or(|id| !snapshot.nodes.contains_key(&id))
+    })
+}
+
+/// What is wrong with the spec and the roster, whether or not there is a cluster yet.
+pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
+    let snapshot = cluster.snapshot;
+    draft.conditions.extend(snapshot.spec.problem.iter().chain(&snapshot.problems).chain(&placement.refusal).cloned());
+    // A node that is refused stands in nobody's way while there are enough without it.
+    let refusal = |condition: Condition| Condition {
+        severity: if placement.short > 0 { Severity::Blocking } else { Severity::Warning },
+        ..condition
+    };
+    for member in &snapshot.members {
+        let moved =
+            member.node.and_then(|id| snapshot.nodes.get(&id)).is_some_and(|node| node.address != member.address);
+        match member.problem.clone().filter(|_| !moved) {
+            Some(problem) if problem.reason == Reason::ClusterModeOff => draft.note(refusal(problem)),
+            problem => draft.conditions.extend(problem),
+        }
+    }
+    for node in cluster.strangers.iter().filter(|node| !retire::is_returner(cluster, node)) {
+        let cause = match (node.keys, node.is_alone()) {
+            (0, true) => "has slots of its own",
+            (0, false) => "belongs to another cluster",
+            (_, true) => "holds keys",
+            (_, false) => "holds keys and belongs to another cluster",
+        };
+        draft.note(refusal(Reason::NodeRefused.blocks(
+            format!("{} {cause}, and is left untouched", cluster.name(node.id)),
+            "Check --redis-addr and --cluster. To use the node, start it with an empty data folder",
+        )));
+    }
+    if let Some(spec) = placement.spec.filter(|_| placement.short > 0) {
+        draft.note(Reason::TooFewNodes.blocks(
+            format!(
+                "the spec ({spec}) needs {} nodes and has {}: {} missing",
+                spec.total(),
+                placement.kept.len(),
+                placement.short
+            ),
+            format!("Run {} allocations of the job, or lower the spec", spec.total()),
+        ));
+    }
+}
+
+/// What is not yet as it should be in a running cluster.
+pub fn of_cluster(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
+    let mut about = |nodes: Vec<NodeId>, condition: &dyn Fn(String) -> Condition| {
+        if !nodes.is_empty() {
+            draft.note(condition(cluster.names(nodes)));
+        }
+    };
+    let nodes =
+        |wrong: &dyn Fn(&Node) -> bool| cluster.nodes.values().filter(|node| wrong(node)).map(|node| node.id).collect();
+    let shards =
+        |wrong: &dyn Fn(&Shard) -> bool| cluster.serving().filter(|shard| wrong(shard)).map(|shard| shard.id).collect();
+
+    about(cluster.agreement.doubted().collect(), &|names| {
+        Reason::Disagreement.blocks(
+            format!("not all nodes know yet how these stand: {names}"),
+            "This passes within a node timeout; if not, check that the nodes reach each other's bus ports",
+        )
+    });
+    about(nodes(&|node| !node.state_ok), &|names| {
+        Reason::ClusterDown.blocks(
+            format!("cluster_state is not ok on {names}"),
+            "It is ok up to 5 s after every slot has a primary that the node can reach",
+        )
+    });
+    about(nodes(&|node| !node.is_primary() && !node.in_sync()), &|names| {
+        Reason::Syncing
+            .blocks(format!("replicas not in sync: {names}"), "Wait for the sync; if it lasts, read their logs")
+    });
+    about(nodes(&|node| cluster.is_leaving(node.id)), &|names| {
+        Reason::NodeLeaving.blocks(format!("told to stop: {names}"), "Each stops once its role is handed over")
+    });
+    about(nodes(&|node| cluster.member(node.id).is_none()), &|names| {
+        Reason::NoAgent.warns(
+            format!("running without an agent: {names}"),
+            "Start an agent beside each; until then it is never removed",
+        )
+    });
+    if let Some(spec) = placement.spec {
+        about(shards(&|shard| shard.nodes().filter(|node| placement.keeps(node)).count() < spec.copies()), &|names| {
+            Reason::ReplicasMissing.blocks(
+                format!("short of replicas that are to stay: the shards of {names}"),
+                "They get them as nodes arrive or become free",
+            )
+        });
+    }
+    let shares = |shard: &Shard, place: &dyn Fn(NodeId) -> Option<String>| {
+        let mut places: Vec<_> = shard.nodes().filter_map(|node| place(node.id)).collect();
+        places.sort_unstable();
+        places.windows(2).any(|pair| pair[0] == pair[1])
+    };
+    let (host, zone) = (|id| cluster.host(id).map(str::to_owned), |id| cluster.zone(id).map(str::to_owned));
+    for (kind, shards) in [
+        ("host", shards(&|shard| shares(shard, &host))),
+        ("zone", shards(&|shard| shares(shard, &zone) && !shares(shard, &host))),
+    ] {
+        about(shards, &|names| {
+            Reason::SharedLocation.warns(
+                format!("copies share a {kind} in the shards of {names}"),
+                format!("Spread the job over more {kind}s. If there are enough, run one more allocation for a while: it lets replicas trade places safely"),
+            )
+        });
+    }
+}

@@ -1,0 +1,58 @@
+//! Introduces nodes to each other: newcomers, nodes on new addresses, and nodes that gossip has yet to reach.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::agreement::Sight;
+use super::cluster::Cluster;
+use super::draft::Draft;
+use crate::model::{Node, NodeId, Purpose, Step};
+
+/// Gossip would take up to half a node timeout, and a greeting takes a tenth of a second. But each makes both nodes
+/// write their nodes.conf, so in a large cluster gossip does most of the work.
+const MOST_NUDGES: usize = 48;
+
+/// The node that introduces others: one with the most links.
+fn anchor<'a>(cluster: &Cluster<'a>) -> Option<&'a Node> {
+    let links = |view: &crate::model::View| view.peers.values().filter(|peer| peer.connected).count();
+    let best = cluster.agreement.views().max_by_key(|view| links(view))?;
+    let holders = cluster.nodes.values().copied().filter(|node| std::ptr::eq(&*node.view, best));
+    holders.min_by_key(|node| (node.slots.is_empty(), Reverse(node.state_ok), node.id))
+}
+
+/// Brings a node into the cluster, if it is a newcomer.
+pub fn admit(cluster: &Cluster, node: NodeId, purpose: Purpose, draft: &mut Draft) {
+    if cluster.newcomers.contains_key(&node) {
+        draft.admitted.push((node, purpose));
+    }
+}
+
+pub fn plan(cluster: &Cluster, draft: &mut Draft) {
+    let resets = draft.resets();
+    let Some(anchor) = anchor(cluster) else { return };
+    let anchor = match resets.contains(&anchor.id) {
+        true => cluster.nodes.values().find(|node| !node.slots.is_empty()).map_or(anchor.id, |node| node.id),
+        false => anchor.id,
+    };
+    for (node, purpose) in std::mem::take(&mut draft.admitted) {
+        draft.take(Step::Meet { from: anchor, to: node }, purpose);
+    }
+    let mut pairs = BTreeSet::new();
+    let mut nudges = 0;
+    for node in cluster.agreement.doubted().filter(|node| !resets.contains(node)) {
+        for (viewer, sight) in cluster.agreement.doubters(node).filter(|(viewer, _)| !resets.contains(&viewer.id)) {
+            // Links to and from the anchor are all that gossip needs to mend the rest.
+            let essential = sight == Sight::Unlinked && (viewer.id == anchor || node == anchor);
+            if viewer.id != node && (essential || nudges < MOST_NUDGES) {
+                let known = viewer.view.peers.contains_key(&node);
+                // A greeting renews the greeter's address for the other, and tells the other how the greeter stands.
+                let pair = if sight == Sight::Unlinked && known { (viewer.id, node) } else { (node, viewer.id) };
+                let met = !known && pairs.contains(&(pair.1, pair.0));
+                nudges += usize::from(!met && pairs.insert(pair) && !essential);
+            }
+        }
+    }
+    for (from, to) in pairs {
+        draft.take(Step::Meet { from, to }, Purpose::Join);
+    }
+}

@@ -1,0 +1,204 @@
+//! Slots whose primary does not answer: promote a copy if there is one, and otherwise wait for the operator's word.
+
+use std::time::Duration;
+
+use super::cluster::{Cluster, Missing, Shard, list};
+use super::draft::Draft;
+use super::placement::Placement;
+use super::{join, request};
+use crate::model::{FailoverMode, Node, NodeId, OnDataLoss, Purpose, Reason, SlotSet, Step};
+
+/// A dead primary's own agent acts at once. The leader leaves it this long, so that they hold no two elections.
+const OWN_AGENTS_TURN: Duration = Duration::from_millis(1500);
+
+pub fn plan(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
+    let mut rest = cluster.unclaimed.clone();
+    for shard in cluster.serving() {
+        if let Some(missing) = cluster.missing.get(&shard.id) {
+            rest = rest.minus(&shard.slots);
+            headless(cluster, placement, shard, missing, draft);
+        }
+    }
+    ownerless(cluster, placement, rest, draft);
+}
+
+/// The synced replica that has the most of its dead primary's writes.
+pub fn freshest<'a>(shard: &Shard<'a>) -> Option<&'a Node> {
+    let synced = shard.replicas.iter().copied().filter(|node| node.has_synced() && node.follows() == Some(shard.id));
+    synced.max_by_key(|node| (node.offset, std::cmp::Reverse(node.id)))
+}
+
+/// Slots that their owners still mark as migrating to this shard, by owner.
+pub fn inbound(cluster: &Cluster, shard: &Shard) -> Vec<(NodeId, SlotSet)> {
+    let sources = cluster.nodes.values().filter(|node| node.is_primary());
+    let marks = sources.flat_map(|node| node.migrating.iter().map(move |(to, slots)| (node, *to, slots)));
+    marks
+        .filter(|(_, to, _)| cluster.successor(*to) == Some(shard.id))
+        .map(|(node, _, slots)| (node.id, slots.intersect(&node.slots)))
+        .collect()
+}
+
+fn headless(cluster: &Cluster, placement: &Placement, shard: &Shard, missing: &Missing, draft: &mut Draft) {
+    let name = cluster.name(shard.id);
+    if draft.electing.contains(&shard.id) {
+        return;
+    }
+    // A target that dies just after taking slots can be succeeded by a replica that has their keys but not the news.
+    if let Some(heir) = cluster.heir(shard.id).and_then(|heir| cluster.shard_of(heir)).and_then(|heir| heir.primary)
+        && !shard.slots.is_empty()
+        && (!heir.slots.is_empty() || shard.slots.minus(&recorded_for(cluster, shard.id)).is_empty())
+    {
+        return draft.take(Step::Assign { node: heir.id, slots: shard.slots.clone() }, Purpose::Repair);
+    }
+    if let Some(to) = freshest(shard) {
+        return promote(cluster, shard, missing, to, draft);
+    }
+    if let Some(holder) = shard.replicas.iter().find(|node| node.keys > 0) {
+        return draft.note(Reason::PrimaryDown.blocks(
+            format!(
+                "the primary {name} does not answer, and its replica {} has data but is not known to be in sync",
+                cluster.name(holder.id)
+            ),
+            format!(
+                "Start the primary again, or accept that replica's data with `attache failover {}`",
+                holder.address
+            ),
+        ));
+    }
+    let inbound = inbound(cluster, shard);
+    let slots = inbound.iter().map(|(_, slots)| slots).chain([&shard.slots]).collect::<SlotSet>();
+    let holders = || cluster.missing_replicas(shard.id).chain([missing]);
+    let overdue =
+        holders().all(|holder| !holder.absent.why.is_alive() && holder.absent.since >= cluster.snapshot.grace);
+    let addresses = list(holders().filter_map(|holder| holder.absent.address.as_ref()).collect(), ToString::to_string);
+    let Some(purpose) = give_up(cluster, placement, &slots, &format!(", last held by {addresses}"), overdue, draft)
+    else {
+        return;
+    };
+    if let Some(empty) = shard.replicas.first() {
+        draft.electing.insert(shard.id);
+        return draft.take(Step::FailOver { from: shard.id, to: empty.id, mode: FailoverMode::Takeover }, purpose);
+    }
+    for (node, slots) in inbound {
+        draft.take(Step::Clear { node, slots }, purpose);
+    }
+    recreate(cluster, placement, shard.slots.clone(), purpose, draft);
+}
+
+fn promote(cluster: &Cluster, shard: &Shard, missing: &Missing, to: &Node, draft: &mut Draft) {
+    let name = cluster.name(shard.id);
+    let absent = missing.absent;
+    let cut_off = !shard.replicas.iter().any(|node| node.in_sync());
+    // Redis holds no election for a primary without slots, even if its replica has keys from a move.
+    let unelectable = to.view.peers.get(&shard.id).is_none_or(|peer| peer.slots.is_empty());
+    let dead = cut_off && absent.since >= OWN_AGENTS_TURN && (absent.why.is_dead() || (unelectable && missing.failed));
+    if !unelectable && !cluster.has_quorum() {
+        return draft.note(Reason::NoQuorum.blocks(
+            format!("the primary {name} does not answer, and too few primaries are left to elect its replica"),
+            format!("Start it again, or, if you are sure that it is down, run `attache failover {}`", to.address),
+        ));
+    }
+    if dead && !draft.has_election() {
+        let mode = if unelectable { FailoverMode::Takeover } else { FailoverMode::Force };
+        draft.electing.insert(shard.id);
+        draft.take(Step::FailOver { from: shard.id, to: to.id, mode }, Purpose::Crash);
+    }
+    draft.note(Reason::PrimaryDown.blocks(
+        format!("the primary {name} does not answer"),
+        format!(
+            "Its replica {} takes over once it is known to be dead, or after the node timeout",
+            cluster.name(to.id)
+        ),
+    ));
+}
+
+/// The slots that recorded moves were taking to this node's shard.
+fn recorded_for(cluster: &Cluster, node: NodeId) -> SlotSet {
+    let moves = cluster.record.iter().flat_map(|record| &record.moves);
+    moves.filter(|transfer| cluster.successor(transfer.to) == Some(node)).map(|transfer| &transfer.slots).collect()
+}
+
+/// Slots that neither an answering nor a missing node has.
+fn ownerless(cluster: &Cluster, placement: &Placement, mut slots: SlotSet, draft: &mut Draft) {
+    if slots.is_empty() {
+        return;
+    }
+    // The nodes are not read in the same instant, so a failover can show as two replicas of each other.
+    if let Some(node) = cluster.nodes.keys().find(|id| cluster.successor(**id).is_none()) {
+        let message = format!("{} follows no primary that is known", cluster.name(*node));
+        return draft.note(Reason::Disagreement.blocks(message, "This passes when its failover has ended"));
+    }
+    // A move that was closed on its source but not on its target: all the keys are on the target.
+    for node in cluster.nodes.values().filter(|node| node.is_primary()) {
+        let handed = |(from, marked): (&NodeId, &SlotSet)| {
+            Some(cluster.nodes.get(from)?.view.peers.get(&node.id)?.slots.intersect(marked))
+        };
+        let handed: Vec<_> = node.importing.iter().filter_map(handed).collect();
+        let closed = handed.iter().collect::<SlotSet>().union(&recorded_for(cluster, node.id)).intersect(&slots);
+        if !closed.is_empty() {
+            slots = slots.minus(&closed);
+            draft.take(Step::Assign { node: node.id, slots: closed }, Purpose::Repair);
+        }
+    }
+    let overdue = cluster.snapshot.unclaimed_for >= cluster.snapshot.grace
+        && !cluster.missing.values().any(|missing| missing.absent.why.is_alive());
+    if let Some(purpose) = give_up(cluster, placement, &slots, "", overdue, draft) {
+        recreate(cluster, placement, slots, purpose, draft);
+    }
+}
+
+/// Says what is unavailable or lost. Gives a purpose only if the slots are lost and the operator has accepted that.
+pub fn give_up(
+    cluster: &Cluster,
+    placement: &Placement,
+    slots: &SlotSet,
+    holders: &str,
+    overdue: bool,
+    draft: &mut Draft,
+) -> Option<Purpose> {
+    if slots.is_empty() {
+        return None;
+    }
+    draft.unavailable = draft.unavailable.union(slots);
+    let what = format!("{}{holders}", slots.describe());
+    let staying = cluster.nodes.keys().chain(cluster.newcomers.keys()).filter(|id| !cluster.is_leaving(**id)).count();
+    let roster_full = placement.spec.is_some_and(|spec| staying >= spec.total())
+        && super::health::silent_members(cluster).next().is_none();
+    if !(overdue && roster_full) {
+        draft.note(Reason::SlotsUnavailable.blocks(
+            format!("no copy answers of {what}"),
+            "Start a node that held them, from its disk. They count as lost once the grace period has passed and as many \
+             nodes run as the spec asks for",
+        ));
+        return None;
+    }
+    draft.lost = draft.lost.union(slots);
+    draft.note(Reason::SlotsLost.blocks(
+        format!("no copy is left of {what}"),
+        "Start a node that held them, from its disk or a backup; or give their keys up with \
+         `attache recover --accept-data-loss`, or by `on-data-loss: recreate` in the spec",
+    ));
+    let by_policy = placement.spec.is_some_and(|spec| spec.on_data_loss == OnDataLoss::Recreate);
+    match request::accepts_loss_of(cluster, slots) {
+        true => Some(Purpose::Request),
+        false => by_policy.then_some(Purpose::Recover),
+    }
+}
+
+/// Gives the slots to an empty node if there is one, and otherwise to the smallest shard.
+fn recreate(cluster: &Cluster, placement: &Placement, slots: SlotSet, purpose: Purpose, draft: &mut Draft) {
+    let primaries =
+        cluster.shards.values().filter_map(|shard| shard.primary).chain(cluster.newcomers.values().copied());
+    let owner =
+        primaries.filter(|node| cluster.is_dependable(node.id) && !draft.reserved.contains(&node.id)).min_by_key(
+            |node| (!placement.keeps(node), node.slots.len(), node.is_alone(), cluster.index(node.id), node.id),
+        );
+    let Some(owner) = owner.filter(|_| !slots.is_empty()) else { return };
+    draft.reserved.insert(owner.id);
+    join::admit(cluster, owner.id, purpose, draft);
+    // Its claim must have a higher epoch than any other, so it must have heard them all.
+    let informed = cluster.nodes.values().all(|node| node.current_epoch <= owner.current_epoch);
+    if cluster.nodes.contains_key(&owner.id) && informed && cluster.agreement.among_voters(owner.id) {
+        draft.take(Step::Assign { node: owner.id, slots }, purpose);
+    }
+}

@@ -1,0 +1,100 @@
+//! Finishes half-moved slots, always towards the target: it may hold the only copy of some keys.
+
+use super::cluster::{Cluster, Shard};
+use super::draft::Draft;
+use super::guard;
+use crate::model::{Node, NodeId, Purpose, Reason, SlotSet, Step, Transfer, TransferKind};
+
+pub fn plan(cluster: &Cluster, draft: &mut Draft) {
+    let primaries = || cluster.shards.values().filter_map(|shard| Some((shard, shard.primary?)));
+    let importers: Vec<_> = primaries().filter(|(_, node)| !node.importing.is_empty()).collect();
+    let orphaned = orphaned_moves(cluster);
+    if cluster.open.is_empty() && orphaned.is_empty() {
+        return;
+    }
+    for (shard, owner) in primaries() {
+        // The owner's own mark decides. If a third node imports the slot too, its turn comes afterwards.
+        let marked = owner.migrating.iter().map(|(to, slots)| (*to, slots.clone()));
+        let imported = importers.iter().map(|(_, node)| (node.id, node.importing.values().collect()));
+        let recorded = orphaned
+            .iter()
+            .filter(|transfer| transfer.from == shard.id)
+            .map(|transfer| (transfer.to, transfer.slots.clone()));
+        let mut undecided = shard.slots.minus(&cluster.moving);
+        let mut pointless = owner.migrating.values().collect::<SlotSet>().minus(&owner.slots);
+        for (to, slots) in marked.chain(imported).chain(recorded) {
+            let slots = slots.intersect(&undecided);
+            undecided = undecided.minus(&slots);
+            match cluster.shard_of(to) {
+                _ if slots.is_empty() => {}
+                Some(target) if target.id != shard.id => finish(cluster, owner, target, slots, draft),
+                None if cluster.nodes.contains_key(&to) => {}
+                _ => pointless = pointless.union(&slots),
+            }
+        }
+        // Clearing takes both marks off, and an importing mark on another's slot is still needed.
+        let importing = owner.importing.values().collect::<SlotSet>().minus(&shard.slots);
+        let slots = pointless.minus(&cluster.moving).minus(&cluster.unclaimed).minus(&importing);
+        if !slots.is_empty() {
+            draft.take(Step::Clear { node: shard.id, slots }, Purpose::Repair);
+        }
+    }
+    if !cluster.open.is_empty() {
+        draft.note(Reason::SlotsOpen.blocks(
+            format!("{} half moved or claimed twice", cluster.open.describe()),
+            "This is repaired by itself, unless a move-failed condition or a pause says why not",
+        ));
+    }
+}
+
+fn finish(cluster: &Cluster, source: &Node, target: &Shard, slots: SlotSet, draft: &mut Draft) {
+    // A target that is down is the business of `loss`.
+    let Some(target) = target.primary else { return };
+    let (from, to) = (source.id, target.id);
+    let transfer = Transfer { from, to, slots: slots.clone(), kind: TransferKind::Repair };
+    draft.repairs.push(transfer.clone());
+
+    // A node ignores news of a slot that it imports. After a failover it still gives the slot to the dead source and
+    // stays down, until its mark is cleared. The source is marked first, so that one mark always shows the direction.
+    let believed = target.view.peers.get(&from).map(|peer| peer.slots.clone()).unwrap_or_default();
+    let deaf = target.importing.values().collect::<SlotSet>().intersect(&slots).minus(&believed);
+    if !deaf.is_empty() {
+        let unmarked = deaf.minus(&source.migrating.values().collect());
+        let step = if unmarked.is_empty() {
+            Step::Clear { node: to, slots: deaf }
+        } else {
+            Step::Mark { from, to, slots: unmarked }
+        };
+        return draft.take(step, Purpose::Repair);
+    }
+    let verdict =
+        guard::may_hand_slots(cluster, source, target, cluster.snapshot.moving.iter().chain(draft.transfers()));
+    draft.attempt(verdict, Step::Move(transfer), Purpose::Repair);
+}
+
+/// What is left of the recorded moves whose two ends have both failed over. Redis does not replicate the marks, so
+/// only the record knows that the target's successor may hold keys.
+fn orphaned_moves(cluster: &Cluster) -> Vec<Transfer> {
+    cluster.record.iter().flat_map(|record| &record.moves).filter_map(|transfer| orphaned(cluster, transfer)).collect()
+}
+
+fn orphaned(cluster: &Cluster, transfer: &Transfer) -> Option<Transfer> {
+    let (from, to) = (cluster.shard_of(transfer.from)?, cluster.shard_of(transfer.to)?);
+    let slots = transfer.slots.intersect(&from.slots);
+    let both = from.id != transfer.from && to.id != transfer.to && from.id != to.id;
+    (both && !slots.is_empty()).then_some(Transfer { from: from.id, to: to.id, slots, kind: TransferKind::Repair })
+}
+
+/// Whether the record must go on naming a move that is no longer running.
+pub fn is_unresolved(cluster: &Cluster, transfer: &Transfer) -> bool {
+    let may_return = |end: NodeId| match cluster.shard_of(end) {
+        Some(shard) if shard.primary.is_some() => false,
+        Some(shard) if !shard.replicas.is_empty() => true,
+        _ => cluster.missing.get(&end).is_some_and(|missing| missing.absent.since < cluster.snapshot.grace),
+    };
+    transfer.slots.overlaps(&cluster.unclaimed)
+        || transfer.slots.overlaps(&cluster.open)
+        || may_return(transfer.from)
+        || may_return(transfer.to)
+        || orphaned(cluster, transfer).is_some()
+}

@@ -1,0 +1,64 @@
+//! Turns the seating into steps.
+
+use std::collections::BTreeMap;
+
+use super::cluster::Cluster;
+use super::draft::Draft;
+use super::placement::Placement;
+use super::seating::Seating;
+use super::{guard, join};
+use crate::model::{NodeId, Purpose, Step};
+
+pub fn plan(cluster: &Cluster, placement: &Placement, seating: &Seating, draft: &mut Draft) {
+    for node in &seating.new_primaries {
+        join::admit(cluster, *node, Purpose::Grow, draft);
+    }
+    for seat in &seating.attach {
+        join::admit(cluster, seat.node, seat.purpose, draft);
+        if let (Some(node), Some(primary)) = (cluster.nodes.get(&seat.node), cluster.nodes.get(&seat.primary))
+            && !draft.electing.contains(&seat.primary)
+        {
+            let step = Step::Replicate { node: seat.node, primary: seat.primary };
+            draft.attempt(guard::may_replicate(cluster, node, primary), step, seat.purpose);
+        }
+    }
+    release(cluster, placement, seating.release.iter().copied(), draft);
+    follow_successors(cluster, draft);
+}
+
+/// Resets each node, if its shard can do without it and without those that are reset with it.
+pub fn release(
+    cluster: &Cluster,
+    placement: &Placement,
+    nodes: impl Iterator<Item = (NodeId, Purpose)>,
+    draft: &mut Draft,
+) {
+    let mut going = BTreeMap::<NodeId, Vec<NodeId>>::new();
+    for id in draft.resets() {
+        going.entry(cluster.successor(id).unwrap_or(id)).or_default().push(id);
+    }
+    for (id, purpose) in nodes {
+        if let (Some(node), Some(shard)) = (cluster.nodes.get(&id), cluster.shard_of(id))
+            && !draft.electing.contains(&shard.id)
+        {
+            let going = going.entry(shard.id).or_default();
+            let verdict = guard::may_release(cluster, shard, node, going, placement.copies());
+            if draft.attempt(verdict, Step::Reset { node: id }, purpose) {
+                going.push(id);
+            }
+        }
+    }
+}
+
+/// A replica that missed a failover can be left following a dead node or another replica.
+fn follow_successors(cluster: &Cluster, draft: &mut Draft) {
+    let resets = draft.resets();
+    for shard in cluster.serving() {
+        let Some(primary) = shard.primary.filter(|_| !draft.electing.contains(&shard.id)) else { continue };
+        for node in shard.replicas.iter().filter(|node| node.follows() != Some(shard.id) && !resets.contains(&node.id))
+        {
+            let verdict = guard::may_replicate(cluster, node, primary);
+            draft.attempt(verdict, Step::Replicate { node: node.id, primary: shard.id }, Purpose::Repair);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Closes a plan: where each node stands, and whether the cluster is converged and drained.
+
+use std::collections::BTreeSet;
+
+use super::cluster::Cluster;
+use super::draft::Draft;
+use crate::model::{Memory, NodeId, NodeStatus, Phase, Plan, Reason, Record, SlotSet, Standing, StoredRecord};
+
+/// The plan of a draft. `next` is the record as it should be.
+pub fn finish(cluster: &Cluster, mut draft: Draft, next: Option<Record>) -> Plan {
+    let snapshot = cluster.snapshot;
+    let nodes = rows(cluster, next.as_ref());
+    let spec = cluster.spec().filter(|_| snapshot.spec.problem.is_none());
+    let count = |role| nodes.iter().filter(|node| node.role == role).count();
+    let formed = cluster.record.is_some_and(|record| record.phase == Phase::Formed);
+    let matches = spec
+        .is_some_and(|spec| (count(Standing::Primary), count(Standing::Replica)) == (spec.primaries, spec.replicas));
+    let at_rest = draft.steps.is_empty() && snapshot.moving.is_empty() && !draft.is_blocked();
+    draft.conditions.sort();
+    draft.conditions.dedup();
+    Plan {
+        converged: formed && matches && at_rest,
+        drained: spec.is_some_and(|spec| {
+            !matches!(snapshot.record, StoredRecord::Unreadable) && is_drained(&nodes, spec.total(), next.is_some())
+        }),
+        record: next.filter(|next| !matches!(&snapshot.record, StoredRecord::Present(stored) if stored == next)),
+        steps: draft.steps,
+        answer: draft.answer,
+        conditions: draft.conditions,
+        lost: draft.lost,
+        nodes,
+    }
+}
+
+fn rows(cluster: &Cluster, next: Option<&Record>) -> Vec<NodeStatus> {
+    let mut rows = Vec::new();
+    for node in cluster.nodes.values() {
+        rows.push(row(cluster, node.id, if node.is_primary() { Standing::Primary } else { Standing::Replica }));
+    }
+    for id in cluster.newcomers.keys() {
+        let spare = next.is_some_and(|record| record.spares.contains(id));
+        rows.push(row(cluster, *id, if spare { Standing::Spare } else { Standing::Newcomer }));
+    }
+    rows.extend(cluster.strangers.iter().map(|node| row(cluster, node.id, Standing::Refused)));
+    rows.extend(cluster.missing.keys().map(|id| row(cluster, *id, Standing::Missing)));
+    let listed: BTreeSet<_> = rows.iter().filter_map(|row| row.id).collect();
+    for member in cluster.snapshot.members.iter().filter(|member| member.node.is_none_or(|id| !listed.contains(&id))) {
+        let standalone = member.problem.as_ref().is_some_and(|problem| problem.reason == Reason::ClusterModeOff);
+        rows.push(NodeStatus {
+            id: member.node,
+            address: Some(member.address.clone()),
+            index: member.index,
+            host: Some(member.host.clone()),
+            zone: member.zone.clone(),
+            role: if standalone { Standing::Refused } else { Standing::Missing },
+            primary: None,
+            in_sync: false,
+            lag_bytes: None,
+            slots: SlotSet::default(),
+            keys: 0,
+            memory: Memory::default(),
+            version: None,
+            agent: true,
+            leaving: member.leaving,
+            certificate_expiry: member.certificate_expiry,
+        });
+    }
+    rows.sort_by_key(|row| (row.index.unwrap_or(u32::MAX), row.id));
+    rows
+}
+
+fn row(cluster: &Cluster, id: NodeId, role: Standing) -> NodeStatus {
+    let (node, member) = (cluster.snapshot.nodes.get(&id), cluster.member(id));
+    let primary = node.map_or_else(|| cluster.missing.get(&id)?.follows, |node| node.follows());
+    let ahead = primary.and_then(|primary| cluster.nodes.get(&primary));
+    NodeStatus {
+        id: Some(id),
+        address: cluster.address(id).cloned(),
+        index: cluster.index(id),
+        host: cluster.host(id).map(str::to_owned),
+        zone: cluster.zone(id).map(str::to_owned),
+        role,
+        primary,
+        in_sync: node.is_some_and(|node| node.in_sync()),
+        lag_bytes: node
+            .filter(|node| node.has_synced())
+            .zip(ahead)
+            .map(|(node, primary)| primary.offset.saturating_sub(node.offset)),
+        slots: cluster.shards.get(&id).map(|shard| shard.slots.clone()).unwrap_or_default(),
+        keys: node.map_or(0, |node| node.keys),
+        memory: node.map(|node| node.memory).unwrap_or_default(),
+        version: node.map(|node| node.version),
+        agent: member.is_some(),
+        leaving: member.is_some_and(|member| member.leaving),
+        certificate_expiry: member.and_then(|member| member.certificate_expiry),
+    }
+}
+
+/// Whether lowering the job's count to `total` would stop only spares. `rows` are in the order of their indexes.
+fn is_drained(rows: &[NodeStatus], total: usize, has_cluster: bool) -> bool {
+    let is_free = |row: &NodeStatus| row.role == Standing::Spare || (!has_cluster && row.role == Standing::Newcomer);
+    let (running, gone): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.agent || row.role != Standing::Missing);
+    let Some(first_stopped) = running.get(total) else {
+        // Nomad may count a node that is gone, and then stops a high index although few enough are running.
+        let is_high = |row: &&NodeStatus| row.index.is_some_and(|index| index as usize >= total);
+        return gone.is_empty() || running.iter().copied().filter(is_high).all(is_free);
+    };
+    let is_sure = gone.is_empty() && running.iter().all(|row| !row.leaving && row.index.is_some());
+    is_sure && running.iter().copied().filter(|row| row.index >= first_stopped.index).all(is_free)
+}

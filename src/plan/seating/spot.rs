@@ -1,0 +1,98 @@
+//! Where a node runs, and what it costs to put two copies in one place.
+
+use std::collections::BTreeMap;
+
+use crate::model::{NodeId, Version};
+use crate::plan::cluster::Cluster;
+
+/// One shared host outweighs any number of shared zones.
+pub const SHARED_HOST: i64 = 1_000;
+const OLDER_SERVER: i64 = 1_000_000;
+
+/// A node, with its host and zone as numbers so that a thousand can be compared with a thousand.
+#[derive(Clone, Copy)]
+pub struct Spot {
+    pub id: NodeId,
+    pub host: Option<usize>,
+    pub zone: Option<usize>,
+    version: Option<Version>,
+}
+
+impl Spot {
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.host, self.zone, self.version) == (other.host, other.zone, other.version)
+    }
+
+    /// How bad it is as a copy in the shard of `primary`, beside `others`. It may be among them itself.
+    pub fn cost<'s>(&self, primary: Spot, others: impl IntoIterator<Item = &'s Spot>) -> i64 {
+        let too_old = primary.version.zip(self.version).is_some_and(|(primary, own)| !primary.can_send_to(own));
+        let shared = |a: Option<usize>, b| i64::from(a.is_some() && a == b);
+        let clash = |other: &Spot| SHARED_HOST * shared(self.host, other.host) + shared(self.zone, other.zone);
+        OLDER_SERVER * i64::from(too_old)
+            + others.into_iter().filter(|other| other.id != self.id).map(clash).sum::<i64>()
+    }
+}
+
+/// The spot of every node that answered.
+pub struct Spots(BTreeMap<NodeId, Spot>);
+
+impl Spots {
+    pub fn new(cluster: &Cluster) -> Self {
+        let mut numbers = BTreeMap::new();
+        let mut number = |name| {
+            let next = numbers.len();
+            *numbers.entry(name).or_insert(next)
+        };
+        let mut spots = BTreeMap::new();
+        for (&id, node) in cluster.nodes.iter().chain(&cluster.newcomers) {
+            let (host, zone) = (cluster.host(id).map(&mut number), cluster.zone(id).map(&mut number));
+            spots.insert(id, Spot { id, host, zone, version: Some(node.version) });
+        }
+        Self(spots)
+    }
+
+    pub fn of(&self, id: NodeId) -> Spot {
+        self.0.get(&id).copied().unwrap_or(Spot { id, host: None, zone: None, version: None })
+    }
+}
+
+/// Removes and gives the cheapest; of equals, the first.
+pub fn take_best(spots: &mut Vec<Spot>, cost: impl Fn(&Spot) -> i64) -> Option<Spot> {
+    let (mut best, mut least) = (None, i64::MAX);
+    for (position, spot) in spots.iter().enumerate() {
+        let cost = cost(spot);
+        if cost < least {
+            (best, least) = (Some(position), cost);
+        }
+        if least <= 0 {
+            break;
+        }
+    }
+    Some(spots.remove(best?))
+}
+
+/// Takes up to `count` new primaries from `idle`, each where there are the fewest primaries so far.
+pub fn pick_primaries(idle: &mut Vec<Spot>, primaries: impl Iterator<Item = Spot>, count: usize) -> Vec<Spot> {
+    let mut crowds = [Vec::new(), Vec::new()];
+    let add = |crowds: &mut [Vec<i64>; 2], spot: Spot| {
+        for (crowd, place) in crowds.iter_mut().zip([spot.host, spot.zone]) {
+            if let Some(place) = place {
+                crowd.resize(crowd.len().max(place + 1), 0);
+                crowd[place] += 1;
+            }
+        }
+    };
+    primaries.for_each(|spot| add(&mut crowds, spot));
+    let mut picked = Vec::new();
+    while picked.len() < count {
+        let size = |crowd: &[i64], place: Option<usize>| place.and_then(|place| crowd.get(place)).copied().unwrap_or(0);
+        let Some(spot) =
+            take_best(idle, |spot| SHARED_HOST * size(&crowds[0], spot.host) + size(&crowds[1], spot.zone))
+        else {
+            break;
+        };
+        add(&mut crowds, spot);
+        picked.push(spot);
+    }
+    picked
+}

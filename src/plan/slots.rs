@@ -1,0 +1,78 @@
+//! Starts and halts the moves that reach the primary count, even the shards, or empty a primary that is leaving.
+
+use super::allocation::Allocation;
+use super::cluster::Cluster;
+use super::draft::Draft;
+use super::guard;
+use super::placement::Placement;
+use super::seating::Seating;
+use crate::model::{Purpose, Step, Transfer, TransferKind};
+
+/// More moves at once would only wait for the same agent's one thread.
+const MOST_MOVES: usize = 16;
+
+pub fn plan(cluster: &Cluster, placement: &Placement, seating: &Seating, draft: &mut Draft) {
+    let (allocation, purpose) = allocate(cluster, placement, seating, &draft.repairs);
+    let may_give = |from| match purpose {
+        Purpose::Handover => seating.evacuees.contains(&from),
+        _ => !cluster.is_leaving(from),
+    };
+    let pair = |from, to| cluster.shards.get(&from).zip(cluster.shards.get(&to));
+    let electing = draft.electing.clone();
+    let is_free = |from, to| may_give(from) && !electing.contains(&from) && !electing.contains(&to);
+
+    let mut halting = false;
+    for transfer in cluster.snapshot.moving.iter().filter(|transfer| transfer.kind == TransferKind::Fresh) {
+        let Transfer { from, to, .. } = *transfer;
+        let safe = pair(from, to)
+            .is_some_and(|(from, to)| guard::may_keep_moving(cluster, from, to, placement.copies()).is_ok());
+        if !(safe && is_free(from, to) && allocation.wants(transfer)) {
+            draft.take(Step::Halt { from, to }, Purpose::Replan);
+            halting = true;
+        }
+    }
+    // The allocation counts on the running moves, so it is wrong until those have stopped.
+    if halting {
+        return;
+    }
+    let shares: Vec<_> = allocation.shares().into_iter().filter(|share| may_give(share.from)).collect();
+    if let Some(refusal) = (!shares.is_empty()).then(|| allocation.fits(cluster).err()).flatten() {
+        return draft.note(refusal);
+    }
+    let mut under_way: Vec<_> = cluster.snapshot.moving.iter().chain(draft.transfers()).cloned().collect();
+    for share in shares {
+        let Some((from, to)) = share.to.filter(|to| is_free(share.from, *to)).and_then(|to| pair(share.from, to))
+        else {
+            continue;
+        };
+        if under_way.len() >= MOST_MOVES {
+            break;
+        }
+        let verdict = guard::may_move(cluster, from, to, placement.copies(), under_way.iter());
+        let transfer = Transfer { from: from.id, to: to.id, slots: share.slots, kind: TransferKind::Fresh };
+        if draft.attempt(verdict, Step::Move(transfer.clone()), purpose) {
+            under_way.push(transfer);
+        }
+    }
+}
+
+/// Where the slots should be, and why.
+pub fn allocate(
+    cluster: &Cluster,
+    placement: &Placement,
+    seating: &Seating,
+    repairs: &[Transfer],
+) -> (Allocation, Purpose) {
+    let Some((spec, survivors)) = placement.target() else {
+        let takers = cluster.serving().filter(|shard| shard.primary.is_some() && cluster.is_dependable(shard.id));
+        let takers: Vec<_> = takers.map(|shard| shard.id).collect();
+        return (Allocation::among(cluster, &takers, 0, &seating.evacuees, repairs), Purpose::Handover);
+    };
+    let staying = [survivors, &seating.new_primaries].concat();
+    let purpose = match cluster.shards.values().filter(|shard| !shard.slots.is_empty()).count() {
+        count if count < spec.primaries => Purpose::Grow,
+        count if count > spec.primaries => Purpose::Shrink,
+        _ => Purpose::Even,
+    };
+    (Allocation::towards(cluster, &staying, spec.primaries - staying.len(), repairs), purpose)
+}

@@ -1,0 +1,4 @@
+//! Planner cases: a cluster written as text, and the steps or conditions that must follow.
+
+mod cases;
+mod scenario;

@@ -1,0 +1,98 @@
+//! Builds a snapshot from words such as `0:primary 3:replica-of-0,host=a 6:empty`, and prints plans the same way.
+
+use crate::model::{
+    Flavor, Memory, NodeId, NodeStatus, Plan, Reason, SLOT_COUNT, SlotSet, Snapshot, Spec, Standing, Step, Version,
+};
+use crate::plan::plan;
+use crate::plan::preview::snapshot_of;
+
+pub fn node(index: u16) -> NodeId {
+    let mut id = [1; 20];
+    id[..2].copy_from_slice(&index.to_be_bytes());
+    NodeId(id)
+}
+
+fn index(node: NodeId) -> u16 {
+    u16::from_be_bytes([node.0[0], node.0[1]])
+}
+
+/// Roles: `primary` (the slots are shared evenly), `slotless`, `replica-of-N`, `empty`, `spare`.
+/// After commas: `leaving`, `syncing`, `missing`, `agentless`, `host=NAME`, `v=MAJOR`, `index=N`.
+pub fn rows(text: &str) -> Vec<NodeStatus> {
+    let primaries = text.matches(":primary").count().max(1);
+    let (mut free, mut odd) = (SlotSet::all(), SLOT_COUNT % primaries);
+    let row = |word: &str| {
+        let (number, rest) = word.split_once(':').unwrap();
+        let number: u16 = number.parse().unwrap();
+        let words: Vec<_> = rest.split(',').collect();
+        let value = |name| words.iter().find_map(|word| word.strip_prefix(name));
+        let primary = value("replica-of-").map(|primary| node(primary.parse().unwrap()));
+        let mut slots = SlotSet::default();
+        if words[0] == "primary" {
+            slots = free.take(SLOT_COUNT / primaries + odd.min(1));
+            odd = odd.saturating_sub(1);
+        }
+        NodeStatus {
+            id: Some(node(number)),
+            address: Some(format!("n{number}:7000").parse().unwrap()),
+            index: Some(value("index=").map_or(number.into(), |index| index.parse().unwrap())),
+            host: Some(value("host=").map_or(format!("n{number}"), str::to_owned)),
+            zone: None,
+            role: match words[0] {
+                _ if words.contains(&"missing") => Standing::Missing,
+                "primary" | "slotless" => Standing::Primary,
+                "empty" => Standing::Newcomer,
+                "spare" => Standing::Spare,
+                _ => Standing::Replica,
+            },
+            primary,
+            in_sync: primary.is_some() && !words.contains(&"syncing"),
+            lag_bytes: None,
+            keys: slots.len() as u64,
+            slots,
+            memory: Memory::default(),
+            version: Some(Version {
+                flavor: Flavor::Redis,
+                major: value("v=").map_or(7, |major| major.parse().unwrap()),
+                minor: 2,
+                patch: 0,
+            }),
+            agent: !words.contains(&"missing") && !words.contains(&"agentless"),
+            leaving: words.contains(&"leaving"),
+            certificate_expiry: None,
+        }
+    };
+    text.split_whitespace().map(row).collect()
+}
+
+/// A cluster with this spec. It has a record unless all its nodes are empty.
+pub fn cluster(text: &str, primaries: usize, replicas: usize) -> Snapshot {
+    let mut snapshot = snapshot_of(&rows(text), text.contains(":primary").then(|| node(0)));
+    snapshot.spec.good = Some(Spec::new(primaries, replicas).unwrap());
+    snapshot
+}
+
+/// The plan's steps, such as `move 1365 0>6`.
+pub fn steps(snapshot: &Snapshot) -> Vec<String> {
+    let word = |step: Step| match step {
+        Step::Found { node, slots, .. } | Step::Assign { node, slots } => {
+            format!("assign {} {}", slots.len(), index(node))
+        }
+        Step::Meet { to, .. } => format!("meet {}", index(to)),
+        Step::Replicate { node, primary } => format!("{} follows {}", index(node), index(primary)),
+        Step::Move(transfer) => {
+            format!("move {} {}>{}", transfer.slots.len(), index(transfer.from), index(transfer.to))
+        }
+        Step::Halt { from, to } => format!("halt {}>{}", index(from), index(to)),
+        Step::Mark { from, to, .. } => format!("mark {}>{}", index(from), index(to)),
+        Step::Clear { node, .. } => format!("clear {}", index(node)),
+        Step::FailOver { from, to, mode } => format!("{mode} {}>{}", index(from), index(to)),
+        Step::Forget { node, .. } => format!("forget {}", index(node)),
+        Step::Reset { node } => format!("reset {}", index(node)),
+    };
+    plan(snapshot).steps.into_iter().map(|planned| word(planned.step)).collect()
+}
+
+pub fn has(plan: &Plan, reason: Reason) -> bool {
+    plan.conditions.iter().any(|condition| condition.reason == reason)
+}
