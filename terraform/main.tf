@@ -68,6 +68,6 @@ resource "terraform_data" "converged" {
   depends_on       = [module.job]
 
   provisioner "local-exec" {
-    command = "attache wait --cluster ${var.cluster} --stable ${var.stability_window} --timeout ${var.timeout}"
+    command = "attache wait --cluster ${var.cluster} --stable ${var.stability_window} --fail-on-lapse --timeout ${var.timeout}"
   }
 }

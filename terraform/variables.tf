@@ -84,6 +84,14 @@ variable "timeout" {
     condition     = can(regex("^[1-9][0-9]*[smh]$", var.timeout))
     error_message = "timeout must be a duration such as 10m or 2h."
   }
+
+  validation {
+    condition = try(timecmp(
+      timeadd("2000-01-01T00:00:00Z", var.timeout),
+      timeadd("2000-01-01T00:00:00Z", var.stability_window),
+    ) > 0, true)
+    error_message = "timeout must be longer than stability_window."
+  }
 }
 
 variable "job_variables" {

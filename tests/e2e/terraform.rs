@@ -134,7 +134,7 @@ async fn a_crash_inside_the_stability_window_fails_the_apply_with_the_reason() -
     tofu.set(&job, 1, 1, "5m")?;
     let apply = Process::spawn(job.operator.workspace(), "apply", tofu.command(&["apply", "-auto-approve"])?)?;
     eventually("the window to open", async || {
-        let opened = |line: &str| line.contains("converged (local-exec)") && line.contains("WINDOW");
+        let opened = |line: &str| line.contains("converged (local-exec)") && line.contains("it must hold for");
         ensure!(apply.log().lines().any(opened), "{}", apply.log());
         Ok(())
     })
@@ -189,6 +189,7 @@ async fn bad_variables_are_refused_and_the_production_example_gives_a_valid_job(
         ("on_data_loss=ignore", "wait or recreate"),
         ("max_keys_per_second=0", "max_keys_per_second must be"),
         ("stability_window=30", "stability_window must be"),
+        ("stability_window=1h", "timeout must be longer"),
         ("job_variables={count=3}", "without cluster or count"),
     ] {
         let output = tofu.run(&["plan", "-var", variable]).await?;
