@@ -67,6 +67,12 @@ impl Connection {
         slots.into_iter().zip(counts).map(|(slot, count)| Ok((slot, count?))).collect()
     }
 
+    /// Whether the node has keys outside database 0, which Valkey allows in a cluster and the commands here miss.
+    pub async fn uses_other_databases(&self) -> Result<bool, Error> {
+        let keyspace: String = self.call(redis::cmd("INFO").arg("keyspace")).await?;
+        Ok(keyspace.lines().any(|line| line.starts_with("db") && !line.starts_with("db0:")))
+    }
+
     /// The names of up to so many keys of each slot.
     pub async fn list_keys(&self, limits: &[(u16, u64)]) -> Result<Vec<Vec<Vec<u8>>>, Error> {
         let mut commands = redis::pipe();

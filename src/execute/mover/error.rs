@@ -40,6 +40,8 @@ pub(super) enum Cause {
     Interrupted(redis::Error),
     #[error("MIGRATE timed out or lost its connection, and the target may keep copies of some keys ({0})")]
     CopiesLeft(redis::Error),
+    #[error("the source has keys outside database 0, which only atomic migration moves")]
+    OtherDatabases,
     #[error("atomic migration failed: {0}")]
     Atomic(String),
     #[error("{from} and {to} have no atomic migration in common that the agent's user may run")]
@@ -71,6 +73,7 @@ impl Cause {
             Self::Interrupted(_) | Self::CopiesLeft(_) => {
                 "Check that the target runs and that the source can reach its client port; the move is tried again"
             }
+            Self::OtherDatabases => "Remove max-keys-per-second, or run the agents with --migration atomic",
             Self::Atomic(_) => "Read both servers' logs, or run the agents with --migration auto",
             Self::NoAtomic { .. } => {
                 "Run the agents with --migration auto, or use Redis 8.4+ or Valkey 9+ and allow the commands in the ACL"

@@ -46,6 +46,7 @@ impl<'a> KeyMover<'a> {
             self.pair.tally_slots(&given_up, left);
             return Ok(());
         }
+        self.ensure_one_database().await?;
         let mut loads = self.survey(&source.count_keys(left.iter().take(WINDOW_SLOTS)).await?).await?;
         // Left closed, such a slot holds up neither the others nor a failover.
         for load in loads.extract_if(.., |load| load.largest() > LARGEST_KEY) {
@@ -63,6 +64,7 @@ impl<'a> KeyMover<'a> {
         self.open(&window, &target_view).await?;
         let address = source_view.view.peers.get(&job.target.id).and_then(|peer| peer.address.as_ref());
         self.drain(&window, loads, address.unwrap_or(&job.target.address)).await?;
+        self.ensure_one_database().await?;
         self.ensure_undisturbed(&window).await?;
         self.close(&window).await?;
         self.pair.tally_slots(&window, left);
@@ -113,6 +115,11 @@ impl<'a> KeyMover<'a> {
             loads = self.survey(&counts).await?;
             self.pair.ensure_room(loads.iter().map(Load::bytes).sum()).await.map_err(|cause| cause.in_slot(slot))?;
         }
+    }
+
+    /// Keys in another database would stay behind, and be deleted once their slot has a new owner.
+    async fn ensure_one_database(&self) -> Result<(), Cause> {
+        if self.pair.source.uses_other_databases().await? { Err(Cause::OtherDatabases) } else { Ok(()) }
     }
 
     /// A count of zero proves nothing on a source that was failed over, or whose marks were cleared. Closing would then
