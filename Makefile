@@ -6,7 +6,7 @@ endif
 # End-to-end tests mostly wait on servers, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
 
-.PHONY: test lint servers
+.PHONY: test lint servers bench bench-quick
 
 ## Everything that CI checks. ONLY=shrink runs just the tests with that in their names.
 test: servers lint
@@ -51,3 +51,16 @@ example:
 	@scripts/servers install consul nomad redis-7.2
 	cargo build --locked --workspace --bin attache --bin example
 	@exec "$${CARGO_TARGET_DIR:-target}/debug/example" "$${CARGO_TARGET_DIR:-target}/debug/attache"
+
+## Runs attache beside its peers, RUNS times each, and reports on all runs so far in target/bench/. The whole matrix
+## takes hours: CASES="3to4/1m/redis-8 outage" picks from it, and BENCH_FLAGS=--list shows the names.
+RUNS ?= 3
+bench:
+	@scripts/servers install consul redis-7.2 redis-8 valkey-9
+	cargo build --locked --release --workspace --bin attache --bin bench
+	@target="$${CARGO_TARGET_DIR:-target}"; exec "$$target/release/bench" "$$target/release/attache" \
+		--out "$$target/bench" --runs $(RUNS) $(BENCH_FLAGS) $(CASES)
+
+## One run of the headline cases, in a few minutes.
+bench-quick:
+	@$(MAKE) bench RUNS=1 CASES="3to4/1m/idle/redis-8 form outage rest"

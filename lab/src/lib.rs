@@ -18,6 +18,7 @@ pub mod redis;
 pub mod secure;
 pub mod servers;
 pub mod status;
+pub mod usage;
 pub mod wait;
 pub mod workspace;
 

@@ -62,6 +62,7 @@ impl Workload {
 #[derive(Default)]
 struct Shared {
     stopping: AtomicBool,
+    untimed: AtomicBool,
     acknowledged: AtomicU64,
 }
 
@@ -90,6 +91,11 @@ impl Ledger {
     /// How many writes have been acknowledged so far.
     pub fn acknowledged(&self) -> u64 {
         self.shared.acknowledged.load(Ordering::Relaxed)
+    }
+
+    /// Says whether the writes from now on count towards the report's latencies. At first they do.
+    pub fn set_timed(&self, timed: bool) {
+        self.shared.untimed.store(!timed, Ordering::Relaxed);
     }
 
     /// Waits for 50 more writes. A client stays at a write until it succeeds, so this shows that the shards serve.

@@ -79,7 +79,9 @@ impl Writer {
         }
         self.report.longest_outage = self.report.longest_outage.max(start.elapsed());
         if outcome == Some(Outcome::Acknowledged) {
-            self.report.latencies.push(start.elapsed());
+            if !self.shared.untimed.load(Ordering::Relaxed) {
+                self.report.latencies.push(start.elapsed());
+            }
             self.report.acknowledged += 1;
             self.shared.acknowledged.fetch_add(1, Ordering::Relaxed);
             if self.is_confirmed().await {

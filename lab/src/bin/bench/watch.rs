@@ -1,0 +1,66 @@
+//! Sees when something begins or ends, finely enough to time it and lightly enough not to slow it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use lab::Cluster;
+use lab::redis::{SLOTS, View};
+use redis::aio::MultiplexedConnection;
+
+const LIMIT: Duration = Duration::from_secs(900);
+
+/// Repeats `check` until it passes. It is late by 5 ms or a hundredth of the wait, whichever is more.
+pub async fn until<T>(what: &str, mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match check().await {
+            Err(_) if start.elapsed() < LIMIT => {}
+            outcome => return outcome.with_context(|| format!("waiting for {what}")),
+        }
+        tokio::time::sleep((start.elapsed() / 100).max(Duration::from_millis(5))).await;
+    }
+}
+
+/// An open connection to every node.
+pub struct Watch(pub Vec<MultiplexedConnection>);
+
+impl Watch {
+    pub async fn new(cluster: &Cluster) -> Result<Self> {
+        Ok(Self(futures::future::try_join_all(cluster.nodes().iter().map(|node| node.redis.connect())).await?))
+    }
+
+    pub async fn view(&mut self, node: usize) -> Result<View> {
+        redis::cmd("CLUSTER").arg("NODES").query_async::<String>(&mut self.0[node]).await?.parse()
+    }
+
+    /// How often nodes were asked for the number of keys in a slot, which is how attache begins either kind of move.
+    pub async fn counting(&mut self) -> Result<u64> {
+        let mut calls = 0;
+        for connection in &mut self.0 {
+            let stats: String = redis::cmd("INFO").arg("commandstats").query_async(connection).await?;
+            let line = stats.lines().find_map(|line| line.strip_prefix("cmdstat_cluster|countkeysinslot:"));
+            let figure = |name| line?.split(',').find_map(|part| part.strip_prefix(name)?.parse::<u64>().ok());
+            // Agents check their permissions with calls that fail.
+            calls += figure("calls=").unwrap_or(0) - figure("failed_calls=").unwrap_or(0);
+        }
+        Ok(calls)
+    }
+
+    /// Waits until so many primaries share the slots evenly, and each says so itself, with none open.
+    pub async fn moved(&mut self, primaries: usize) -> Result<()> {
+        let is_share = |count: usize| (SLOTS / primaries..=SLOTS.div_ceil(primaries)).contains(&count);
+        until("the slots to be even", async || {
+            let shares = self.view(0).await?.rows.iter().filter(|row| is_share(row.slot_count())).count();
+            ensure!(shares == primaries, "{shares} primaries have their share");
+            let mut claimed = 0;
+            for node in 0..self.0.len() {
+                let view = self.view(node).await?;
+                ensure!(view.myself().is("slave") || view.myself().open_slots.is_empty(), "node {node} has open slots");
+                claimed += view.myself().slot_count();
+            }
+            ensure!(claimed == SLOTS, "{claimed} slots are claimed");
+            Ok(())
+        })
+        .await
+    }
+}
