@@ -1,0 +1,288 @@
+//! Data that is hard to move. Each move completes or stops with a condition, and no key is lost or brought back.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use lab::redis::SLOTS;
+use lab::{Client, Cluster, Server, eventually};
+use redis::{Cmd, FromRedisValue, Value};
+use tokio::time::timeout;
+
+use super::{FIRST, cluster_of, ensure_no_election, fill, keys_in, tag};
+
+/// For each type, a command that makes a key and one that reads all of it. `K` stands for the key.
+const TYPES: [(&str, &str); 9] = [
+    ("SET K text", "GET K"),
+    ("SETBIT K 4097 1", "GET K"),
+    ("RPUSH K c a b", "LRANGE K 0 -1"),
+    ("SADD K 3 1 2", "SMEMBERS K"),
+    ("ZADD K 1.5 a -inf b", "ZRANGE K 0 -1 WITHSCORES"),
+    ("HSET K a 1 b 2", "HGETALL K"),
+    ("PFADD K a b c", "PFCOUNT K"),
+    ("GEOADD K 13.36 38.11 a", "GEOHASH K a"),
+    ("XADD K 7-1 field value", "XRANGE K - +"),
+];
+
+#[tokio::test]
+async fn every_type_keeps_its_value_and_ttl_under_migrate() -> Result<()> {
+    every_type_survives(Server::Redis72).await
+}
+
+#[tokio::test]
+async fn every_type_keeps_its_value_and_ttl_on_redis_8() -> Result<()> {
+    every_type_survives(Server::Redis8).await
+}
+
+#[tokio::test]
+async fn every_type_keeps_its_value_and_ttl_on_valkey_9() -> Result<()> {
+    every_type_survives(Server::Valkey9).await
+}
+
+async fn every_type_survives(server: Server) -> Result<()> {
+    let mut cluster = cluster_of(server, "auto").await?;
+    cluster.resize(1, 0).await?;
+    let (mut client, mut keys) = (cluster.client(), Vec::new());
+    for (number, (make, read)) in TYPES.into_iter().enumerate() {
+        for expires in [false, true] {
+            let key = [tag(FIRST).as_bytes(), b"\0\xff\r\n \"KEYS", &[number as u8, expires.into()]].concat();
+            send(&mut client, make, &key).await?;
+            if expires {
+                send(&mut client, "EXPIRE K 3600", &key).await?;
+            }
+            keys.push((send(&mut client, read, &key).await?, expiry(&mut client, &key).await?, read, key));
+        }
+    }
+    // The empty name is in slot 0 too.
+    send(&mut client, "SET K nameless", b"").await?;
+
+    cluster.resize(2, 0).await?;
+
+    assert_eq!(keys_in(&cluster, 1, FIRST).await?, keys.len() + 1);
+    for (value, expires_at, read, key) in keys {
+        assert_eq!(send(&mut client, read, &key).await?, value, "{read}");
+        // MIGRATE sends the time that is left, so a key gains as long as it was under way.
+        let gained = expiry(&mut client, &key).await? - expires_at;
+        assert!((-1..=2).contains(&gained), "{read}: the key gained {gained} s");
+    }
+    cluster.finish()
+}
+
+async fn send(client: &mut Client, line: &str, key: &[u8]) -> Result<Value> {
+    let words: Vec<_> = line.split(' ').map(|word| if word == "K" { key } else { word.as_bytes() }).collect();
+    client.insist(key, Cmd::new().arg(words)).await
+}
+
+async fn expiry(client: &mut Client, key: &[u8]) -> Result<i64> {
+    Ok(i64::from_redis_value(send(client, "EXPIRETIME K", key).await?)?)
+}
+
+#[tokio::test]
+async fn a_million_keys_under_one_tag_move_in_bounded_memory() -> Result<()> {
+    const KEYS: usize = 1_000_000;
+    let mut cluster = cluster_of(Server::Redis72, "auto").await?;
+    cluster.resize(1, 0).await?;
+    fill(&cluster, FIRST, KEYS, 8).await?;
+    let before = cluster[0].agent().peak_resident()?;
+
+    cluster.set_spec(2, 0).await?;
+    cluster.add_nodes(1).await?;
+    for tenth in 1..=10 {
+        arrived(&cluster, 1, KEYS / 10 * tenth).await?;
+    }
+    cluster.converged().await?;
+
+    assert_eq!((cluster[0].redis.key_count().await?, keys_in(&cluster, 1, FIRST).await?), (0, KEYS));
+    // The names alone would take over 50 MB.
+    let growth = cluster[0].agent().peak_resident()? - before;
+    assert!(growth < 16 << 20, "the leader grew by {growth} bytes");
+    cluster.finish()
+}
+
+async fn arrived(cluster: &Cluster, node: usize, keys: usize) -> Result<()> {
+    eventually(&format!("{keys} keys to arrive"), async || {
+        ensure!(cluster[node].redis.key_count().await? >= keys, "fewer have");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_key_of_200_mb_moves_without_a_failover() -> Result<()> {
+    let mut cluster = cluster_of(Server::Redis72, "auto").await?;
+    let source = cluster.resize(3, 3).await?.owner(FIRST)?.primary;
+    let (key, mut client, mut noise) = (tag(FIRST), cluster.client(), vec![0; 1_000_000]);
+    fastrand::fill(&mut noise);
+    for _ in 0..200 {
+        client.insist(key.as_bytes(), &Cmd::append(&key, &noise)).await?;
+    }
+    let bits: u64 = client.call(&["BITCOUNT", &key]).await?;
+
+    let after = cluster.resize(4, 4).await?;
+
+    assert!(after.primaries().contains(&source) && after.owner(FIRST)?.primary != source);
+    assert_eq!(client.call::<u64>(&["STRLEN", &key]).await?, 200_000_000);
+    assert_eq!(client.call::<u64>(&["BITCOUNT", &key]).await?, bits);
+    assert_eq!(keys_in(&cluster, after.owner(FIRST)?.replicas[0], FIRST).await?, 1);
+    ensure_no_election(&cluster).await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_key_too_large_to_move_safely_keeps_only_its_own_slot_back() -> Result<()> {
+    let mut cluster = cluster_of(Server::Redis72, "auto").await?;
+    let before = cluster.resize(1, 0).await?;
+    let (key, mut client) = (tag(7), cluster.client());
+    client.call::<()>(&["SETRANGE", &key, "300000000", "x"]).await?;
+
+    cluster.set_spec(2, 0).await?;
+    cluster.add_nodes(1).await?;
+
+    let condition = cluster.condition("move-failed").await?;
+    assert!(condition.message.contains("slot 7 ") && condition.message.contains("a key of"), "{condition}");
+    let stopped = cluster.shape().await?;
+    assert_eq!((stopped.slots_moved_since(&before), stopped.with_open_slots()), (SLOTS / 2 - 1, vec![]));
+    assert_eq!(client.call::<u64>(&["UNLINK", &key]).await?, 1);
+    cluster.converged().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_stray_copy_on_the_target_gives_way_to_the_owners_value() -> Result<()> {
+    let mut cluster = cluster_of(Server::Redis72, "auto").await?;
+    let shape = cluster.resize(2, 0).await?;
+    let slot = *shape.shard_of(1)?.slots.first().unwrap();
+    let (key, owner, mut client) = (tag(slot), cluster[1].redis.id().await?, cluster.client());
+    client.call::<()>(&["SET", &key, "new"]).await?;
+    // In one write, so that the leader never sees the mark.
+    let mut plant = redis::pipe();
+    plant.cmd("CLUSTER").arg(("SETSLOT", slot, "IMPORTING", owner)).cmd("ASKING").set(&key, "old");
+    plant.cmd("CLUSTER").arg(("SETSLOT", slot, "STABLE")).exec_async(&mut cluster[0].redis.connect().await?).await?;
+
+    cluster.resize(1, 0).await?;
+
+    assert_eq!(cluster[0].redis.call::<String>(&["GET", &key]).await?, "new");
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn keys_in_another_database_wait_for_an_atomic_move() -> Result<()> {
+    let mut cluster = cluster_of(Server::Valkey9, "auto").await?;
+    cluster.defaults.redis.extra.push("cluster-databases 2".into());
+    cluster.resize(1, 0).await?;
+    let mut in_second = redis::pipe();
+    in_second.cmd("SELECT").arg(1).ignore();
+    in_second.clone().set(tag(FIRST), "kept").exec_async(&mut cluster[0].redis.connect().await?).await?;
+
+    cluster.set_spec_with(2, 0, "max-keys-per-second: 1000").await?;
+    cluster.add_nodes(1).await?;
+    let condition = cluster.condition("move-failed").await?;
+    assert!(condition.message.contains("outside database 0"), "{condition}");
+    cluster.resize(2, 0).await?;
+
+    let (value,): (String,) = in_second.get(tag(FIRST)).query_async(&mut cluster[1].redis.connect().await?).await?;
+    assert_eq!(value, "kept");
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_target_that_fills_up_under_migrate_evicts_nothing_and_stops_the_move() -> Result<()> {
+    full_target(Server::Redis72).await
+}
+
+#[tokio::test]
+async fn a_target_too_small_for_an_atomic_move_evicts_nothing_and_stops_it() -> Result<()> {
+    full_target(Server::Redis8).await
+}
+
+async fn full_target(server: Server) -> Result<()> {
+    const KEYS: usize = 600;
+    let mut cluster = cluster_of(server, "auto").await?;
+    cluster.resize(1, 0).await?;
+    // Half of these 79 MB would fit, so the plan looks sound. But they are all in one slot.
+    fill(&cluster, FIRST, KEYS, 130_000).await?;
+    cluster.defaults.redis.extra.push("maxmemory 60mb\nmaxmemory-policy allkeys-lru".into());
+
+    cluster.set_spec(2, 0).await?;
+    cluster.add_nodes(1).await?;
+
+    let condition = cluster.condition("move-failed").await?;
+    let names_slot = condition.message.contains("slot 0 ") || condition.message.contains("(0-");
+    assert!(names_slot && condition.message.contains("maxmemory"), "{condition}");
+    cluster.configure("maxmemory", "0").await?;
+    cluster.converged().await?;
+    assert_eq!(keys_in(&cluster, 1, FIRST).await?, KEYS);
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_timeout_in_migrate_brings_back_no_deleted_key() -> Result<()> {
+    timeout_in_migrate(Server::Redis72).await
+}
+
+#[tokio::test]
+async fn a_timeout_in_migrate_brings_back_no_deleted_key_on_valkey_9() -> Result<()> {
+    timeout_in_migrate(Server::Valkey9).await
+}
+
+async fn timeout_in_migrate(server: Server) -> Result<()> {
+    const KEYS: usize = 400;
+    let mut cluster = cluster_of(server, "keys").await?;
+    let source = cluster.resize(3, 3).await?.owner(FIRST)?.primary;
+    fill(&cluster, FIRST, KEYS, 8).await?;
+    let kept = cluster.load(100).await?;
+    cluster.set_spec_with(4, 4, "max-keys-per-second: 20").await?;
+    let added = cluster.add_nodes(2).await?;
+    let target = eventually("the first keys to arrive", async || {
+        for node in added.clone() {
+            if keys_in(&cluster, node, FIRST).await? > 0 && cluster[node].redis.view().await?.myself().is("master") {
+                return Ok(node);
+            }
+        }
+        anyhow::bail!("none has")
+    })
+    .await?;
+
+    // The deletes queue up behind a MIGRATE whose keys wait, unread, in the target's socket.
+    let (keys, mut deletes) = ((1..=KEYS).map(|number| format!("{}{number}", tag(FIRST))), redis::pipe());
+    let keys: Vec<_> = keys.collect();
+    keys.iter().for_each(|key| _ = deletes.unlink(key));
+    let mut connection = cluster[source].redis.connect().await?;
+    let (source, target) = (&cluster[source].redis, &cluster[target].redis);
+    eventually("the source to be blocked", async || {
+        target.pause();
+        tokio::time::sleep(Duration::from_millis(400)).await;
+        let is_blocked = timeout(Duration::from_millis(300), source.run(&["PING"])).await.is_err();
+        if !is_blocked {
+            target.resume();
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        ensure!(is_blocked, "the mover was between two batches");
+        Ok(())
+    })
+    .await?;
+    let (replies, resumed) = tokio::join!(connection.send_packed_commands(&deletes, 0, KEYS), async {
+        let timed_out = eventually("MIGRATE to time out", async || {
+            ensure!(source.info("errorstats").await?.contains_key("errorstat_IOERR"), "it has not");
+            Ok(())
+        });
+        timed_out.await.map(|()| target.resume())
+    });
+    resumed?;
+    let mut client = cluster.client();
+    for (key, _) in keys.iter().zip(replies?).filter(|(_, reply)| *reply != Value::Int(1)) {
+        assert_eq!(client.call::<u64>(&["UNLINK", key]).await?, 1, "{key} is lost");
+    }
+    let after = cluster.resize(4, 4).await?;
+
+    for key in &keys {
+        assert_eq!(
+            client.call::<u64>(&["EXISTS", key]).await?,
+            0,
+            "{key} is back on {:?}",
+            after.owner(FIRST)?.nodes()
+        );
+    }
+    kept.verify(&mut client).await?;
+    ensure_no_election(&cluster).await?;
+    cluster.finish()
+}

@@ -1,0 +1,52 @@
+//! Moving slots: the choice of method, data that is hard to move, and the pace.
+
+mod hard_data;
+mod methods;
+mod pace;
+
+use anyhow::{Result, ensure};
+use lab::redis::slot_of;
+use lab::{Cluster, Server};
+
+use crate::ATTACHE;
+
+/// The slot that a growing cluster moves first.
+const FIRST: u16 = 0;
+
+/// A cluster with no nodes yet, whose agents have this `--migration`.
+async fn cluster_of(server: Server, migration: &str) -> Result<Cluster> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.server = server;
+    cluster.defaults.flags.set("--migration", migration);
+    Ok(cluster)
+}
+
+/// A hash tag, with its braces, for keys in `slot`.
+fn tag(slot: u16) -> String {
+    (0..).map(|number| format!("{{{number}}}")).find(|tag| slot_of(tag.as_bytes()) == slot).unwrap()
+}
+
+/// Has the server itself make the keys `<tag>1` to `<tag><count>`, each of `size` bytes.
+async fn fill(cluster: &Cluster, slot: u16, count: usize, size: usize) -> Result<()> {
+    const SCRIPT: &str = "local value = string.rep('x', ARGV[3])
+        for number = ARGV[1], ARGV[2] do redis.call('SET', KEYS[1] .. number, value) end";
+    let (tag, mut client) = (tag(slot), cluster.client());
+    for first in (1..=count).step_by(50_000) {
+        let last = count.min(first + 49_999);
+        client.insist(tag.as_bytes(), redis::cmd("EVAL").arg((SCRIPT, 1, &tag, first, last, size))).await?;
+    }
+    Ok(())
+}
+
+/// How many keys a node holds in a slot.
+async fn keys_in(cluster: &Cluster, node: usize, slot: u16) -> Result<usize> {
+    cluster[node].redis.call(&["CLUSTER", "COUNTKEYSINSLOT", &slot.to_string()]).await
+}
+
+async fn ensure_no_election(cluster: &Cluster) -> Result<()> {
+    for node in cluster.running() {
+        let info: String = cluster[node].redis.call(&["CLUSTER", "INFO"]).await?;
+        ensure!(!info.contains("auth-req_sent"), "node {node} has stood for election");
+    }
+    Ok(())
+}
