@@ -229,7 +229,10 @@ impl SpecState {
     /// Takes on a doubt, if it is about the document that this agent last read.
     pub fn share(&mut self, key: &str, doubt: Doubt) {
         if doubt.index == self.index {
-            self.good = Some(doubt.keep);
+            // An agent that missed the last write before the restore keeps less than the cluster was asked for.
+            let keep = self.doubt().map_or(doubt.keep, |own| own.keep);
+            let primaries = keep.primaries.max(doubt.keep.primaries);
+            self.good = Some(Spec { primaries, replicas: keep.replicas.max(doubt.keep.replicas), ..keep });
             self.problem = Some(Reason::SpecRewound.blocks(
                 format!(
                     "{key} went back to an older write, as after a restore of Consul, and would shrink the cluster"

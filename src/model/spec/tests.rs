@@ -79,6 +79,16 @@ fn the_last_good_spec_outlives_a_bad_a_missing_and_a_rewound_one() {
     assert_eq!(read(None), (Some(spec(3, 3)), Some(Reason::SpecMissing)));
 }
 
+#[test]
+fn of_two_doubts_the_larger_counts_are_kept() {
+    let mut state = SpecState::default();
+    state.read("key", Some((5, b"{primary-count: 1, replica-count: 1}")));
+    for keep in [spec(3, 3), spec(2, 2)] {
+        state.share("key", Doubt { index: 5, keep });
+    }
+    assert_eq!(state.good, Some(spec(3, 3)));
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded())]
 
