@@ -24,6 +24,10 @@ pub struct Node {
     pub role_for: Duration,
     /// This process has asked for votes before. Redis holds no new election soon after an earlier one.
     pub has_stood: bool,
+    /// The address that a replica dials.
+    pub upstream: Option<Address>,
+    /// How many replicas are connected to it, in sync or not.
+    pub attached: usize,
     /// The slots that it claims. Two nodes may claim one slot for a moment; the higher epoch wins.
     pub slots: SlotSet,
     /// Its own configuration epoch.

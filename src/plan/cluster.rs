@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::agreement::Agreement;
-use crate::model::{Absent, Address, Member, Node, NodeId, Record, Recorded, SlotSet, Snapshot, Spec};
+use crate::model::{Absence, Absent, Address, Member, Node, NodeId, Record, Recorded, SlotSet, Snapshot, Spec};
 
 /// The snapshot, sorted out.
 pub struct Cluster<'a> {
@@ -228,6 +228,12 @@ impl<'a> Cluster<'a> {
     /// The missing nodes that were replicas of this shard.
     pub fn missing_replicas(&self, shard: NodeId) -> impl Iterator<Item = &Missing<'a>> {
         self.missing.values().filter(move |missing| missing.follows == Some(shard))
+    }
+
+    /// The replica's link is up, but to another server at its dead primary's address, whose data it has copied.
+    pub fn is_overwritten(&self, replica: &Node) -> bool {
+        let primary = replica.follows().and_then(|primary| self.missing.get(&primary));
+        replica.in_sync() && primary.is_some_and(|primary| primary.absent.why == Absence::Replaced)
     }
 
     /// Enough of the primaries answer to hold an election.

@@ -1,7 +1,7 @@
 //! The safety rules. Each says whether a step may be taken now, and if not, what it waits for.
 
 use super::cluster::{Cluster, Missing, Shard};
-use crate::model::{Absence, Condition, Node, NodeId, Reason, Transfer};
+use crate::model::{Absence, Condition, Node, NodeId, Peer, Reason, Transfer};
 
 type Verdict = Result<(), Condition>;
 
@@ -99,11 +99,17 @@ pub fn may_release(cluster: &Cluster, shard: &Shard, node: &Node, going: &[NodeI
         );
         return Err(Reason::NoAgent.blocks(message, "Start its agent, or stop the node"));
     }
+    // Replication goes by address, so a follower would copy the emptied node.
+    if let Some(follower) = shard.replicas.iter().find(|other| other.follows() == Some(node.id)) {
+        return agreed(cluster, false, follower.id);
+    }
     if !shard.serving {
         return holds_nothing(cluster, shard, node);
     }
     is_settled(cluster, shard)?;
-    let left = copies(cluster, shard).iter().filter(|copy| copy.id != node.id && !going.contains(&copy.id)).count();
+    // A copy that the voters do not know could not be elected.
+    let stays = |id: NodeId| id != node.id && !going.contains(&id) && cluster.agreement.among_voters(id);
+    let left = copies(cluster, shard).iter().filter(|copy| stays(copy.id)).count();
     if left < desired && shard.is_copy(node) {
         return Err(Reason::Syncing.blocks(
             format!(
@@ -117,9 +123,10 @@ pub fn may_release(cluster: &Cluster, shard: &Shard, node: &Node, going: &[NodeI
     Ok(())
 }
 
-/// A node of a shard without slots may hold the only copy of keys from a move that was cut off.
+/// A node of a shard without slots may hold the only copy of keys from a move that was cut off. And a primary whose
+/// claim is outranked has been succeeded without hearing of it: its replicas are about to follow the successor.
 fn holds_nothing(cluster: &Cluster, shard: &Shard, node: &Node) -> Verdict {
-    if !cluster.unclaimed.is_empty() {
+    if !cluster.unclaimed.is_empty() || shard.primary.is_some_and(|primary| !primary.slots.is_empty()) {
         return agreed(cluster, false, shard.id);
     }
     if node.is_primary() && !node.is_empty() {
@@ -155,10 +162,17 @@ pub fn may_fail_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
 /// A replica that takes over unelected claims its primary's slots as it knows them. If it has missed the end of a
 /// move, it takes slots back from their new owner, which then drops their keys.
 pub fn may_take_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
-    let slots = |node: &Node| node.view.peers.get(&shard.id).map(|peer| peer.slots.clone());
-    let claimed_elsewhere = slots(to).is_some_and(|slots| !slots.minus(&shard.slots).is_empty());
-    let mut voters = cluster.nodes.values().filter(|node| !node.slots.is_empty());
-    agreed(cluster, !claimed_elsewhere && voters.all(|voter| slots(voter) == slots(to)), shard.id)
+    let Some(claim) = to.view.peers.get(&shard.id) else { return agreed(cluster, false, shard.id) };
+    let claimed_elsewhere = !claim.slots.minus(&shard.slots).is_empty();
+    // A view that merely lacks the claim is no objection: the dead primary will never tell it better.
+    let outranks = |(id, peer): (&NodeId, &Peer)| {
+        *id != shard.id
+            && cluster.missing.contains_key(id)
+            && peer.epoch > claim.epoch
+            && peer.slots.overlaps(&claim.slots)
+    };
+    let outranked = cluster.agreement.views().any(|view| view.peers.iter().any(outranks));
+    agreed(cluster, !claimed_elsewhere && !outranked, shard.id)
 }
 
 /// Whether a move may start beside those in `under_way`.
@@ -182,7 +196,10 @@ pub fn may_move<'t>(
 /// Make before break: slots go only to a shard with as many copies as they have, or as they should have.
 pub fn may_keep_moving(cluster: &Cluster, from: &Shard, to: &Shard, desired: usize) -> Verdict {
     depends(cluster, to.id)?;
-    let needed = from.nodes().filter(|node| from.is_copy(node) && !cluster.is_leaving(node.id)).count().min(desired);
+    let staying = from.nodes().filter(|node| from.is_copy(node) && !cluster.is_leaving(node.id)).count();
+    // A replica that does not answer us may be in sync all the same. A primary that is leaving cannot wait for it.
+    let unseen = cluster.missing_replicas(from.id).filter(|replica| !replica.failed && !replica.absent.why.is_dead());
+    let needed = desired.min(staying + if cluster.is_leaving(from.id) { 0 } else { unseen.count() });
     if copies(cluster, to).len() < needed {
         let message = format!(
             "{} gets slots once it has {} in sync",

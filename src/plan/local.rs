@@ -57,7 +57,7 @@ fn decide(snapshot: &Snapshot, dead: NodeId, may_elect: bool) -> Result<Step, St
     if !cluster.missing.get(&dead).is_some_and(|missing| missing.absent.why.is_dead()) {
         return Err("it is not known to be dead".into());
     }
-    let to = loss::freshest(shard).ok_or("it has no replica that was in sync")?;
+    let to = loss::freshest(&cluster, shard).ok_or("it has no replica that was in sync")?;
     let step = |mode| Ok(Step::FailOver { from: dead, to: to.id, mode });
     let electable = may_elect && cluster.has_quorum() && !shard.slots.is_empty();
     // A replica that has stood before may be within its cool-down, where it would promote itself on its old votes.

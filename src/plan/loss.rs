@@ -23,9 +23,9 @@ pub fn plan(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
 }
 
 /// The synced replica that has the most of its dead primary's writes.
-pub fn freshest<'a>(shard: &Shard<'a>) -> Option<&'a Node> {
+pub fn freshest<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Option<&'a Node> {
     let synced = shard.replicas.iter().copied().filter(|node| node.has_synced() && node.follows() == Some(shard.id));
-    synced.max_by_key(|node| (node.offset, std::cmp::Reverse(node.id)))
+    synced.filter(|node| !cluster.is_overwritten(node)).max_by_key(|node| (node.offset, std::cmp::Reverse(node.id)))
 }
 
 /// Slots that their owners still mark as migrating to this shard, by owner.
@@ -50,7 +50,7 @@ fn headless(cluster: &Cluster, placement: &Placement, shard: &Shard, missing: &M
     {
         return draft.take(Step::Assign { node: heir.id, slots: shard.slots.clone() }, Purpose::Repair);
     }
-    if let Some(to) = freshest(shard) {
+    if let Some(to) = freshest(cluster, shard) {
         return promote(cluster, shard, missing, to, draft);
     }
     if let Some(holder) = shard.replicas.iter().find(|node| node.keys > 0) {
@@ -88,7 +88,7 @@ fn headless(cluster: &Cluster, placement: &Placement, shard: &Shard, missing: &M
 fn promote(cluster: &Cluster, shard: &Shard, missing: &Missing, to: &Node, draft: &mut Draft) {
     let name = cluster.name(shard.id);
     let absent = missing.absent;
-    let cut_off = !shard.replicas.iter().any(|node| node.in_sync());
+    let cut_off = !shard.replicas.iter().any(|node| node.in_sync() && !cluster.is_overwritten(node));
     // Redis holds no election for a primary without slots, even if its replica has keys from a move.
     let unelectable = to.view.peers.get(&shard.id).is_none_or(|peer| peer.slots.is_empty());
     let dead = cut_off && absent.since >= OWN_AGENTS_TURN && (absent.why.is_dead() || (unelectable && missing.failed));

@@ -58,6 +58,7 @@ fn tend(cluster: &Cluster, placement: &Placement, record: &Record, draft: &mut D
     replicas::plan(cluster, placement, &seating, draft);
     slots::plan(cluster, placement, &seating, draft);
     retire::plan(cluster, placement, &seating, draft);
+    replicas::follow_successors(cluster, draft);
     join::plan(cluster, draft);
     health::of_cluster(cluster, placement, draft);
     primaries::spread(cluster, placement, draft);

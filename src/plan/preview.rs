@@ -196,6 +196,8 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
             role: row.primary.map_or(Role::Primary, |of| Role::Replica { of, link }),
             role_for: Duration::MAX,
             has_stood: false,
+            upstream: None,
+            attached: 0,
             slots: row.slots.clone(),
             epoch,
             current_epoch: u64::MAX,

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Shard};
 use super::draft::Draft;
 use super::placement::Placement;
 use super::seating::Seating;
 use super::{guard, join};
-use crate::model::{NodeId, Purpose, Step};
+use crate::model::{Node, NodeId, Purpose, Step};
 
 pub fn plan(cluster: &Cluster, placement: &Placement, seating: &Seating, draft: &mut Draft) {
     for node in &seating.new_primaries {
@@ -23,7 +23,6 @@ pub fn plan(cluster: &Cluster, placement: &Placement, seating: &Seating, draft: 
         }
     }
     release(cluster, placement, seating.release.iter().copied(), draft);
-    follow_successors(cluster, draft);
 }
 
 /// Resets each node, if its shard can do without it and without those that are reset with it.
@@ -51,14 +50,25 @@ pub fn release(
 }
 
 /// A replica that missed a failover can be left following a dead node or another replica.
-fn follow_successors(cluster: &Cluster, draft: &mut Draft) {
+pub fn follow_successors(cluster: &Cluster, draft: &mut Draft) {
     let resets = draft.resets();
-    for shard in cluster.serving() {
+    for shard in cluster.shards.values() {
         let Some(primary) = shard.primary.filter(|_| !draft.electing.contains(&shard.id)) else { continue };
-        for node in shard.replicas.iter().filter(|node| node.follows() != Some(shard.id) && !resets.contains(&node.id))
-        {
+        let strays = |node: &Node| {
+            if node.follows() == Some(shard.id) { is_misdirected(shard, primary, node) } else { shard.serving }
+        };
+        for node in shard.replicas.iter().filter(|node| strays(node) && !resets.contains(&node.id)) {
             let verdict = guard::may_replicate(cluster, node, primary);
             draft.attempt(verdict, Step::Replicate { node: node.id, primary: shard.id }, Purpose::Repair);
         }
     }
+}
+
+/// A replica that learns its primary's new address by gossip goes on dialling the old one for ever. The two also differ
+/// where only one of clients and replicas use TLS, so a sync that the primary is already serving is left alone.
+fn is_misdirected(shard: &Shard, primary: &Node, replica: &Node) -> bool {
+    let known = replica.view.peers.get(&primary.id).and_then(|peer| peer.address.as_ref());
+    !replica.in_sync()
+        && replica.upstream.as_ref().zip(known).is_some_and(|(dialled, known)| dialled != known)
+        && primary.attached <= shard.replicas.iter().filter(|node| shard.is_copy(node)).count()
 }

@@ -5,7 +5,7 @@ use super::draft::Draft;
 use super::placement::Placement;
 use super::{loss, primaries};
 use crate::model::{
-    Action, Answer, FailoverMode, NodeId, Planned, Purpose, Reason, Request, SlotSet, Step, TransferKind,
+    Action, Answer, FailoverMode, Node, NodeId, Planned, Purpose, Reason, Request, SlotSet, Step, TransferKind,
 };
 
 fn pending<'a>(cluster: &Cluster<'a>) -> Option<&'a Request> {
@@ -75,14 +75,16 @@ fn fail_over(
             return Err(format!("{name} is surplus or leaving, and would have to give the role back"));
         }
         None => primaries::elect(cluster, shard, node, Purpose::Request, draft),
-        Some(missing) if missing.absent.why.is_alive() || node.in_sync() => {
+        Some(missing) if missing.absent.why.is_alive() || (node.in_sync() && !cluster.is_overwritten(node)) => {
             return Err(format!(
                 "{} does not answer the leader but still runs, so a takeover would lose writes; stop it first",
                 cluster.name(from)
             ));
         }
         Some(_) => {
-            if let Some(better) = loss::freshest(shard).filter(|best| !node.has_synced() || best.offset > node.offset) {
+            let is_better =
+                |best: &&Node| !node.has_synced() || cluster.is_overwritten(node) || best.offset > node.offset;
+            if let Some(better) = loss::freshest(cluster, shard).filter(is_better) {
                 return Err(format!("{} has writes that {name} lacks; promote that one", cluster.name(better.id)));
             }
             draft.electing.insert(from);

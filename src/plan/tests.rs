@@ -1,4 +1,5 @@
 //! Planner cases: a cluster written as text, and the steps or conditions that must follow.
 
 mod cases;
+mod races;
 mod scenario;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 
-use crate::model::{Flavor, Memory, NodeId, Peer, SlotSet, Version, View};
+use crate::model::{Address, Flavor, Memory, NodeId, Peer, SlotSet, Version, View};
 
 /// A node's reply to `CLUSTER NODES`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,6 +111,10 @@ pub struct Replication {
     pub offset: u64,
     /// A primary renames its stream when its first replica makes it start a backlog.
     pub has_backlog: bool,
+    /// The address that a replica dials.
+    pub upstream: Option<Address>,
+    /// How many replicas are connected.
+    pub attached: usize,
     pub link_up: bool,
     /// The link is down, but has been up, and no full sync has begun since.
     pub link_lost: bool,
@@ -170,6 +174,8 @@ impl FromStr for Vitals {
                 previous_id: text("master_replid2").to_owned(),
                 offset: number("slave_repl_offset").map_or_else(|| required("master_repl_offset"), Ok)?,
                 has_backlog: number("repl_backlog_active") == Some(1),
+                upstream: format!("{}:{}", text("master_host"), text("master_port")).parse().ok(),
+                attached: text("connected_slaves").parse().unwrap_or(0),
                 link_up: text("master_link_status") == "up",
                 // It is -1 until the link has been up once.
                 link_lost: number("master_link_down_since_seconds").is_some()

@@ -100,10 +100,13 @@ impl Room<'_> {
         let short: Vec<_> = (0..self.tables.len()).filter(|at| self.tables[*at].seated.len() < least).collect();
         let unborn = self.spec.primaries - self.tables.len();
         let lacking = unborn * least + short.iter().map(|at| least - self.tables[*at].seated.len()).sum::<usize>();
+        // Where a released replica would go. Left out of account, a trade's newcomer is released in its partner's place.
+        let has_room = |at: &usize| self.tables[*at].seated.len() < most;
+        let vacant: Vec<_> = if short.is_empty() { (0..self.tables.len()).filter(has_room).collect() } else { short };
         let mut candidates = Vec::new();
         for (at, table) in self.tables.iter().enumerate().filter(|(_, table)| table.seated.len() > least) {
             for spot in self.movable(table) {
-                let elsewhere = short.iter().take(8).map(|other| self.tables[*other].cost(spot)).min().unwrap_or(0);
+                let elsewhere = vacant.iter().take(8).map(|other| self.tables[*other].cost(spot)).min().unwrap_or(0);
                 let in_sync = self.cluster.nodes.get(&spot.id).is_some_and(|node| node.in_sync());
                 candidates.push((
                     elsewhere - table.cost(spot),
