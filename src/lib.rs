@@ -1,13 +1,16 @@
 //! A sidecar that runs Redis Cluster on Nomad.
 
+mod agent;
 mod cli;
 mod consul;
 mod credentials;
 mod execute;
 mod http;
 mod lease;
+mod logging;
 mod metrics;
 mod model;
+mod observe;
 mod plan;
 mod redis;
 mod report;

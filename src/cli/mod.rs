@@ -1,5 +1,6 @@
 //! The command line: one file for each command, and what they share.
 
+mod agent;
 mod connect;
 mod doctor;
 mod failover;
@@ -35,6 +36,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Agent(Box<agent::Args>),
     Status(status::Args),
     Doctor(doctor::Args),
     History(history::Args),
@@ -83,6 +85,7 @@ pub fn run_to_exit(command: impl Future<Output = anyhow::Result<()>>) -> ExitCod
 
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
+        Command::Agent(args) => agent::run(*args).await,
         Command::Status(args) => status::run(args).await,
         Command::Doctor(args) => doctor::run(args).await,
         Command::History(args) => history::run(args).await,

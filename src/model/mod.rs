@@ -24,4 +24,4 @@ pub use slots::{SLOT_COUNT, SlotSet};
 pub use snapshot::{Absence, Absent, Snapshot, StoredRecord};
 pub use spec::{Doubt, MAX_NODES, OnDataLoss, Spec, SpecError, SpecState};
 pub use status::{AgentStatus, Leader, NodeStatus, Progress, Standing, Status};
-pub use step::{FailoverMode, Plan, Planned, Purpose, Step, StepKind, Transfer, TransferKind};
+pub use step::{Backlog, FailoverMode, Plan, Planned, Purpose, Step, StepKind, Transfer, TransferKind};

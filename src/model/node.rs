@@ -81,6 +81,11 @@ impl Node {
         self.is_primary() && self.slots.is_empty() && self.keys == 0 && self.importing.is_empty()
     }
 
+    /// About how many of its keys are in `slots`, if they are spread evenly.
+    pub fn keys_in(&self, slots: &SlotSet) -> u64 {
+        self.keys.saturating_mul(slots.intersect(&self.slots).len() as u64) / self.slots.len().max(1) as u64
+    }
+
     /// The slots that it has marked as migrating or importing.
     pub fn open_slots(&self) -> SlotSet {
         self.migrating.values().chain(self.importing.values()).collect()

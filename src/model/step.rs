@@ -19,11 +19,20 @@ pub struct Plan {
     pub conditions: Vec<Condition>,
     /// Slots of which no copy is left.
     pub lost: SlotSet,
+    /// What is still to be moved beside the running moves, this plan's new ones included.
+    pub backlog: Backlog,
     pub converged: bool,
     /// Lowering the job's count to the spec's total would stop only spares.
     pub drained: bool,
     /// Where each node stands.
     pub nodes: Vec<NodeStatus>,
+}
+
+/// An amount of moving.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    pub slots: u64,
+    pub keys: u64,
 }
 
 /// A step and what it is for.

@@ -151,6 +151,6 @@ impl Share {
             return Weight::default();
         };
         let fraction = self.slots.intersect(&source.slots).len() as f64 / source.slots.len() as f64;
-        Weight { keys: (source.keys as f64 * fraction) as u64, bytes: (source.memory.data as f64 * fraction) as u64 }
+        Weight { keys: source.keys_in(&self.slots), bytes: (source.memory.data as f64 * fraction) as u64 }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Answer, Condition, NodeId, Planned, Purpose, SlotSet, Step, Transfer};
+use crate::model::{Answer, Backlog, Condition, NodeId, Planned, Purpose, SlotSet, Step, Transfer};
 
 #[derive(Default)]
 pub struct Draft {
@@ -21,6 +21,7 @@ pub struct Draft {
     pub admitted: Vec<(NodeId, Purpose)>,
     /// Moves that repair wants, whether or not they can start now.
     pub repairs: Vec<Transfer>,
+    pub backlog: Backlog,
     pub spares: BTreeSet<NodeId>,
     /// Dead nodes that leave the record.
     pub forgotten: BTreeSet<NodeId>,

@@ -28,6 +28,7 @@ pub fn finish(cluster: &Cluster, mut draft: Draft, next: Option<Record>) -> Plan
         answer: draft.answer,
         conditions: draft.conditions,
         lost: draft.lost,
+        backlog: draft.backlog,
         nodes,
     }
 }

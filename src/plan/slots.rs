@@ -39,6 +39,10 @@ pub fn plan(cluster: &Cluster, placement: &Placement, seating: &Seating, draft: 
     if let Some(refusal) = (!shares.is_empty()).then(|| allocation.fits(cluster).err()).flatten() {
         return draft.note(refusal);
     }
+    for share in &shares {
+        draft.backlog.slots += share.slots.len() as u64;
+        draft.backlog.keys += share.weight(cluster).keys;
+    }
     let mut under_way: Vec<_> = cluster.snapshot.moving.iter().chain(draft.transfers()).cloned().collect();
     for share in shares {
         let Some((from, to)) = share.to.filter(|to| is_free(share.from, *to)).and_then(|to| pair(share.from, to))

@@ -1,0 +1,61 @@
+//! All that an agent is told at its start.
+
+use std::time::Duration;
+
+use crate::consul::{RetryPolicy, Store};
+use crate::execute::mover::Method;
+use crate::model::Address;
+use crate::redis;
+
+pub struct Config {
+    pub store: Store,
+    pub redis: redis::Settings,
+    pub redis_address: Address,
+    /// Where others reach the node, if not at `redis_address`.
+    pub advertise: Option<Address>,
+    pub listen: Option<Address>,
+    pub index: Option<u32>,
+    pub host: String,
+    pub zone: Option<String>,
+    pub stop_timeout: Duration,
+    pub grace: Duration,
+    pub migration: Method,
+    pub spec_timeout: Option<Duration>,
+    pub retry: RetryPolicy,
+    pub legacy: Option<Legacy>,
+}
+
+/// How to get along with members that the Go tool runs.
+pub struct Legacy {
+    /// Its lock, which is held while acting.
+    pub lock: String,
+    /// The Consul services in which its nodes are found.
+    pub services: Vec<String>,
+}
+
+impl Config {
+    /// The defaults.
+    pub fn new(store: Store, redis: redis::Settings, redis_address: Address) -> Self {
+        Self {
+            store,
+            redis,
+            redis_address,
+            advertise: None,
+            listen: None,
+            index: std::env::var("NOMAD_ALLOC_INDEX").ok().and_then(|index| index.trim().parse().ok()),
+            host: gethostname::gethostname().to_string_lossy().into_owned(),
+            zone: None,
+            stop_timeout: Duration::from_secs(25),
+            grace: Duration::from_secs(30),
+            migration: Method::Auto,
+            spec_timeout: None,
+            retry: RetryPolicy::default(),
+            legacy: None,
+        }
+    }
+
+    /// The address by which the cluster knows this agent's node.
+    pub fn address(&self) -> &Address {
+        self.advertise.as_ref().unwrap_or(&self.redis_address)
+    }
+}

@@ -1,0 +1,162 @@
+//! Gets a primary's role to a replica when this agent is told to stop, or its node dies.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use super::contact::Errand;
+use super::state::Agent;
+use super::{follow, journal};
+use crate::consul::Contents;
+use crate::execute::{self, Attempt, StepError};
+use crate::model::{Event, EventOutcome, FailoverMode, Planned, Purpose, Snapshot, Step, StoredRecord};
+use crate::observe::{Depth, Observation, Observer, Reading};
+use crate::plan::local;
+
+const POLL: Duration = Duration::from_millis(20);
+/// A peer that is slower than this must not hold up a failover after a crash.
+const PEER_TIMEOUT: Duration = Duration::from_millis(400);
+/// After this, a crash is left to the leader and to Redis.
+const CRASH_EFFORT: Duration = Duration::from_secs(5);
+/// The lock may be held by a leader that is dead, so a leaving agent waits no longer than this for it.
+const LEADERS_TURN: Duration = Duration::from_secs(3);
+/// Time for the leader to hear that this node is leaving, and for clients to be redirected.
+const LINGER: Duration = Duration::from_millis(200);
+
+/// Promotes a replica of the node that last said `dead`, without Consul.
+pub async fn after_crash(agent: &Agent, dead: &Reading) {
+    let id = dead.nodes.id;
+    let mut observer = Observer::new(agent.connector.with_timeout(PEER_TIMEOUT));
+    observer.recall(dead);
+    let (deadline, mut forced, mut events) = (Instant::now() + CRASH_EFFORT, false, Vec::new());
+    loop {
+        let observation = observer.observe(Snapshot::default(), &[], Depth::Full).await;
+        let snapshot = &observation.snapshot;
+        if snapshot.nodes.contains_key(&id) || !local::is_needed(snapshot, id) {
+            break;
+        }
+        match if forced { local::crashed_and_unelected(snapshot, id) } else { local::crashed(snapshot, id) } {
+            Ok(step) => {
+                let force = matches!(step, Step::FailOver { mode: FailoverMode::Force, .. });
+                let event = attempt(agent, step, Purpose::Crash, &observation).await;
+                forced |= force && event.is_some();
+                events.extend(event);
+                if events.last().is_some_and(|event| event.outcome == EventOutcome::Done) {
+                    break;
+                }
+            }
+            Err(why) if Instant::now() >= deadline || !local::has_heir(snapshot, id) => {
+                warn!("the primary at {} has died, and cannot be replaced from here: {why}", agent.config.address());
+                break;
+            }
+            Err(_) => {}
+        }
+        if Instant::now() >= deadline + POLL * 2 {
+            break;
+        }
+        sleep(POLL).await;
+    }
+    journal::append_briefly(agent, None, events).await;
+}
+
+/// Takes the step. Gives no event if the nodes had changed.
+async fn attempt(agent: &Agent, step: Step, purpose: Purpose, observation: &Observation) -> Option<Event> {
+    let planned = Planned { step, purpose };
+    let attempt = Attempt::begin(&planned, &observation.snapshot, agent.config.address());
+    let outcome = match execute::perform(&planned.step, observation).await {
+        Ok(()) => Ok(EventOutcome::Done),
+        Err(StepError::Outdated) => return None,
+        Err(error) => Err(error.to_string()),
+    };
+    Some(attempt.end(outcome, &agent.metrics))
+}
+
+/// Returns when the node may be stopped. Until then, `waiting` says why not.
+pub async fn before_stop(agent: &Agent, waiting: &mut String) {
+    let roster = watch::Sender::new(None);
+    tokio::select! {
+        () = follow::contents(agent, Errand::Farewell, &roster) => {}
+        () = wait_for_relief(agent, &roster, waiting) => {}
+    }
+}
+
+async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Contents>>>, waiting: &mut String) {
+    let began = Instant::now();
+    let mut observer = Observer::new(agent.connector.clone());
+    let (mut needed_at, mut may_ask, mut next_look) = (began, true, began);
+    loop {
+        sleep(POLL).await;
+        let local = agent.local.borrow().clone();
+        let contents = roster.borrow().clone();
+        let is_dead = local.silence.as_ref().is_some_and(|(error, _)| error.absence().is_dead());
+        let Some(own) = local.last.filter(|_| !is_dead || local.handing_over) else { return };
+        if local.handing_over {
+            continue;
+        }
+        if !is_needed(agent, &own) {
+            if own.nodes.view.peers.len() == 1 || needed_at.elapsed() >= LINGER {
+                return;
+            }
+            continue;
+        }
+        needed_at = Instant::now();
+        if contents.as_deref().is_some_and(|contents| !anybody_stays(agent, contents, &own)) {
+            return info!("no other node is staying, so there is nobody to hand over to");
+        }
+        let cut_off = contents.is_none() && (agent.is_cut_off() || began.elapsed() >= LEADERS_TURN);
+        if !may_ask || Instant::now() < next_look || !(cut_off || began.elapsed() >= LEADERS_TURN) {
+            continue;
+        }
+        observer.recall(&own);
+        let mut snapshot = Snapshot::default();
+        if let Some(contents) = &contents {
+            snapshot.members = contents.members.clone();
+            snapshot.record = contents.record.get().cloned().map_or(StoredRecord::None, StoredRecord::Present);
+        }
+        let observation = observer.observe(snapshot, &[], Depth::Full).await;
+        match local::stopping(&observation.snapshot, own.nodes.id) {
+            Ok(step) => {
+                let event = attempt(agent, step, Purpose::Handover, &observation).await;
+                may_ask = event.is_none();
+                *waiting = event.as_ref().and_then(|event| event.error.clone()).unwrap_or_default();
+                journal::append_briefly(agent, None, Vec::from_iter(event)).await;
+            }
+            Err(why)
+                if cut_off
+                    && !own
+                        .nodes
+                        .view
+                        .peers
+                        .values()
+                        .any(|peer| peer.follows == Some(own.nodes.id) && peer.connected) =>
+            {
+                return warn!("stopping without a handover: {why}, and slots cannot be moved without Consul");
+            }
+            Err(why) => *waiting = why,
+        }
+        next_look = Instant::now() + LINGER;
+    }
+}
+
+/// It has slots, or some may be on their way to it.
+fn is_needed(agent: &Agent, own: &Reading) -> bool {
+    let nodes = &own.nodes;
+    let is_target =
+        agent.record.borrow().get().is_some_and(|record| record.moves.iter().any(|transfer| transfer.to == nodes.id));
+    nodes.own.follows.is_none() && (!nodes.own.slots.is_empty() || !nodes.importing.is_empty() || is_target)
+}
+
+fn anybody_stays(agent: &Agent, contents: &Contents, own: &Reading) -> bool {
+    let record = contents.record.get();
+    // A node that was refused has no claim on this cluster's nodes.
+    let is_ours = record.is_none_or(|record| record.nodes.contains_key(&own.nodes.id));
+    let is_run_by_others =
+        |id| record.and_then(|record| record.nodes.get(id)).is_none_or(|recorded| recorded.host.is_none());
+    let mut peers = own.nodes.view.peers.iter().filter(|(id, peer)| **id != own.nodes.id && peer.connected);
+    is_ours
+        && (contents.members.iter().any(|member| !member.leaving && member.agent != agent.id)
+            || peers.any(|(id, peer)| peer.follows == Some(own.nodes.id) && is_run_by_others(id)))
+}

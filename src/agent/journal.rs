@@ -1,0 +1,38 @@
+//! Adds events to the stored history.
+
+use std::time::Duration;
+
+use super::state::Agent;
+use crate::consul::{Error, Key, Session};
+use crate::model::{Event, History};
+
+/// The history is for people, and must not hold up a handover.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Appends, fenced by `session` if the events are a leader's. If Consul is slow or away, the log alone has them.
+pub async fn append_briefly(agent: &Agent, session: Option<&Session>, events: Vec<Event>) {
+    if events.is_empty() {
+        return;
+    }
+    if let Ok(Err(error)) = tokio::time::timeout(PATIENCE, append(agent, session, events)).await {
+        tracing::debug!("the history was not written: {error}");
+    }
+}
+
+async fn append(agent: &Agent, session: Option<&Session>, events: Vec<Event>) -> Result<(), Error> {
+    let store = &agent.config.store;
+    // A dead primary's agent writes beside the leader, so either can lose a check-and-set.
+    for _ in 0..3 {
+        let stored = store.read::<History>(Key::History, 0).await?;
+        let mut history = stored.value?.unwrap_or_default();
+        events.iter().cloned().for_each(|event| history.push(event));
+        let written = match session {
+            Some(session) => store.write_as_leader(session, Key::History, &history, stored.index).await?.is_some(),
+            None => store.write(Key::History, &history, stored.index).await?,
+        };
+        if written {
+            break;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,226 @@
+//! The leader's loop: observe, plan, execute, report.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::contact::Errand;
+use super::desk::Desk;
+use super::legacy::{self, GoLock};
+use super::state::Agent;
+use super::{election, follow, journal};
+use crate::consul::{Contents, Session};
+use crate::execute::Runner;
+use crate::execute::mover::Mover;
+use crate::lease::Lease;
+use crate::model::{Address, Backlog, Condition, Plan, Snapshot, Standing, Step};
+use crate::observe::{Depth, Observation, Observer};
+use crate::plan::plan;
+
+const AT_WORK: Duration = Duration::from_millis(25);
+const WHILE_MOVING: Duration = Duration::from_millis(250);
+const WHILE_BLOCKED: Duration = Duration::from_secs(1);
+const AT_REST: Duration = Duration::from_secs(2);
+/// How long after a change the next is watched for closely. Redis's longest fixed wait is 5 s.
+const RESTLESS: Duration = Duration::from_secs(7);
+/// A leader that resigns gives its moves this long to close their slots. Its successor repairs the rest.
+const WINDING_DOWN: Duration = Duration::from_secs(2);
+
+type Keys = Option<Arc<Contents>>;
+
+struct Term<'a> {
+    agent: &'a Agent,
+    session: &'a Session,
+    /// The client name of this term's connections.
+    name: String,
+    observer: Observer,
+    runner: Runner,
+    desk: Desk<'a>,
+    go_lock: GoLock<'a>,
+    /// The conditions of the last plan, and when they or anything else last changed.
+    last: (Vec<Condition>, Instant),
+}
+
+/// Leads until this agent had better not.
+pub async fn lead(agent: &Agent, session: &Session, lease: Lease) {
+    let name = format!("attache-leader:{}:{:08x}", agent.config.store.cluster, fastrand::u32(..));
+    let connector = agent.connector.leased(&name, lease);
+    let runner = Runner::new(
+        agent.config.address().clone(),
+        Mover::new(agent.config.migration, connector.clone()),
+        agent.metrics.clone(),
+    );
+    let (observer, desk, go_lock) = (Observer::new(connector), Desk::new(agent, session), GoLock::new(agent, session));
+    let mut term = Term { agent, session, name, observer, runner, desk, go_lock, last: (Vec::new(), Instant::now()) };
+    let (keys, seeds) = (watch::Sender::new(None), watch::Sender::new(None));
+    tokio::select! {
+        () = follow::contents(agent, Errand::Roster, &keys) => {}
+        () = legacy::follow_services(agent, &seeds) => {}
+        () = term.run(keys.subscribe(), seeds.subscribe()) => {}
+    }
+    term.runner.halt_all();
+    let halted = async {
+        while !term.runner.moving().is_empty() {
+            term.runner.any_move_ended().await;
+        }
+    };
+    let _ = timeout(WINDING_DOWN, halted).await;
+    let Term { mut runner, mut go_lock, .. } = term;
+    let events = runner.take_events();
+    drop(runner);
+    journal::append_briefly(agent, Some(session), events).await;
+    go_lock.release().await;
+}
+
+impl Term<'_> {
+    async fn run(&mut self, mut keys: watch::Receiver<Keys>, mut seeds: watch::Receiver<Option<Vec<Address>>>) {
+        let agent = self.agent;
+        let (mut spec, mut troubles, mut leaving) =
+            (agent.spec.subscribe(), agent.troubles.subscribe(), agent.leaving.subscribe());
+        let mut depth = Depth::Full;
+        while !agent.is_leaving() {
+            let contents = keys.borrow_and_update().clone();
+            let addresses = seeds.borrow_and_update().clone();
+            let spec_is_read =
+                *spec.borrow_and_update() != Default::default() || troubles.borrow().contains_key(&Errand::Spec);
+            let mut wait = WHILE_BLOCKED;
+            match contents.as_deref().zip(addresses).filter(|_| spec_is_read && !agent.is_cut_off()) {
+                Some((contents, _)) if self.should_yield(contents) => return,
+                Some((contents, addresses)) => (wait, depth) = self.round(contents, &addresses, depth).await,
+                // Without Consul no shape changes, and the moves close their slots while the lease lasts.
+                None => {
+                    self.runner.halt_all();
+                    self.runner.moving();
+                }
+            }
+            let woken = tokio::select! {
+                () = sleep(wait) => false,
+                () = news(&mut keys, contents.as_deref()) => true,
+                () = self.observer.any_closed(), if contents.is_some() && !agent.is_cut_off() => true,
+                () = self.runner.any_move_ended() => true,
+                _ = spec.changed() => true,
+                _ = seeds.changed() => true,
+                _ = troubles.changed() => true,
+                _ = leaving.changed() => true,
+            };
+            if woken {
+                (depth, self.last.1) = (Depth::Full, Instant::now());
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    fn should_yield(&self, contents: &Contents) -> bool {
+        let unfit = |problem: Option<&Condition>| problem.is_some_and(|problem| election::is_unfit(problem.reason));
+        unfit(self.agent.local.borrow().problem().as_ref())
+            && contents.members.iter().any(|member| {
+                member.agent != self.agent.id && !member.leaving && member.node.is_some() && member.problem.is_none()
+            })
+    }
+
+    /// One turn of the loop. Gives the time to the next, and how closely that should look.
+    async fn round(&mut self, contents: &Contents, seeds: &[Address], depth: Depth) -> (Duration, Depth) {
+        const AGAIN: (Duration, Depth) = (Duration::ZERO, Depth::Full);
+        let began = Instant::now();
+        // The moves are listed before the nodes are read, so that no mark of theirs passes for a stray one.
+        let snapshot = Snapshot { moving: self.runner.moving(), ..self.desk.snapshot(contents) };
+        let observation = self.observer.observe(snapshot, seeds, depth).await;
+        let mut plan = plan(&observation.snapshot);
+        let effort = began.elapsed();
+        let changed = plan.conditions != self.last.0;
+        let has_work = !plan.steps.is_empty() || plan.record.is_some() || plan.answer.is_some();
+        if depth == Depth::Glance && (changed || has_work) {
+            return AGAIN;
+        }
+        if changed {
+            self.last = (plan.conditions.clone(), Instant::now());
+        }
+        match self.act(contents, &observation, &plan).await {
+            Ok(Acted::LookAgain) => return AGAIN,
+            Ok(Acted::Steps) => self.last.1 = Instant::now(),
+            Ok(Acted::Nothing) => {}
+            Err(obstacle) => {
+                (plan.drained, plan.converged) = (false, false);
+                plan.conditions.extend(obstacle);
+            }
+        }
+        plan.conditions.extend(self.runner.failures().filter(|_| !plan.converged));
+        let progress = self.runner.progress(unstarted(&plan, &observation.snapshot, &self.runner));
+        journal::append_briefly(self.agent, Some(self.session), self.runner.take_events()).await;
+        let converged = plan.converged;
+        self.desk.publish(contents, &observation.snapshot, plan, progress).await;
+        // A large cluster is not read more than a third of the time.
+        match (converged, self.runner.is_moving(), self.last.1.elapsed() < RESTLESS) {
+            (true, ..) => (AT_REST, Depth::Glance),
+            (_, true, _) => (WHILE_MOVING.max(effort * 2).min(AT_REST), Depth::Full),
+            (_, _, true) => (AT_WORK.max(effort * 2).min(WHILE_BLOCKED), Depth::Full),
+            _ => (WHILE_BLOCKED, Depth::Glance),
+        }
+    }
+
+    /// Stores the record and takes the steps. An error gives the obstacle, unless the next round will not meet it.
+    async fn act(
+        &mut self,
+        contents: &Contents,
+        observation: &Observation,
+        plan: &Plan,
+    ) -> Result<Acted, Option<Condition>> {
+        let ours = plan.nodes.iter().filter(|node| node.role != Standing::Refused).filter_map(|node| node.id);
+        let (own, family) = (self.name.as_str(), self.name.rsplit_once(':').map(|(family, _)| family));
+        let is_earlier = |name: &str| name != own && name.rsplit_once(':').map(|(family, _)| family) == family;
+        if self.runner.fence(ours, observation, &is_earlier).await.map_err(|error| Some(error.condition()))? {
+            return Ok(Acted::LookAgain);
+        }
+        if plan.steps.is_empty() && !self.runner.is_moving() {
+            self.go_lock.release().await;
+        } else if self.go_lock.take().await.map_err(Some)? {
+            return Ok(Acted::LookAgain);
+        }
+        self.desk.store(contents, plan).await?;
+        self.runner.set_rate(
+            observation
+                .snapshot
+                .spec
+                .good
+                .or(observation.snapshot.record.get().and_then(|record| record.spec))
+                .and_then(|spec| spec.max_keys_per_second),
+        );
+        Ok(if self.runner.run(&plan.steps, observation).await { Acted::Steps } else { Acted::Nothing })
+    }
+}
+
+enum Acted {
+    Nothing,
+    Steps,
+    /// Somebody else may have changed the nodes until just now.
+    LookAgain,
+}
+
+/// The plan's backlog without the moves that this round has started.
+fn unstarted(plan: &Plan, snapshot: &Snapshot, runner: &Runner) -> Backlog {
+    let mut backlog = plan.backlog;
+    for planned in &plan.steps {
+        if let Step::Move(transfer) = &planned.step
+            && runner.is_running(transfer)
+        {
+            backlog.slots = backlog.slots.saturating_sub(transfer.slots.len() as u64);
+            backlog.keys = backlog
+                .keys
+                .saturating_sub(snapshot.nodes.get(&transfer.from).map_or(0, |source| source.keys_in(&transfer.slots)));
+        }
+    }
+    backlog
+}
+
+/// Returns when the keys differ from `known` in a way that matters to a plan. The leader's own reports do not.
+async fn news(keys: &mut watch::Receiver<Keys>, known: Option<&Contents>) {
+    let gist = |contents: &Contents| {
+        let readable =
+            (contents.status.value.is_ok(), contents.history.value.is_ok(), contents.unreadable_members.len());
+        (contents.members.clone(), contents.record.index, contents.paused.index, contents.request.index, readable)
+    };
+    let known = known.map(gist);
+    let _ = keys.wait_for(|now| now.as_deref().map(gist) != known).await;
+}

@@ -1,0 +1,137 @@
+//! The sidecar: wires its tasks together, and shuts them down.
+
+mod config;
+mod contact;
+mod desk;
+mod election;
+mod follow;
+mod handover;
+mod health;
+mod journal;
+mod leader;
+mod legacy;
+mod node;
+mod session;
+mod state;
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+pub use config::{Config, Legacy};
+use contact::Errand;
+use health::Health;
+use humantime::format_duration;
+use state::Agent;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tracing::info;
+
+use crate::consul::Key;
+use crate::http;
+
+/// How long the last requests to Consul may take. Without them the session merely expires.
+const GOODBYE: Duration = Duration::from_secs(1);
+
+/// Runs the agent until it is told to stop, or until a bound that it was given is reached.
+pub async fn run(config: Config) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let agent = Agent::new(config);
+    let mut health = Health::default();
+    let status = watch::Sender::new(health.assess(&agent));
+    if let Some(address) = &agent.config.listen {
+        let listener = TcpListener::bind((address.host.as_str(), address.port)).await;
+        let listener = listener.with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
+        let (led, metrics, store) = (agent.led.subscribe(), agent.metrics.clone(), agent.config.store.clone());
+        tokio::spawn(http::serve(listener, http::State { agent: status.subscribe(), led, metrics, store }));
+    }
+    info!(
+        version = env!("CARGO_PKG_VERSION"),
+        "the agent of {} in {} has started",
+        agent.config.address(),
+        agent.config.store.cluster
+    );
+
+    let tasks = async {
+        tokio::join!(
+            node::run(&agent),
+            follow::spec(&agent),
+            follow::record(&agent),
+            session::run(&agent),
+            election::run(&agent),
+            health.run(&agent, &status),
+        )
+    };
+    let stopped = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        leave(&agent).await
+    };
+    let outcome = tokio::select! {
+        _ = tasks => Ok(()),
+        outcome = stopped => outcome,
+        error = give_up(&agent) => Err(error),
+    };
+    let _ = timeout(GOODBYE, say_goodbye(&agent)).await;
+    outcome
+}
+
+async fn leave(agent: &Agent) -> anyhow::Result<()> {
+    info!("told to stop");
+    agent.leaving.send_replace(true);
+    let mut waiting = String::new();
+    let limit = agent.config.stop_timeout;
+    let relieved = async {
+        handover::before_stop(agent, &mut waiting).await;
+        // Its moves close their slots first, if it leads.
+        let _ = agent.led.subscribe().wait_for(Option::is_none).await;
+    };
+    if timeout(limit, relieved).await.is_err() {
+        let why = if waiting.is_empty() { "the leader did not get to it" } else { &waiting };
+        bail!(
+            "{} still had its slots after {}: {why}. Raise --stop-timeout and the job's kill_timeout, or keep a replica in sync",
+            agent.config.address(),
+            format_duration(limit)
+        );
+    }
+    info!("the node may be stopped");
+    Ok(())
+}
+
+/// Returns when the agent has waited as long as it was told to. It then exits without a handover, to be restarted.
+async fn give_up(agent: &Agent) -> anyhow::Error {
+    let no_consul = async {
+        let condition = agent.given_up.subscribe().wait_for(Option::is_some).await.ok()?.clone()?;
+        Some(anyhow!("giving up, at the bound of --retry-attempts or --retry-timeout: {condition}"))
+    };
+    let no_spec = async {
+        let limit = agent.config.spec_timeout?;
+        sleep(limit).await;
+        let spec = agent.spec.borrow().clone();
+        let cause = agent.troubles.borrow().get(&Errand::Spec).cloned().or(spec.problem);
+        let cause = cause.map_or("Consul has not answered".to_owned(), |cause| cause.to_string());
+        let path = agent.config.store.path(Key::Scaling);
+        spec.good.is_none().then(|| anyhow!("no spec in {path} after {}: {cause}", format_duration(limit)))
+    };
+    let error = tokio::select! {
+        Some(error) = no_consul => Some(error),
+        Some(error) = no_spec => Some(error),
+        else => None,
+    };
+    // A handover that has begun needs no Consul, and has a limit of its own.
+    match error.filter(|_| !agent.is_leaving()) {
+        Some(error) => error,
+        None => std::future::pending().await,
+    }
+}
+
+/// Frees the lock without its delay, and leaves the roster.
+async fn say_goodbye(agent: &Agent) -> Option<()> {
+    let store = &agent.config.store;
+    let session = agent.session.borrow().clone()?.session;
+    store.client.release(&store.path(Key::Leader), &session).await.ok();
+    store.client.destroy_session(&session).await.ok()
+}

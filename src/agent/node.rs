@@ -1,0 +1,128 @@
+//! Watches this agent's own node, and acts at once when its process dies.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::handover;
+use super::state::Agent;
+use crate::model::Condition;
+use crate::observe::{self, Reading};
+use crate::redis::{Error, Fault};
+
+const AT_REST: Duration = Duration::from_secs(1);
+const WHILE_CHANGING: Duration = Duration::from_millis(100);
+const WHILE_LEAVING: Duration = Duration::from_millis(20);
+/// How long after a change another is expected.
+const RESTLESS: Duration = Duration::from_secs(3);
+const CHECK_PERMISSIONS_EVERY: Duration = Duration::from_secs(300);
+
+/// What is known of the agent's own node.
+#[derive(Clone, Default)]
+pub struct Local {
+    /// Its last answer, however old.
+    pub last: Option<Reading>,
+    /// Why it has not answered since, and since when.
+    pub silence: Option<(Error, Instant)>,
+    /// Commands that the agent may not run.
+    pub denied: Option<Error>,
+    /// It has died, and its role is being handed over.
+    pub handing_over: bool,
+}
+
+impl Local {
+    /// Its answer, if it answers.
+    pub fn now(&self) -> Option<&Reading> {
+        self.last.as_ref().filter(|_| self.silence.is_none())
+    }
+
+    pub fn problem(&self) -> Option<Condition> {
+        self.silence.as_ref().map(|(error, _)| error).or(self.denied.as_ref()).map(Error::condition)
+    }
+}
+
+pub async fn run(agent: &Agent) {
+    let (mut record, mut leaving) = (agent.record.subscribe(), agent.leaving.subscribe());
+    let (mut local, mut changed_at, mut checked_at) = (Local::default(), Instant::now(), None::<Instant>);
+    // Its death has not been dealt with yet.
+    let mut armed = false;
+    let mut stale = true;
+    loop {
+        let moving = agent.record.borrow().get().is_some_and(|record| !record.moves.is_empty());
+        let reuse = !(stale || moving || agent.is_leaving() || changed_at.elapsed() < RESTLESS);
+        let result = observe::read(&agent.connector, &agent.config.redis_address, local.now().cloned(), reuse).await;
+        let died = match (&result, &local.last) {
+            (Ok(now), Some(last)) => now.vitals.run_id != last.vitals.run_id,
+            (Err(error), _) => matches!(error.fault, Fault::Refused),
+            _ => false,
+        };
+        let before = local.last.clone().filter(|_| died && armed);
+        let changed = match &result {
+            Ok(now) => {
+                local.now().is_none_or(|last| last.vitals.outline != now.vitals.outline || last.nodes != now.nodes)
+            }
+            Err(error) => local.problem() != Some(error.condition()),
+        };
+        let was_denied = local.denied.as_ref().map(ToString::to_string);
+        match result {
+            Ok(reading) => {
+                let is_due = checked_at.is_none_or(|at| {
+                    at.elapsed() >= if was_denied.is_some() { AT_REST } else { CHECK_PERMISSIONS_EVERY }
+                });
+                if is_due || died || local.silence.is_some() {
+                    local.denied = reading
+                        .connection
+                        .check_permissions()
+                        .await
+                        .err()
+                        .filter(|error| matches!(error.fault, Fault::Permission(_)));
+                    checked_at = Some(Instant::now());
+                }
+                (local.last, local.silence, armed) = (Some(reading), None, true);
+            }
+            Err(error) => {
+                armed &= !died;
+                local.silence = Some((error, local.silence.map_or_else(Instant::now, |(_, since)| since)));
+            }
+        }
+        if changed {
+            changed_at = Instant::now();
+        }
+        if let Some(dead) = before {
+            agent.local.send_replace(Local { handing_over: true, ..local.clone() });
+            handover::after_crash(agent, &dead).await;
+            agent.local.send_replace(local.clone());
+        }
+        let notable =
+            changed || local.silence.is_some() || was_denied != local.denied.as_ref().map(ToString::to_string);
+        agent.local.send_if_modified(|shared| {
+            *shared = local.clone();
+            notable
+        });
+        stale = tokio::select! {
+            () = sleep(interval(agent, &local, armed, changed_at)) => false,
+            () = closed(&local) => true,
+            _ = record.changed() => true,
+            _ = leaving.changed() => true,
+        };
+    }
+}
+
+fn interval(agent: &Agent, local: &Local, armed: bool, changed_at: Instant) -> Duration {
+    let restless = changed_at.elapsed() < RESTLESS;
+    match (&local.silence, local.now()) {
+        // A dying process can still accept a connection and then drop it.
+        (Some((Error { fault: Fault::Broken(_), .. }, _)), _) if armed && restless => WHILE_LEAVING,
+        _ if agent.is_leaving() => WHILE_LEAVING,
+        (_, Some(now)) if !now.vitals.state_ok && now.nodes.view.peers.len() > 1 => WHILE_CHANGING,
+        _ if restless => WHILE_CHANGING,
+        _ => AT_REST,
+    }
+}
+
+async fn closed(local: &Local) {
+    match local.now() {
+        Some(reading) => reading.connection.closed().await,
+        None => std::future::pending().await,
+    }
+}

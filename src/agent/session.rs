@@ -1,0 +1,99 @@
+//! Keeps a session alive, and this agent's entry in the roster true.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::contact::{Contact, Errand};
+use super::state::{Agent, Tenure, update};
+use crate::consul::{Error, Session};
+use crate::model::{Member, Timestamp};
+
+const RENEW_EVERY: Duration = Duration::from_secs(3);
+/// For a command that is on its way when the lease ends, and for clocks that run at different speeds.
+const MARGIN: Duration = Duration::from_secs(1);
+/// The entry is written again this often in case somebody deleted it, and to show a rotated certificate.
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(60);
+
+struct Held {
+    session: Session,
+    /// When the last renewal was sent, which is no later than when Consul got it.
+    renewed: Instant,
+    announced: Option<(Member, Instant)>,
+}
+
+pub async fn run(agent: &Agent) {
+    let mut contact = Contact::new(agent, Errand::Session);
+    let (mut local, mut spec) = (agent.local.subscribe(), agent.spec.subscribe());
+    let (mut leaving, mut lock) = (agent.leaving.subscribe(), agent.lock_index.subscribe());
+    let (mut held, mut expiry) = (None, None);
+    loop {
+        let result = keep(agent, &mut held, &mut expiry).await;
+        let tenure =
+            |held: &Held| Tenure { session: held.session.clone(), until: held.renewed + Session::TTL - MARGIN };
+        let failed = result.is_err();
+        update(&agent.session, held.as_ref().filter(|held| failed || held.announced.is_some()).map(tenure));
+        if contact.check(result).await.is_none() {
+            held.iter_mut().for_each(|held| held.announced = None);
+            continue;
+        }
+        tokio::select! {
+            () = sleep_until(held.as_ref().map_or_else(|| Instant::now() + agent.config.retry.initial, |held| held.renewed + RENEW_EVERY)) => {}
+            _ = local.changed() => {}
+            _ = spec.changed() => {}
+            _ = leaving.changed() => {}
+            _ = lock.changed() => held.iter_mut().for_each(|held| held.announced = None),
+        }
+    }
+}
+
+/// Does what is due. Leaves `slot` empty if Consul no longer has the session.
+async fn keep(agent: &Agent, slot: &mut Option<Held>, expiry: &mut Option<Timestamp>) -> Result<(), Error> {
+    let store = &agent.config.store;
+    let now = Instant::now();
+    if let Some(held) = slot.as_mut().filter(|held| now >= held.renewed + RENEW_EVERY) {
+        if store.client.renew_session(&held.session).await? {
+            held.renewed = now;
+        } else {
+            *slot = None;
+        }
+    }
+    let held = match slot {
+        Some(held) => held,
+        None => {
+            let name = format!("attache {} {}", store.cluster, agent.config.address());
+            slot.insert(Held { session: store.client.create_session(&name).await?, renewed: now, announced: None })
+        }
+    };
+    let is_due = held.announced.as_ref().is_none_or(|(_, at)| at.elapsed() >= ANNOUNCE_EVERY);
+    if is_due {
+        *expiry = agent.certificate_expiry();
+    }
+    let member = member(agent, *expiry);
+    if is_due || held.announced.as_ref().is_some_and(|(announced, _)| *announced != member) {
+        if store.announce(&held.session, &member).await? {
+            held.announced = Some((member, now));
+        } else {
+            // Either the session is gone, or a restore of Consul left our key with an earlier one.
+            store.client.destroy_session(&held.session).await?;
+            *slot = None;
+        }
+    }
+    Ok(())
+}
+
+fn member(agent: &Agent, certificate_expiry: Option<Timestamp>) -> Member {
+    let local = agent.local.borrow();
+    Member {
+        agent: agent.id.clone(),
+        address: agent.config.address().clone(),
+        node: local.last.as_ref().map(|reading| reading.nodes.id),
+        host: agent.config.host.clone(),
+        zone: agent.config.zone.clone(),
+        index: agent.config.index,
+        leaving: agent.is_leaving(),
+        problem: local.problem(),
+        doubt: agent.spec.borrow().doubt(),
+        certificate_expiry,
+    }
+}

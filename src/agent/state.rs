@@ -1,0 +1,103 @@
+//! What an agent's tasks share. Each channel has one task that writes it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::sync::watch::Sender;
+use tokio::time::Instant;
+
+use super::Config;
+use super::contact::Errand;
+use super::node::Local;
+use crate::consul::Session;
+use crate::metrics::Metrics;
+use crate::model::{AgentId, Condition, Record, SpecState, Status};
+use crate::redis::Connector;
+
+pub struct Agent {
+    pub id: AgentId,
+    pub config: Config,
+    pub connector: Connector,
+    pub metrics: Metrics,
+    /// Its own node.
+    pub local: Sender<Local>,
+    pub spec: Sender<SpecState>,
+    /// The last record that Consul had, even if it has lost it since.
+    pub record: Sender<KnownRecord>,
+    pub session: Sender<Option<Tenure>>,
+    /// The `ModifyIndex` of the lock, which changes with the leader and when Consul loses its keys.
+    pub lock_index: Sender<u64>,
+    /// The cluster's status, while this agent leads.
+    pub led: Sender<Option<Arc<Status>>>,
+    /// The errands whose last request to Consul failed. Each writes its own entry.
+    pub troubles: Sender<BTreeMap<Errand, Condition>>,
+    /// Set when Consul has failed for longer than the agent was told to wait.
+    pub given_up: Sender<Option<Condition>>,
+    pub leaving: Sender<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum KnownRecord {
+    #[default]
+    Unread,
+    None,
+    Some(Arc<Record>),
+}
+
+impl KnownRecord {
+    pub fn get(&self) -> Option<&Record> {
+        match self {
+            Self::Some(record) => Some(record),
+            Self::Unread | Self::None => None,
+        }
+    }
+}
+
+/// A session in the roster, and until when Consul is sure to keep it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tenure {
+    pub session: Session,
+    pub until: Instant,
+}
+
+impl Agent {
+    pub fn new(config: Config) -> Self {
+        Self {
+            id: AgentId(format!("{:016x}", fastrand::u64(..))),
+            connector: Connector::new(config.redis.clone()),
+            metrics: Metrics::new(),
+            local: Sender::default(),
+            spec: Sender::default(),
+            record: Sender::default(),
+            session: Sender::default(),
+            lock_index: Sender::default(),
+            led: Sender::default(),
+            troubles: Sender::default(),
+            given_up: Sender::default(),
+            leaving: Sender::default(),
+            config,
+        }
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        *self.leaving.borrow()
+    }
+
+    /// The roster and the lock cannot be relied on just now. A spec that cannot be read is a lesser matter.
+    pub fn is_cut_off(&self) -> bool {
+        self.troubles.borrow().keys().any(|errand| !matches!(errand, Errand::Spec))
+    }
+
+    pub fn certificate_expiry(&self) -> Option<crate::model::Timestamp> {
+        [self.connector.certificate_expiry(), self.config.store.client.certificate_expiry()].into_iter().flatten().min()
+    }
+}
+
+/// Sends a value unless it is the one that the channel holds, so that nobody wakes for nothing.
+pub fn update<T: PartialEq>(channel: &Sender<T>, value: T) {
+    channel.send_if_modified(|held| {
+        let changed = *held != value;
+        *held = value;
+        changed
+    });
+}

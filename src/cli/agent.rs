@@ -1,0 +1,155 @@
+//! `attache agent`: the sidecar's flags.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use humantime::parse_duration;
+
+use super::Usage;
+use super::connect::Target;
+use crate::agent::{self, Config};
+use crate::consul::RetryPolicy;
+use crate::credentials::{Tls, TlsFiles};
+use crate::execute::mover::Method;
+use crate::model::Address;
+use crate::{logging, redis};
+
+/// Run beside one Redis node, and keep the cluster as its spec says.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  attache agent --cluster cache --redis-addr 10.0.0.5:6379 --listen 10.0.0.5:8080
+
+The counts are never flags: they are read from service/NAME/scaling in Consul.")]
+pub struct Args {
+    /// This agent's node
+    #[arg(long, env = "ATTACHE_REDIS_ADDR", value_name = "HOST:PORT")]
+    redis_addr: Address,
+    /// Where other agents and nodes reach the node [default: --redis-addr]
+    #[arg(long, env = "ATTACHE_ADVERTISE_ADDR", value_name = "HOST:PORT")]
+    advertise_addr: Option<Address>,
+    /// Where to serve health, status, metrics and the page [default: nowhere]
+    #[arg(long, env = "ATTACHE_LISTEN", value_name = "HOST:PORT")]
+    listen: Option<Address>,
+    /// The allocation's index; a shrink empties the highest [default: NOMAD_ALLOC_INDEX]
+    #[arg(long, env = "ATTACHE_INDEX", value_name = "N")]
+    index: Option<u32>,
+    /// The machine, so that a shard's copies go on different ones [default: its host name]
+    #[arg(long, env = "ATTACHE_HOST", value_name = "NAME", value_parser = place)]
+    host: Option<String>,
+    /// The machine's zone
+    #[arg(long, env = "ATTACHE_ZONE", value_name = "NAME", value_parser = place)]
+    zone: Option<String>,
+    /// How long a stopping agent waits for its handover; keep it under the job's kill_timeout [default: 25s]
+    #[arg(long, env = "ATTACHE_STOP_TIMEOUT", value_name = "TIME", value_parser = time)]
+    stop_timeout: Option<Duration>,
+    /// How long a missing node is waited for, before a spare steps in or its slots count as lost [default: 30s]
+    #[arg(long, env = "ATTACHE_GRACE", value_name = "TIME", value_parser = time)]
+    grace: Option<Duration>,
+    /// How slots are moved
+    #[arg(long, env = "ATTACHE_MIGRATION", value_enum, default_value_t)]
+    migration: Method,
+    /// Exit if no valid spec has been read after this long [default: wait for ever]
+    #[arg(long, env = "ATTACHE_SPEC_TIMEOUT", value_name = "TIME", value_parser = time)]
+    spec_timeout: Option<Duration>,
+    /// How log lines are written
+    #[arg(long, env = "ATTACHE_LOG_FORMAT", value_enum, default_value_t)]
+    log_format: logging::Format,
+    /// The least that is logged: error, warn, info, debug or trace
+    #[arg(long, env = "ATTACHE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    retry: RetryFlags,
+    #[command(flatten)]
+    redis: RedisFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Consul outages")]
+struct RetryFlags {
+    /// The first wait after a failed request [default: 250ms]
+    #[arg(long, env = "ATTACHE_RETRY_INITIAL", value_name = "TIME", value_parser = time)]
+    retry_initial: Option<Duration>,
+    /// The longest wait [default: 3s]
+    #[arg(long, env = "ATTACHE_RETRY_MAX", value_name = "TIME", value_parser = time)]
+    retry_max: Option<Duration>,
+    /// Exit, without a handover, after so many failures in a row [default: never]
+    #[arg(long, env = "ATTACHE_RETRY_ATTEMPTS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    retry_attempts: Option<u32>,
+    /// Exit, without a handover, after failing for this long [default: never]
+    #[arg(long, env = "ATTACHE_RETRY_TIMEOUT", value_name = "TIME", value_parser = time)]
+    retry_timeout: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Redis")]
+struct RedisFlags {
+    /// The ACL user [default: default]
+    #[arg(long, env = "ATTACHE_REDIS_USERNAME", value_name = "USER", requires = "redis_password_file")]
+    redis_username: Option<String>,
+    /// A file with the user's password
+    #[arg(long, env = "ATTACHE_REDIS_PASSWORD_FILE", value_name = "FILE")]
+    redis_password_file: Option<PathBuf>,
+    /// The authority of the nodes' certificates; turns TLS on
+    #[arg(long, env = "ATTACHE_REDIS_CA_FILE", value_name = "FILE")]
+    redis_ca_file: Option<PathBuf>,
+    /// The client certificate
+    #[arg(long, env = "ATTACHE_REDIS_CERT_FILE", value_name = "FILE", requires_all = ["redis_key_file", "redis_ca_file"])]
+    redis_cert_file: Option<PathBuf>,
+    /// The client certificate's key
+    #[arg(long, env = "ATTACHE_REDIS_KEY_FILE", value_name = "FILE", requires = "redis_cert_file")]
+    redis_key_file: Option<PathBuf>,
+    /// The name in every node's certificate, if not the host that is dialled
+    #[arg(long, env = "ATTACHE_REDIS_TLS_SERVER_NAME", value_name = "NAME", requires = "redis_ca_file")]
+    redis_tls_server_name: Option<String>,
+}
+
+/// A duration that is neither zero nor so long that adding it to a clock overflows.
+fn time(text: &str) -> Result<Duration, String> {
+    let usable = Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 3600);
+    let time = parse_duration(text).map_err(|error| error.to_string())?;
+    usable.contains(&time).then_some(time).ok_or_else(|| "expected a time from 1ms to 365days".to_owned())
+}
+
+/// Every node's host and zone must fit in the record and the status.
+fn place(text: &str) -> Result<String, String> {
+    (text.len() <= 253).then(|| text.trim().to_owned()).ok_or_else(|| "expected at most 253 bytes".to_owned())
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let Args { retry, redis, .. } = args;
+    let tls = redis.redis_ca_file.map(|authority| {
+        let identity = redis.redis_cert_file.zip(redis.redis_key_file);
+        Tls::new(TlsFiles { authorities: vec![authority], identity, server_name: redis.redis_tls_server_name })
+    });
+    let settings = redis::Settings { username: redis.redis_username, password_file: redis.redis_password_file, tls };
+    let defaults = Config::new(args.target.store()?, settings, args.redis_addr);
+    let config = Config {
+        advertise: args.advertise_addr,
+        listen: args.listen,
+        index: args.index.or(defaults.index),
+        host: args.host.filter(|host| !host.is_empty()).unwrap_or(defaults.host),
+        zone: args.zone.filter(|zone| !zone.is_empty()),
+        stop_timeout: args.stop_timeout.unwrap_or(defaults.stop_timeout),
+        grace: args.grace.unwrap_or(defaults.grace),
+        migration: args.migration,
+        spec_timeout: args.spec_timeout,
+        retry: RetryPolicy {
+            initial: retry.retry_initial.unwrap_or(defaults.retry.initial),
+            max: retry.retry_max.unwrap_or(defaults.retry.max),
+            attempts: retry.retry_attempts,
+            timeout: retry.retry_timeout,
+        },
+        ..defaults
+    };
+    if config.address().host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_unspecified()) {
+        let address = config.address();
+        return Err(Usage(format!(
+            "other nodes cannot dial {address}; give --advertise-addr, or the node's own address"
+        ))
+        .into());
+    }
+    logging::init(args.log_format, args.log_level);
+    agent::run(config).await
+}

@@ -1,0 +1,153 @@
+//! The moves that run in the background, and how far they have come together.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures::FutureExt;
+use futures::future::select_all;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::mover::{Ended, Job, MoveError, Mover, Tally};
+use crate::metrics::Metrics;
+use crate::model::{Backlog, NodeId, Progress, Snapshot, Transfer};
+
+/// Each move carries a `T` of its starter's, which comes back with its end.
+pub struct Moves<T> {
+    pub mover: Mover,
+    metrics: Metrics,
+    running: Vec<Running<T>>,
+    /// The present resharding: when it began, and how much all its moves have done.
+    began: Option<Instant>,
+    done: Backlog,
+}
+
+struct Running<T> {
+    transfer: Transfer,
+    label: T,
+    halt: CancellationToken,
+    tally: Arc<Tally>,
+    /// How much of the tally has been counted.
+    counted: Backlog,
+    expected_keys: u64,
+    task: Task,
+}
+
+/// A mover's task, which ends with the term of its leader.
+struct Task {
+    handle: JoinHandle<Result<Ended, MoveError>>,
+    ended: CancellationToken,
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.handle.abort();
+    }
+}
+
+impl<T> Moves<T> {
+    pub fn new(mover: Mover, metrics: Metrics) -> Self {
+        Self { mover, metrics, running: Vec::new(), began: None, done: Backlog::default() }
+    }
+
+    pub fn transfers(&self) -> Vec<Transfer> {
+        self.running.iter().map(|running| running.transfer.clone()).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    pub fn start(&mut self, transfer: Transfer, snapshot: &Snapshot, label: T) {
+        let Some((source, target)) = snapshot.nodes.get(&transfer.from).zip(snapshot.nodes.get(&transfer.to)) else {
+            return;
+        };
+        let replicas = snapshot.nodes.values().filter(|node| node.in_sync() && node.follows() == Some(target.id));
+        let (halt, ended, tally) = (CancellationToken::new(), CancellationToken::new(), Arc::<Tally>::default());
+        let job = Job {
+            transfer: transfer.clone(),
+            source: source.clone(),
+            target: target.clone(),
+            target_replicas: replicas.cloned().collect(),
+            halt: halt.clone(),
+            tally: tally.clone(),
+        };
+        let expected_keys = source.keys_in(&transfer.slots);
+        let (mover, on_end) = (self.mover.clone(), ended.clone().drop_guard());
+        let handle = tokio::spawn(async move {
+            let _on_end = on_end;
+            mover.run(job).await
+        });
+        self.began.get_or_insert_with(Instant::now);
+        self.running.push(Running {
+            transfer,
+            label,
+            halt,
+            tally,
+            counted: Backlog::default(),
+            expected_keys,
+            task: Task { handle, ended },
+        });
+    }
+
+    /// Asks the moves whose two ends are `chosen` to stop.
+    pub fn halt(&self, chosen: impl Fn(NodeId, NodeId) -> bool) {
+        self.running
+            .iter()
+            .filter(|running| chosen(running.transfer.from, running.transfer.to))
+            .for_each(|running| running.halt.cancel());
+    }
+
+    pub async fn any_ended(&self) {
+        if self.running.is_empty() {
+            return std::future::pending().await;
+        }
+        select_all(self.running.iter().map(|running| Box::pin(running.task.ended.cancelled()))).await;
+    }
+
+    /// Counts what has been moved, and removes the moves that have ended.
+    pub fn reap(&mut self) -> Vec<(T, Result<Ended, MoveError>)> {
+        for running in &mut self.running {
+            let now = Backlog { slots: running.tally.slots.load(Relaxed), keys: running.tally.keys.load(Relaxed) };
+            let (slots, keys) =
+                (now.slots.saturating_sub(running.counted.slots), now.keys.saturating_sub(running.counted.keys));
+            self.metrics.moved(slots, keys);
+            self.done = Backlog { slots: self.done.slots + slots, keys: self.done.keys + keys };
+            running.counted = now;
+        }
+        let ended = self.running.extract_if(.., |running| running.task.handle.is_finished());
+        ended
+            .filter_map(|mut running| Some((running.label, (&mut running.task.handle).now_or_never()?.ok()?)))
+            .collect()
+    }
+
+    /// How far the resharding is, if moves are running. `unstarted` is what no running move has in hand.
+    pub fn progress(&mut self, unstarted: Backlog) -> Option<Progress> {
+        if self.running.is_empty() {
+            if unstarted.slots == 0 {
+                (self.began, self.done) = (None, Backlog::default());
+            }
+            return None;
+        }
+        let mut left = unstarted;
+        for running in &self.running {
+            left.slots += (running.transfer.slots.len() as u64).saturating_sub(running.counted.slots);
+            left.keys += running.expected_keys.saturating_sub(running.counted.keys);
+        }
+        let seconds = self.began?.elapsed().as_secs_f64().max(0.001);
+        let (done, to_do) = if left.keys > 0 && self.done.keys > 0 {
+            (self.done.keys, left.keys)
+        } else {
+            (self.done.slots, left.slots)
+        };
+        Some(Progress {
+            slots_done: self.done.slots,
+            slots_total: self.done.slots + left.slots,
+            keys_done: self.done.keys,
+            keys_total: self.done.keys + left.keys,
+            keys_per_second: (self.done.keys as f64 / seconds).round(),
+            seconds_left: (done > 0).then(|| (seconds * to_do as f64 / done as f64).ceil() as u64),
+        })
+    }
+}

@@ -1,0 +1,249 @@
+//! Runs a leader's plans: paces repeated steps, keeps their failures, and writes down what was done.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
+use std::time::{Duration, SystemTime};
+
+use futures::future::join_all;
+use tokio::time::Instant;
+use tracing::{debug, info, warn};
+
+use super::mover::{self, Ended, Mover};
+use super::moves::Moves;
+use super::step::{StepError, perform};
+use crate::metrics::Metrics;
+use crate::model::{
+    Address, Backlog, Condition, Event, EventOutcome, NodeId, Planned, Progress, Purpose, Snapshot, Step, StepKind,
+    Transfer,
+};
+use crate::observe::Observation;
+use crate::redis;
+
+/// A step takes about this long to show in the nodes' views, and is not repeated before.
+const EFFECT: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+/// When a whole job is stopped, its agents hear of it one by one. The first must not drain its node into the rest.
+const BEFORE_DRAINING: Duration = Duration::from_secs(1);
+
+/// What makes two steps the same for pacing. A move that failed comes back with other slots.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Errand {
+    Move(NodeId, NodeId),
+    Forget(NodeId),
+    Other(Step),
+}
+
+impl From<&Step> for Errand {
+    fn from(step: &Step) -> Self {
+        match step {
+            Step::Move(transfer) => Self::Move(transfer.from, transfer.to),
+            Step::Forget { node, .. } => Self::Forget(*node),
+            other => Self::Other(other.clone()),
+        }
+    }
+}
+
+struct Pace {
+    not_before: Instant,
+    failures: u32,
+    failure: Option<Condition>,
+}
+
+/// A step that has begun.
+pub struct Attempt {
+    errand: Errand,
+    event: Event,
+    began: Instant,
+}
+
+impl Attempt {
+    /// Starts the clock. `by` is the node of the agent that acts.
+    pub fn begin(Planned { step, purpose }: &Planned, snapshot: &Snapshot, by: &Address) -> Self {
+        let name = |id: NodeId| {
+            let address = snapshot
+                .nodes
+                .get(&id)
+                .map(|node| &node.address)
+                .or_else(|| snapshot.absent.get(&id)?.address.as_ref());
+            address.map_or_else(|| id.short(), |address| format!("{address} ({})", id.short()))
+        };
+        let event = Event {
+            started_at: SystemTime::now().into(),
+            duration_ms: 0,
+            by: by.clone(),
+            kind: step.kind(),
+            what: step.describe(name),
+            why: purpose.to_string(),
+            outcome: EventOutcome::Done,
+            error: None,
+        };
+        Self { errand: step.into(), event, began: Instant::now() }
+    }
+
+    /// Stops the clock, and logs and counts the outcome.
+    pub fn end(self, outcome: Result<EventOutcome, String>, metrics: &Metrics) -> Event {
+        let took = self.began.elapsed();
+        let (outcome, error) =
+            outcome.map_or_else(|error| (EventOutcome::Failed, Some(error)), |outcome| (outcome, None));
+        let event = Event { duration_ms: took.as_millis() as u64, outcome, error, ..self.event };
+        metrics.step(event.kind, outcome, took);
+        let Event { what, why, duration_ms, .. } = &event;
+        match &event.error {
+            Some(error) => warn!(why, duration_ms, "could not {what}: {error}"),
+            None if event.kind == StepKind::Meet => debug!(why, duration_ms, "{outcome}: {what}"),
+            None => info!(why, duration_ms, "{outcome}: {what}"),
+        }
+        event
+    }
+}
+
+/// One leader's hands, for one term.
+pub struct Runner {
+    own: Address,
+    metrics: Metrics,
+    moves: Moves<Attempt>,
+    paces: BTreeMap<Errand, Pace>,
+    events: Vec<Event>,
+    fenced: BTreeSet<NodeId>,
+}
+
+impl Runner {
+    pub fn new(own: Address, mover: Mover, metrics: Metrics) -> Self {
+        let moves = Moves::new(mover, metrics.clone());
+        Self { own, metrics, moves, paces: BTreeMap::new(), events: Vec::new(), fenced: BTreeSet::new() }
+    }
+
+    /// Cuts earlier leaders off from each of `nodes` that this one has not used yet, and ends the migrations that they
+    /// left running. Tells whether there was such a node: what it said before may have been changed since.
+    pub async fn fence(
+        &mut self,
+        nodes: impl Iterator<Item = NodeId>,
+        observation: &Observation,
+        is_earlier: &(impl Fn(&str) -> bool + Sync),
+    ) -> Result<bool, redis::Error> {
+        let fresh =
+            nodes.filter(|id| !self.fenced.contains(id)).filter_map(|id| Some((id, observation.connections.get(&id)?)));
+        let fences = fresh.map(|(id, connection)| async move {
+            connection.close_clients(is_earlier).await?;
+            mover::cancel_inherited(connection).await.map(|()| id)
+        });
+        let (mut any, mut failure) = (false, None);
+        for result in join_all(fences.collect::<Vec<_>>()).await {
+            match result {
+                Ok(id) => any |= self.fenced.insert(id),
+                Err(error) => failure = Some(error),
+            }
+        }
+        self.fenced
+            .retain(|id| observation.snapshot.nodes.contains_key(id) || observation.snapshot.absent.contains_key(id));
+        failure.map_or(Ok(any), Err)
+    }
+
+    /// Takes those of the steps that are due. Tells whether there was one.
+    pub async fn run(&mut self, steps: &[Planned], observation: &Observation) -> bool {
+        let now = Instant::now();
+        let planned: BTreeSet<Errand> = steps.iter().map(|planned| (&planned.step).into()).collect();
+        let running: Vec<_> =
+            self.moves.transfers().iter().map(|transfer| Errand::Move(transfer.from, transfer.to)).collect();
+        self.paces.retain(|errand, pace| planned.contains(errand) || running.contains(errand) || pace.not_before > now);
+        let (mut commands, mut started) = (Vec::new(), false);
+        for planned in steps {
+            let drains = planned.purpose == Purpose::Handover && matches!(planned.step, Step::Move(_));
+            let first =
+                Pace { not_before: if drains { now + BEFORE_DRAINING } else { now }, failures: 0, failure: None };
+            let pace = self.paces.entry((&planned.step).into()).or_insert(first);
+            let begin = || Attempt::begin(planned, &observation.snapshot, &self.own);
+            match &planned.step {
+                Step::Halt { from, to } => self.moves.halt(|source, target| (source, target) == (*from, *to)),
+                _ if pace.not_before > now => {}
+                Step::Move(transfer) => {
+                    let attempt = begin();
+                    info!(why = attempt.event.why, "starting to {}", attempt.event.what);
+                    self.moves.start(transfer.clone(), &observation.snapshot, attempt);
+                    started = true;
+                }
+                step => {
+                    pace.not_before = now + EFFECT;
+                    let attempt = begin();
+                    commands.push(async move { (attempt, perform(step, observation).await) });
+                }
+            }
+        }
+        let results = join_all(commands).await;
+        started |= !results.is_empty();
+        for (attempt, result) in results {
+            match result {
+                Ok(()) => self.end(attempt, Ok(EventOutcome::Done)),
+                Err(StepError::Outdated) => debug!("passed over, since a node has changed: {}", attempt.event.what),
+                Err(error) => {
+                    let condition = error.condition(&attempt.event.what);
+                    self.end(attempt, Err((error.to_string(), condition)));
+                }
+            }
+        }
+        started
+    }
+
+    fn end(&mut self, attempt: Attempt, outcome: Result<EventOutcome, (String, Condition)>) {
+        let pace = self.paces.entry(attempt.errand.clone()).or_insert(Pace {
+            not_before: Instant::now(),
+            failures: 0,
+            failure: None,
+        });
+        (pace.failures, pace.failure) = match &outcome {
+            Ok(_) => (0, None),
+            Err((_, condition)) => {
+                pace.not_before = Instant::now() + (EFFECT * (1 << pace.failures.min(8))).min(LONGEST_BACKOFF);
+                (pace.failures + 1, Some(condition.clone()))
+            }
+        };
+        let event = attempt.end(outcome.map_err(|(error, _)| error), &self.metrics);
+        if event.kind != StepKind::Meet || event.outcome == EventOutcome::Failed {
+            self.events.push(event);
+        }
+    }
+
+    /// Takes in the moves that have ended, and gives those that have not.
+    pub fn moving(&mut self) -> Vec<Transfer> {
+        for (attempt, ended) in self.moves.reap() {
+            let outcome =
+                ended.map(|ended| if matches!(ended, Ended::Done) { EventOutcome::Done } else { EventOutcome::Halted });
+            self.end(attempt, outcome.map_err(|error| (error.to_string(), error.condition())));
+        }
+        self.moves.transfers()
+    }
+
+    pub fn is_running(&self, transfer: &Transfer) -> bool {
+        self.moves.transfers().contains(transfer)
+    }
+
+    pub fn is_moving(&self) -> bool {
+        !self.moves.is_empty()
+    }
+
+    pub async fn any_move_ended(&self) {
+        self.moves.any_ended().await;
+    }
+
+    pub fn halt_all(&self) {
+        self.moves.halt(|_, _| true);
+    }
+
+    pub fn set_rate(&self, keys_per_second: Option<NonZeroU32>) {
+        self.moves.mover.set_rate(keys_per_second);
+    }
+
+    pub fn progress(&mut self, unstarted: Backlog) -> Option<Progress> {
+        self.moves.progress(unstarted)
+    }
+
+    /// Why the steps that are still wanted failed when they were last tried.
+    pub fn failures(&self) -> impl Iterator<Item = Condition> + '_ {
+        self.paces.values().filter_map(|pace| pace.failure.clone())
+    }
+
+    /// What has been done since the last call.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
+    }
+}

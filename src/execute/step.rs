@@ -1,0 +1,128 @@
+//! The steps that are a command or two. Each looks at its node once more just before it changes it.
+
+use futures::future::try_join_all;
+
+use super::failover;
+use crate::model::{Condition, Node, NodeId, Reason, SlotSet, Step};
+use crate::observe::Observation;
+use crate::redis::{self, Connection, Fault, Mark, Nodes, Vitals};
+
+/// Why a step did not happen.
+#[derive(Debug, thiserror::Error)]
+pub enum StepError {
+    #[error(transparent)]
+    Redis(#[from] redis::Error),
+    /// No failure: the next plan sees the change.
+    #[error("the node has changed since it was observed")]
+    Outdated,
+    #[error("the replica did not catch up with its primary in time")]
+    Lagging,
+    #[error("the promotion was not confirmed in time")]
+    Unconfirmed,
+}
+
+impl StepError {
+    /// The failure of the step that `what` describes, with its remedy.
+    pub fn condition(&self, what: &str) -> Condition {
+        match self {
+            Self::Redis(error @ redis::Error { fault: Fault::Permission(_), .. }) => error.condition(),
+            _ => Reason::StepFailed
+                .blocks(format!("could not {what}: {self}"), "It is tried again; if this lasts, read the node's log"),
+        }
+    }
+}
+
+/// A node as it was observed, and the connection on which it was.
+pub(super) fn reach(observation: &Observation, id: NodeId) -> Result<(&Node, &Connection), StepError> {
+    observation.snapshot.nodes.get(&id).zip(observation.connections.get(&id)).ok_or(StepError::Outdated)
+}
+
+/// Reads a node again, and insists that it is the same node in the same role.
+pub(super) async fn recheck(observation: &Observation, id: NodeId) -> Result<(&Connection, Vitals, Nodes), StepError> {
+    let (node, connection) = reach(observation, id)?;
+    let (vitals, now) = connection.probe().await?;
+    ensure(now.id == id && now.own.follows == node.follows())?;
+    Ok((connection, vitals, now))
+}
+
+pub(super) fn ensure(unchanged: bool) -> Result<(), StepError> {
+    unchanged.then_some(()).ok_or(StepError::Outdated)
+}
+
+fn is_empty(vitals: &Vitals, now: &Nodes) -> bool {
+    vitals.keys == 0 && now.own.slots.is_empty() && now.importing.is_empty()
+}
+
+/// Takes one step to its end. Moves and halts are the runner's.
+pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepError> {
+    match step {
+        Step::Found { node, slots, epoch } => {
+            let (connection, vitals, now) = recheck(observation, *node).await?;
+            ensure(is_empty(&vitals, &now) && now.view.peers.len() == 1)?;
+            if now.own.epoch == 0 {
+                connection.set_epoch(*epoch).await?;
+            }
+            connection.claim(slots, &SlotSet::default()).await?;
+        }
+        Step::Assign { node, slots } => {
+            let (connection, _, now) = recheck(observation, *node).await?;
+            let owners = || now.view.peers.iter().filter(|(_, peer)| peer.slots.overlaps(slots));
+            // An owner that has come back since would drop its keys on hearing of this claim.
+            let is_back = |id: &NodeId| {
+                observation.snapshot.absent.contains_key(id)
+                    && now.view.peers[id].connected
+                    && !now.view.peers[id].failed
+                    && !now.view.peers[id].suspected
+            };
+            ensure(!owners().any(|(id, _)| id == node || is_back(id)))?;
+            connection.bump_epoch().await?;
+            connection
+                .claim(slots, &owners().map(|(_, peer)| &peer.slots).collect::<SlotSet>().intersect(slots))
+                .await?;
+        }
+        Step::Meet { from, to } => {
+            let (peer, link) = reach(observation, *to)?;
+            ensure(!link.is_closed())?;
+            if peer.is_alone() && peer.is_empty() {
+                let (_, vitals, now) = recheck(observation, *to).await?;
+                ensure(is_empty(&vitals, &now) && now.view.peers.len() == 1)?;
+            }
+            reach(observation, *from)?.1.meet(peer.endpoint, peer.bus_port).await?;
+        }
+        Step::Replicate { node, primary } => {
+            let (connection, vitals, now) = recheck(observation, *node).await?;
+            ensure(now.own.follows.is_some() || is_empty(&vitals, &now))?;
+            connection.replicate(*primary).await?;
+        }
+        Step::Mark { from, to, slots } => {
+            recheck(observation, *from).await?.0.mark(slots, Mark::Migrating(*to)).await?
+        }
+        Step::Clear { node, slots } => recheck(observation, *node).await?.0.mark(slots, Mark::Stable).await?,
+        Step::FailOver { from, to, mode } => failover::perform(observation, *from, *to, *mode).await?,
+        Step::Forget { node, on } => {
+            let forget = async |viewer: &NodeId| {
+                let (connection, _, now) = recheck(observation, *viewer).await?;
+                ensure(
+                    now.own.follows != Some(*node) && now.view.peers.get(node).is_none_or(|peer| peer.slots.is_empty()),
+                )?;
+                Ok::<_, StepError>(connection.forget(*node).await?)
+            };
+            try_join_all(on.iter().map(forget).collect::<Vec<_>>()).await?;
+        }
+        Step::Reset { node } => {
+            let (connection, vitals, now) = recheck(observation, *node).await?;
+            match now.own.follows {
+                // Its primary may have died since, leaving it the only copy.
+                Some(primary) if observation.snapshot.nodes.contains_key(&primary) => {
+                    drop(recheck(observation, primary).await?)
+                }
+                Some(_) => {}
+                None => ensure(is_empty(&vitals, &now))?,
+            }
+            // A large replica takes its time to drop its data.
+            connection.with_timeout(std::time::Duration::from_secs(10)).reset().await?;
+        }
+        Step::Move(_) | Step::Halt { .. } => return Err(StepError::Outdated),
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! What only an observer that has been watching can tell: since when, and whether a replica had its primary's data.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::Reading;
+use crate::model::{Absence, Absent, Address, Link, Node, NodeId, Role, SlotSet, Snapshot, View};
+use crate::redis::Replication;
+
+#[derive(Default)]
+pub struct Memory {
+    seen: BTreeMap<NodeId, Seen>,
+    missing_since: BTreeMap<NodeId, Instant>,
+    unclaimed_since: Option<Instant>,
+    recalled: BTreeMap<NodeId, Address>,
+}
+
+/// A node when it last answered.
+struct Seen {
+    address: Address,
+    replication: Replication,
+    role_since: Instant,
+}
+
+impl Memory {
+    pub fn recall(&mut self, reading: &Reading) {
+        self.see(reading);
+        let peers = reading.nodes.view.peers.iter();
+        self.recalled = peers.filter_map(|(id, peer)| Some((*id, peer.address.clone()?))).collect();
+        self.recalled.insert(reading.nodes.id, reading.connection.address().clone());
+    }
+
+    pub fn recalled(&self) -> impl Iterator<Item = (NodeId, &Address)> {
+        self.recalled.iter().map(|(id, address)| (*id, address))
+    }
+
+    pub fn address(&self, id: NodeId) -> Option<&Address> {
+        self.seen.get(&id).map(|seen| &seen.address)
+    }
+
+    fn see(&mut self, reading: &Reading) {
+        let replication = reading.vitals.replication.clone();
+        let same_role =
+            self.seen.get(&reading.nodes.id).filter(|seen| seen.replication.is_primary == replication.is_primary);
+        let role_since = same_role.map_or_else(Instant::now, |seen| seen.role_since);
+        self.seen
+            .insert(reading.nodes.id, Seen { address: reading.connection.address().clone(), replication, role_since });
+    }
+
+    /// Takes in one round of readings, and writes the nodes and the absent into the snapshot.
+    pub fn fill(
+        &mut self,
+        snapshot: &mut Snapshot,
+        found: &BTreeMap<NodeId, (Reading, Arc<View>)>,
+        absences: BTreeMap<NodeId, (Option<Address>, Absence)>,
+    ) {
+        let now = Instant::now();
+        found.values().for_each(|(reading, _)| self.see(reading));
+        self.seen.retain(|id, _| found.contains_key(id) || absences.contains_key(id));
+        self.missing_since.retain(|id, _| absences.contains_key(id));
+        for (id, (address, why)) in absences {
+            let since = now - *self.missing_since.entry(id).or_insert(now);
+            snapshot.absent.insert(id, Absent { address, why, since });
+        }
+        for (&id, (Reading { connection, vitals, nodes }, view)) in found {
+            let role = nodes.own.follows.map_or(Role::Primary, |of| {
+                let (primary, why) = (self.seen.get(&of), snapshot.absent.get(&of).map(|absent| absent.why));
+                Role::Replica { of, link: link(&vitals.replication, primary.map(|seen| &seen.replication), why) }
+            });
+            let node = Node {
+                id,
+                address: connection.address().clone(),
+                endpoint: connection.endpoint(),
+                bus_port: nodes.bus_port,
+                role,
+                role_for: self.seen.get(&id).map(|seen| seen.role_since.elapsed()).unwrap_or_default(),
+                has_stood: vitals.has_stood,
+                upstream: vitals.replication.upstream.clone(),
+                attached: vitals.replication.attached,
+                slots: nodes.own.slots.clone(),
+                epoch: nodes.own.epoch,
+                current_epoch: vitals.current_epoch,
+                migrating: nodes.migrating.clone(),
+                importing: nodes.importing.clone(),
+                state_ok: vitals.state_ok,
+                keys: vitals.keys,
+                offset: vitals.replication.offset,
+                memory: vitals.memory,
+                version: vitals.version,
+                view: view.clone(),
+            };
+            snapshot.nodes.insert(id, node);
+        }
+        let whole = snapshot.nodes.values().map(|node| &node.slots).collect::<SlotSet>() == SlotSet::all();
+        self.unclaimed_since = (!whole).then(|| self.unclaimed_since.unwrap_or(now));
+        snapshot.unclaimed_for = self.unclaimed_since.map(|since| now - since).unwrap_or_default();
+    }
+}
+
+/// How far a replica holds the data of its primary, which last said `primary` and may be absent now.
+///
+/// A link that is up proves little: a replica dials an address, and copies whatever has started there, even if empty.
+fn link(replica: &Replication, primary: Option<&Replication>, absence: Option<Absence>) -> Link {
+    // An absent primary may have renamed its stream since it was seen, on its promotion or for its first replica.
+    let trusted = primary.filter(|primary| absence.is_none() || (primary.is_primary && primary.has_backlog));
+    let same_stream =
+        trusted.map_or(!(replica.link_up && absence == Some(Absence::Replaced)), |primary| primary.id == replica.id);
+    match (same_stream, replica.link_up, replica.link_lost) {
+        (true, true, _) => Link::InSync,
+        (true, false, true) => Link::Broken,
+        _ => Link::Syncing,
+    }
+}
