@@ -133,7 +133,10 @@ impl FromStr for Vitals {
             "" => version(Flavor::Redis, text("redis_version")),
             valkey => version(Flavor::Valkey, valkey),
         };
-        let keys = text("db0").split(',').find_map(|part| part.strip_prefix("keys=")?.parse().ok());
+        // Valkey allows a cluster more databases than `db0`.
+        let databases = fields.iter().filter(|(name, _)| name.starts_with("db"));
+        let counts = databases.filter_map(|(_, line)| line.split(',').next()?.strip_prefix("keys=")?.parse().ok());
+        let keys = counts.reduce(u64::saturating_add);
         let used = required("used_memory")?.saturating_sub(number("mem_not_counted_for_evict").unwrap_or(0));
         // The tables that index the keys move with them; the buffers and the start-up size do not.
         let fixed = ["used_memory_startup", "mem_replication_backlog", "mem_clients_normal"].map(number);

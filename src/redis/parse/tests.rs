@@ -29,7 +29,8 @@ fn dead_nameless_and_half_met_nodes_are_told_apart() {
 
 const INFO: &str = "cluster_state:ok\r\ncluster_current_epoch:7\r\n# Server\r\nredis_version:7.2.4\r\n\
     used_memory:5000\r\nused_memory_startup:1000\r\nmaxmemory:0\r\nrole:slave\r\nmaster_link_status:down\r\n\
-    master_sync_in_progress:0\r\nslave_repl_offset:42\r\nmaster_repl_offset:0\r\ndb0:keys=12,expires=0\r\n";
+    master_sync_in_progress:0\r\nslave_repl_offset:42\r\nmaster_repl_offset:0\r\n\
+    db0:keys=5,expires=0\r\ndb3:keys=7,expires=0\r\n";
 
 #[test]
 fn a_link_that_was_never_up_is_not_a_lost_one() {
