@@ -4,6 +4,7 @@ mod agent;
 mod cli;
 mod consul;
 mod credentials;
+mod dropin;
 mod execute;
 mod http;
 mod lease;
@@ -18,3 +19,4 @@ mod report;
 mod testing;
 
 pub use cli::main;
+pub use dropin::{check_main, control_main};

@@ -106,14 +106,14 @@ struct RedisFlags {
 }
 
 /// A duration that is neither zero nor so long that adding it to a clock overflows.
-fn time(text: &str) -> Result<Duration, String> {
+pub fn time(text: &str) -> Result<Duration, String> {
     let usable = Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 3600);
     let time = parse_duration(text).map_err(|error| error.to_string())?;
     usable.contains(&time).then_some(time).ok_or_else(|| "expected a time from 1ms to 365days".to_owned())
 }
 
 /// Every node's host and zone must fit in the record and the status.
-fn place(text: &str) -> Result<String, String> {
+pub fn place(text: &str) -> Result<String, String> {
     (text.len() <= 253).then(|| text.trim().to_owned()).ok_or_else(|| "expected at most 253 bytes".to_owned())
 }
 

@@ -19,6 +19,8 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+pub use self::agent::{place, time};
+
 /// Forms, grows, shrinks and heals Redis Cluster from two numbers in Consul.
 #[derive(Parser)]
 #[command(name = "attache", version, max_term_width = 120)]
@@ -104,11 +106,9 @@ async fn run(command: Command) -> anyhow::Result<()> {
 }
 
 /// Job templates leave a variable empty to mean that it is not set, and clap would take that for a value.
-fn without_empty_variables(command: clap::Command) -> clap::Command {
-    command.mut_subcommands(|command| {
-        command.mut_args(|arg| {
-            let empty = arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
-            if empty { arg.env(None) } else { arg }
-        })
+pub fn without_empty_variables(command: clap::Command) -> clap::Command {
+    command.mut_subcommands(without_empty_variables).mut_args(|arg| {
+        let empty = arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+        if empty { arg.env(None) } else { arg }
     })
 }

@@ -4,6 +4,7 @@
 mod bad_input;
 mod crash;
 mod diagnosis;
+mod dropin;
 mod form;
 mod grow;
 mod job_file;
