@@ -192,6 +192,8 @@ pub struct SpecState {
     pub good: Option<Spec>,
     /// The key's `ModifyIndex` at the last read; 0 when it is missing or not yet read.
     pub index: u64,
+    /// The same at the last read that found the key. A restore often follows a spell in which Consul was empty.
+    pub last_index: u64,
     /// Why `good` is not what the key holds now.
     pub problem: Option<Condition>,
 }
@@ -207,7 +209,10 @@ impl SpecState {
         if index == self.index {
             return;
         }
-        let rewound = index < std::mem::replace(&mut self.index, index);
+        let last = std::mem::replace(&mut self.last_index, index);
+        self.index = index;
+        // The document that was last read comes back: it is either the good one, or doubted as before.
+        let rewound = index <= last;
         match (Spec::parse(bytes), self.good) {
             (Ok(spec), Some(keep)) if rewound && (spec.primaries < keep.primaries || spec.replicas < keep.replicas) => {
                 self.share(key, Doubt { index, keep });

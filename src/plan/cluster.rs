@@ -153,12 +153,17 @@ impl<'a> Cluster<'a> {
     }
 
     fn find_missing(&mut self) {
-        for (id, absent) in &self.snapshot.absent {
-            let rows: Vec<_> = self.agreement.views().filter_map(|view| view.peers.get(id)).collect();
+        let rows = |id| self.agreement.views().filter_map(|view| view.peers.get(id)).collect::<Vec<_>>();
+        let mut absent: Vec<_> = self.snapshot.absent.iter().map(|(id, absent)| (id, absent, rows(id))).collect();
+        // Views that missed a change of hands go on crediting a dead former owner. The higher epoch wins here too.
+        absent.sort_by_cached_key(|(.., rows)| std::cmp::Reverse(rows.iter().map(|row| row.epoch).max()));
+        let mut free = self.unclaimed.clone();
+        for (id, absent, rows) in absent {
             if rows.is_empty() && self.recorded(*id).is_none() {
                 continue;
             }
-            let slots = rows.iter().map(|row| &row.slots).collect::<SlotSet>().intersect(&self.unclaimed);
+            let slots = rows.iter().map(|row| &row.slots).collect::<SlotSet>().intersect(&free);
+            free = free.minus(&slots);
             if !slots.is_empty() {
                 self.shards.insert(*id, Shard::new(*id, None, slots.clone()));
             }

@@ -1,7 +1,7 @@
 //! The safety rules. Each says whether a step may be taken now, and if not, what it waits for.
 
 use super::cluster::{Cluster, Missing, Shard};
-use crate::model::{Absence, Condition, Node, NodeId, Peer, Reason, Transfer};
+use crate::model::{Absence, Condition, Node, NodeId, Peer, Reason, SlotSet, Transfer};
 
 type Verdict = Result<(), Condition>;
 
@@ -196,10 +196,13 @@ pub fn may_move<'t>(
 /// Make before break: slots go only to a shard with as many copies as they have, or as they should have.
 pub fn may_keep_moving(cluster: &Cluster, from: &Shard, to: &Shard, desired: usize) -> Verdict {
     depends(cluster, to.id)?;
-    let staying = from.nodes().filter(|node| from.is_copy(node) && !cluster.is_leaving(node.id)).count();
-    // A replica that does not answer us may be in sync all the same. A primary that is leaving cannot wait for it.
+    // A replica that is syncing, or does not answer us, may be a copy in a moment. A primary that is leaving cannot wait.
+    let staying = from.nodes().filter(|node| !cluster.is_leaving(node.id));
     let unseen = cluster.missing_replicas(from.id).filter(|replica| !replica.failed && !replica.absent.why.is_dead());
-    let needed = desired.min(staying + if cluster.is_leaving(from.id) { 0 } else { unseen.count() });
+    let needed = desired.min(match cluster.is_leaving(from.id) {
+        true => staying.filter(|node| from.is_copy(node)).count(),
+        false => staying.count() + unseen.count(),
+    });
     if copies(cluster, to).len() < needed {
         let message = format!(
             "{} gets slots once it has {} in sync",
@@ -226,6 +229,11 @@ pub fn may_hand_slots<'t>(
         let message =
             format!("the move from {} to {} waits for another", cluster.name(source.id), cluster.name(target.id));
         return Err(Reason::SlotsOpen.blocks(message, "Wait for that move to end"));
+    }
+    // A primary that has been succeeded without hearing of it is about to drop all that it holds.
+    for end in [source, target] {
+        let kept = cluster.shards.get(&end.id).map(|shard| shard.slots.union(&cluster.moving)).unwrap_or_default();
+        agreed(cluster, end.slots.minus(&kept).is_empty(), end.id)?;
     }
     let shared =
         cluster.nodes.values().any(|node| node.is_primary() && node.id != source.id && node.epoch == source.epoch);
@@ -256,6 +264,11 @@ pub fn may_forget(cluster: &Cluster, id: NodeId, missing: &Missing, replaced: bo
             .is_some_and(|primary| cluster.missing.get(&primary).is_some_and(|primary| !primary.slots.is_empty()))
     {
         return wait("its shard has a primary again");
+    }
+    // A node that joined after a primary died never learns its slots, so in time no view may name their holder.
+    let accounted: SlotSet = cluster.missing.values().map(|missing| &missing.slots).collect();
+    if missing.absent.why != Absence::Replaced && !cluster.unclaimed.minus(&accounted).is_empty() {
+        return wait("every slot has an owner again");
     }
     // Forgetting a primary that a replica still follows would stop the others from voting for that replica.
     if cluster.nodes.values().any(|node| node.follows() == Some(id)) {

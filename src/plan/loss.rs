@@ -71,10 +71,9 @@ fn headless(cluster: &Cluster, placement: &Placement, shard: &Shard, missing: &M
     let overdue =
         holders().all(|holder| !holder.absent.why.is_alive() && holder.absent.since >= cluster.snapshot.grace);
     let addresses = list(holders().filter_map(|holder| holder.absent.address.as_ref()).collect(), ToString::to_string);
-    let Some(purpose) = give_up(cluster, placement, &slots, &format!(", last held by {addresses}"), overdue, draft)
-    else {
-        return;
-    };
+    // A target that died before it had any slot leaves nothing to give up, only replicas to set free.
+    let accepted = give_up(cluster, placement, &slots, &format!(", last held by {addresses}"), overdue, draft);
+    let Some(purpose) = accepted.or((overdue && slots.is_empty()).then_some(Purpose::Repair)) else { return };
     if let Some(empty) = shard.replicas.first() {
         draft.electing.insert(shard.id);
         return draft.take(Step::FailOver { from: shard.id, to: empty.id, mode: FailoverMode::Takeover }, purpose);
@@ -112,9 +111,11 @@ fn promote(cluster: &Cluster, shard: &Shard, missing: &Missing, to: &Node, draft
     ));
 }
 
-/// The slots that recorded moves were taking to this node's shard.
+/// The slots that recorded moves were taking to this node's shard. Only a source that answers can show, by no longer
+/// claiming them, that it has given up their keys.
 fn recorded_for(cluster: &Cluster, node: NodeId) -> SlotSet {
-    let moves = cluster.record.iter().flat_map(|record| &record.moves);
+    let answers = |id| cluster.shard_of(id).is_some_and(|shard| shard.primary.is_some());
+    let moves = cluster.record.iter().flat_map(|record| &record.moves).filter(|transfer| answers(transfer.from));
     moves.filter(|transfer| cluster.successor(transfer.to) == Some(node)).map(|transfer| &transfer.slots).collect()
 }
 
@@ -135,6 +136,8 @@ fn ownerless(cluster: &Cluster, placement: &Placement, mut slots: SlotSet, draft
         };
         let handed: Vec<_> = node.importing.iter().filter_map(handed).collect();
         let closed = handed.iter().collect::<SlotSet>().union(&recorded_for(cluster, node.id)).intersect(&slots);
+        // A running move ends by itself, and may only have been read in the instant of its last change of hands.
+        let closed = closed.minus(&cluster.moving);
         if !closed.is_empty() {
             slots = slots.minus(&closed);
             draft.take(Step::Assign { node: node.id, slots: closed }, Purpose::Repair);

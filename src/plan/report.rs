@@ -101,6 +101,11 @@ fn row(cluster: &Cluster, id: NodeId, role: Standing) -> NodeStatus {
 fn is_drained(rows: &[NodeStatus], total: usize, has_cluster: bool) -> bool {
     let is_free = |row: &NodeStatus| row.role == Standing::Spare || (!has_cluster && row.role == Standing::Newcomer);
     let (running, gone): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.agent || row.role != Standing::Missing);
+    // After Consul has lost its data, the first agents back may be spares that know of no cluster.
+    let highest = running.iter().filter_map(|row| row.index).max().unwrap_or(0) as usize;
+    if !has_cluster && highest >= total.max(running.len()) {
+        return false;
+    }
     let Some(first_stopped) = running.get(total) else {
         // Nomad may count a node that is gone, and then stops a high index although few enough are running.
         let is_high = |row: &&NodeStatus| row.index.is_some_and(|index| index as usize >= total);

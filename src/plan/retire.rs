@@ -44,8 +44,7 @@ fn is_left_over(placement: &Placement, seating: &Seating, shard: &Shard, node: &
 /// certain to hold only an old copy, a reset makes it a newcomer.
 pub fn is_returner(cluster: &Cluster, node: &Node) -> bool {
     let knows_us = node.view.peers.keys().any(|id| cluster.nodes.contains_key(id));
-    let copies_ours =
-        node.follows().and_then(|id| cluster.shards.get(&id)).is_some_and(|shard| shard.primary.is_some());
+    let copies_ours = node.follows().is_some_and(|id| cluster.nodes.contains_key(&id));
     knows_us && cluster.unclaimed.is_empty() && (copies_ours || (node.keys == 0 && node.slots.is_empty()))
 }
 

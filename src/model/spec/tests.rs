@@ -77,6 +77,9 @@ fn the_last_good_spec_outlives_a_bad_a_missing_and_a_rewound_one() {
     assert_eq!(read(Some((5, small))), (Some(spec(4, 4)), Some(Reason::SpecRewound)));
     assert_eq!(read(Some((6, small))), (Some(spec(3, 3)), None));
     assert_eq!(read(None), (Some(spec(3, 3)), Some(Reason::SpecMissing)));
+    assert_eq!(read(Some((7, large))), (Some(spec(4, 4)), None));
+    assert_eq!(read(None), (Some(spec(4, 4)), Some(Reason::SpecMissing)));
+    assert_eq!(read(Some((6, small))), (Some(spec(4, 4)), Some(Reason::SpecRewound)));
 }
 
 #[test]

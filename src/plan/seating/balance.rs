@@ -106,7 +106,7 @@ impl Room<'_> {
         let mut candidates = Vec::new();
         for (at, table) in self.tables.iter().enumerate().filter(|(_, table)| table.seated.len() > least) {
             for spot in self.movable(table) {
-                let elsewhere = vacant.iter().take(8).map(|other| self.tables[*other].cost(spot)).min().unwrap_or(0);
+                let elsewhere = vacant.iter().map(|other| self.tables[*other].cost(spot)).min().unwrap_or(0);
                 let in_sync = self.cluster.nodes.get(&spot.id).is_some_and(|node| node.in_sync());
                 candidates.push((
                     elsewhere - table.cost(spot),
@@ -149,9 +149,11 @@ impl Room<'_> {
         }
         self.untangle(&mut placed);
         // A lone newcomer on the host of its shard's other copy can trade places with a replica, without any shard
-        // falling short: it joins that replica's shard, which then has one to spare.
+        // falling short: it joins that replica's shard, which then has one to spare. With a second vacancy, the
+        // newcomer itself could be the one that is spared, again and again.
         if let [(spot, at)] = &mut placed[..]
             && self.seating.release.is_empty()
+            && self.tables.iter().all(|table| table.seated.len() >= self.spec.copies())
             && (self.tables[*at].cost(spot) >= spot::SHARED_HOST || self.tables[*at].lent > 0)
             && let Some(other) = self.trade(spot, *at)
         {

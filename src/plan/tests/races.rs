@@ -1,7 +1,12 @@
 //! Snapshots taken between two events, and what Redis leaves behind when it misses one.
 
+use std::time::Duration;
+
 use super::scenario::{cluster, has, node, steps};
-use crate::model::{Absence, Action, Link, Reason, Request, Role, SlotSet, Snapshot, Timestamp};
+use crate::model::{
+    Absence, Action, Link, Node, OnDataLoss, Reason, Request, Role, SlotSet, Snapshot, StoredRecord, Timestamp,
+    Transfer, TransferKind,
+};
 use crate::plan::{local, plan};
 
 const NOTHING: [&str; 0] = [];
@@ -100,4 +105,76 @@ fn a_takeover_waits_if_a_missing_node_has_a_newer_claim() {
 fn the_newcomer_of_a_trade_stays_and_its_partner_goes() {
     let text = "0:primary,host=a 1:primary,host=b 2:primary,host=a 3:replica-of-1,host=c 4:replica-of-1,host=a,syncing";
     assert_eq!(resets(&cluster(text, 3, 2)), ["reset 3"]);
+}
+
+#[test]
+fn no_keys_are_moved_to_a_primary_that_has_not_heard_of_its_successor() {
+    let mut snapshot = cluster("0:primary 1:primary 2:slotless", 2, 1);
+    snapshot.nodes.get_mut(&node(0)).unwrap().migrating.insert(node(1), "7".parse().unwrap());
+    assert!(steps(&snapshot).contains(&"move 1 0>1".into()));
+    let slots = snapshot.nodes[&node(1)].slots.clone();
+    let successor = snapshot.nodes.get_mut(&node(2)).unwrap();
+    (successor.slots, successor.epoch) = (slots, 9);
+    assert!(!steps(&snapshot).contains(&"move 1 0>1".into()));
+}
+
+#[test]
+fn a_forgotten_replica_is_taken_back_though_its_primary_has_become_a_replica_too() {
+    let mut snapshot = cluster("0:primary 1:replica-of-0", 1, 1);
+    let earlier = cluster("0:replica-of-1 1:primary 2:replica-of-1,syncing", 1, 2);
+    snapshot.nodes.insert(node(2), Node { keys: 5, ..earlier.nodes[&node(2)].clone() });
+    snapshot.members = earlier.members;
+    assert_eq!(steps(&snapshot), ["reset 2"]);
+}
+
+fn record_move(snapshot: &mut Snapshot, from: u16, to: u16, slots: &str) {
+    let StoredRecord::Present(record) = &mut snapshot.record else { panic!("there is no record") };
+    let (slots, kind) = (slots.parse().unwrap(), TransferKind::Fresh);
+    record.moves.push(Transfer { from: node(from), to: node(to), slots, kind });
+}
+
+#[test]
+fn a_dead_source_whose_slots_no_view_remembers_is_neither_forgotten_nor_dispossessed() {
+    let mut snapshot = cluster("0:primary 1:primary,missing", 2, 0);
+    snapshot.absent.get_mut(&node(1)).unwrap().since = Duration::from_secs(60);
+    mislead(&mut snapshot, 0, |view| view.peers.get_mut(&node(1)).unwrap().slots = SlotSet::default());
+    assert_eq!(steps(&snapshot), NOTHING);
+    record_move(&mut snapshot, 1, 0, "8192-16383");
+    assert_eq!(steps(&snapshot), NOTHING);
+}
+
+#[test]
+fn of_two_dead_claimants_the_later_one_counts() {
+    let mut snapshot = cluster("0:primary 1:slotless,missing 2:primary,missing 3:replica-of-2 4:empty", 2, 1);
+    snapshot.spec.good.as_mut().unwrap().on_data_loss = OnDataLoss::Recreate;
+    snapshot.absent.values_mut().for_each(|absent| absent.since = Duration::from_secs(60));
+    mislead(&mut snapshot, 0, |view| {
+        let slots = std::mem::take(&mut view.peers.get_mut(&node(2)).unwrap().slots);
+        let former = view.peers.get_mut(&node(1)).unwrap();
+        (former.slots, former.epoch) = (slots, 0);
+    });
+    assert_eq!(plan(&snapshot).lost, SlotSet::default());
+}
+
+#[test]
+fn the_empty_replica_of_a_target_that_died_before_it_had_slots_is_set_free() {
+    let mut snapshot = cluster("0:primary 1:slotless,missing 2:replica-of-1,syncing", 1, 1);
+    record_move(&mut snapshot, 0, 1, "0-99");
+    assert_eq!(steps(&snapshot), NOTHING);
+    snapshot.absent.get_mut(&node(1)).unwrap().since = Duration::from_secs(60);
+    assert_eq!(steps(&snapshot), ["takeover 1>2"]);
+}
+
+#[test]
+fn a_newcomer_trades_no_places_while_two_shards_lack_a_replica() {
+    let text = "0:primary,host=a 1:primary,host=a 2:primary,host=b 3:replica-of-2,host=c 4:slotless,host=a 5:slotless";
+    let mut snapshot = cluster(text, 3, 3);
+    snapshot.nodes.get_mut(&node(5)).unwrap().keys = 1;
+    assert!(matches!(steps(&snapshot)[0].as_str(), "4 follows 0" | "4 follows 1"));
+}
+
+#[test]
+fn spares_that_know_of_no_cluster_do_not_call_it_drained() {
+    assert!(!plan(&cluster("6:empty 7:empty", 2, 2)).drained);
+    assert!(plan(&cluster("0:empty 2:empty", 2, 2)).drained);
 }
