@@ -161,3 +161,42 @@ impl Scrape {
 fn seconds(Timestamp(milliseconds): Timestamp) -> f64 {
     milliseconds as f64 / 1000.0
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::report::samples;
+    use crate::testing::{first_cells, read_doc};
+
+    /// Each metric, with the names of its labels: `attache_steps_total{kind,outcome}`.
+    fn exposed() -> BTreeSet<String> {
+        let metrics = Metrics::new();
+        metrics.step(StepKind::Move, EventOutcome::Done, Duration::ZERO);
+        let text = metrics.expose(&samples::agent(), Some(&samples::status()));
+        let series = text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split(' ').next());
+        let parts = ["_bucket{", "_count{"];
+        let series = series.filter(|series| !parts.iter().any(|part| series.contains(part)));
+        series
+            .map(|series| series.replace("_sum{", "{").split('"').step_by(2).collect::<String>().replace('=', ""))
+            .collect()
+    }
+
+    #[test]
+    fn the_reference_lists_every_metric_with_its_labels() {
+        let listed =
+            ["Metrics of every agent", "Metrics of the leader"].map(|part| first_cells("docs/metrics.md", part));
+        let (cluster, agent) = exposed().into_iter().partition(|name| name.starts_with("attache_cluster_"));
+        assert_eq!(listed, [agent, cluster]);
+    }
+
+    #[test]
+    fn the_alerts_use_only_metrics_that_exist() {
+        let names: BTreeSet<_> = exposed().iter().filter_map(|name| Some(name.split('{').next()?.to_owned())).collect();
+        let alerts = read_doc("example/monitoring/alerts.yml");
+        let words = alerts.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let used: BTreeSet<_> = words.filter(|word| word.starts_with("attache_")).map(str::to_owned).collect();
+        assert!(!used.is_empty() && used.is_subset(&names), "{:?}", &used - &names);
+    }
+}

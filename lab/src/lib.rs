@@ -4,6 +4,7 @@
 //! [`Cluster`], which ties the other parts together.
 
 pub mod agent;
+pub mod browser;
 pub mod client;
 pub mod cluster;
 pub mod consul;

@@ -91,6 +91,13 @@ impl Pki {
         Ok(identity)
     }
 
+    /// Issues a certificate for 127.0.0.1 that expires after this long.
+    pub fn issue_lasting(&self, name: &str, life: std::time::Duration) -> Result<Identity> {
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned()])?;
+        params.not_after = (std::time::SystemTime::now() + life).into();
+        self.sign(name, params, &KeyPair::generate()?)
+    }
+
     /// Issues a certificate with parameters, such as its expiry, and a key of the caller's choosing.
     pub fn sign(&self, name: &str, mut params: CertificateParams, key: &KeyPair) -> Result<Identity> {
         params.distinguished_name.push(DnType::CommonName, name);

@@ -99,3 +99,28 @@ fn pair(status: &Status, choice: &Choice) -> Result<(NodeId, NodeId)> {
         (role, _) => bail!("{} has the role \"{role}\"; name a primary, or a replica that answers", name(node)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::samples::{id, node, status};
+
+    #[test]
+    fn a_primary_is_replaced_by_the_replica_that_stays_and_is_least_behind() {
+        let replica = |number, lag| NodeStatus { lag_bytes: Some(lag), ..node(number, Standing::Replica, Some(0), "") };
+        let nodes = vec![
+            node(0, Standing::Primary, None, "0-16383"),
+            NodeStatus { in_sync: false, ..replica(1, 0) },
+            NodeStatus { leaving: true, ..replica(2, 0) },
+            replica(3, 900),
+            replica(4, 50),
+            NodeStatus { index: Some(4), ..node(5, Standing::Spare, None, "") },
+        ];
+        let status = Status { nodes, ..status() };
+        let pick = |text: &str| pair(&status, &text.parse().unwrap()).map_err(|error| error.to_string());
+        assert_eq!(pick("0"), Ok((id(0), id(4))));
+        assert_eq!(pick("0303"), Ok((id(0), id(3))));
+        assert!(pick("4").unwrap_err().contains("several nodes"));
+        assert!(pick("10.0.0.1:7005").unwrap_err().contains("spare"));
+    }
+}

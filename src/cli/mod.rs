@@ -7,6 +7,7 @@ mod failover;
 mod history;
 mod output;
 mod pause;
+mod plan;
 mod read;
 mod recover;
 mod request;
@@ -42,6 +43,7 @@ enum Command {
     Status(status::Args),
     Doctor(doctor::Args),
     History(history::Args),
+    Plan(plan::Args),
     Scale(scale::Args),
     Wait(wait::Args),
     Pause(pause::PauseArgs),
@@ -91,6 +93,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Status(args) => status::run(args).await,
         Command::Doctor(args) => doctor::run(args).await,
         Command::History(args) => history::run(args).await,
+        Command::Plan(args) => plan::run(args).await,
         Command::Scale(args) => scale::run(args).await,
         Command::Wait(args) => wait::run(args).await,
         Command::Pause(args) => pause::pause(args).await,
@@ -112,3 +115,6 @@ pub fn without_empty_variables(command: clap::Command) -> clap::Command {
         if empty { arg.env(None) } else { arg }
     })
 }
+
+#[cfg(test)]
+mod tests;

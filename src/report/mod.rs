@@ -1,5 +1,7 @@
 //! The leader's status as the commands and the page present it: whether to believe it, grouped by shard, in words.
 
+#[cfg(test)]
+pub mod samples;
 mod shards;
 mod words;
 
@@ -104,5 +106,49 @@ impl Serialize for Report {
             stale: bool,
         }
         Public { status: &self.status, stale: self.stale.is_some() }.serialize(serializer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::samples::{node, status};
+    use super::*;
+    use crate::consul::{Entry, Stored};
+    use crate::model::{AgentId, Leader, Standing};
+
+    #[test]
+    fn a_status_stands_only_if_the_locks_holder_wrote_it_lately_for_the_present_spec() {
+        let stale = |leader: Option<Leader>, modify_index, age: u64| {
+            let scaling = Entry { key: String::new(), value: Vec::new(), create_index: 1, modify_index, session: None };
+            let status = Stored { index: 9, value: Ok(Some(status())) };
+            let contents = Contents { leader, scaling: Some(scaling), status, ..Contents::default() };
+            Report::stored(&contents, Timestamp(1_000 + age)).unwrap().stale
+        };
+        let (writer, limit) = (status().leader, Status::STALE_AFTER.as_millis() as u64);
+        assert_eq!(stale(Some(writer.clone()), 7, limit), None);
+        assert_eq!(stale(Some(writer.clone()), 7, limit + 1), Some(Stale::NotRefreshed));
+        assert_eq!(stale(Some(writer.clone()), 8, 0), Some(Stale::EarlierSpec));
+        assert_eq!(stale(Some(Leader { agent: AgentId("next".into()), ..writer }), 7, 0), Some(Stale::EarlierLeader));
+        assert_eq!(stale(None, 7, 0), Some(Stale::NoLeader));
+    }
+
+    #[test]
+    fn a_missing_primary_stays_with_its_shard_and_no_node_is_left_out() {
+        let nodes = vec![
+            node(0, Standing::Replica, Some(5), ""),
+            node(1, Standing::Primary, None, ""),
+            node(2, Standing::Primary, None, "100-16383"),
+            node(3, Standing::Spare, None, ""),
+            node(4, Standing::Missing, None, ""),
+            node(5, Standing::Missing, None, "0-99"),
+            node(6, Standing::Replica, Some(99), ""),
+        ];
+        let status = Status { nodes, ..status() };
+        let Layout { shards, outside } = Layout::of(&status);
+        let indexes =
+            |nodes: &[&crate::model::NodeStatus]| nodes.iter().filter_map(|node| node.index).collect::<Vec<_>>();
+        let shards: Vec<_> = shards.iter().map(|shard| (&*shard.label, indexes(&shard.nodes))).collect();
+        assert_eq!(shards, [("A", vec![5, 0]), ("B", vec![2]), ("C", vec![1]), ("D", vec![6])]);
+        assert_eq!(indexes(&outside), [3, 4]);
     }
 }

@@ -2,18 +2,22 @@
 //! they link once and wait side by side.
 
 mod bad_input;
+mod cli;
 mod crash;
 mod diagnosis;
 mod dropin;
 mod form;
 mod grow;
+mod http;
 mod job_file;
 mod leaders;
 mod life_cycle;
 mod loss;
+mod monitoring;
 mod moves;
 mod nomad;
 mod outage;
+mod page;
 mod repair;
 mod replace;
 mod scale;

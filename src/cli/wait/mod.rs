@@ -98,7 +98,12 @@ async fn follow(args: &Args, store: &Store, state: &str, account: &mut Account) 
         let judged = match feed.next().await {
             Ok(contents) if read::exists(&contents) => judge(args.goal, store, &contents),
             Ok(_) => Err(read::unknown(store).await.into()),
-            Err(error) => Err(error.condition().into()),
+            // Not a lapse: the next status tells whether there was one in the meantime.
+            Err(error) => {
+                account.now = Unmet::from(error.condition()).why;
+                meter.show(&account.now, None);
+                continue;
+            }
         };
         let lapse = match (&window, &judged) {
             (Some(_), Err(unmet)) => Some(unmet.why.clone()),

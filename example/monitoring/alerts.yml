@@ -1,0 +1,123 @@
+# Critical: clients are failing now. Warning: it can wait for the morning.
+# Put the address at which you publish docs/ in front of each runbook_url.
+groups:
+  - name: attache
+    rules:
+      - alert: AttacheSlotsLost
+        expr: max by (cluster) (attache_cluster_lost_slots) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.cluster }} has no copy left of {{ $value }} slots"
+          runbook_url: docs/runbook.md#attacheslotslost
+
+      - alert: AttacheShardDown
+        expr: |
+          max by (cluster) (
+            attache_conditions{reason=~"slots-unavailable|no-quorum|primary-down|cluster-down", severity="blocking"}
+          ) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.cluster }} is not serving some of its slots"
+          runbook_url: docs/runbook.md#attachesharddown
+
+      # Stopped agents leave Consul's catalog, so this compares with the last hour.
+      - alert: AttacheClusterGone
+        expr: |
+          group by (cluster) (max_over_time(up{job="attache"}[1h]))
+          unless group by (cluster) (up{job="attache"} == 1)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No agent of {{ $labels.cluster }} answers"
+          runbook_url: docs/runbook.md#attacheclustergone
+
+      - alert: AttacheNoLeader
+        expr: |
+          group by (cluster) (up{job="attache"} == 1)
+          unless group by (cluster) (timestamp(attache_cluster_status_timestamp_seconds)
+            - attache_cluster_status_timestamp_seconds < 60)
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "No leader is looking after {{ $labels.cluster }}"
+          runbook_url: docs/runbook.md#attachenoleader
+
+      - alert: AttacheAgentDown
+        expr: up{job="attache"} == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The agent of {{ $labels.cluster }} at {{ $labels.instance }} does not answer"
+          runbook_url: docs/runbook.md#attacheagentdown
+
+      - alert: AttacheConsulUnusable
+        expr: max by (cluster, reason) (attache_conditions{reason=~"consul-.*|unreadable-value"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Agents of {{ $labels.cluster }} cannot use Consul ({{ $labels.reason }})"
+          runbook_url: docs/runbook.md#attacheconsulunusable
+
+      - alert: AttacheSpecRejected
+        expr: max by (cluster, reason) (attache_conditions{reason=~"spec-.*"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The spec of {{ $labels.cluster }} is not being followed ({{ $labels.reason }})"
+          runbook_url: docs/runbook.md#attachespecrejected
+
+      # The two minutes bridge a change of leader. A long move that makes headway is no trouble.
+      - alert: AttacheStuck
+        expr: |
+          max by (cluster) (max_over_time(attache_cluster_converged[2m])) == 0
+          unless max by (cluster) (attache_cluster_paused) == 1
+          unless sum by (cluster) (rate(attache_moved_keys_total[5m]) + rate(attache_moved_slots_total[5m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.cluster }} has not converged, and nothing is moving"
+          runbook_url: docs/runbook.md#attachestuck
+
+      - alert: AttacheReplicasMissing
+        expr: |
+          max by (cluster) (last_over_time(attache_cluster_desired_nodes{role="replica"}[2m]))
+          - max by (cluster) (last_over_time(attache_cluster_serving_nodes{role="replica"}[2m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.cluster }} is short of replicas in sync, by {{ $value }}"
+          runbook_url: docs/runbook.md#attachereplicasmissing
+
+      - alert: AttacheStepsFailing
+        expr: sum by (cluster, kind) (increase(attache_steps_total{outcome="failed"}[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Steps of the kind {{ $labels.kind }} keep failing in {{ $labels.cluster }}"
+          runbook_url: docs/runbook.md#attachestepsfailing
+
+      - alert: AttacheLeftPaused
+        expr: max by (cluster) (max_over_time(attache_cluster_paused[2m])) == 1
+        for: 4h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.cluster }} has been paused for hours, and is not being healed"
+          runbook_url: docs/runbook.md#attacheleftpaused
+
+      - alert: AttacheMemoryNearLimit
+        expr: max by (cluster) (attache_cluster_memory_usage_ratio) >= 0.85
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "A node of {{ $labels.cluster }} uses {{ $value | humanizePercentage }} of its maxmemory"
+          runbook_url: docs/runbook.md#attachememorynearlimit
+
+      # With short-lived certificates, lower the week to a part of their life.
+      - alert: AttacheCertificateExpiring
+        expr: min by (cluster) (attache_certificate_expiry_timestamp_seconds) - time() < 7 * 24 * 3600
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "A client certificate of {{ $labels.cluster }} has less than a week left"
+          runbook_url: docs/runbook.md#attachecertificateexpiring

@@ -1,0 +1,111 @@
+//! The page at `/`, in a real browser. Its screenshots are left in target/tmp/.
+
+use std::path::Path;
+
+use anyhow::Result;
+use lab::Cluster;
+use lab::browser::Browser;
+
+use crate::ATTACHE;
+
+const MARKUP: &str = "<img src=x onerror=alert(1)><b>\"&";
+const PROGRESS: &str = "document.querySelector('#progress progress')?.position";
+
+#[tokio::test]
+async fn a_followers_page_shows_a_scale_out_as_it_happens() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.extra.push("maxmemory 16mb".into());
+    cluster.set_spec(3, 3).await?;
+    add_in_zones(&mut cluster, 6).await?;
+    cluster.converged().await?;
+    cluster.load(20_000).await?;
+    let leader = cluster.leader().await?;
+    let url = format!("http://{}/", cluster[(leader + 1) % 6].agent().addr());
+    let mut browser = Browser::open(cluster.workspace(), &url).await?;
+    browser.until(&says("#verdict", "✓ converged")).await?;
+    assert_eq!(browser.texts("#slots text").await?, ["A", "B", "C"]);
+    assert_eq!(browser.texts("#placement h3").await?, ["zone-a", "zone-b", "zone-c"]);
+    let rows = browser.texts("#shards .shard tr").await?;
+    let leading: Vec<_> = rows.iter().filter(|row| row.contains("leader")).collect();
+    assert!(leading.len() == 1 && leading[0].contains(&cluster[leader].redis.addr().to_string()), "{rows:?}");
+    assert!(rows.iter().all(|row| row.contains("MiB (") && row.contains("host-")), "{rows:?}");
+
+    cluster.set_spec_with(4, 4, "max-keys-per-second: 300").await?;
+    browser.until(&says("#conditions", "too-few-nodes")).await?;
+    add_in_zones(&mut cluster, 2).await?;
+    browser.until(&format!("{PROGRESS} > 0.1")).await?;
+    let first: f64 = browser.evaluate(PROGRESS).await?;
+    browser.until(&format!("{PROGRESS} > {first} && {}", says("#verdict", "resharding"))).await?;
+    let mut backgrounds = Vec::new();
+    for scheme in ["light", "dark"] {
+        browser.emulate(1200, scheme).await?;
+        backgrounds.push(browser.evaluate::<String>("getComputedStyle(document.body).backgroundColor").await?);
+        keep(&mut browser, scheme).await?;
+    }
+    assert_ne!(backgrounds[0], backgrounds[1]);
+    browser.emulate(390, "light").await?;
+    assert!(browser.evaluate::<bool>("document.documentElement.scrollWidth <= innerWidth").await?);
+    keep(&mut browser, "narrow").await?;
+
+    cluster.resize(4, 4).await?;
+    browser.until(&says("#verdict", "✓ converged")).await?;
+    browser.until(&says("#history", "the spec asks for more primaries")).await?;
+    assert_eq!(browser.texts("#shards .shard td.primary").await?.len(), 4);
+    assert_eq!(browser.texts("#shards .shard td.replica").await?.len(), 4);
+    assert_eq!(browser.texts("#progress, #stale, #unreachable:not([hidden])").await?, [""; 0]);
+    let requests = browser.events("Network.requestWillBeSent");
+    let own = |request: &str| request.starts_with(&url) || request.starts_with("data:");
+    assert!(requests.len() > 3 && requests.iter().all(|event| event["request"]["url"].as_str().is_some_and(own)));
+    let complaints = [browser.events("Log.entryAdded"), browser.events("Runtime.exceptionThrown")].concat();
+    assert!(complaints.is_empty(), "{complaints:?}");
+    browser.close().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn the_page_keeps_names_as_text_and_says_when_it_is_stale() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    (cluster.defaults.host, cluster.defaults.zone) = (Some(MARKUP.into()), Some(MARKUP.into()));
+    cluster.resize(1, 1).await?;
+    cluster.attache(&["pause", "--reason", MARKUP]).await?.success()?;
+    let leader = cluster.leader().await?;
+    let follower = cluster[1 - leader].agent();
+    let mut browser = Browser::open(cluster.workspace(), &format!("http://{}/", follower.addr())).await?;
+
+    browser.until(&says("#paused", MARKUP)).await?;
+    assert_eq!(browser.texts("#placement h3, #placement h4").await?, [MARKUP, MARKUP]);
+    assert_eq!(browser.texts("img, b").await?, [""; 0]);
+    keep(&mut browser, "paused").await?;
+
+    cluster.consul.kill();
+    browser.until(&format!("{} && {}", says("#stale", "Consul"), says("#verdict", "stale"))).await?;
+    browser.until(&says("#conditions", "consul-unreachable")).await?;
+    cluster.consul.start().await?;
+    browser.until(&says("#verdict", "paused")).await?;
+
+    follower.pause();
+    browser.until(&says("#unreachable:not([hidden])", "its agent has not answered")).await?;
+    keep(&mut browser, "stale").await?;
+    follower.resume();
+    browser.until("document.querySelector('#unreachable').hidden").await?;
+    browser.close().await?;
+    cluster.finish()
+}
+
+async fn add_in_zones(cluster: &mut Cluster, count: usize) -> Result<()> {
+    let added = cluster.add_servers(count).await?;
+    for node in added.clone() {
+        cluster[node].zone = Some(["zone-a", "zone-b", "zone-c"][node % 3].into());
+    }
+    cluster.start_agents(added)
+}
+
+/// JavaScript for: the element shows this text.
+fn says(selector: &str, text: &str) -> String {
+    format!("document.querySelector({selector:?})?.innerText.includes({text:?})")
+}
+
+async fn keep(browser: &mut Browser, name: &str) -> Result<()> {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("page-{name}.png"));
+    Ok(std::fs::write(path, browser.screenshot().await?)?)
+}
