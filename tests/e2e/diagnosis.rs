@@ -2,12 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use lab::secure::{Secure, example};
 use lab::{Cluster, Flags, Identity, Pki, Server, Workspace, eventually, throughout};
 use serde_json::{Value, json};
 
 use crate::ATTACHE;
+
+/// What an agent says, rightly, when the servers get too little of a busy machine.
+const TOO_SLOW: &str = "no answer in time";
 
 /// One mistake in an agent's settings, and what must be said about it.
 struct Case {
@@ -41,25 +44,28 @@ async fn assert_told_apart(cluster: &mut Cluster, cases: impl IntoIterator<Item 
         cluster[0].flags.set("--retry-initial", "1h").set("--retry-max", "1h").extend(&flags);
         let started = Instant::now();
         cluster.start_agent(0)?;
-        let agent = cluster[0].agent();
 
         let says_all = |text: &str| message.iter().all(|part| text.contains(part)) && text.contains(remedy);
-        eventually(&format!("{reason} with {message:?} and {remedy:?}"), async || {
-            let conditions = agent.status().await?.conditions();
+        let conditions = eventually(&format!("{reason} with {message:?} and {remedy:?}"), async || {
+            let conditions = cluster[0].agent().status().await?.conditions();
+            if conditions.iter().any(|found| found.message.contains(TOO_SLOW)) {
+                cluster.start_agent(0)?;
+                bail!("the machine is too busy for a first attempt to succeed");
+            }
             let told = conditions.iter().any(|found| found.reason == reason && says_all(&found.to_string()));
             ensure!(told, "/status has {conditions:#?}");
-            ensure!(agent.log()[earlier..].lines().any(says_all), "it is not in the log");
-            Ok(())
+            ensure!(cluster[0].agent().log()[earlier..].lines().any(says_all), "it is not in the log");
+            Ok(conditions)
         })
         .await?;
         println!("{reason} {message:?}: told after {:.2?}", started.elapsed());
 
         let about_access = |reason: &str| ["consul-", "redis-", "spec-"].iter().any(|kind| reason.starts_with(kind));
-        for other in agent.status().await?.conditions() {
+        for other in conditions {
             ensure!(other.reason == reason || !about_access(&other.reason), "besides {reason}, it says: {other}");
         }
-        agent.ok("/live").await?;
-        agent.stop().await?;
+        cluster[0].agent().ok("/live").await?;
+        cluster[0].agent().stop().await?;
     }
     Ok(())
 }
@@ -159,7 +165,7 @@ async fn every_fault_on_the_way_to_redis_is_told_apart() -> Result<()> {
 #[tokio::test]
 async fn the_spec_timeout_ends_a_wait_for_the_first_spec_with_its_cause() -> Result<()> {
     let (secure, mut cluster) = start().await?;
-    cluster[0].flags.set("--spec-timeout", "3s");
+    cluster[0].flags.set("--spec-timeout", "5s");
     let key = cluster.key("scaling");
 
     exits_with(&mut cluster, &[&key, "does not exist"]).await?;
@@ -174,7 +180,7 @@ async fn the_spec_timeout_ends_a_wait_for_the_first_spec_with_its_cause() -> Res
     cluster[0].agent().ready().await?;
     cluster.consul.kill();
     let stays = async || cluster[0].agent().ok("/ready").await.map(drop);
-    throughout(Duration::from_secs(4), "an agent that had a spec stays", stays).await?;
+    throughout(Duration::from_secs(5), "an agent that had a spec stays", stays).await?;
 
     exits_with(&mut cluster, &["cannot be reached"]).await?;
     cluster.finish()

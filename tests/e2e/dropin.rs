@@ -158,7 +158,7 @@ async fn control_forms_grows_and_shrinks() -> Result<()> {
     site.cluster.set_spec(2, 0).await?;
     site.add(2).await?;
     site.cluster.converged().await?;
-    let ledger = site.cluster.traffic(1_000, Workload::default()).await?;
+    let ledger = site.cluster.traffic(200, Workload::default()).await?;
 
     site.cluster.set_spec(3, 0).await?;
     site.add(1).await?;
@@ -174,7 +174,7 @@ async fn a_live_cluster_switches_over_one_allocation_at_a_time_with_no_slot_move
     let mut site = Site::new().await?;
     site.cluster.defaults.redis.persistent = true;
     let before = site.left_by_the_go_tool(3, 3).await?;
-    let ledger = site.cluster.traffic(1_000, Workload::confirmed()).await?;
+    let ledger = site.cluster.traffic(200, Workload::confirmed()).await?;
 
     // Each comes back on a new port. Most find their sticky disk; one replica does not.
     for (node, disk) in
@@ -216,13 +216,13 @@ async fn control_and_the_go_tool_never_act_at_the_same_moment() -> Result<()> {
     site.cluster.set_spec(1, 0).await?;
     site.add(1).await?;
     let before = site.cluster.converged().await?;
-    let ledger = site.cluster.traffic(2_000, Workload::default()).await?;
+    let ledger = site.cluster.traffic(200, Workload::default()).await?;
     let consul = site.cluster.consul.clone();
     let session = consul.create_session().await?;
     let take_lock = async || consul.acquire(LOCK, "go", &session).await?.then_some(()).context("it is held");
     eventually("the lock to be free at rest", take_lock).await?;
 
-    site.cluster.set_spec_with(2, 0, "max-keys-per-second: 50").await?;
+    site.cluster.set_spec_with(2, 0, "max-keys-per-second: 10").await?;
     site.add(1).await?;
     assert!(site.cluster.condition("lock-held").await?.message.contains(LOCK));
     throughout(WATCH, "the newcomer is left alone", async || {

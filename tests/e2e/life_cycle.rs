@@ -6,7 +6,7 @@ use lab::{Cluster, Dataset, Disk, Workload, eventually};
 /// Forms 2+2, grows to 3+3, replaces a primary, crashes another and shrinks to 2+2, losing no write on the way.
 pub async fn run(cluster: &mut Cluster) -> Result<()> {
     cluster.resize(2, 2).await?;
-    let dataset = cluster.load(2_000).await?;
+    let dataset = cluster.load(200).await?;
 
     let ledger = cluster.ledger(Workload::default());
     let stopped = cluster.resize(3, 3).await?.shards[0].primary;

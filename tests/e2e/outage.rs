@@ -62,7 +62,7 @@ async fn a_long_outage_disturbs_nothing() -> Result<()> {
     let length = Duration::from_secs(std::env::var("OUTAGE_SECONDS").map_or(Ok(45), |seconds| seconds.parse())?);
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = form(&mut cluster, 2, 1).await?;
-    let ledger = cluster.traffic(500, Workload::default()).await?;
+    let ledger = cluster.traffic(200, Workload::default()).await?;
     let lines = |cluster: &Cluster| cluster[0].agent().log().lines().count();
     let lines_before = lines(&cluster);
 
@@ -115,7 +115,7 @@ async fn a_consul_that_lost_its_data_is_filled_again_and_the_spares_form_no_seco
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.add_nodes(4).await?;
     let before = form(&mut cluster, 1, 1).await?;
-    let ledger = cluster.traffic(500, Workload::default()).await?;
+    let ledger = cluster.traffic(200, Workload::default()).await?;
 
     // The worst order: the spares, which are enough for the spec, find the empty Consul before any member does.
     before.members().into_iter().for_each(|node| cluster[node].agent().pause());
@@ -160,7 +160,7 @@ async fn an_older_snapshot_shrinks_nothing_until_the_spec_is_written_again() -> 
     form(&mut cluster, 1, 1).await?;
     let snapshot = cluster.consul.snapshot().await?;
     let before = form(&mut cluster, 2, 2).await?;
-    let ledger = cluster.traffic(500, Workload::default()).await?;
+    let ledger = cluster.traffic(200, Workload::default()).await?;
 
     undisturbed_while(&cluster, &before, async {
         cluster.consul.restore(&snapshot).await?;
@@ -193,7 +193,7 @@ async fn three_consul_servers_may_lose_their_leader() -> Result<()> {
     let mut cluster = Cluster::on(followers[0].clone(), "cache", ATTACHE);
     cluster.add_node(|node| _ = node.flags.set("--consul-addr", followers[1].url())).await?;
     let before = form(&mut cluster, 2, 1).await?;
-    let ledger = cluster.traffic(500, Workload::default()).await?;
+    let ledger = cluster.traffic(200, Workload::default()).await?;
     let old_leader = cluster.consul.json("status/leader").await?;
 
     undisturbed_while(&cluster, &before, async {

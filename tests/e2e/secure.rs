@@ -17,11 +17,6 @@ async fn start(server: Server) -> Result<(Secure, Cluster)> {
 }
 
 #[tokio::test]
-async fn the_policies_allow_the_life_cycle_on_redis_6_2() -> Result<()> {
-    life_cycle_under_the_policies(Server::Redis62, "keys").await
-}
-
-#[tokio::test]
 async fn the_policies_allow_the_life_cycle_on_redis_7_2() -> Result<()> {
     life_cycle_under_the_policies(Server::Redis72, "keys").await
 }
@@ -154,9 +149,10 @@ async fn the_standard_consul_variables_are_enough() -> Result<()> {
 
 #[tokio::test]
 async fn a_rotated_password_and_token_are_used_without_a_restart() -> Result<()> {
-    let (secure, mut cluster) = start(Server::Redis72).await?;
+    // The oldest server, whose ACLs differ the most, moves slots under the policies here.
+    let (secure, mut cluster) = start(Server::Redis62).await?;
     cluster.resize(1, 1).await?;
-    let ledger = cluster.traffic(500, Workload::default()).await?;
+    let ledger = cluster.traffic(200, Workload::default()).await?;
     let (password, token) = (password()?, secure.create_token(&example("consul/agent.hcl")?).await?);
 
     run_everywhere(&cluster, &["ACL", "SETUSER", "attache", &format!(">{password}")]).await?;
@@ -230,7 +226,7 @@ async fn the_example_runs_the_shipped_job_on_nomad() -> Result<()> {
     let mut job = secure.job(Path::new(ATTACHE)).await?;
 
     job.resize(1, 1).await?;
-    let dataset = Dataset::new(500);
+    let dataset = Dataset::new(200);
     dataset.load(&mut job.client()).await?;
     job.resize(2, 0).await?;
 

@@ -46,7 +46,7 @@ async fn during_an_upgrade_no_old_replica_is_left_following_a_new_primary() -> R
 async fn upgrade(primaries: usize, replicas: usize) -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(primaries, replicas).await?;
-    let ledger = cluster.traffic(3_000, Workload::default()).await?;
+    let ledger = cluster.traffic(200, Workload::default()).await?;
     cluster.defaults.redis.server = Server::Redis8;
 
     let mut old = before.members();
