@@ -48,7 +48,7 @@ impl Pki {
         params.distinguished_name.push(DnType::CommonName, &name);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+        let issuer = CertifiedIssuer::self_signed(params, new_key()?)?;
         let ca_file = workspace.write(&format!("{name}.pem"), issuer.pem())?;
         Ok(Self { workspace: workspace.clone(), issuer, ca_file })
     }
@@ -61,14 +61,14 @@ impl Pki {
     /// Issues a client and server certificate for these DNS names and IP addresses.
     pub fn issue_for(&self, name: &str, hosts: &[&str]) -> Result<Identity> {
         let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
-        self.sign(name, CertificateParams::new(hosts)?, &KeyPair::generate()?)
+        self.sign(name, CertificateParams::new(hosts)?, &new_key()?)
     }
 
     /// Issues a certificate for loopback whose time has run out.
     pub fn issue_expired(&self, name: &str) -> Result<Identity> {
         let mut params = CertificateParams::new(["127.0.0.1".to_owned()])?;
         params.not_after = rcgen::date_time_ymd(2020, 1, 1);
-        self.sign(name, params, &KeyPair::generate()?)
+        self.sign(name, params, &new_key()?)
     }
 
     /// Issues a certificate for loopback with a key that `openssl` has written, as operators' keys are.
@@ -137,4 +137,9 @@ fn trusting(roots: RootCertStore) -> Result<rustls::ConfigBuilder<ClientConfig, 
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, which loopback can do without")]
     let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots))
+}
+
+/// P-256: with rcgen's default, P-384, each handshake costs the lab's Consul several times as much.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
