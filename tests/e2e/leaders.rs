@@ -69,7 +69,12 @@ async fn steps_down(cluster: &Cluster, node: usize) -> Result<()> {
     .await
 }
 
-/// How many commands that move slots or keys the nodes have been sent, refused ones included.
-async fn changes_sent(cluster: &Cluster) -> Result<u64> {
-    Ok(cluster.times_called("cluster|setslot").await? + cluster.times_called("migrate").await?)
+/// Each node's counters of the commands that move slots or keys. They count refused commands too.
+async fn changes_sent(cluster: &Cluster) -> Result<Vec<Option<String>>> {
+    let mut counters = Vec::new();
+    for node in cluster.nodes() {
+        let mut stats = node.redis.info("commandstats").await?;
+        counters.extend(["cmdstat_cluster|setslot", "cmdstat_migrate"].map(|command| stats.remove(command)));
+    }
+    Ok(counters)
 }
