@@ -48,7 +48,7 @@ pub async fn after_crash(agent: &Agent, dead: &Reading) {
                     break;
                 }
             }
-            Err(why) if Instant::now() >= deadline || !local::has_heir(snapshot, id) => {
+            Err(why) if Instant::now() >= deadline || !may_have_heir(snapshot, dead) => {
                 warn!("the primary at {} has died, and cannot be replaced from here: {why}", agent.config.address());
                 break;
             }
@@ -60,6 +60,14 @@ pub async fn after_crash(agent: &Agent, dead: &Reading) {
         sleep(POLL).await;
     }
     journal::append_briefly(agent, None, events).await;
+}
+
+/// A replica that was too slow for one look may answer at the next.
+fn may_have_heir(snapshot: &Snapshot, dead: &Reading) -> bool {
+    let id = dead.nodes.id;
+    let is_slow = |replica| snapshot.absent.get(replica).is_some_and(|absent| !absent.why.is_dead());
+    local::has_heir(snapshot, id)
+        || dead.nodes.view.peers.iter().any(|(replica, peer)| peer.follows == Some(id) && is_slow(replica))
 }
 
 /// Takes the step. Gives no event if the nodes had changed.
