@@ -6,11 +6,14 @@ endif
 # End-to-end tests mostly wait on servers, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
 
+# Redis syncs nodes.conf for every slot that moves, so tests keep their files in memory where 2 GB of it are free.
+TEST_TMPDIR ?= $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 2000000 { print $$6 }')
+
 .PHONY: test lint servers bench bench-quick
 
 ## Everything that CI checks. ONLY=shrink runs just the tests with that in their names.
 test: servers lint
-	cargo test --locked --workspace --no-fail-fast -- --test-threads $(TEST_THREADS) $(ONLY)
+	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) cargo test --locked --workspace --no-fail-fast -- --test-threads $(TEST_THREADS) $(ONLY)
 
 ## Formatting, lints, and a check of the crate as a user builds it, with no dev-dependencies.
 lint:

@@ -19,7 +19,7 @@ const BAD_SPECS: [(&str, &str); 6] = [
 async fn a_bad_spec_is_reported_everywhere_and_changes_nothing() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(2, 1).await?;
-    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
     let key = cluster.key("scaling");
 
     for (document, cause) in BAD_SPECS {

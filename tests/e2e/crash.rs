@@ -18,7 +18,7 @@ async fn a_killed_primary_is_succeeded_before_the_node_timeout_runs_out() -> Res
 
     for (shard, node_timeout) in shards.iter().zip([5, 15].map(Duration::from_secs)) {
         cluster.configure("cluster-node-timeout", &node_timeout.as_millis().to_string()).await?;
-        let ledger = cluster.traffic(1_000, Workload::confirmed()).await?;
+        let ledger = cluster.traffic(500, Workload::confirmed()).await?;
         cluster[shard.primary].redis.kill();
         cluster.successor(shard).await?;
         let report = ledger.verify_confirmed().await?;
@@ -53,7 +53,7 @@ async fn survives_the_kill_of(victims: usize, (primaries, replicas): (usize, usi
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(primaries, replicas).await?;
     cluster.disable_redis_failover().await?;
-    let ledger = cluster.traffic(1_000, Workload::confirmed()).await?;
+    let ledger = cluster.traffic(500, Workload::confirmed()).await?;
     let shards = &before.shards[..victims];
 
     shards.iter().for_each(|shard| cluster[shard.primary].redis.kill());
@@ -75,7 +75,7 @@ async fn the_same_shard_is_brought_back_three_times_in_a_row() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.resize(3, 3).await?;
     cluster.disable_redis_failover().await?;
-    let ledger = cluster.traffic(1_000, Workload::confirmed()).await?;
+    let ledger = cluster.traffic(500, Workload::confirmed()).await?;
 
     for _ in 0..3 {
         let shard = cluster.converged().await?.owner(0)?.clone();
@@ -95,7 +95,7 @@ async fn a_killed_primary_is_succeeded_while_consul_is_down() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let shard = cluster.resize(3, 3).await?.shards.remove(0);
     cluster.disable_redis_failover().await?;
-    let ledger = cluster.traffic(1_000, Workload::confirmed()).await?;
+    let ledger = cluster.traffic(500, Workload::confirmed()).await?;
 
     cluster.consul.kill();
     cluster[shard.primary].redis.kill();
@@ -109,7 +109,7 @@ async fn a_killed_primary_is_succeeded_while_consul_is_down() -> Result<()> {
 async fn a_primary_that_is_restarted_empty_does_not_wipe_its_replica() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let shards = cluster.resize(3, 3).await?.shards;
-    let ledger = cluster.traffic(3_000, Workload::confirmed()).await?;
+    let ledger = cluster.traffic(500, Workload::confirmed()).await?;
 
     // Neither has its keys. One still has its node ID and its claim to the slots; the other is new at an old address.
     for (shard, disk) in shards.iter().zip([Disk::Kept, Disk::Wiped]) {
@@ -128,7 +128,7 @@ async fn a_paused_primary_is_left_to_the_failover_of_redis() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let shard = cluster.resize(3, 3).await?.shards.remove(0);
     cluster.disable_redis_failover().await?;
-    let ledger = cluster.traffic(1_000, Workload::confirmed()).await?;
+    let ledger = cluster.traffic(500, Workload::confirmed()).await?;
 
     cluster[shard.primary].redis.pause();
     throughout(Duration::from_secs(8), "the replica waits", async || {

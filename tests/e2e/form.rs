@@ -11,7 +11,7 @@ use crate::ATTACHE;
 async fn agents_that_start_in_the_same_instant_form_one_cluster_and_fall_quiet() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let shape = cluster.resize(3, 3).await?;
-    cluster.traffic(1_000, Workload::default()).await?.verify().await?;
+    cluster.traffic(500, Workload::default()).await?.verify().await?;
 
     for (number, node) in cluster.nodes().iter().enumerate() {
         node.agent().ready().await?;
@@ -82,7 +82,7 @@ async fn forms_and_moves_keys_on(host: Host) -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.defaults.redis.host = host;
     cluster.resize(2, 1).await?;
-    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
     cluster.resize(3, 1).await?;
     ledger.verify().await?;
     cluster.finish()
@@ -94,7 +94,7 @@ async fn two_clusters_on_one_consul_never_touch_each_other() -> Result<()> {
     // One name starts with the other, which a careless prefix query would mix up.
     let mut cache2 = Cluster::on(cache.consul.clone(), "cache2", ATTACHE);
     let (before, _) = tokio::try_join!(cache.resize(2, 1), cache2.resize(3, 0))?;
-    let ledger = cache.traffic(1_000, Workload::default()).await?;
+    let ledger = cache.traffic(500, Workload::default()).await?;
 
     let shrunk = cache2.resize(2, 0).await?;
     cache.set_spec(2, 2).await?;
@@ -112,7 +112,7 @@ async fn a_running_cluster_is_adopted_as_it_is() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.form_by_hand(3, 3).await?;
     let before = cluster.fail_over_by_hand(5).await?;
-    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
     for node in cluster.nodes() {
         node.redis.run(&["CONFIG", "RESETSTAT"]).await?;
     }

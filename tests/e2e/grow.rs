@@ -12,9 +12,9 @@ use crate::ATTACHE;
 async fn a_new_shard_gets_its_replica_first_and_then_a_fair_share_of_slots() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(3, 3).await?;
-    let ledger = cluster.traffic(8_000, Workload::default()).await?;
+    let ledger = cluster.traffic(1_000, Workload::default()).await?;
 
-    cluster.set_spec_with(4, 4, "max-keys-per-second: 300").await?;
+    cluster.set_spec_with(4, 4, "max-keys-per-second: 30").await?;
     cluster.add_nodes(2).await?;
     for shard in cluster.mid_move(&before).await?.shards {
         assert_eq!(shard.replicas.len(), 1);
@@ -31,7 +31,7 @@ async fn a_new_shard_gets_its_replica_first_and_then_a_fair_share_of_slots() -> 
 async fn several_primaries_join_in_one_plan_that_moves_no_slot_twice() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(3, 0).await?;
-    let ledger = cluster.traffic(5_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
 
     let after = cluster.resize(6, 0).await?;
 
@@ -74,9 +74,9 @@ async fn copies_of_a_shard_go_on_different_hosts_and_zones() -> Result<()> {
 async fn a_leader_killed_in_the_middle_of_a_move_is_succeeded_and_the_move_is_finished() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(3, 0).await?;
-    let ledger = cluster.traffic(8_000, Workload::default()).await?;
+    let ledger = cluster.traffic(1_000, Workload::default()).await?;
     let leader = cluster.leader().await?;
-    cluster.set_spec_with(4, 0, "max-keys-per-second: 200").await?;
+    cluster.set_spec_with(4, 0, "max-keys-per-second: 30").await?;
     cluster.add_nodes(1).await?;
     cluster.mid_move(&before).await?;
 

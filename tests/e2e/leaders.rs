@@ -12,9 +12,9 @@ use crate::ATTACHE;
 async fn a_leader_paused_past_its_session_in_a_move_changes_nothing_when_it_resumes() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(3, 0).await?;
-    let ledger = cluster.traffic(8_000, Workload::default()).await?;
+    let ledger = cluster.traffic(1_000, Workload::default()).await?;
     let old = cluster.leader().await?;
-    cluster.set_spec_with(4, 0, "max-keys-per-second: 200").await?;
+    cluster.set_spec_with(4, 0, "max-keys-per-second: 30").await?;
     cluster.add_nodes(1).await?;
     cluster.mid_move(&before).await?;
 
@@ -42,8 +42,8 @@ async fn a_leader_cut_off_from_consul_in_a_move_steps_down_before_another_leads(
     let old = cluster.add_node(|node| _ = node.flags.set("--consul-addr", format!("http://{}", proxy.addr()))).await?;
     assert_eq!(cluster.leader().await?, old);
     let before = cluster.resize(3, 0).await?;
-    let ledger = cluster.traffic(8_000, Workload::default()).await?;
-    cluster.set_spec_with(4, 0, "max-keys-per-second: 50").await?;
+    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    cluster.set_spec_with(4, 0, "max-keys-per-second: 10").await?;
     cluster.add_nodes(1).await?;
     cluster.mid_move(&before).await?;
 

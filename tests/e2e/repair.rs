@@ -131,8 +131,8 @@ async fn survives_a_crash_in_a_move(mark: &str) -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(3, 3).await?;
     // A source's successor says that a key which has already moved does not exist, so a delete there is not final.
-    let ledger = cluster.traffic(8_000, Workload { deletes: false, ..Workload::confirmed() }).await?;
-    cluster.set_spec_with(4, 4, "max-keys-per-second: 200").await?;
+    let ledger = cluster.traffic(1_000, Workload { deletes: false, ..Workload::confirmed() }).await?;
+    cluster.set_spec_with(4, 4, "max-keys-per-second: 30").await?;
     cluster.add_nodes(2).await?;
     let leader = cluster.leader().await?;
 

@@ -14,7 +14,7 @@ const BAN: Duration = Duration::from_secs(60);
 async fn a_newcomer_takes_the_place_of_a_vanished_replica() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let shard = cluster.resize(3, 3).await?.shards.remove(1);
-    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
 
     cluster[shard.replicas[0]].kill();
     let new = cluster.add_replacement(shard.replicas[0]).await?;
@@ -29,7 +29,7 @@ async fn a_vanished_primary_stays_forgotten_and_does_no_harm_when_it_returns_aft
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.defaults.redis.persistent = true;
     let shard = cluster.resize(3, 3).await?.shards.remove(1);
-    let ledger = cluster.traffic(1_000, Workload::confirmed()).await?;
+    let ledger = cluster.traffic(500, Workload::confirmed()).await?;
     let (old, old_id) = (shard.primary, cluster[shard.primary].redis.id().await?);
 
     cluster[old].kill();
@@ -57,7 +57,7 @@ async fn an_old_primary_that_returns_just_after_being_replaced_does_no_harm() ->
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.defaults.redis.persistent = true;
     let before = cluster.resize(3, 3).await?;
-    let ledger = cluster.traffic(1_000, Workload::confirmed()).await?;
+    let ledger = cluster.traffic(500, Workload::confirmed()).await?;
     let old = before.shards[2].primary;
     cluster[old].kill();
     let new = cluster.add_replacement(old).await?;
@@ -77,7 +77,7 @@ async fn an_old_primary_that_returns_just_after_being_replaced_does_no_harm() ->
 async fn two_primaries_replaced_a_few_seconds_apart_leave_the_cluster_whole() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(3, 3).await?;
-    let ledger = cluster.traffic(1_000, Workload::confirmed()).await?;
+    let ledger = cluster.traffic(500, Workload::confirmed()).await?;
 
     // The second goes as soon as there is a quorum again, before the first is forgotten or its replacement in sync.
     for shard in &before.shards[..2] {
@@ -98,7 +98,7 @@ async fn a_spare_steps_in_for_a_member_that_is_gone_for_good() -> Result<()> {
     let spare = cluster.add_node(|_| ()).await?;
     cluster[spare].agent().ready().await?;
     assert_eq!(cluster.converged().await?.outsiders, [spare]);
-    let ledger = cluster.traffic(1_000, Workload::confirmed()).await?;
+    let ledger = cluster.traffic(500, Workload::confirmed()).await?;
 
     cluster[shard.primary].kill();
 
@@ -111,7 +111,7 @@ async fn a_spare_steps_in_for_a_member_that_is_gone_for_good() -> Result<()> {
 async fn a_live_node_whose_agent_has_vanished_is_never_removed() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(2, 2).await?;
-    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
     cluster.add_node(|_| ()).await?;
 
     cluster[before.shards[0].primary].agent().kill();

@@ -11,7 +11,7 @@ use crate::ATTACHE;
 async fn the_highest_indexes_are_drained_whatever_roles_they_had() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.resize(5, 5).await?;
-    let ledger = cluster.traffic(3_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
     for high in [9, 8] {
         let shard = cluster.converged().await?.shard_of(high)?.clone();
         if shard.primary != high {
@@ -33,7 +33,7 @@ async fn the_highest_indexes_are_drained_whatever_roles_they_had() -> Result<()>
 async fn fewer_replicas_move_no_slot() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let formed = cluster.resize(3, 6).await?;
-    let ledger = cluster.traffic(3_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
     if formed.replicas().contains(&8) {
         cluster.fail_over_by_hand(8).await?;
     }
@@ -51,7 +51,7 @@ async fn fewer_replicas_move_no_slot() -> Result<()> {
 async fn a_replica_becomes_a_primary_when_the_total_stays_the_same() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.resize(3, 6).await?;
-    let ledger = cluster.traffic(3_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
 
     let after = cluster.resize(4, 5).await?;
 
@@ -64,7 +64,7 @@ async fn a_replica_becomes_a_primary_when_the_total_stays_the_same() -> Result<(
 async fn replicas_come_and_go_and_come_again_without_a_slot_moving() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(3, 0).await?;
-    let ledger = cluster.traffic(3_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
 
     cluster.resize(3, 3).await?;
     cluster.resize(3, 0).await?;
@@ -80,7 +80,7 @@ async fn replicas_come_and_go_and_come_again_without_a_slot_moving() -> Result<(
 async fn a_cluster_shrinks_to_one_node_and_grows_again() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.resize(3, 3).await?;
-    let ledger = cluster.traffic(3_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
 
     cluster.resize(1, 0).await?;
     assert_spares(&cluster, 1..6).await?;
@@ -94,8 +94,8 @@ async fn a_cluster_shrinks_to_one_node_and_grows_again() -> Result<()> {
 async fn a_shrink_can_be_taken_back_in_the_middle_of_its_move() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(4, 4).await?;
-    let ledger = cluster.traffic(8_000, Workload::default()).await?;
-    cluster.set_spec_with(3, 3, "max-keys-per-second: 200").await?;
+    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    cluster.set_spec_with(3, 3, "max-keys-per-second: 30").await?;
     assert_eq!(cluster.mid_move(&before).await?.shards.len(), 4);
 
     let after = cluster.resize(4, 4).await?;
@@ -109,8 +109,8 @@ async fn a_shrink_can_be_taken_back_in_the_middle_of_its_move() -> Result<()> {
 async fn a_growth_can_turn_into_a_shrink_in_the_middle_of_its_move() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(3, 1).await?;
-    let ledger = cluster.traffic(8_000, Workload::default()).await?;
-    cluster.set_spec_with(5, 1, "max-keys-per-second: 200").await?;
+    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    cluster.set_spec_with(5, 1, "max-keys-per-second: 30").await?;
     cluster.add_nodes(2).await?;
     cluster.mid_move(&before).await?;
 

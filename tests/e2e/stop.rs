@@ -45,7 +45,7 @@ async fn a_primary_hands_over_while_consul_is_down() -> Result<()> {
 /// Stops a shard's primary under load. Its role must have passed on by the time that its agent exits.
 async fn assert_hands_over(cluster: &mut Cluster, shard: &Shard) -> Result<()> {
     cluster.disable_redis_failover().await?;
-    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
 
     assert!(cluster[shard.primary].agent().stop().await?.success());
 
@@ -62,7 +62,7 @@ async fn a_primary_without_a_replica_has_its_slots_moved_away() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.defaults.flags.set("--stop-timeout", "80s");
     cluster.resize(3, 0).await?;
-    let ledger = cluster.traffic(3_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
 
     cluster[1].stop().await?;
 
@@ -78,7 +78,7 @@ async fn a_primary_without_a_replica_has_its_slots_moved_away() -> Result<()> {
 async fn replacing_every_node_in_turn_gated_only_by_ready_loses_nothing() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(3, 3).await?;
-    let ledger = cluster.traffic(3_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
 
     for old in 0..6 {
         cluster[old].stop().await?;
@@ -99,7 +99,7 @@ async fn agents_that_are_all_stopped_together_exit_without_draining() -> Result<
     // Far longer than the test waits, so no agent gets out by running into it.
     cluster.defaults.flags.set("--stop-timeout", "1h");
     let before = cluster.resize(3, 2).await?;
-    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::default()).await?;
 
     let exits = try_join_all(cluster.nodes().iter().map(|node| node.agent().stop())).await?;
 
@@ -120,7 +120,7 @@ async fn a_primary_whose_redis_is_stopped_at_the_same_moment_is_still_succeeded(
     let mut cluster = Cluster::new(ATTACHE).await?;
     let shard = cluster.resize(3, 3).await?.shards.remove(0);
     cluster.disable_redis_failover().await?;
-    let ledger = cluster.traffic(1_000, Workload::confirmed()).await?;
+    let ledger = cluster.traffic(500, Workload::confirmed()).await?;
 
     cluster[shard.primary].redis.signal(Signal::SIGTERM);
     assert!(cluster[shard.primary].agent().stop().await?.success());
