@@ -28,3 +28,6 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
         other => Err(format!("it has format version {other}, and this release reads version {VERSION}")),
     }
 }
+
+#[cfg(test)]
+mod tests;

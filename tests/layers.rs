@@ -1,0 +1,92 @@
+//! Holds the modules to their direction of imports, and the planner to its purity.
+
+use std::path::{Path, PathBuf};
+
+/// Each module of `src/`, and those of ours that it may use. A module comes after all that it uses.
+const LAYERS: [(&str, &str); 18] = [
+    ("testing", ""),
+    ("model", "testing"),
+    ("plan", "model"),
+    ("sim", "model plan"),
+    ("lease", ""),
+    ("logging", ""),
+    ("credentials", "model"),
+    ("consul", "credentials model testing"),
+    ("redis", "credentials lease model testing"),
+    ("report", "consul model testing"),
+    ("metrics", "model report testing"),
+    ("http", "consul metrics model report"),
+    ("observe", "model redis"),
+    ("execute", "metrics model observe redis"),
+    ("agent", "consul execute http lease metrics model observe plan redis"),
+    ("cli", "agent consul credentials execute logging model plan redis report testing"),
+    ("dropin", "agent cli consul credentials http logging model redis"),
+    ("bin", ""),
+];
+
+/// Libraries, and the only modules that may name them.
+const CONFINED: [(&str, &str); 4] =
+    [("consulrs::", "consul"), ("backoff::", "consul"), ("reqwest::", "consul"), ("redis::cmd", "redis sim")];
+
+/// Every source file below `src/` with its module and text, but for the crate's roots.
+fn sources() -> Vec<(String, PathBuf, String)> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let (mut queue, mut sources) = (vec![root.clone()], Vec::new());
+    while let Some(path) = queue.pop() {
+        if path.is_dir() {
+            queue.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            let top = Path::new(path.strip_prefix(&root).unwrap().iter().next().unwrap());
+            let module = top.file_stem().unwrap().to_str().unwrap().to_owned();
+            sources.push((module, path.clone(), std::fs::read_to_string(path).unwrap()));
+        }
+    }
+    sources.retain(|(module, ..)| module != "lib" && module != "main");
+    assert!(sources.len() > LAYERS.len());
+    sources
+}
+
+/// The modules that `text` names after `crate::`, alone or in braces.
+fn imports(text: &str) -> impl Iterator<Item = &str> {
+    let name = |path: &'_ str| path.trim().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap().len();
+    let paths = text.split("crate::").skip(1).flat_map(|rest| match rest.strip_prefix('{') {
+        Some(group) => group.split('}').next().unwrap().split(',').collect(),
+        None => vec![rest],
+    });
+    paths.map(move |path| &path.trim()[..name(path)]).filter(|name| !name.is_empty())
+}
+
+#[test]
+fn imports_go_one_way() {
+    for (position, (module, allowed)) in LAYERS.iter().enumerate() {
+        let is_lower = |name| LAYERS[..position].iter().any(|(lower, _)| *lower == name);
+        assert!(allowed.split_whitespace().all(is_lower), "{module} may use a module that is not below it");
+    }
+    for (module, path, text) in sources() {
+        let (_, allowed) = LAYERS.iter().find(|(name, _)| *name == module).expect("every module has a layer");
+        for used in imports(&text).filter(|used| *used != module) {
+            assert!(allowed.split_whitespace().any(|name| name == used), "{} uses {used}", path.display());
+        }
+    }
+}
+
+#[test]
+fn only_their_own_modules_know_consul_and_redis() {
+    for (module, path, text) in sources() {
+        for (library, _) in CONFINED.iter().filter(|(_, homes)| !homes.split(' ').any(|home| home == module)) {
+            assert!(!text.contains(library), "{} uses {library}", path.display());
+        }
+    }
+}
+
+#[test]
+fn the_planner_has_no_io_no_clock_and_no_chance() {
+    let is_test = |path: &Path| path.iter().any(|part| part == "tests");
+    for (_, path, text) in sources().iter().filter(|(module, path, _)| module == "plan" && !is_test(path)) {
+        for word in
+            ["async ", "tokio", "tracing", "Instant", "SystemTime", "std::fs", "std::env", "HashMap", "fastrand"]
+        {
+            assert!(!text.contains(word), "{} has {word}", path.display());
+        }
+    }
+}
