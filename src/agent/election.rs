@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::contact::{Contact, Errand};
 use super::state::{Agent, Tenure, update};
-use super::{follow, leader};
+use super::{follow, leader, legacy};
 use crate::consul::{Key, Session};
 use crate::lease::Lease;
 use crate::model::{Leader, Reason};
@@ -60,7 +60,10 @@ async fn stand(agent: &Agent, lock: &watch::Sender<Lock>) {
         let tenure = session_changes.borrow_and_update().clone().filter(|tenure| tenure.until > Instant::now());
         match (holder, tenure) {
             (Lock::Held(holder), Some(tenure)) if holder == tenure.session => {
+                // The request that took the lock may have seemed to fail.
+                contact.check(Ok(())).await;
                 let resigned = agent.is_leaving() || term(agent, tenure, lock).await;
+                legacy::unlock(agent, &holder).await;
                 if resigned
                     && contact.check(store.client.release(&store.path(Key::Leader), &holder).await).await.is_some()
                 {

@@ -1,7 +1,7 @@
 //! Gets a primary's role to a replica when this agent is told to stop, or its node dies.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -12,7 +12,9 @@ use super::state::Agent;
 use super::{follow, journal};
 use crate::consul::Contents;
 use crate::execute::{self, Attempt, StepError};
-use crate::model::{Event, EventOutcome, FailoverMode, Planned, Purpose, Snapshot, Step, StoredRecord};
+use crate::model::{
+    Event, EventOutcome, FailoverMode, Planned, Purpose, Snapshot, Status, Step, StoredRecord, Timestamp,
+};
 use crate::observe::{Depth, Observation, Observer, Reading};
 use crate::plan::local;
 
@@ -122,10 +124,13 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
         let mut snapshot = Snapshot::default();
         if let Some(contents) = &contents {
             snapshot.members = contents.members.clone();
+            snapshot.moving = contents.record.get().map(|record| record.moves.clone()).unwrap_or_default();
             snapshot.record = contents.record.get().cloned().map_or(StoredRecord::None, StoredRecord::Present);
         }
         let observation = observer.observe(snapshot, &[], Depth::Full).await;
         match local::stopping(&observation.snapshot, own.nodes.id) {
+            // Redis guards a plain failover itself. Two that hold writes by hand could release each other's hold.
+            Ok(Step::FailOver { mode: FailoverMode::Held, .. }) if contents.as_deref().is_some_and(is_led) => {}
             Ok(step) => {
                 let event = attempt(agent, step, Purpose::Handover, &observation).await;
                 may_ask = event.is_none();
@@ -147,6 +152,12 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
         }
         next_look = Instant::now() + LINGER;
     }
+}
+
+/// The lock is held, and its holder has been heard from lately.
+fn is_led(contents: &Contents) -> bool {
+    let age = |status: &Status| Timestamp::from(SystemTime::now()).since(status.updated_at);
+    contents.lock.is_some() && contents.status.get().is_some_and(|status| age(status) < Status::STALE_AFTER)
 }
 
 /// It has slots, or some may be on their way to it.

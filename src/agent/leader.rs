@@ -67,11 +67,10 @@ pub async fn lead(agent: &Agent, session: &Session, lease: Lease) {
         }
     };
     let _ = timeout(WINDING_DOWN, halted).await;
-    let Term { mut runner, mut go_lock, .. } = term;
+    let Term { mut runner, .. } = term;
     let events = runner.take_events();
     drop(runner);
     journal::append_briefly(agent, Some(session), events).await;
-    go_lock.release().await;
 }
 
 impl Term<'_> {
@@ -170,7 +169,7 @@ impl Term<'_> {
         let ours = plan.nodes.iter().filter(|node| node.role != Standing::Refused).filter_map(|node| node.id);
         let (own, family) = (self.name.as_str(), self.name.rsplit_once(':').map(|(family, _)| family));
         let is_earlier = |name: &str| name != own && name.rsplit_once(':').map(|(family, _)| family) == family;
-        if self.runner.fence(ours, observation, &is_earlier).await.map_err(|error| Some(error.condition()))? {
+        if self.runner.fence(ours, observation, &is_earlier).await {
             return Ok(Acted::LookAgain);
         }
         if plan.steps.is_empty() && !self.runner.is_moving() {

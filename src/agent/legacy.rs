@@ -31,17 +31,28 @@ pub async fn follow_services(agent: &Agent, seeds: &watch::Sender<Option<Vec<Add
     }
 }
 
+/// Frees the Go tool's lock after a term, however that ended: the session may live on, and would keep it.
+pub async fn unlock(agent: &Agent, session: &Session) {
+    let Some(legacy) = &agent.config.legacy else { return };
+    let mut contact = Contact::new(agent, Errand::Services);
+    while let Err(error) = agent.config.store.client.release(&legacy.lock, session).await
+        && error.condition().reason == Reason::ConsulUnreachable
+    {
+        contact.check::<()>(Err(error)).await;
+    }
+}
+
 /// The Go tool's lock. It may be shared by many clusters, so it is held only while there is work.
 pub struct GoLock<'a> {
     agent: &'a Agent,
     session: &'a Session,
-    /// An earlier term of this session may have left it held.
+    /// `None` after a request whose outcome is not known.
     held: Option<bool>,
 }
 
 impl<'a> GoLock<'a> {
     pub fn new(agent: &'a Agent, session: &'a Session) -> Self {
-        Self { agent, session, held: None }
+        Self { agent, session, held: Some(false) }
     }
 
     /// Makes sure that it is held, and tells whether it was taken just now.

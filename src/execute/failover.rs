@@ -6,7 +6,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::step::{StepError, ensure, reach, recheck};
-use crate::model::{FailoverMode, NodeId};
+use crate::model::{FailoverMode, Link, NodeId, Role, View};
 use crate::observe::Observation;
 use crate::redis::Connection;
 
@@ -20,10 +20,18 @@ const CATCH_UP: Duration = Duration::from_secs(2);
 const HOLD: Duration = Duration::from_secs(10);
 
 pub async fn perform(observation: &Observation, from: NodeId, to: NodeId, mode: FailoverMode) -> Result<(), StepError> {
-    let (replica, _, before) = recheck(observation, to).await?;
+    let (replica, vitals, before) = recheck(observation, to).await?;
     let old_epoch = before.view.peers.get(&from).map_or(0, |peer| peer.epoch);
     let primary = match mode {
-        FailoverMode::Force | FailoverMode::Takeover => None,
+        FailoverMode::Force | FailoverMode::Takeover => {
+            // A primary that has come back from its disk since it was observed is taking writes again.
+            let observed = reach(observation, to)?.0;
+            let is_linked = |view: &View| view.peers.get(&from).is_some_and(|peer| peer.connected);
+            let resynced =
+                vitals.replication.link_up && matches!(observed.role, Role::Replica { link: Link::Broken, .. });
+            ensure(!resynced && (is_linked(&observed.view) || !is_linked(&before.view)))?;
+            None
+        }
         FailoverMode::Plain | FailoverMode::Held => {
             let (primary, _, now) = recheck(observation, from).await?;
             let known = before.view.peers.get(&from).is_some_and(|peer| peer.slots == now.own.slots);
@@ -34,7 +42,6 @@ pub async fn perform(observation: &Observation, from: NodeId, to: NodeId, mode: 
     let held = primary.filter(|_| mode == FailoverMode::Held);
     if let Some(primary) = held {
         let deadline = Instant::now() + CATCH_UP;
-        primary.hold_writes(HOLD).await?;
         if let Err(error) = catch_up(primary, replica, deadline).await {
             primary.release_writes().await?;
             return Err(error);
@@ -71,11 +78,13 @@ pub async fn perform(observation: &Observation, from: NodeId, to: NodeId, mode: 
     }
 }
 
-/// Returns, before `deadline`, once the replica has all that the held primary has acknowledged.
+/// Holds the primary's writes, and returns, before `deadline`, once the replica has all that were acknowledged.
 async fn catch_up(primary: &Connection, replica: &Connection, deadline: Instant) -> Result<(), StepError> {
-    let ahead = primary.vitals().await?.replication;
-    ensure(ahead.is_primary)?;
     loop {
+        // Anybody's CLIENT UNPAUSE ends the hold, so each look begins with a new one.
+        primary.hold_writes(HOLD).await?;
+        let ahead = primary.vitals().await?.replication;
+        ensure(ahead.is_primary)?;
         let behind = replica.vitals().await?.replication;
         if Instant::now() >= deadline {
             return Err(StepError::Lagging);

@@ -17,7 +17,6 @@ use crate::model::{
     Transfer,
 };
 use crate::observe::Observation;
-use crate::redis;
 
 /// A step takes about this long to show in the nodes' views, and is not repeated before.
 const EFFECT: Duration = Duration::from_millis(500);
@@ -105,12 +104,22 @@ pub struct Runner {
     paces: BTreeMap<Errand, Pace>,
     events: Vec<Event>,
     fenced: BTreeSet<NodeId>,
+    /// Why some nodes could not be fenced. They are left alone, and the others are not held up.
+    unfenced: Vec<Condition>,
 }
 
 impl Runner {
     pub fn new(own: Address, mover: Mover, metrics: Metrics) -> Self {
         let moves = Moves::new(mover, metrics.clone());
-        Self { own, metrics, moves, paces: BTreeMap::new(), events: Vec::new(), fenced: BTreeSet::new() }
+        Self {
+            own,
+            metrics,
+            moves,
+            paces: BTreeMap::new(),
+            events: Vec::new(),
+            fenced: BTreeSet::new(),
+            unfenced: Vec::new(),
+        }
     }
 
     /// Cuts earlier leaders off from each of `nodes` that this one has not used yet, and ends the migrations that they
@@ -120,23 +129,24 @@ impl Runner {
         nodes: impl Iterator<Item = NodeId>,
         observation: &Observation,
         is_earlier: &(impl Fn(&str) -> bool + Sync),
-    ) -> Result<bool, redis::Error> {
+    ) -> bool {
         let fresh =
             nodes.filter(|id| !self.fenced.contains(id)).filter_map(|id| Some((id, observation.connections.get(&id)?)));
         let fences = fresh.map(|(id, connection)| async move {
             connection.close_clients(is_earlier).await?;
             mover::cancel_inherited(connection).await.map(|()| id)
         });
-        let (mut any, mut failure) = (false, None);
+        let mut any = false;
+        self.unfenced.clear();
         for result in join_all(fences.collect::<Vec<_>>()).await {
             match result {
                 Ok(id) => any |= self.fenced.insert(id),
-                Err(error) => failure = Some(error),
+                Err(error) => self.unfenced.push(error.condition()),
             }
         }
         self.fenced
             .retain(|id| observation.snapshot.nodes.contains_key(id) || observation.snapshot.absent.contains_key(id));
-        failure.map_or(Ok(any), Err)
+        any
     }
 
     /// Takes those of the steps that are due. Tells whether there was one.
@@ -155,7 +165,7 @@ impl Runner {
             let begin = || Attempt::begin(planned, &observation.snapshot, &self.own);
             match &planned.step {
                 Step::Halt { from, to } => self.moves.halt(|source, target| (source, target) == (*from, *to)),
-                _ if pace.not_before > now => {}
+                step if pace.not_before > now || !step.changes().iter().all(|id| self.fenced.contains(id)) => {}
                 Step::Move(transfer) => {
                     let attempt = begin();
                     info!(why = attempt.event.why, "starting to {}", attempt.event.what);
@@ -239,7 +249,7 @@ impl Runner {
 
     /// Why the steps that are still wanted failed when they were last tried.
     pub fn failures(&self) -> impl Iterator<Item = Condition> + '_ {
-        self.paces.values().filter_map(|pace| pace.failure.clone())
+        self.paces.values().filter_map(|pace| pace.failure.clone()).chain(self.unfenced.iter().cloned())
     }
 
     /// What has been done since the last call.

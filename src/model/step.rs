@@ -84,6 +84,22 @@ impl Step {
         }
     }
 
+    /// The nodes that are sent a command for it. A `Forget` or `Halt` is harmless whoever else is acting.
+    pub fn changes(&self) -> Vec<NodeId> {
+        match *self {
+            Self::Found { node, .. }
+            | Self::Assign { node, .. }
+            | Self::Replicate { node, .. }
+            | Self::Clear { node, .. }
+            | Self::Reset { node }
+            | Self::Meet { from: node, .. }
+            | Self::Mark { from: node, .. }
+            | Self::FailOver { to: node, mode: FailoverMode::Force | FailoverMode::Takeover, .. } => vec![node],
+            Self::FailOver { from, to, .. } | Self::Move(Transfer { from, to, .. }) => vec![from, to],
+            Self::Forget { .. } | Self::Halt { .. } => Vec::new(),
+        }
+    }
+
     /// The step in words, with nodes as `name` calls them.
     pub fn describe(&self, name: impl Fn(NodeId) -> String) -> String {
         match self {
