@@ -11,7 +11,7 @@ mod stored;
 
 pub use client::{Client, Settings, Token};
 pub use error::Error;
-pub use kv::{Entry, Listing};
+pub use kv::Entry;
 pub use retry::{Retry, RetryPolicy};
 pub use session::Session;
 pub use store::{Contents, Key, Store, Stored};

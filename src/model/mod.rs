@@ -22,6 +22,6 @@ pub use record::{Founder, Phase, Record, Recorded};
 pub use request::{Action, Answer, Pause, Request};
 pub use slots::{SLOT_COUNT, SlotSet};
 pub use snapshot::{Absence, Absent, Snapshot, StoredRecord};
-pub use spec::{Doubt, MAX_NODES, OnDataLoss, Spec, SpecError, SpecState};
+pub use spec::{Doubt, OnDataLoss, Spec, SpecState};
 pub use status::{AgentStatus, Leader, NodeStatus, Progress, Standing, Status};
 pub use step::{Backlog, FailoverMode, Plan, Planned, Purpose, Step, StepKind, Transfer, TransferKind};

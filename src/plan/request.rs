@@ -39,10 +39,10 @@ pub fn settle(cluster: &Cluster, draft: &mut Draft) {
         Some(request) if cluster.record.is_some() && !is_ours(cluster, request) => {
             draft.answer = Some(Answer::Refused("it was made for an earlier cluster of this name".into()));
         }
-        Some(Request { action: Action::Recover { slots }, .. }) if !cluster.nodes.is_empty() => {
-            if !slots.overlaps(&draft.unavailable.union(&cluster.unclaimed)) {
-                draft.answer = Some(Answer::Done);
-            }
+        Some(Request { action: Action::Recover { slots }, .. })
+            if !cluster.nodes.is_empty() && !slots.overlaps(&draft.unavailable.union(&cluster.unclaimed)) =>
+        {
+            draft.answer = Some(Answer::Done);
         }
         _ => {}
     }

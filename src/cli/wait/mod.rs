@@ -2,8 +2,6 @@
 
 mod meter;
 
-use std::time::Duration;
-
 use anyhow::{Result, bail};
 use clap::builder::FalseyValueParser;
 use tokio::time::{Instant, timeout};
