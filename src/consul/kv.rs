@@ -12,7 +12,8 @@ use serde_json::json;
 use super::client::Request;
 use super::{Client, Error, Session};
 
-const WAIT: Duration = Duration::from_secs(60);
+/// A restore of Consul takes its index back, and a query that waits for a higher one then sees no change until this ends.
+const WAIT: Duration = Duration::from_secs(10);
 
 /// One key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +35,7 @@ pub struct Listing {
 }
 
 impl Client {
-    /// Reads one key. Unless `after` is 0, it first waits for a change, for up to a minute.
+    /// Reads one key. Unless `after` is 0, it first waits for a change, for up to 10 s.
     pub async fn get(&self, key: &str, after: u64) -> Result<Listing, Error> {
         self.read(ReadKeyRequest { key: key.to_owned(), ..Default::default() }, after).await
     }

@@ -89,7 +89,7 @@ impl Store {
         format!("service/{}/{name}", self.cluster)
     }
 
-    /// Reads one of attache's own keys. Unless `after` is 0, it first waits for a change, for up to a minute.
+    /// Reads one of attache's own keys. Unless `after` is 0, it first waits for a change, for up to 10 s.
     pub async fn read<T: DeserializeOwned>(&self, key: Key, after: u64) -> Result<Stored<T>, Error> {
         Ok(Stored::of(self.client.get(&self.path(key), after).await?.entries.first()))
     }
