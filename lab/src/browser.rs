@@ -12,9 +12,10 @@ use tokio::process::{Child, ChildStdin, ChildStdout};
 use crate::wait::{PATIENCE, eventually};
 use crate::{Tool, Workspace, process};
 
-const FLAGS: [&str; 9] = [
+const FLAGS: [&str; 10] = [
     "--headless",
     "--remote-debugging-pipe",
+    "--hide-scrollbars",
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",

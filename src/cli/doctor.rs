@@ -10,7 +10,7 @@ use serde_json::json;
 use super::connect::Target;
 use super::output::{Format, Text};
 use super::read;
-use crate::model::{Condition, NodeStatus, Reason, Severity, Standing, Status, Timestamp};
+use crate::model::{NodeStatus, Reason, Severity, Standing, Status, Timestamp};
 use crate::report::{self, Layout, name};
 
 const MEMORY_NEARLY_FULL: f64 = 0.85;
@@ -85,15 +85,15 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 fn examine(status: &Status, now: Timestamp) -> Vec<Finding> {
-    let raised = status.conditions.iter().cloned().map(|Condition { severity, reason, message, remedy }| Finding {
-        severity,
-        name: reason.to_string(),
-        message,
-        remedy,
+    let raised = status.conditions.iter().cloned().map(|condition| Finding {
+        severity: condition.severity,
+        name: condition.reason.to_string(),
+        message: condition.sentence(),
+        remedy: condition.remedy,
     });
     let risks = CHECKS.iter().filter_map(|(name, check)| {
         let (message, remedy) = check(status, now)?;
-        Some(Finding { severity: Severity::Warning, name: (*name).to_owned(), message, remedy })
+        Some(Finding { severity: Severity::Warning, name: (*name).to_owned(), message: message + ".", remedy })
     });
     raised.chain(risks).collect()
 }

@@ -89,18 +89,18 @@ impl Text {
     }
 
     /// Something that is amiss, with its remedy below it.
-    pub fn problem(&mut self, severity: Severity, name: impl Display, message: &str, remedy: &str) {
+    pub fn problem(&mut self, severity: Severity, name: impl Display, sentence: &str, remedy: &str) {
         let (colour, word) = match severity {
             Severity::Blocking => (AnsiColor::Red, "blocking"),
             Severity::Warning => (AnsiColor::Yellow, "warning"),
         };
-        self.headed(colour, format!("{word} {name}:"), format!(" {message}."));
+        self.headed(colour, format!("{word} {name}:"), format!(" {sentence}"));
         self.line(format!("  {remedy}."));
     }
 
     pub fn conditions(&mut self, conditions: &[Condition]) {
-        for Condition { severity, reason, message, remedy } in conditions {
-            self.problem(*severity, reason, message, remedy);
+        for condition in conditions {
+            self.problem(condition.severity, condition.reason, &condition.sentence(), &condition.remedy);
         }
     }
 

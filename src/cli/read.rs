@@ -98,7 +98,9 @@ pub fn has_agents(contents: &Contents) -> bool {
 pub async fn unknown(store: &Store) -> String {
     let others = match others(store).await {
         Some(others) => format!("The clusters on this Consul: {others}"),
-        None => "This token sees no other cluster; check --consul-addr and --consul-datacenter".to_owned(),
+        None => {
+            "No other cluster is to be seen either; check --consul-addr, or create it with `attache scale`".to_owned()
+        }
     };
     format!("there is no cluster \"{}\": {} does not exist. {others}", store.cluster, store.path(Key::Scaling))
 }

@@ -15,7 +15,7 @@ const RETRY: Duration = Duration::from_millis(500);
 #[derive(clap::Args)]
 pub struct Patience {
     /// How long to wait for the leader
-    #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "DURATION", default_value = "1m")]
+    #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "TIME", default_value = "1m")]
     pub timeout: humantime::Duration,
 }
 

@@ -44,7 +44,7 @@ pub async fn run(args: Args) -> Result<()> {
             // Consul gives a write a new index only if a byte changes, and only a new index ends the doubt.
             true => [old.as_slice(), b"\n"].concat(),
             false => Spec::rewrite(&old, wanted.primaries, wanted.replicas)
-                .map_err(|error| anyhow!("{key}: {error}. It is left as it is; correct or delete the key first"))?
+                .map_err(|error| anyhow!("{key} is left as it is until it is corrected or deleted: {error}"))?
                 .into_bytes(),
         };
         if store.client.put_if(&key, document, index).await? {

@@ -82,7 +82,9 @@ fn text(report: &Report) -> Text {
     if let Some(stale) = report.stale {
         text.line(format!("Stale:   {stale}"));
     }
-    text.line(format!("{} {}", if report.stale.is_some() { "Then:   " } else { "Now:    " }, status.summary));
+    if verdict != Verdict::Converged {
+        text.line(format!("{} {}", if report.stale.is_some() { "Then:   " } else { "Now:    " }, status.summary));
+    }
     if let Some(pause) = &status.paused {
         text.line(format!("Paused:  since {}: {}", pause.since, pause.reason));
     }
@@ -108,7 +110,7 @@ fn nodes(text: &mut Text, status: &Status) {
             cell(node.id.map(|id| id.short())),
             cell(node.host.as_ref()),
             cell(node.zone.as_ref()),
-            cell((!node.slots.is_empty()).then(|| node.slots.len())),
+            cell((!node.slots.is_empty()).then(|| report::count(node.slots.len() as u64))),
             cell((node.role != Standing::Missing).then(|| report::count(node.keys))),
             report::memory(node),
             report::lag(node),

@@ -136,7 +136,7 @@ pub enum Severity {
 
 /// One thing that is not as wished. Conditions sort with the gravest first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}. {remedy}.")]
+#[error("{} {remedy}.", self.sentence())]
 pub struct Condition {
     pub severity: Severity,
     pub reason: Reason,
@@ -147,6 +147,11 @@ pub struct Condition {
 }
 
 impl Condition {
+    /// The message with a full stop, unless it ends in a question.
+    pub fn sentence(&self) -> String {
+        format!("{}{}", self.message, if self.message.ends_with('?') { "" } else { "." })
+    }
+
     pub fn is_blocking(&self) -> bool {
         self.severity == Severity::Blocking
     }

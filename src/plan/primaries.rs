@@ -114,7 +114,7 @@ pub fn spread(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
         if let Some((place, count)) = crowd.iter().find(|(_, count)| is_crowded(**count)) {
             draft.note(Reason::CrowdedPrimaries.warns(
                 format!("the {kind} {place:?} has {count} of the {} primaries; if it is lost, too few are left to elect their replicas", shards.len()),
-                format!("Spread the job over three {kind}s or more"),
+                format!("Spread the job over more {kind}s, or run a number of primaries that they can share evenly"),
             ));
         }
     }

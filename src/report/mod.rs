@@ -148,7 +148,7 @@ mod tests {
         let indexes =
             |nodes: &[&crate::model::NodeStatus]| nodes.iter().filter_map(|node| node.index).collect::<Vec<_>>();
         let shards: Vec<_> = shards.iter().map(|shard| (&*shard.label, indexes(&shard.nodes))).collect();
-        assert_eq!(shards, [("A", vec![5, 0]), ("B", vec![2]), ("C", vec![1]), ("D", vec![6])]);
+        assert_eq!(shards, [("A", vec![5, 0]), ("B", vec![1]), ("C", vec![2]), ("D", vec![6])]);
         assert_eq!(indexes(&outside), [3, 4]);
     }
 }

@@ -6,7 +6,7 @@ use crate::model::{NodeId, NodeStatus, SlotSet, Standing, Status};
 
 /// Every node of a status, once.
 pub struct Layout<'a> {
-    /// In the order of their first slots; those without slots last.
+    /// In the order of their lowest indexes, which neither a failover nor a move changes.
     pub shards: Vec<Shard<'a>>,
     /// Spares, newcomers and the like.
     pub outside: Vec<&'a NodeStatus>,
@@ -42,7 +42,7 @@ impl<'a> Layout<'a> {
         }
         let mut groups: Vec<(SlotSet, Vec<&NodeStatus>)> =
             groups.into_values().map(|nodes| (nodes.iter().map(|node| &node.slots).collect(), nodes)).collect();
-        groups.sort_by_key(|(slots, nodes)| (slots.iter().next().unwrap_or(u16::MAX), nodes[0].index));
+        groups.sort_by_key(|(_, nodes)| nodes.iter().map(|node| node.index.unwrap_or(u32::MAX)).min());
         let shard = |(position, (slots, nodes))| Shard { label: letters(position), slots, nodes };
         Self { shards: groups.into_iter().enumerate().map(shard).collect(), outside }
     }

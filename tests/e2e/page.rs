@@ -1,10 +1,11 @@
 //! The page at `/`, in a real browser. Its screenshots are left in target/tmp/.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
-use lab::Cluster;
 use lab::browser::Browser;
+use lab::{Cluster, Disk};
 
 use crate::ATTACHE;
 
@@ -23,7 +24,7 @@ async fn a_followers_page_shows_a_scale_out_as_it_happens() -> Result<()> {
     let url = format!("http://{}/", cluster[(leader + 1) % 6].agent().addr());
     let mut browser = Browser::open(cluster.workspace(), &url).await?;
     browser.until(&says("#verdict", "✓ converged")).await?;
-    assert_eq!(browser.texts("#slots text").await?, ["A", "B", "C"]);
+    assert_eq!(BTreeSet::from_iter(browser.texts("#slots text").await?), ["A", "B", "C"].map(String::from).into());
     assert_eq!(browser.texts("#placement h3").await?, ["zone-a", "zone-b", "zone-c"]);
     let rows = browser.texts("#shards .shard tr").await?;
     let leading: Vec<_> = rows.iter().filter(|row| row.contains("leader")).collect();
@@ -63,7 +64,7 @@ async fn a_followers_page_shows_a_scale_out_as_it_happens() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_page_keeps_names_as_text_and_says_when_it_is_stale() -> Result<()> {
+async fn the_page_keeps_names_as_text_and_says_when_it_is_stale_or_slots_are_lost() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     (cluster.defaults.host, cluster.defaults.zone) = (Some(MARKUP.into()), Some(MARKUP.into()));
     cluster.resize(1, 1).await?;
@@ -88,6 +89,14 @@ async fn the_page_keeps_names_as_text_and_says_when_it_is_stale() -> Result<()> 
     keep(&mut browser, "stale").await?;
     follower.resume();
     browser.until("document.querySelector('#unreachable').hidden").await?;
+
+    cluster.nodes().iter().for_each(|node| node.redis.kill());
+    for node in 0..2 {
+        cluster[node].redis.restart(Disk::Wiped).await?;
+    }
+    browser.until(&format!("{} && {}", says("#verdict", "outage"), says("#conditions", "attache recover"))).await?;
+    assert_eq!(browser.texts("#slots text").await?, ["lost"]);
+    keep(&mut browser, "lost").await?;
     browser.close().await?;
     cluster.finish()
 }

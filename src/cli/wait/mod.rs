@@ -12,7 +12,7 @@ use super::read::{self, Feed};
 use super::{Usage, output};
 use crate::consul::{Contents, Store};
 use crate::model::{Progress, Spec, Status, Timestamp};
-use crate::report;
+use crate::report::{self, Stale};
 
 /// Wait until the cluster matches the present spec, or until its surplus nodes are safe to stop.
 #[derive(clap::Args)]
@@ -27,13 +27,13 @@ pub struct Args {
     #[arg(long = "for", env = "ATTACHE_FOR", value_name = "STATE", default_value = "converged")]
     goal: Goal,
     /// How long it must hold without a lapse; a lapse starts the time again
-    #[arg(long, env = "ATTACHE_STABLE", value_name = "DURATION", default_value = "0s")]
+    #[arg(long, env = "ATTACHE_STABLE", value_name = "TIME", default_value = "0s")]
     stable: humantime::Duration,
     /// Exit with 1 at the first lapse within --stable
     #[arg(long, env = "ATTACHE_FAIL_ON_LAPSE", value_parser = FalseyValueParser::new())]
     fail_on_lapse: bool,
     /// When to give up
-    #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "DURATION", default_value = "10m")]
+    #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "TIME", default_value = "10m")]
     timeout: humantime::Duration,
 }
 
@@ -143,6 +143,9 @@ fn judge(goal: Goal, store: &Store, contents: &Contents) -> Result<Met, Unmet> {
         return Ok(Met { spec, since: None, witness: None });
     }
     let report = read::report(store, contents)?;
+    if report.stale == Some(Stale::EarlierSpec) {
+        return Err(Stale::EarlierSpec.into());
+    }
     read::believe(&report)?;
     let status = &*report.status;
     let (holds, since) = match goal {
@@ -163,6 +166,8 @@ fn obstacle(goal: Goal, status: &Status) -> String {
             "Nomad might stop a node that is not a spare; look for equal indexes and leaving nodes in `attache status`"
                 .to_owned()
         }
+        // The summary of a move has figures, which would make each status look like news.
+        None if status.progress.is_some() => "moving slots".to_owned(),
         None => status.summary.clone(),
     }
 }

@@ -109,7 +109,7 @@ fn conditions(conditions: &[Condition]) -> Markup {
                 @for condition in conditions {
                     @let (tone, word) = if condition.is_blocking() { ("bad", "Blocking") } else { ("warn", "Warning") };
                     p .card .(tone) {
-                        strong { (word) } " " code { (condition.reason) } " " (condition.message) "."
+                        strong { (word) } " " code { (condition.reason) } " " (condition.sentence())
                         span .remedy { (condition.remedy) "." }
                     }
                 }

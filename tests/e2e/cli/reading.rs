@@ -17,7 +17,8 @@ async fn status_lists_the_nodes_by_shard_follows_changes_and_fails_once_stale() 
     printed(&watch, "too-few-nodes").await?;
     assert_has(&done(&cluster, &["status"]).await?, &["cache: not converged", "blocking too-few-nodes", "1 missing"]);
 
-    let shape = cluster.resize(2, 2).await?;
+    let mut shape = cluster.resize(2, 2).await?;
+    shape.shards.sort_by_key(|shard| shard.nodes().into_iter().min());
     printed(&watch, r#""converged":true"#).await?;
     let text = done(&cluster, &["status"]).await?;
     assert!(text.starts_with("cache: converged (2 of 2 primaries, 2 of 2 replicas)\n"), "{text}");

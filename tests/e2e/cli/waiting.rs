@@ -29,7 +29,8 @@ async fn a_converged_status_counts_neither_for_a_newer_spec_nor_for_a_window_tha
     fails(&cluster, 1, &["wait", "--stable", "1s", "--timeout", "3s"]).await?;
     cluster.set_spec_with(1, 0, "# the same counts").await?;
     assert!(cluster.status().await?.is_converged());
-    assert_has(&fails(&cluster, 1, &["wait", "--timeout", "2s"]).await?, &["is stale"]);
+    let why = fails(&cluster, 1, &["wait", "--timeout", "2s"]).await?;
+    assert!(why.contains("not yet read the latest spec") || why.contains("is stale"), "{why}");
 
     cluster[0].agent().resume();
     done(&cluster, &["wait"]).await?;
