@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::agreement::Sight;
 use super::cluster::{Cluster, Missing, Shard, list};
 use super::draft::Draft;
 use super::placement::Placement;
@@ -201,7 +202,10 @@ fn recreate(cluster: &Cluster, placement: &Placement, slots: SlotSet, purpose: P
     join::admit(cluster, owner.id, purpose, draft);
     // Its claim must have a higher epoch than any other, so it must have heard them all.
     let informed = cluster.nodes.values().all(|node| node.current_epoch <= owner.current_epoch);
-    if cluster.nodes.contains_key(&owner.id) && informed && cluster.agreement.among_voters(owner.id) {
+    // The voters need only know it. One that missed a move to a node now dead will credit it with those slots for ever.
+    let known =
+        cluster.agreement.doubters(owner.id).all(|(viewer, sight)| viewer.slots.is_empty() || sight == Sight::Stale);
+    if cluster.nodes.contains_key(&owner.id) && informed && known {
         draft.take(Step::Assign { node: owner.id, slots }, purpose);
     }
 }

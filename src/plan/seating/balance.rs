@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::spot::{self, Spot, Spots};
 use super::{Seat, Seating};
-use crate::model::{NodeId, Purpose, Spec};
+use crate::model::{Node, NodeId, Purpose, Spec};
 use crate::plan::cluster::{Cluster, Shard};
 use crate::plan::placement::Placement;
 
@@ -58,7 +58,10 @@ pub fn plan(
         cluster.shards.values().filter(|shard| !shard.serving && !shard.replicas.is_empty()).collect();
     begun.sort_by_key(|shard| (Reverse(shard.replicas.len()), shard.id));
     for shard in begun {
-        let usable = shard.primary.is_some_and(|primary| placement.keeps(primary) && primary.is_empty());
+        let usable = shard.primary.is_some_and(|primary| {
+            let can_sync = |replica: &&Node| replica.in_sync() || primary.version.can_send_to(replica.version);
+            placement.keeps(primary) && primary.is_empty() && shard.replicas.iter().all(can_sync)
+        });
         if usable && room.tables.len() < spec.primaries {
             room.seating.new_primaries.push(shard.id);
             room.tables.push(table(shard));

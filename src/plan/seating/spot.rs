@@ -71,7 +71,8 @@ pub fn take_best(spots: &mut Vec<Spot>, cost: impl Fn(&Spot) -> i64) -> Option<S
     Some(spots.remove(best?))
 }
 
-/// Takes up to `count` new primaries from `idle`, each where there are the fewest primaries so far.
+/// Takes up to `count` new primaries from `idle`, each where there are the fewest primaries so far. Older servers go
+/// first: a newer one could get no replica, so no slots, and would hold up the upgrade by never being ready.
 pub fn pick_primaries(idle: &mut Vec<Spot>, primaries: impl Iterator<Item = Spot>, count: usize) -> Vec<Spot> {
     let mut crowds = [Vec::new(), Vec::new()];
     let add = |crowds: &mut [Vec<i64>; 2], spot: Spot| {
@@ -86,11 +87,12 @@ pub fn pick_primaries(idle: &mut Vec<Spot>, primaries: impl Iterator<Item = Spot
     let mut picked = Vec::new();
     while picked.len() < count {
         let size = |crowd: &[i64], place: Option<usize>| place.and_then(|place| crowd.get(place)).copied().unwrap_or(0);
-        let Some(spot) =
-            take_best(idle, |spot| SHARED_HOST * size(&crowds[0], spot.host) + size(&crowds[1], spot.zone))
-        else {
-            break;
+        let oldest = idle.iter().filter_map(|spot| spot.version).min();
+        let cost = |spot: &Spot| {
+            let too_new = spot.version.zip(oldest).is_some_and(|(own, oldest)| !own.can_send_to(oldest));
+            OLDER_SERVER * i64::from(too_new) + SHARED_HOST * size(&crowds[0], spot.host) + size(&crowds[1], spot.zone)
         };
+        let Some(spot) = take_best(idle, cost) else { break };
         add(&mut crowds, spot);
         picked.push(spot);
     }

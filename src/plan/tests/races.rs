@@ -178,3 +178,22 @@ fn spares_that_know_of_no_cluster_do_not_call_it_drained() {
     assert!(!plan(&cluster("6:empty 7:empty", 2, 2)).drained);
     assert!(plan(&cluster("0:empty 2:empty", 2, 2)).drained);
 }
+
+#[test]
+fn in_an_upgrade_a_new_shard_is_led_by_its_older_server() {
+    assert_eq!(steps(&cluster("0:primary 1:replica-of-0 2:slotless,v=8 3:slotless", 2, 2)), ["2 follows 3"]);
+    assert_eq!(resets(&cluster("0:primary 1:replica-of-0 2:slotless,v=8 3:replica-of-2,syncing", 2, 2)), ["reset 3"]);
+}
+
+#[test]
+fn a_voter_that_missed_a_move_to_a_dead_node_does_not_hold_up_the_recovery() {
+    let mut snapshot = cluster("0:primary 1:primary 2:primary,missing", 2, 0);
+    snapshot.spec.good.as_mut().unwrap().on_data_loss = OnDataLoss::Recreate;
+    snapshot.absent.get_mut(&node(2)).unwrap().since = Duration::from_secs(60);
+    mislead(&mut snapshot, 0, |view| {
+        let moved = view.peers.get_mut(&node(2)).unwrap().slots.take(100);
+        let source = view.peers.get_mut(&node(1)).unwrap();
+        source.slots = source.slots.union(&moved);
+    });
+    assert!(steps(&snapshot).contains(&"assign 5461 1".into()));
+}
