@@ -16,6 +16,8 @@ mod plan;
 mod redis;
 mod report;
 #[cfg(test)]
+mod sim;
+#[cfg(test)]
 mod testing;
 
 pub use cli::main;

@@ -196,7 +196,7 @@ pub fn may_move<'t>(
 /// Make before break: slots go only to a shard with as many copies as they have, or as they should have.
 pub fn may_keep_moving(cluster: &Cluster, from: &Shard, to: &Shard, desired: usize) -> Verdict {
     depends(cluster, to.id)?;
-    // A replica that is syncing, or does not answer us, may be a copy in a moment. A primary that is leaving cannot wait.
+    // A replica that is syncing or silent may be a copy in a moment. A primary that is leaving cannot wait for it.
     let staying = from.nodes().filter(|node| !cluster.is_leaving(node.id));
     let unseen = cluster.missing_replicas(from.id).filter(|replica| !replica.failed && !replica.absent.why.is_dead());
     let needed = desired.min(match cluster.is_leaving(from.id) {

@@ -103,7 +103,7 @@ impl Room<'_> {
         let short: Vec<_> = (0..self.tables.len()).filter(|at| self.tables[*at].seated.len() < least).collect();
         let unborn = self.spec.primaries - self.tables.len();
         let lacking = unborn * least + short.iter().map(|at| least - self.tables[*at].seated.len()).sum::<usize>();
-        // Where a released replica would go. Left out of account, a trade's newcomer is released in its partner's place.
+        // Where a released replica would go. Without it, a trade's newcomer is released in its partner's place.
         let has_room = |at: &usize| self.tables[*at].seated.len() < most;
         let vacant: Vec<_> = if short.is_empty() { (0..self.tables.len()).filter(has_room).collect() } else { short };
         let mut candidates = Vec::new();

@@ -1,0 +1,238 @@
+//! A model of the agent around the real planner: its session, its term as leader, and its care for its own node.
+
+use std::time::Duration;
+
+use super::consul::{Session, TTL};
+use super::handover::Watch;
+use super::mover::Move;
+use super::observe::{self, Observer};
+use super::redis::{At, Network};
+use super::rules::{Audit, Rule, Verdict, describe, given_up};
+use super::sabotage::Sabotage;
+use super::scheduler::State;
+use super::world::World;
+use crate::model::{AgentId, Member, Plan, Purpose, Record, Snapshot, Spec, SpecState, Step, StoredRecord};
+use crate::plan;
+
+/// How long a failover is waited for before the next plan.
+const ELECTION: Duration = Duration::from_secs(5);
+
+pub struct Agent {
+    pub paused: bool,
+    pub session: Option<Session>,
+    id: u32,
+    lease_until: Duration,
+    spec: SpecState,
+    /// The last counts that it read while they were the operator's wish.
+    told: Option<Spec>,
+    record: Option<Record>,
+    pub(super) watch: Watch,
+    term: Option<Term>,
+}
+
+/// One spell as leader.
+struct Term {
+    number: u32,
+    session: Session,
+    observer: Observer,
+    moves: Vec<Move>,
+    /// Steps that have been planned, and have not reached their nodes yet.
+    in_flight: Option<(Snapshot, Vec<Step>)>,
+    /// The replica whose promotion is awaited, and until when.
+    electing: Option<(At, Duration)>,
+}
+
+impl Agent {
+    pub fn new(id: u32) -> Self {
+        let (session, lease_until, spec, told, record, watch, term) = Default::default();
+        Self { paused: false, session, id, lease_until, spec, told, record, watch, term }
+    }
+
+    pub fn leads(&self) -> bool {
+        self.term.is_some()
+    }
+
+    pub(super) fn stored_record(&self, world: &World) -> StoredRecord {
+        match (&world.consul.store.record, &self.record) {
+            (Some(record), _) if world.consul.is_up() => StoredRecord::Present(record.clone()),
+            (_, Some(record)) => StoredRecord::Remembered(record.clone()),
+            _ => StoredRecord::None,
+        }
+    }
+}
+
+impl World {
+    pub(super) fn run_agent(&mut self, at: At) -> Verdict {
+        let Some(mut agent) = self.allocations[at].agent.take_if(|agent| !agent.paused) else { return Ok(()) };
+        let leaving = matches!(self.allocations[at].state, State::Stopping { .. });
+        self.look_at_own_node(&mut agent.watch, at);
+        // What it was doing when it was paused comes before it hears of anything.
+        self.carry_on(&mut agent)?;
+        if self.consul.is_up() {
+            self.check_in(&mut agent, at, leaving);
+            self.lead(&mut agent)?;
+        }
+        let done = self.tend_own_node(&mut agent, at, leaving)?;
+        match agent.session.filter(|_| self.consul.is_up()) {
+            Some(session) if done => self.consul.end(session),
+            _ if done => {}
+            _ => self.allocations[at].agent = Some(agent),
+        }
+        Ok(())
+    }
+
+    /// Renews the session, reads the keys, and takes the lock if it is free.
+    fn check_in(&mut self, agent: &mut Agent, at: At, leaving: bool) {
+        let (now, allocation) = (self.net.now, &self.allocations[at]);
+        let member = Member {
+            agent: AgentId(agent.id.to_string()),
+            address: observe::address(self.net[at].port),
+            node: agent.watch.node.map(Into::into),
+            host: allocation.host.to_string(),
+            zone: allocation.host.checked_rem(self.job.zones).map(|zone| format!("zone {zone}")),
+            index: Some(allocation.index),
+            leaving,
+            problem: None,
+            doubt: agent.spec.doubt(),
+            certificate_expiry: None,
+        };
+        let expires = now + TTL + self.net.up_to(TTL.as_millis() as u64);
+        let session = self.consul.announce(agent.session, member, expires);
+        (agent.session, agent.lease_until) = (Some(session), now + TTL);
+
+        let store = &self.consul.store;
+        let scaling = store.scaling.as_ref().map(|(index, text)| (*index, text.as_bytes()));
+        if scaling.map_or(0, |(index, _)| index) != agent.spec.index || agent.spec == SpecState::default() {
+            agent.spec.read("scaling", scaling);
+        }
+        agent.told = Some(self.wish).filter(|_| agent.spec.index == self.wish_index).or(agent.told);
+        if store.record.is_some() && agent.record != store.record {
+            agent.record.clone_from(&store.record);
+        }
+
+        agent.term.take_if(|term| leaving || self.consul.lock != Some(term.session));
+        self.consul.lock.take_if(|holder| *holder == session && agent.term.is_none());
+        if self.consul.lock.is_none() && !leaving {
+            self.net.note(format_args!("consul: the agent of {:?} leads", self.net[at].id));
+            self.terms += 1;
+            self.consul.lock = Some(session);
+            let (observer, moves, in_flight, electing) = Default::default();
+            agent.term = Some(Term { number: self.terms, session, observer, moves, in_flight, electing });
+        }
+    }
+
+    /// Goes on with the steps and moves that are under way.
+    fn carry_on(&mut self, agent: &mut Agent) -> Verdict {
+        // A new leader closes its predecessors' connections.
+        let fenced = |term: &mut Term| agent.lease_until <= self.net.now || term.number != self.terms;
+        agent.term.take_if(|term| self.sabotage != Some(Sabotage::IgnoreLease) && fenced(term));
+        let Some(term) = &mut agent.term else { return Ok(()) };
+        if term.number != self.terms && (term.in_flight.is_some() || !term.moves.is_empty()) {
+            return Rule::OneActor.broken(format!("leader {} acts in the term of leader {}", term.number, self.terms));
+        }
+        if let Some((snapshot, steps)) = term.in_flight.take() {
+            steps.iter().for_each(|step| self.take_step(term, step, &snapshot));
+        }
+        for _ in 0..self.net.dice.usize(1..self.move_speed) {
+            let Some(position) = self.net.dice.choice(0..term.moves.len()) else { break };
+            self.worked_at = self.net.now;
+            match self.goes_on(0.005) {
+                Ok(()) => term.moves[position].advance(&mut self.net),
+                broken => term.moves[position].outcome = Some(broken),
+            }
+        }
+        for ended in term.moves.extract_if(.., |one| one.outcome.is_some()) {
+            self.net.note(format_args!("mover: {} ends, {:?}", describe(&Step::Move(ended.transfer)), ended.outcome));
+        }
+        Ok(())
+    }
+
+    fn take_step(&mut self, term: &mut Term, step: &Step, snapshot: &Snapshot) {
+        let reply = self.execute(step, snapshot, &mut term.moves);
+        if let Err(why) = reply {
+            self.net.note(format_args!("leader: cannot {}: {why}", describe(step)));
+        } else if let Step::FailOver { to, .. } = step {
+            term.electing = self.net.find((*to).into()).map(|at| (at, self.net.now + ELECTION));
+        }
+    }
+
+    /// One turn of the leader's loop: observe, plan, store the record, take the steps.
+    fn lead(&mut self, agent: &mut Agent) -> Verdict {
+        let record = agent.term.is_some().then(|| agent.stored_record(self));
+        let (Some(term), Some(record)) = (&mut agent.term, record) else { return Ok(()) };
+        term.electing.take_if(|(at, until)| *until <= self.net.now || self.net[*at].is_primary());
+        if term.electing.is_some() {
+            return Ok(());
+        }
+        let members = self.roster();
+        let mut spec = agent.spec.clone();
+        let doubts = members.iter().filter_map(|member| member.doubt);
+        doubts.chain(record.get().and_then(|record| record.doubt)).for_each(|doubt| spec.share("scaling", doubt));
+        let torn = self.net.chance(0.2);
+        let meanwhile = |net: &mut Network| {
+            if torn && net.chance(0.3) {
+                term.moves.iter_mut().for_each(|one| one.advance(net));
+                net.advance(Duration::from_millis(1));
+            }
+        };
+        let mut snapshot = term.observer.look(self, members, record, spec, &[], meanwhile);
+        self.note_promotions();
+        snapshot.moving = term.moves.iter().map(|one| one.transfer.clone()).collect();
+        (snapshot.pause, snapshot.request) = (self.consul.store.pause.clone(), self.consul.store.request.clone());
+
+        let plan = match self.sabotage {
+            None => plan::plan(&snapshot),
+            Some(sabotage) => sabotage.plan(&snapshot),
+        };
+        self.tally.plans += 1;
+        self.tally.steps += plan.steps.len() as u64;
+        self.narrate(&plan);
+        Audit { world: self, snapshot: &snapshot, plan: &plan, told: agent.told }.check()?;
+        self.accept_losses(&snapshot, &plan);
+        self.read_status(&plan, snapshot.spec.index);
+        self.reported_converged = plan.converged;
+        if !plan.steps.is_empty() || plan.record.is_some() {
+            self.worked_at = self.net.now;
+        }
+
+        let store = &mut self.consul.store;
+        store.record = plan.record.or(store.record.take());
+        if let Some(request) = store.request.as_mut().filter(|_| plan.answer.is_some() && snapshot.request.is_some()) {
+            request.answer = plan.answer;
+        }
+        let mut steps: Vec<_> = plan.steps.into_iter().map(|planned| planned.step).collect();
+        self.net.dice.shuffle(&mut steps);
+        let on_time = if self.net.chance(0.15) { self.net.dice.usize(0..=steps.len()) } else { steps.len() };
+        let late = steps.split_off(on_time);
+        steps.iter().for_each(|step| self.take_step(term, step, &snapshot));
+        term.in_flight = (!late.is_empty()).then_some((snapshot, late));
+        Ok(())
+    }
+
+    /// The operator's word releases the clients' promises.
+    fn accept_losses(&mut self, snapshot: &Snapshot, plan: &Plan) {
+        if !plan.lost.is_empty() {
+            self.ledger.given_up(&self.net, &given_up(snapshot, plan));
+        }
+        for planned in plan.steps.iter().filter(|planned| planned.purpose == Purpose::Request) {
+            if let Step::FailOver { from, .. } = planned.step {
+                self.ledger.overruled = Some(from.into());
+            }
+        }
+    }
+
+    fn narrate(&mut self, plan: &Plan) {
+        if !self.net.trace.is_kept() {
+            return;
+        }
+        let reasons: Vec<_> = plan.conditions.iter().filter(|one| one.is_blocking()).map(|one| one.reason).collect();
+        self.net.trace.note_change(self.net.now, format!("leader: waits on {reasons:?}"));
+        for planned in &plan.steps {
+            self.net.note(format_args!("leader: {} ({:?})", describe(&planned.step), planned.purpose));
+        }
+        if let Some(answer) = &plan.answer {
+            self.net.note(format_args!("leader: answers {answer:?}"));
+        }
+        self.conditions.clone_from(&plan.conditions);
+    }
+}

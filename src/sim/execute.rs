@@ -1,0 +1,127 @@
+//! A model of the executor: each step's commands and last-moment checks. A step can be cut off between two commands.
+
+use std::time::Duration;
+
+use super::mover::Move;
+use super::observe::port;
+use super::redis::{At, Id, Mark, Order, Reply, Row, require};
+use super::world::World;
+use crate::model::{FailoverMode, Node, NodeId, SlotSet, Snapshot, Step};
+
+const CHANGED: &str = "it has changed";
+/// How long a primary holds its writes for a takeover, at most.
+const HOLD: Duration = Duration::from_secs(10);
+
+impl World {
+    /// Carries out a step that was planned on `snapshot`.
+    pub(super) fn execute(&mut self, step: &Step, snapshot: &Snapshot, moves: &mut Vec<Move>) -> Reply {
+        let connect = |world: &Self, id: &NodeId| world.connect(snapshot.nodes.get(id).ok_or("it did not answer")?);
+        self.goes_on(0.02)?;
+        match step {
+            Step::Found { node, slots, epoch } => {
+                let at = connect(self, node)?;
+                require(self.is_empty(at) && self.net[at].rows.len() == 1, CHANGED)?;
+                if self.net[at].own().epoch == 0 {
+                    self.net.set_epoch(at, *epoch)?;
+                }
+                self.goes_on(0.02)?;
+                self.net.add_slots(at, slots)
+            }
+            Step::Assign { node, slots } => {
+                let at = connect(self, node)?;
+                let owners = || self.net[at].rows.iter().filter(|(_, row)| row.slots.overlaps(slots));
+                let is_back =
+                    |id: Id, row: &Row| snapshot.absent.contains_key(&id.into()) && row.connected && !row.is_missed();
+                require(!owners().any(|(&id, row)| id == self.net[at].id || is_back(id, row)), CHANGED)?;
+                let taken = owners().map(|(_, row)| &row.slots).collect::<SlotSet>().intersect(slots);
+                self.net[at].bump_epoch();
+                self.goes_on(0.02)?;
+                self.net.delete_slots(at, &taken)?;
+                self.net.add_slots(at, slots)
+            }
+            Step::Meet { from, to } => {
+                let reach = |id| self.reach(port(&snapshot.nodes[id].address)).map_err(|_| "it does not answer");
+                let (from, to) = (reach(from)?, reach(to)?);
+                self.net.meet(from, self.net[to].port);
+                Ok(())
+            }
+            Step::Replicate { node, primary } => {
+                let at = connect(self, node)?;
+                require(!self.net[at].is_primary() || self.is_empty(at), CHANGED)?;
+                self.net.replicate(at, (*primary).into())
+            }
+            Step::Move(transfer) => {
+                let (source, target) = (connect(self, &transfer.from)?, connect(self, &transfer.to)?);
+                let replicas =
+                    snapshot.nodes.values().filter(|node| node.in_sync() && node.follows() == Some(transfer.to));
+                let replicas = replicas.map(|node| self.connect(node)).collect::<Result<_, _>>()?;
+                moves.push(Move::new(transfer.clone(), source, target, replicas, self.net.now));
+                Ok(())
+            }
+            Step::Halt { from, to } => {
+                let named = moves.iter_mut().filter(|one| (one.transfer.from, one.transfer.to) == (*from, *to));
+                named.for_each(|one| one.halted = true);
+                Ok(())
+            }
+            Step::Mark { from, to, slots } => self.net.mark(connect(self, from)?, slots, Mark::Migrating((*to).into())),
+            Step::Clear { node, slots } => self.net.mark(connect(self, node)?, slots, Mark::Stable),
+            Step::FailOver { from, to, mode } => {
+                let at = connect(self, to)?;
+                let order = match mode {
+                    FailoverMode::Plain => Order::Plain,
+                    FailoverMode::Force => Order::Force,
+                    FailoverMode::Held | FailoverMode::Takeover => Order::Takeover,
+                };
+                if let FailoverMode::Plain | FailoverMode::Held = mode {
+                    let primary = connect(self, from)?;
+                    let (own, known) = (self.net[primary].own(), &self.net[at].rows[&(*from).into()]);
+                    require(
+                        (&own.slots, own.epoch) == (&known.slots, known.epoch) && !self.net[primary].has_marks(),
+                        CHANGED,
+                    )?;
+                    if *mode == FailoverMode::Held {
+                        require(self.net.catch_up(at), "the replica does not catch up")?;
+                        self.net[primary].holds_writes_until = self.net.now + HOLD;
+                    }
+                }
+                let reply = self.net.fail_over(at, order);
+                self.note_promotions();
+                reply
+            }
+            Step::Forget { node, on } => {
+                let forget = |viewer| {
+                    let at = self.goes_on(0.02).and_then(|()| connect(self, viewer))?;
+                    require(self.net[at].rows.get(&(*node).into()).is_none_or(|row| row.slots.is_empty()), CHANGED)?;
+                    self.net.forget(at, (*node).into())
+                };
+                on.iter().map(forget).collect::<Vec<_>>().into_iter().collect()
+            }
+            Step::Reset { node } => {
+                let at = connect(self, node)?;
+                match self.net[at].follows().map(NodeId::from) {
+                    Some(primary) if snapshot.nodes.contains_key(&primary) => drop(connect(self, &primary)?),
+                    Some(_) => {}
+                    None => require(self.is_empty(at), CHANGED)?,
+                }
+                self.net.reset(at)
+            }
+        }
+    }
+
+    fn is_empty(&self, at: At) -> bool {
+        let server = &self.net[at];
+        server.key_count() == 0 && server.slots().is_empty() && server.importing.is_empty()
+    }
+
+    /// Connects to a node, and checks that it is still that node, in the same role.
+    fn connect(&self, node: &Node) -> Result<At, &'static str> {
+        let at = self.reach(port(&node.address)).map_err(|_| "it does not answer")?;
+        let same = self.net[at].id == Id::from(node.id) && self.net[at].follows() == node.follows().map(Id::from);
+        require(same, CHANGED).map(|()| at)
+    }
+
+    /// While there is trouble, any connection may break.
+    pub(super) fn goes_on(&mut self, risk: f32) -> Reply {
+        require(self.events_left == 0 || !self.net.chance(risk), "the connection broke")
+    }
+}

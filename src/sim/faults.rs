@@ -1,0 +1,236 @@
+//! What happens to a cluster: the operator's changes, trouble for agents and Consul, and crashes.
+
+use std::time::Duration;
+
+use super::consul::Store;
+use super::redis::{At, Disk, KEY_COUNT, Life, Mark, Order, holds};
+use super::scheduler::{NEW, RESTART_DELAY, State, Timer};
+use super::world::{Weather, World};
+use crate::model::{Action, Pause, SlotSet, Timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Event {
+    Scale,
+    Replace,
+    Upgrade,
+    TogglePause,
+    AskForFailover,
+    SpoilSpec,
+    KillAgent,
+    PauseAgent,
+    EndSession,
+    StopConsul,
+    WipeConsul,
+    RestoreConsul,
+    Bar,
+    Intrude,
+    MoveByHand,
+    KillRedis,
+    PauseRedis,
+    CutOff,
+    LoseHost,
+    Relocate,
+    RelocateAll,
+    StopUnready,
+    FailOverByHand,
+}
+
+use Event::*;
+
+/// An event that is listed twice is twice as likely.
+const PLANNED: &[Event] = &[Scale, Scale, Scale, Scale, Replace, Replace, Upgrade, TogglePause, AskForFailover];
+const CONTROL: &[Event] = &[
+    Scale,
+    Scale,
+    SpoilSpec,
+    KillAgent,
+    KillAgent,
+    PauseAgent,
+    PauseAgent,
+    EndSession,
+    StopConsul,
+    WipeConsul,
+    RestoreConsul,
+    Bar,
+    Intrude,
+    MoveByHand,
+];
+const CRASHES: &[Event] = &[
+    KillRedis,
+    KillRedis,
+    KillRedis,
+    KillRedis,
+    PauseRedis,
+    PauseRedis,
+    CutOff,
+    LoseHost,
+    LoseHost,
+    LoseHost,
+    Relocate,
+    RelocateAll,
+    StopUnready,
+    FailOverByHand,
+];
+
+impl World {
+    /// Makes one thing happen, of the kinds that this run's weather allows.
+    pub(super) fn strike(&mut self) {
+        let kinds: &[&[Event]] = match self.weather {
+            Weather::Planned => &[PLANNED],
+            Weather::Control => &[CONTROL],
+            Weather::Crashes => &[&[Scale], PLANNED, CONTROL, CRASHES, CRASHES, CRASHES],
+        };
+        let kind = kinds[self.net.dice.usize(..kinds.len())];
+        let event = kind[self.net.dice.usize(..kind.len())];
+        let Some(at) = self.victim(event) else { return };
+        self.net.note(format_args!("EVENT {event:?}, near {:?}", self.net[at].id));
+        self.tally.events += 1;
+        self.apply(event, at);
+    }
+
+    /// Trouble seeks out the leader and the ends of a move.
+    fn victim(&mut self, event: Event) -> Option<At> {
+        let mut running = self.running();
+        running.retain(|&at| !self.allocations[at].stranger);
+        let exposed = |at: &At| match event {
+            KillAgent | PauseAgent | EndSession => self.allocations[*at].agent.as_ref().is_some_and(|a| a.leads()),
+            _ => self.net[*at].has_marks(),
+        };
+        let exposed: Vec<_> = running.iter().copied().filter(exposed).collect();
+        let among = if !exposed.is_empty() && self.net.chance(0.6) { exposed } else { running };
+        self.net.dice.choice(among)
+    }
+
+    fn apply(&mut self, event: Event, at: At) {
+        let (now, runs) = (self.net.now, self.net[at].life == Life::Running);
+        match event {
+            Scale => self.scale(),
+            Replace if self.is_healthy() && self.can_spare_one() => self.stop_somehow(at),
+            StopUnready => self.stop_somehow(at),
+            Upgrade => self.job.version = NEW,
+            TogglePause if self.consul.store.pause.take().is_none() => {
+                self.consul.store.pause = Some(Pause { reason: String::new(), since: Timestamp(0) });
+            }
+            AskForFailover => {
+                if let Some(from) = self.net[at].follows() {
+                    self.request(Action::FailOver { from: from.into(), to: self.net[at].id.into() });
+                }
+            }
+            SpoilSpec if self.net.dice.bool() => self.consul.store.scaling = None,
+            SpoilSpec => self.consul.write_spec("primary-count: 0\nreplica-count: 0".into()),
+            KillAgent if self.allocations[at].agent.take().is_some() => self.after(at, 500..40_000, Timer::StartAgent),
+            PauseAgent => {
+                self.allocations[at].agent.iter_mut().for_each(|agent| agent.paused = true);
+                self.after(at, 1_000..40_000, Timer::ResumeAgent);
+            }
+            EndSession => self.allocations[at].agent.iter().flat_map(|a| a.session).for_each(|s| self.consul.end(s)),
+            StopConsul => self.consul.down_until = Some(now + self.net.up_to(40_000)),
+            WipeConsul => self.consul.replace(Store::default()),
+            RestoreConsul => self.consul.replace(self.backup.clone()),
+            Bar => {
+                self.allocations[at].barred = true;
+                self.after(at, 500..30_000, Timer::Unbar);
+            }
+            Intrude => self.intrude(),
+            MoveByHand if runs => self.move_by_hand(at),
+            KillRedis if self.net[at].life != Life::Down => {
+                self.net.kill(at);
+                let (delay, disk) = (RESTART_DELAY.as_millis() as u64, self.some_disk());
+                self.after(at, delay..delay * 4, Timer::StartRedis(disk));
+            }
+            PauseRedis if runs => {
+                self.net[at].life = Life::Paused;
+                self.after(at, 500..30_000, Timer::ResumeRedis);
+            }
+            CutOff => {
+                self.net[at].cut_off = true;
+                self.after(at, 500..30_000, Timer::Reconnect);
+            }
+            LoseHost => self.lose_host(at),
+            Relocate => self.relocate(at),
+            RelocateAll => self.running().into_iter().for_each(|at| self.relocate(at)),
+            FailOverByHand if runs && self.net[at].in_sync() => drop(self.net.fail_over(at, Order::Plain)),
+            _ => {}
+        }
+    }
+
+    fn stop_somehow(&mut self, at: At) {
+        let sticky = self.net.dice.bool();
+        self.stop(at, sticky);
+    }
+
+    fn some_disk(&mut self) -> Disk {
+        if self.net.chance(0.75) { Disk::Kept } else { Disk::Wiped }
+    }
+
+    fn halt(&mut self, at: At) {
+        self.net.kill(at);
+        let allocation = &mut self.allocations[at];
+        allocation.agent = None;
+        allocation.timers.retain(|(_, timer)| matches!(timer, Timer::Reconnect | Timer::Unbar | Timer::Evict));
+    }
+
+    fn lose_host(&mut self, at: At) {
+        let host = self.allocations[at].host;
+        let whole = self.net.chance(0.3);
+        for other in self.running() {
+            if other == at || whole && self.allocations[other].host == host {
+                self.halt(other);
+                self.allocations[other].state = State::Lost;
+                if self.net.dice.bool() && !self.allocations[other].stranger {
+                    self.after(other, 5_000..120_000, Timer::Return);
+                }
+            }
+        }
+        self.job.busy_until = self.net.now + self.net.up_to(20_000);
+    }
+
+    /// Both tasks end at once, and start again from their disk on a new address.
+    fn relocate(&mut self, at: At) {
+        self.halt(at);
+        self.net.relocate(at);
+        let delay = self.net.dice.u64(1_000..10_000);
+        self.after(at, delay..delay + 1, Timer::StartRedis(Disk::Kept));
+        self.after(at, delay + 1..delay + 2_000, Timer::StartAgent);
+    }
+
+    /// An agent is started beside a node that holds somebody else's keys.
+    fn intrude(&mut self) {
+        let recorded = self.consul.store.record.is_some() && self.ledger.writes() > 0;
+        let Some(index) = self.job.count.checked_sub(1).filter(|_| recorded) else { return };
+        let at = self.place(index);
+        self.allocations[at].stranger = true;
+        self.net[at].keys = [1; KEY_COUNT];
+        if self.net.dice.bool() {
+            self.net.add_slots(at, &SlotSet::all().take(9_000)).unwrap();
+        }
+        self.after(at, 5_000..30_000, Timer::Evict);
+    }
+
+    /// `redis-cli --cluster reshard`, interrupted in its first slot. It starts only on a cluster at rest.
+    fn move_by_hand(&mut self, from: At) {
+        let key = (0..KEY_COUNT).find(|&key| holds(self.net[from].slots(), key));
+        let others =
+            self.ours().into_iter().filter(|&to| self.net.linked(from, to) && !self.net[to].slots().is_empty());
+        let others: Vec<_> = others.collect();
+        let Some((key, to)) = key.zip(self.net.dice.choice(others)).filter(|_| self.is_converged().is_ok()) else {
+            return;
+        };
+        let (source, target) = (self.net[from].id, self.net[to].id);
+        let slot = [super::redis::slot_of(key)].into_iter().collect();
+        let done = self.net.dice.usize(1..=5);
+        self.net.note(format_args!("operator: {done} of 6 commands to move {slot:?} from {source:?} to {target:?}"));
+        let _ = (0..done).try_for_each(|command| match command {
+            0 => self.net.mark(to, &slot, Mark::Importing(source)),
+            1 => self.net.mark(from, &slot, Mark::Migrating(target)),
+            2 | 3 => self.net.migrate(from, to, key + command - 2),
+            _ => self.net.mark(to, &slot, Mark::Owner(target)),
+        });
+    }
+
+    /// The time until the next event. They come in bursts, so that each strikes the repair of the last.
+    pub(super) fn lull(&mut self) -> Duration {
+        let most = [1_000, 3_000, 8_000, 25_000][self.net.dice.usize(..4)];
+        self.net.up_to(most)
+    }
+}

@@ -1,0 +1,140 @@
+//! The clients, and what they have been promised.
+//!
+//! An acknowledged write must survive. Only the events named here, which Redis itself cannot survive, take a promise
+//! back, and only as far as the event explains.
+
+use super::redis::{At, Id, KEY_COUNT, Keys, Life, Network, Order, Promotion, holds};
+use crate::model::SlotSet;
+
+pub struct Ledger {
+    /// The least value that each key must have.
+    promised: Keys,
+    writes: u32,
+    /// No fault of this run excuses a loss.
+    strict: bool,
+    /// Claims, as node and epoch, that the cluster has gone on without. Clients no longer heed them.
+    void: Vec<(Id, u64)>,
+    /// The primary whose replica the operator has last asked to take over, whatever that replica holds.
+    pub overruled: Option<Id>,
+}
+
+impl Ledger {
+    pub fn new(strict: bool) -> Self {
+        Self { promised: [0; KEY_COUNT], writes: 0, strict, void: Vec::new(), overruled: None }
+    }
+
+    pub fn writes(&self) -> u32 {
+        self.writes
+    }
+
+    /// Tries one write, as a client that follows `ASK`.
+    pub fn write(&mut self, net: &mut Network, among: &[At], key: usize) {
+        let serving = |&at: &At| {
+            net[at].life == Life::Running
+                && net[at].holds_writes_until <= net.now
+                && net[at].state_ok(net.settings, net.now)
+        };
+        let Some(mut at) = self.owner(net, among, key).filter(serving) else { return };
+        // Clients that are split between two claimants are beyond any promise.
+        if among
+            .iter()
+            .any(|&other| other != at && serving(&other) && holds(net[other].slots(), key) && !net[other].has_marks())
+        {
+            return;
+        }
+        let target = net[at].migrating.iter().find(|(_, slots)| holds(slots, key));
+        if let Some((&target, _)) = target.filter(|_| net[at].keys[key] == 0) {
+            let Some(target) = net.find(target).filter(serving).filter(|&at| net[at].serves(key)) else { return };
+            if is_replaced(net, among, net[target].id) {
+                return;
+            }
+            at = target;
+        }
+        self.writes += 1;
+        self.promised[key] = self.writes;
+        net[at].set(key, self.writes);
+    }
+
+    /// A primary that died or fell silent takes with it what its successor had not yet received.
+    pub fn promoted(&mut self, net: &Network, promotion: &Promotion) {
+        let old = net.find(promotion.old);
+        let restarted = |old: At| net[old].replication.stream != promotion.stream;
+        let gone = old.is_none_or(|old| net[old].life != Life::Running || net[old].cut_off || restarted(old));
+        let fit = promotion.had_synced || self.overruled == Some(promotion.old);
+        if promotion.order.is_none() || (gone && fit && promotion.order != Some(Order::Plain)) {
+            let differs = |key: usize| match old {
+                Some(old) => net[old].keys[key] != promotion.keys[key],
+                None => holds(&promotion.slots, key),
+            };
+            self.excuse(differs, &promotion.keys);
+        }
+    }
+
+    /// A primary that comes back with less than it had, before it has been replaced, empties its replicas too.
+    pub fn restarting(&mut self, net: &Network, among: &[At], at: At, kept: bool) {
+        if !kept && net[at].is_primary() && !is_replaced(net, among, net[at].id) {
+            self.excuse(|key| net[at].serves(key), &[0; KEY_COUNT]);
+        }
+    }
+
+    /// The keys that a move had taken to a target go with it, if it stays away for longer than anyone waits.
+    pub fn abandoned(&mut self, net: &Network, at: At) {
+        let importing = net[at].importing.values().collect();
+        self.excuse(|key| holds(&importing, key), &[0; KEY_COUNT]);
+    }
+
+    /// A primary that was succeeded, and comes back when its successor is down, serves what it has: nobody tells it.
+    pub fn outlived(&mut self, net: &Network, among: &[At], down: At) {
+        let (claim, running) =
+            (net[down].own(), among.iter().map(|&at| &net[at]).filter(|old| old.life == Life::Running));
+        for old in running.filter(|old| old.own().epoch <= claim.epoch && old.slots().overlaps(&claim.slots)) {
+            self.excuse(|key| holds(old.slots(), key) && holds(&claim.slots, key), &old.keys);
+        }
+    }
+
+    /// The operator has given these slots up.
+    pub fn given_up(&mut self, net: &Network, slots: &SlotSet) {
+        let away = net.servers.iter().filter(|server| server.slots().overlaps(slots) && !self.strict);
+        self.void.extend(away.map(|server| (server.id, server.own().epoch)));
+        self.excuse(|key| holds(slots, key), &[0; KEY_COUNT]);
+    }
+
+    fn excuse(&mut self, affected: impl Fn(usize) -> bool, left: &Keys) {
+        for key in (0..KEY_COUNT).filter(|&key| !self.strict && affected(key)) {
+            self.promised[key] = self.promised[key].min(left[key]);
+        }
+    }
+
+    /// The keys of which only this server has a value that keeps the promise.
+    pub fn only_on(&self, net: &Network, among: &[At], at: At) -> Vec<usize> {
+        let keeps = |at: At, key: usize| net[at].keys[key] >= self.promised[key];
+        let elsewhere = |key| among.iter().any(|&other| other != at && keeps(other, key));
+        (0..KEY_COUNT).filter(|&key| keeps(at, key) && !elsewhere(key)).collect()
+    }
+
+    /// Reads every key from its owner, and describes the first that has lost a write.
+    pub fn verify(&self, net: &Network, among: &[At]) -> Result<(), String> {
+        for (key, &promised) in self.promised.iter().enumerate() {
+            let found = self.owner(net, among, key).map_or(0, |at| net[at].keys[key]);
+            if found < promised {
+                let slot = super::redis::slot_of(key);
+                return Err(format!("key {key} in slot {slot} holds write {found}, but {promised} was acknowledged"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The server with the strongest claim to a key's slot, running or not.
+    fn owner(&self, net: &Network, among: &[At], key: usize) -> Option<At> {
+        let claimants = among.iter().copied().filter(|&at| holds(net[at].slots(), key));
+        let claim = |at: At| (net[at].id, net[at].own().epoch);
+        claimants.max_by_key(|&at| (!self.void.contains(&claim(at)), claim(at).1, net[at].life == Life::Running))
+    }
+}
+
+/// Whether stronger claims cover all of a primary's slots.
+fn is_replaced(net: &Network, among: &[At], id: Id) -> bool {
+    let Some(old) = net.find(id).map(|at| net[at].own()) else { return false };
+    let stronger = among.iter().map(|&at| net[at].own()).filter(|row| row.epoch > old.epoch).map(|row| &row.slots);
+    !old.slots.is_empty() && old.slots.minus(&stronger.collect()).is_empty()
+}

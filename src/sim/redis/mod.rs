@@ -1,0 +1,166 @@
+//! A model of Redis Cluster 7.2: what each server believes, and how beliefs and data travel between servers.
+//!
+//! It knows nothing of attache. `fidelity` runs it beside real servers.
+
+mod bus;
+mod commands;
+mod election;
+mod replication;
+mod server;
+
+use std::ops::{Index, IndexMut};
+use std::time::Duration;
+
+use fastrand::Rng;
+
+pub use self::commands::{Mark, Reply, require};
+pub use self::election::{Order, Promotion};
+pub use self::replication::Wire;
+pub use self::server::{Id, KEY_COUNT, Keys, Life, Port, Row, Server, holds, slot_of};
+use super::trace::Trace;
+use crate::model::Version;
+
+/// `cluster-node-timeout`.
+pub const NODE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A server's place in the [`Network`]. Unlike its ID and its port, it never changes.
+pub type At = usize;
+
+/// What redis.conf says, the same on all servers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Settings {
+    /// Keys survive a restart.
+    pub persistent: bool,
+    /// `cluster-allow-replica-migration`, as far as it makes a primary follow whoever took its last slot.
+    pub replica_migration: bool,
+    /// `cluster-require-full-coverage`.
+    pub full_coverage: bool,
+    /// `CLUSTER FORGET` spreads by gossip, as it does from 7.2 on.
+    pub gossips_bans: bool,
+}
+
+/// What a restarted server finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disk {
+    Kept,
+    Wiped,
+}
+
+/// Every server there ever was, and the clock.
+pub struct Network {
+    pub servers: Vec<Server>,
+    pub settings: Settings,
+    pub now: Duration,
+    pub dice: Rng,
+    pub trace: Trace,
+    /// The chance that a message which is due has not arrived yet.
+    pub lateness: f32,
+    /// Promotions that nobody has taken note of.
+    pub promotions: Vec<Promotion>,
+    /// Who last listened on each port.
+    ports: Vec<At>,
+    ids: u16,
+}
+
+impl Network {
+    pub fn new(settings: Settings, dice: Rng, trace: Trace) -> Self {
+        let (servers, promotions, ports, now) = Default::default();
+        Self { servers, settings, now, dice, trace, lateness: 0.0, promotions, ports, ids: 0 }
+    }
+
+    /// Starts an empty server on a port of its own.
+    pub fn start(&mut self, version: Version) -> At {
+        let at = self.servers.len();
+        let (id, port) = (self.new_id(), self.new_port(at));
+        self.servers.push(Server::new(id, port, version, self.dice.u32(..)));
+        at
+    }
+
+    /// Ends a server's process. What it held stays in place, for [`restart`](Self::restart) to keep or drop.
+    pub fn kill(&mut self, at: At) {
+        self[at].life = Life::Down;
+    }
+
+    /// Starts a server again on its port.
+    pub fn restart(&mut self, at: At, disk: Disk) {
+        let (now, stream) = (self.now, self.dice.u32(..));
+        if disk == Disk::Wiped {
+            self[at] = Server::new(self.new_id(), self[at].port, self[at].version, stream);
+        } else if !self.settings.persistent {
+            self[at].keys = [0; KEY_COUNT];
+        }
+        self[at].boot(now, stream);
+    }
+
+    /// Has a server that is down listen on a new port when it next starts.
+    pub fn relocate(&mut self, at: At) {
+        let (id, port) = (self[at].id, self.new_port(at));
+        self[at].port = port;
+        self[at].edit(id).port = Some(port);
+    }
+
+    /// Lets `span` pass.
+    pub fn advance(&mut self, span: Duration) {
+        self.now += span;
+        self.gossip();
+        self.replicate_data();
+        self.hold_elections();
+    }
+
+    /// The server whose process listens on a port, paused or not.
+    pub fn listener(&self, port: Port) -> Option<At> {
+        Some(self.ports[port]).filter(|&at| self[at].port == port && self[at].life != Life::Down)
+    }
+
+    /// The server that has this ID, running or not.
+    pub fn find(&self, id: Id) -> Option<At> {
+        self.servers.iter().position(|server| server.id == id)
+    }
+
+    /// Whether messages pass between two servers.
+    pub fn linked(&self, a: At, b: At) -> bool {
+        a != b && [a, b].iter().all(|&at| self[at].life == Life::Running && !self[at].cut_off)
+    }
+
+    pub fn chance(&mut self, probability: f32) -> bool {
+        self.dice.f32() < probability
+    }
+
+    /// A span of up to `most` milliseconds.
+    pub fn up_to(&mut self, most: u64) -> Duration {
+        Duration::from_millis(self.dice.u64(0..=most))
+    }
+
+    /// Adds a line to the trace.
+    pub fn note(&self, line: std::fmt::Arguments) {
+        self.trace.note(self.now, line);
+    }
+
+    fn is_late(&mut self) -> bool {
+        self.chance(self.lateness)
+    }
+
+    fn new_id(&mut self) -> Id {
+        self.ids += 1;
+        Id { rank: self.dice.u8(..), serial: self.ids - 1 }
+    }
+
+    fn new_port(&mut self, at: At) -> Port {
+        self.ports.push(at);
+        self.ports.len() - 1
+    }
+}
+
+impl Index<At> for Network {
+    type Output = Server;
+
+    fn index(&self, at: At) -> &Server {
+        &self.servers[at]
+    }
+}
+
+impl IndexMut<At> for Network {
+    fn index_mut(&mut self, at: At) -> &mut Server {
+        &mut self.servers[at]
+    }
+}

@@ -1,0 +1,112 @@
+//! Asynchronous replication. A replica follows an address, and copies whatever server answers there.
+
+use std::time::Duration;
+
+use super::{At, Life, Network, Port};
+
+/// The state of a replica's link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wire {
+    Down,
+    /// A full sync, which ends at this time. Until then the replica keeps its old keys.
+    Syncing(Duration),
+    Up,
+}
+
+/// A server's place in a stream of writes.
+#[derive(Clone, Debug)]
+pub struct Replication {
+    pub wire: Wire,
+    pub offset: u64,
+    /// It has been in sync since it started, and since it was last given a primary.
+    pub has_synced: bool,
+    pub stream: u32,
+    pub(super) lost_at: Option<Duration>,
+    /// The stream that this one branched off, and where.
+    parent: Option<(u32, u64)>,
+    pub source: Option<Port>,
+}
+
+impl Replication {
+    pub(super) fn new(stream: u32) -> Self {
+        Self { wire: Wire::Down, offset: 0, has_synced: false, stream, lost_at: None, parent: None, source: None }
+    }
+
+    pub(super) fn point_at(&mut self, source: Option<Port>) {
+        (self.source, self.wire, self.has_synced) = (source, Wire::Down, false);
+    }
+
+    /// Starts a stream of its own, as a replica does when it is promoted.
+    pub(super) fn branch(&mut self, stream: u32) {
+        *self = Self { offset: self.offset, parent: Some((self.stream, self.offset)), ..Self::new(stream) };
+    }
+
+    /// Whether the two hold, or once held, the same stream.
+    pub fn is_kin(&self, other: &Self) -> bool {
+        self.stream == other.stream || other.parent.is_some_and(|(stream, _)| stream == self.stream)
+    }
+
+    fn continues(&self, replica: &Self) -> bool {
+        self.stream == replica.stream
+            || self.parent.is_some_and(|(stream, end)| stream == replica.stream && replica.offset <= end)
+    }
+}
+
+impl Network {
+    pub(super) fn replicate_data(&mut self) {
+        for at in 0..self.servers.len() {
+            if self[at].life == Life::Running && !self[at].is_primary() {
+                self.pull(at);
+            }
+        }
+    }
+
+    /// Has a replica take all that its primary has written, as it does while writes are held. False if it cannot.
+    pub fn catch_up(&mut self, at: At) -> bool {
+        let source = self.source(at).filter(|&source| self.linked(at, source) && self.is_streaming(at, source));
+        source.inspect(|&source| self.copy(source, at)).is_some()
+    }
+
+    /// The server at the address that a replica follows.
+    pub fn source(&self, at: At) -> Option<At> {
+        self.listener(self[at].replication.source?)
+    }
+
+    fn is_streaming(&self, at: At, source: At) -> bool {
+        self[at].replication.wire == Wire::Up && self[at].replication.stream == self[source].replication.stream
+    }
+
+    fn pull(&mut self, at: At) {
+        let now = self.now;
+        let source = self.source(at).filter(|&source| self[source].is_primary() || self[source].in_sync());
+        let broken = source.is_none_or(|source| self[at].in_sync() && !self.is_streaming(at, source));
+        if broken {
+            let replication = &mut self[at].replication;
+            if std::mem::replace(&mut replication.wire, Wire::Down) == Wire::Up {
+                replication.lost_at = Some(now);
+            }
+        }
+        // A link to a server that has fallen silent looks up for a long time.
+        let Some(source) = source.filter(|&source| self.linked(at, source)) else { return };
+        if self.is_late() {
+            return;
+        }
+        match self[at].replication.wire {
+            Wire::Down if !self[source].replication.continues(&self[at].replication) => {
+                let end = now + self.up_to(2_000);
+                self[at].replication.wire = Wire::Syncing(end);
+            }
+            Wire::Syncing(end) if end > now => {}
+            Wire::Syncing(_) if !self[source].version.can_send_to(self[at].version) => {
+                self[at].replication.wire = Wire::Down
+            }
+            _ => self.copy(source, at),
+        }
+    }
+
+    fn copy(&mut self, from: At, to: At) {
+        let source = Some(self[from].port);
+        self[to].keys = self[from].keys;
+        self[to].replication = Replication { wire: Wire::Up, has_synced: true, source, ..self[from].replication };
+    }
+}

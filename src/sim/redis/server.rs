@@ -1,0 +1,313 @@
+//! One server: its table of nodes, its marks and its keys.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use super::Settings;
+use super::election::Candidacy;
+use super::replication::{Replication, Wire};
+use crate::model::{NodeId, SLOT_COUNT, SlotSet, Version};
+
+/// A few keys stand for all data. They come two to a slot, so that a slot can be half moved.
+pub const KEY_COUNT: usize = 64;
+
+/// Each key's value, which counts the writes to it; 0 if the key is absent.
+pub type Keys = [u32; KEY_COUNT];
+
+/// Stands for a server's address.
+pub type Port = usize;
+
+/// A restarted primary takes no writes for this long, in case it has been replaced.
+const WRITABLE_AFTER: Duration = Duration::from_secs(2);
+
+pub fn slot_of(key: usize) -> u16 {
+    (key / 2 * (2 * SLOT_COUNT / KEY_COUNT) + 255) as u16
+}
+
+/// Whether a key belongs to one of `slots`.
+pub fn holds(slots: &SlotSet, key: usize) -> bool {
+    slots.ranges().any(|range| range.contains(&slot_of(key)))
+}
+
+/// A node ID. IDs sort at random, as real ones do, and print in the order of their making.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Id {
+    pub(super) rank: u8,
+    pub(super) serial: u16,
+}
+
+impl From<Id> for NodeId {
+    fn from(id: Id) -> Self {
+        let mut bytes = [0; 20];
+        bytes[0] = id.rank;
+        bytes[2..4].copy_from_slice(&id.serial.to_be_bytes());
+        Self(bytes)
+    }
+}
+
+impl From<NodeId> for Id {
+    fn from(NodeId(bytes): NodeId) -> Self {
+        Self { rank: bytes[0], serial: u16::from_be_bytes([bytes[2], bytes[3]]) }
+    }
+}
+
+impl fmt::Debug for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "n{}", self.serial)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    Running,
+    Paused,
+    Down,
+}
+
+/// What a server believes about one node.
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    /// `None` once another node has answered there.
+    pub port: Option<Port>,
+    pub is_replica: bool,
+    /// `None` also for a replica of a node that this server does not know.
+    pub follows: Option<Id>,
+    pub slots: SlotSet,
+    pub epoch: u64,
+    pub suspected: bool,
+    pub failed_at: Option<Duration>,
+    pub connected: bool,
+    pub(super) unanswered_since: Option<Duration>,
+    /// The primaries that also miss it.
+    pub(super) reporters: BTreeSet<Id>,
+    /// When this server last voted for one of its replicas.
+    pub(super) voted_at: Option<Duration>,
+    /// Its revision and ours when we last heard from it. While both stand, its messages hold no news.
+    pub(super) heard: (u64, u64),
+}
+
+impl Row {
+    pub fn is_missed(&self) -> bool {
+        self.suspected || self.failed_at.is_some()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub id: Id,
+    pub port: Port,
+    pub version: Version,
+    pub life: Life,
+    /// No other server reaches it, though clients and agents do.
+    pub cut_off: bool,
+    /// Its own row included.
+    pub rows: BTreeMap<Id, Row>,
+    /// Grows with every change to `rows`.
+    pub revision: u64,
+    pub current_epoch: u64,
+    pub migrating: BTreeMap<Id, SlotSet>,
+    pub importing: BTreeMap<Id, SlotSet>,
+    pub keys: Keys,
+    pub replication: Replication,
+    pub candidacy: Candidacy,
+    pub(super) last_vote: u64,
+    /// Slots whose owner in `rows` has stopped claiming them, so that any claim wins.
+    pub(super) disowned: SlotSet,
+    /// Forgotten nodes, and until when gossip may not bring them back.
+    pub(super) bans: BTreeMap<Id, Duration>,
+    /// Unfinished handshakes, and when each is given up.
+    pub(super) greetings: BTreeMap<Port, Duration>,
+    /// For a failover. It ends early when the server becomes a replica.
+    pub holds_writes_until: Duration,
+    writable_at: Duration,
+}
+
+impl Server {
+    pub(super) fn new(id: Id, port: Port, version: Version, stream: u32) -> Self {
+        Self {
+            id,
+            port,
+            version,
+            life: Life::Running,
+            cut_off: false,
+            rows: [(id, Row { port: Some(port), connected: true, ..Row::default() })].into(),
+            revision: 1,
+            current_epoch: 0,
+            migrating: BTreeMap::new(),
+            importing: BTreeMap::new(),
+            keys: [0; KEY_COUNT],
+            replication: Replication::new(stream),
+            candidacy: Candidacy::default(),
+            last_vote: 0,
+            disowned: SlotSet::default(),
+            bans: BTreeMap::new(),
+            greetings: BTreeMap::new(),
+            holds_writes_until: Duration::ZERO,
+            writable_at: Duration::ZERO,
+        }
+    }
+
+    /// Drops all that nodes.conf does not hold, and squares the rest with the keys.
+    pub(super) fn boot(&mut self, now: Duration, stream: u32) {
+        (self.life, self.writable_at) = (Life::Running, now + WRITABLE_AFTER);
+        (self.replication, self.candidacy) = (Replication::new(stream), Candidacy::default());
+        self.replication.point_at(self.follows().and_then(|primary| self.rows[&primary].port));
+        (self.disowned, self.bans, self.greetings, self.holds_writes_until) = Default::default();
+        self.revision += 1;
+        for (id, row) in &mut self.rows {
+            (row.unanswered_since, row.reporters, row.voted_at) = Default::default();
+            (row.connected, row.failed_at) = (*id == self.id, row.failed_at.map(|_| now));
+        }
+        for key in 0..KEY_COUNT {
+            if self.is_primary() && self.keys[key] > 0 && !self.serves(key) {
+                let slot = [slot_of(key)].into_iter().collect();
+                match self.rows.iter().find(|(_, row)| holds(&row.slots, key)) {
+                    Some((&owner, _)) => set_mark(&mut self.importing, &slot, Some(owner)),
+                    None => self.give(&slot, self.id),
+                }
+            }
+        }
+    }
+
+    pub fn own(&self) -> &Row {
+        &self.rows[&self.id]
+    }
+
+    pub fn slots(&self) -> &SlotSet {
+        &self.own().slots
+    }
+
+    pub fn is_primary(&self) -> bool {
+        !self.own().is_replica
+    }
+
+    pub fn follows(&self) -> Option<Id> {
+        self.own().follows
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.keys.iter().filter(|value| **value > 0).count()
+    }
+
+    /// Whether it owns or imports a key's slot.
+    pub fn serves(&self, key: usize) -> bool {
+        holds(self.slots(), key) || self.importing.values().any(|slots| holds(slots, key))
+    }
+
+    pub fn has_marks(&self) -> bool {
+        !(self.migrating.is_empty() && self.importing.is_empty())
+    }
+
+    /// It has finished a sync with its present primary, and the link is up.
+    pub fn in_sync(&self) -> bool {
+        self.life != Life::Down && !self.is_primary() && self.replication.wire == Wire::Up
+    }
+
+    /// `cluster_state`.
+    pub fn state_ok(&self, settings: Settings, now: Duration) -> bool {
+        let served = self.owners().filter(|row| row.failed_at.is_none()).map(|row| row.slots.len());
+        (!settings.full_coverage || served.sum::<usize>() == SLOT_COUNT)
+            && self.owners().filter(|row| !row.is_missed()).count() >= self.quorum()
+            && (now >= self.writable_at || !self.is_primary())
+    }
+
+    /// Writes or deletes a key.
+    pub fn set(&mut self, key: usize, value: u32) {
+        self.keys[key] = value;
+        self.replication.offset += 1;
+    }
+
+    fn owners(&self) -> impl Iterator<Item = &Row> {
+        self.rows.values().filter(|row| !row.slots.is_empty())
+    }
+
+    pub(super) fn quorum(&self) -> usize {
+        self.owners().count() / 2 + 1
+    }
+
+    /// The row whose slots and epoch this server announces: its own, or its primary's.
+    pub(super) fn announced(&self) -> &Row {
+        self.follows().and_then(|primary| self.rows.get(&primary)).unwrap_or(self.own())
+    }
+
+    pub(super) fn edit(&mut self, id: Id) -> &mut Row {
+        self.revision += 1;
+        self.rows.entry(id).or_default()
+    }
+
+    /// Takes slots from whoever has them in this server's table.
+    pub(super) fn unassign(&mut self, slots: &SlotSet) {
+        self.revision += 1;
+        self.rows.values_mut().for_each(|row| row.slots = row.slots.minus(slots));
+        self.disowned = self.disowned.minus(slots);
+    }
+
+    pub(super) fn give(&mut self, slots: &SlotSet, owner: Id) {
+        self.unassign(slots);
+        let row = self.edit(owner);
+        row.slots = row.slots.union(slots);
+    }
+
+    pub(super) fn follow(&mut self, primary: Id) {
+        (self.migrating, self.importing, self.candidacy.order, self.holds_writes_until) = Default::default();
+        let own = self.edit(self.id);
+        (own.is_replica, own.follows) = (true, Some(primary));
+        self.replication.point_at(self.rows[&primary].port);
+    }
+
+    pub(super) fn remove(&mut self, id: Id) {
+        self.revision += 1;
+        self.rows.remove(&id);
+        self.migrating.remove(&id);
+        self.importing.remove(&id);
+        for row in self.rows.values_mut() {
+            row.reporters.remove(&id);
+            row.follows.take_if(|primary| *primary == id);
+        }
+    }
+
+    /// Takes a new highest epoch without asking anyone, unless it believes that it has the highest.
+    pub fn bump_epoch(&mut self) {
+        let highest = self.rows.values().map(|row| row.epoch).fold(self.current_epoch, u64::max);
+        if self.own().epoch == 0 || self.own().epoch != highest {
+            self.current_epoch += 1;
+            self.edit(self.id).epoch = self.current_epoch;
+        }
+    }
+}
+
+/// Marks slots with `peer`, or with nobody.
+pub(super) fn set_mark(marks: &mut BTreeMap<Id, SlotSet>, slots: &SlotSet, peer: Option<Id>) {
+    marks.values_mut().for_each(|marked| *marked = marked.minus(slots));
+    if let Some(peer) = peer {
+        let marked = marks.entry(peer).or_default();
+        *marked = marked.union(slots);
+    }
+    marks.retain(|_, marked| !marked.is_empty());
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} port {} v{} {:?}, ", self.id, self.port, self.version.major, self.life)?;
+        match self.follows() {
+            Some(primary) => write!(f, "replica of {primary:?} ({:?})", self.replication.wire)?,
+            None => write!(f, "primary of {:?} in epoch {}", self.slots(), self.own().epoch)?,
+        }
+        write!(f, ", {} keys", self.key_count())?;
+        if self.has_marks() {
+            write!(f, ", migrating {:?}, importing {:?}", self.migrating, self.importing)?;
+        }
+        write!(f, "; sees")?;
+        for (id, row) in self.rows.iter().filter(|(id, _)| **id != self.id) {
+            write!(f, " {id:?}")?;
+            match row.follows {
+                Some(primary) => write!(f, ">{primary:?}")?,
+                None => write!(f, "#{}", row.slots.len())?,
+            }
+            let flags = [(row.port.is_none(), "@"), (row.suspected, "?"), (row.failed_at.is_some(), "!")];
+            flags.iter().filter(|(set, _)| *set).try_for_each(|(_, flag)| f.write_str(flag))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,370 @@
+//! The safety rules, judged against what is true in the world and not against what the leader believes.
+//!
+//! Nothing here calls the planner's guards, so that a fault in one cannot hide in the other.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::redis::{At, Id, Life};
+use super::world::World;
+use crate::model::{
+    Action, FailoverMode, NodeId, OnDataLoss, Phase, Plan, SLOT_COUNT, SlotSet, Snapshot, Spec, Step, TransferKind,
+};
+
+/// What a run can break.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    OneCluster,
+    OnlyCopy,
+    MakeBeforeBreak,
+    OneActor,
+    AbsenceIsNotDeath,
+    NoSpecNoChange,
+    PlanOnAgreement,
+    /// `drained` and `converged` are true when they are reported.
+    TrueStatus,
+    /// No acknowledged write is lost, but for what a crash explains.
+    Promise,
+    /// Once the trouble stops, the cluster converges and the leader comes to rest.
+    Convergence,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub rule: Rule,
+    pub what: String,
+}
+
+pub type Verdict = Result<(), Violation>;
+
+impl Rule {
+    pub fn broken(self, what: impl Into<String>) -> Verdict {
+        Err(Violation { rule: self, what: what.into() })
+    }
+
+    fn unless(self, holds: bool, step: &Step, otherwise: &str) -> Verdict {
+        if holds { Ok(()) } else { self.broken(format!("{}, though {otherwise}", describe(step))) }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.rule, self.what)
+    }
+}
+
+pub fn describe(step: &Step) -> String {
+    step.describe(|node| format!("{:?}", Id::from(node)))
+}
+
+/// A plan, and the world as it was when the plan was made.
+pub struct Audit<'a> {
+    pub world: &'a World,
+    pub snapshot: &'a Snapshot,
+    pub plan: &'a Plan,
+    /// The last counts that the operator wrote and this leader read.
+    pub told: Option<Spec>,
+}
+
+impl Audit<'_> {
+    pub fn check(&self) -> Verdict {
+        self.plan.steps.iter().try_for_each(|planned| self.step(&planned.step))?;
+        // An allocation that has yet to announce itself changes which ones the scheduler stops.
+        let mut running = self.world.running();
+        let spec = self.spec().filter(|_| self.plan.drained && running.iter().all(|&at| self.is_announced(at)));
+        running.sort_by_key(|&at| self.world.allocations[at].index);
+        for at in running.into_iter().skip(spec.map_or(usize::MAX, |spec| spec.total())) {
+            let server = &self.world.net[at];
+            if self.world.is_up(at) && !self.world.allocations[at].stranger && !server.slots().is_empty() {
+                return Rule::TrueStatus.broken(format!("drained, though {:?} would be stopped with slots", server.id));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn step(&self, step: &Step) -> Verdict {
+        let (world, net) = (self.world, &self.world.net);
+        let stranger = |node: &NodeId| net.find((*node).into()).is_some_and(|at| world.allocations[at].stranger);
+        Rule::OneCluster.unless(!touched(step).iter().any(stranger), step, "that is a stranger")?;
+        match step {
+            Step::Found { node, slots, .. } => self.found(step, *node, slots),
+            Step::Assign { slots, .. } => self.assign(step, slots),
+            Step::Replicate { node, primary } => {
+                let (Some(at), Some(primary)) = (self.at(*node), self.at(*primary)) else { return Ok(()) };
+                let stays = net[at].follows() == Some(net[primary].id) || net[at].version == net[primary].version;
+                let readable = stays || net[primary].version.can_send_to(net[at].version);
+                Rule::MakeBeforeBreak.unless(readable, step, "it is an older server")?;
+                self.drops_copy(step, at)
+            }
+            Step::Reset { node } => {
+                let Some(at) = self.at(*node) else { return Ok(()) };
+                Rule::AbsenceIsNotDeath.unless(self.is_announced(at), step, "it has no agent")?;
+                Rule::OnlyCopy.unless(!self.is_followed(net[at].id), step, "a replica follows it")?;
+                self.drops_copy(step, at)
+            }
+            Step::Forget { node, .. } => self.forget(step, (*node).into()),
+            Step::Move(transfer) if transfer.kind == TransferKind::Fresh => {
+                let (Some(from), Some(to)) = (self.at(transfer.from), self.at(transfer.to)) else { return Ok(()) };
+                let readable = net[from].version.can_send_to(net[to].version);
+                Rule::MakeBeforeBreak.unless(readable, step, "the target is an older server")?;
+                let leaving = world.replicas_of(net[from].id).into_iter().filter(|&at| self.is_leaving(at)).count();
+                let least = world.copies(from).saturating_sub(leaving).min(self.desired_copies());
+                let forced = self.is_leaving(from);
+                Rule::MakeBeforeBreak.unless(
+                    forced || world.copies(to) >= least,
+                    step,
+                    "the target lacks a replica",
+                )?;
+                Rule::PlanOnAgreement.unless(!self.is_open(from) && !self.is_open(to), step, "slots are open")?;
+                self.keeps_shape(step, from)
+            }
+            Step::FailOver { from, to, mode } => self.fail_over(step, *from, *to, *mode),
+            _ => Ok(()),
+        }
+    }
+
+    fn found(&self, step: &Step, node: NodeId, slots: &SlotSet) -> Verdict {
+        let record = self.plan.record.as_ref().or(self.world.consul.store.record.as_ref());
+        let listed = |phase: &Phase| matches!(phase, Phase::Forming(all) if all.iter().any(|one| one.node == node));
+        Rule::OneCluster.unless(
+            record.is_some_and(|record| listed(&record.phase)),
+            step,
+            "the record does not say so",
+        )?;
+        Rule::NoSpecNoChange.unless(self.spec().is_some(), step, "there is no spec")?;
+        let belongs = |at: At| {
+            let server = &self.world.net[at];
+            let serves = server.rows.len() > 1 || server.key_count() > 0;
+            self.world.is_up(at) && self.is_announced(at) && serves && server.slots().overlaps(slots)
+        };
+        Rule::OneCluster.unless(!self.world.ours().into_iter().any(belongs), step, "a member has those slots")
+    }
+
+    fn assign(&self, step: &Step, slots: &SlotSet) -> Verdict {
+        let (world, net) = (self.world, &self.world.net);
+        let Step::Assign { node, .. } = step else { return Ok(()) };
+        let unasked = slots.intersect(&self.plan.lost).minus(&given_up(self.snapshot, self.plan));
+        Rule::OnlyCopy.unless(unasked.is_empty(), step, "nobody accepted the loss")?;
+        let holds_data = |at: At| {
+            let server = &net[at];
+            let held = |key: usize| server.keys[key] > 0 && super::redis::holds(slots, key);
+            let orphaned = server.follows().is_some_and(|primary| !self.snapshot.nodes.contains_key(&primary.into()));
+            let claims = server.slots().overlaps(slots) || server.replication.has_synced && orphaned;
+            server.id != (*node).into() && claims && (0..server.keys.len()).any(held)
+        };
+        let answering = world.ours().into_iter().any(|at| self.answers(at) && holds_data(at));
+        Rule::OnlyCopy.unless(!answering, step, "a node that answers holds their keys")
+    }
+
+    /// The node loses its data, or at least its place.
+    fn drops_copy(&self, step: &Step, at: At) -> Verdict {
+        let (world, net) = (self.world, &self.world.net);
+        let primary = net[at].follows().and_then(|primary| net.find(primary));
+        if matches!(step, Step::Replicate { primary: new, .. } if self.is_successor(at, (*new).into())) {
+            return Ok(());
+        }
+        Rule::OnlyCopy.unless(net[at].slots().is_empty(), step, "it owns slots")?;
+        let orphan = net[at].replication.has_synced && primary.is_none_or(|primary| !world.is_up(primary));
+        let unique = orphan && !world.ledger.only_on(net, &world.ours(), at).is_empty();
+        Rule::OnlyCopy.unless(!unique, step, "no other node has all its writes")?;
+        let counts = net[at].in_sync() && world.is_known(at);
+        let Some(primary) = primary.filter(|&primary| counts && !net[primary].slots().is_empty()) else {
+            return Ok(());
+        };
+        let going = self.plan.steps.iter().filter(|other| match other.step {
+            Step::Reset { node } | Step::Replicate { node, .. } => self
+                .at(node)
+                .is_some_and(|other| net[other].in_sync() && world.replicas_of(net[primary].id).contains(&other)),
+            _ => false,
+        });
+        let left = world.copies(primary).saturating_sub(going.count());
+        Rule::MakeBeforeBreak.unless(left >= self.desired_copies(), step, "its shard then lacks a copy")?;
+        let Some(told) = self.told else { return Ok(()) };
+        let obeyed = self.spec().is_some_and(|spec| spec.replicas >= told.replicas);
+        Rule::NoSpecNoChange.unless(obeyed || left > told.replicas / told.primaries, step, "nobody asked for fewer")
+    }
+
+    /// Whether `new` now serves what the replica is a copy of.
+    fn is_successor(&self, at: At, new: Id) -> bool {
+        let net = &self.world.net;
+        let Some(new) = net.find(new) else { return false };
+        let old = net[at].follows().and_then(|old| net.find(old));
+        let superseded = old.is_none_or(|old| old == new || !self.world.is_up(old) || net[old].slots().is_empty());
+        superseded && !net[at].is_primary() && net[at].replication.is_kin(&net[new].replication)
+    }
+
+    fn forget(&self, step: &Step, id: Id) -> Verdict {
+        let (world, net) = (self.world, &self.world.net);
+        let alive = net.find(id).is_some_and(|at| world.is_up(at) && !net[at].cut_off && self.is_heard(at));
+        Rule::AbsenceIsNotDeath.unless(!alive, step, "it is alive")?;
+        Rule::AbsenceIsNotDeath.unless(!self.is_followed(id), step, "a live replica follows it")?;
+        let claimed: SlotSet =
+            world.ours().into_iter().filter(|&at| net[at].id != id).map(|at| net[at].slots()).collect();
+        let Step::Forget { on, .. } = step else { return Ok(()) };
+        let credited = on.iter().filter_map(|viewer| net[self.at(*viewer)?].rows.get(&id)).map(|row| &row.slots);
+        Rule::OnlyCopy.unless(credited.collect::<SlotSet>().minus(&claimed).is_empty(), step, "it owns slots")
+    }
+
+    /// Some node that answers has an open line to it and no doubt about it.
+    fn is_heard(&self, at: At) -> bool {
+        let net = &self.world.net;
+        let hears = |other: At| net[other].rows.get(&net[at].id).is_some_and(|row| row.failed_at.is_none());
+        self.world.ours().into_iter().any(|other| net.linked(at, other) && self.answers(other) && hears(other))
+    }
+
+    fn fail_over(&self, step: &Step, from: NodeId, to: NodeId, mode: FailoverMode) -> Verdict {
+        let net = &self.world.net;
+        let asked = self.snapshot.request.as_ref().is_some_and(|asked| asked.action == Action::FailOver { from, to });
+        match (mode, self.at(from)) {
+            (FailoverMode::Plain | FailoverMode::Held, Some(from)) => {
+                Rule::PlanOnAgreement.unless(!net[from].has_marks(), step, "the primary has open slots")
+            }
+            (FailoverMode::Force | FailoverMode::Takeover, Some(from)) if !asked => {
+                let takes_writes = net[from].life != Life::Down && net[from].state_ok(net.settings, net.now);
+                Rule::Promise.unless(!takes_writes || net[from].key_count() == 0, step, "the primary is alive")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Slots may leave a shard for good only if the operator has asked for fewer.
+    fn keeps_shape(&self, step: &Step, from: At) -> Verdict {
+        let net = &self.world.net;
+        if self.is_leaving(from) {
+            return Ok(());
+        }
+        Rule::NoSpecNoChange.unless(self.spec().is_some(), step, "there is no spec")?;
+        let moves = self.plan.steps.iter().filter_map(|planned| match &planned.step {
+            Step::Move(transfer) => Some(transfer),
+            _ => None,
+        });
+        let (mut owners, mut left) = (BTreeSet::new(), net[from].slots().clone());
+        for transfer in moves.chain(&self.snapshot.moving) {
+            owners.insert(Id::from(transfer.to));
+            left = left.minus(&transfer.slots);
+        }
+        owners.extend(self.world.ours().into_iter().filter(|&at| !net[at].slots().is_empty()).map(|at| net[at].id));
+        let asked =
+            |told: Spec| owners.len() > told.primaries || self.spec().is_some_and(|s| s.primaries >= told.primaries);
+        Rule::NoSpecNoChange.unless(!left.is_empty() || self.told.is_none_or(asked), step, "nobody asked for fewer")
+    }
+
+    /// Whether a primary has marks that no running move explains.
+    fn is_open(&self, at: At) -> bool {
+        let server = &self.world.net[at];
+        let marked: SlotSet = server.migrating.values().chain(server.importing.values()).collect();
+        !marked.minus(&self.snapshot.moving.iter().map(|transfer| &transfer.slots).collect()).is_empty()
+    }
+
+    fn spec(&self) -> Option<Spec> {
+        self.snapshot.spec.good.or_else(|| self.snapshot.record.get()?.spec)
+    }
+
+    fn desired_copies(&self) -> usize {
+        self.spec().map_or(usize::MAX, |spec| 1 + spec.replicas / spec.primaries)
+    }
+
+    fn at(&self, node: NodeId) -> Option<At> {
+        self.world.net.find(node.into())
+    }
+
+    fn answers(&self, at: At) -> bool {
+        self.snapshot.nodes.contains_key(&self.world.net[at].id.into())
+    }
+
+    fn is_followed(&self, id: Id) -> bool {
+        self.world.replicas_of(id).into_iter().any(|at| self.answers(at))
+    }
+
+    fn is_announced(&self, at: At) -> bool {
+        self.world.member(at).is_some()
+    }
+
+    fn is_leaving(&self, at: At) -> bool {
+        self.world.member(at).is_some_and(|member| member.leaving)
+    }
+}
+
+/// The lost slots that the operator has given up, by a request or by the spec.
+pub fn given_up(snapshot: &Snapshot, plan: &Plan) -> SlotSet {
+    let spec = snapshot.spec.good.or_else(|| snapshot.record.get()?.spec);
+    match snapshot.request.as_ref().filter(|request| request.answer.is_none()).map(|request| &request.action) {
+        _ if spec.is_some_and(|spec| spec.on_data_loss == OnDataLoss::Recreate) => plan.lost.clone(),
+        Some(Action::Recover { slots }) => slots.intersect(&plan.lost),
+        _ => SlotSet::default(),
+    }
+}
+
+/// The nodes that a step changes or brings in.
+fn touched(step: &Step) -> Vec<NodeId> {
+    match *step {
+        Step::Found { node, .. } | Step::Assign { node, .. } | Step::Clear { node, .. } | Step::Reset { node } => {
+            vec![node]
+        }
+        Step::Meet { from, to } | Step::Mark { from, to, .. } | Step::FailOver { from, to, .. } => vec![from, to],
+        Step::Replicate { node, primary } => vec![node, primary],
+        Step::Move(ref transfer) => vec![transfer.from, transfer.to],
+        Step::Forget { ref on, .. } => on.clone(),
+        Step::Halt { .. } => Vec::new(),
+    }
+}
+
+impl World {
+    pub(super) fn is_up(&self, at: At) -> bool {
+        self.net[at].life == Life::Running
+    }
+
+    fn replicas_of(&self, primary: Id) -> Vec<At> {
+        let follows = |&at: &At| self.is_up(at) && self.net[at].follows() == Some(primary);
+        self.ours().into_iter().filter(follows).filter(|&at| self.is_known(at)).collect()
+    }
+
+    /// A replica that was forgotten can win no election, and is no copy to count on.
+    fn is_known(&self, at: At) -> bool {
+        let knows = |other: At| self.is_up(other) && self.net[other].rows.contains_key(&self.net[at].id);
+        self.ours().into_iter().any(|other| other != at && !self.net[other].slots().is_empty() && knows(other))
+    }
+
+    /// A primary and its replicas that are in sync.
+    fn copies(&self, primary: At) -> usize {
+        1 + self.replicas_of(self.net[primary].id).into_iter().filter(|&at| self.net[at].in_sync()).count()
+    }
+
+    /// Whether the servers are as the operator wishes, and if not, why.
+    pub(super) fn is_converged(&self) -> Result<(), String> {
+        let net = &self.net;
+        let (members, outsiders): (Vec<_>, Vec<_>) =
+            self.ours().into_iter().partition(|&at| net[at].rows.len() > 1 || !net[at].slots().is_empty());
+        let (primaries, replicas): (Vec<At>, Vec<At>) = members.iter().partition(|&&at| net[at].is_primary());
+        let fail = |at: At, what: &str| Err(format!("{:?} {what}", net[at].id));
+        if (primaries.len(), replicas.len()) != (self.wish.primaries, self.wish.replicas) {
+            return Err(format!("the servers form {}+{}", primaries.len(), replicas.len()));
+        }
+        let even = |share, total: usize| (total / primaries.len()..=total.div_ceil(primaries.len())).contains(&share);
+        for &at in &primaries {
+            if !even(net[at].slots().len(), SLOT_COUNT) || net[at].has_marks() {
+                return fail(at, "has uneven or open slots");
+            } else if !even(self.copies(at) - 1, replicas.len()) {
+                return fail(at, "lacks its share of replicas in sync");
+            }
+        }
+        for &at in &members {
+            let agrees = |&other: &At| {
+                let (own, row) = (net[other].own(), net[at].rows.get(&net[other].id));
+                row.is_some_and(|row| (&row.slots, row.follows, row.port) == (&own.slots, own.follows, own.port))
+            };
+            if net[at].rows.len() != members.len() || !members.iter().all(agrees) {
+                return fail(at, "disagrees with the others");
+            } else if !self.is_up(at) || !net[at].state_ok(net.settings, net.now) {
+                return fail(at, "is not ok");
+            } else if !net[at].is_primary() && !net[at].in_sync() {
+                return fail(at, "is not in sync");
+            }
+        }
+        let claimed: SlotSet = primaries.iter().map(|&at| net[at].slots()).collect();
+        if claimed != SlotSet::all() {
+            return Err("some slots have no owner".into());
+        }
+        outsiders.into_iter().find(|&at| net[at].key_count() > 0).map_or(Ok(()), |at| fail(at, "is outside, with keys"))
+    }
+}

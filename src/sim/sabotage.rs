@@ -1,0 +1,77 @@
+//! Ways to break one safety rule each, by lying to the planner or by changing its plan. They show that the checks bite.
+
+use crate::model::{
+    Absence, FailoverMode, Link, OnDataLoss, Plan, Planned, Purpose, Role, Snapshot, Spec, Step, StoredRecord,
+};
+use crate::plan;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    /// Take every node outside the cluster for empty.
+    TrustStrangers,
+    /// Give up the slots of a primary that does not answer, without asking.
+    RecreateUnasked,
+    /// Take every replica for in sync.
+    TrustUnsynced,
+    /// Go on acting after the lease has ended.
+    IgnoreLease,
+    /// Take a node that does not answer the leader for dead.
+    ForgetTheSilent,
+    /// Read a missing or invalid spec as the smallest.
+    ShrinkWithoutSpec,
+    /// Overlook the marks of half-moved slots.
+    OverlookMarks,
+    /// Report `drained` at once.
+    DrainedAtOnce,
+    /// Hand over with `FORCE`, which does not wait for the replica.
+    ForceHandover,
+    /// Never forget a node.
+    NeverForget,
+}
+
+impl Sabotage {
+    pub fn plan(self, snapshot: &Snapshot) -> Plan {
+        let mut told = snapshot.clone();
+        self.mislead(&mut told);
+        let mut plan = plan::plan(&told);
+        match self {
+            Self::DrainedAtOnce => plan.drained = true,
+            Self::NeverForget => plan.steps.retain(|planned| planned.purpose != Purpose::Forget),
+            Self::ForceHandover => {
+                for planned in &mut plan.steps {
+                    if let Planned { step: Step::FailOver { mode, .. }, purpose: Purpose::Handover } = planned {
+                        *mode = FailoverMode::Force;
+                    }
+                }
+            }
+            _ => {}
+        }
+        plan
+    }
+
+    fn mislead(self, snapshot: &mut Snapshot) {
+        let recorded = match &snapshot.record {
+            StoredRecord::Present(record) => record.nodes.keys().copied().collect(),
+            _ => Vec::new(),
+        };
+        for node in snapshot.nodes.values_mut() {
+            match (self, &mut node.role) {
+                (Self::TrustStrangers, _) if !recorded.is_empty() && !recorded.contains(&node.id) => node.keys = 0,
+                (Self::TrustUnsynced, Role::Replica { link, .. }) => *link = Link::InSync,
+                (Self::OverlookMarks, _) => (node.migrating, node.importing) = Default::default(),
+                _ => {}
+            }
+        }
+        match self {
+            Self::RecreateUnasked => {
+                snapshot.spec.good.iter_mut().for_each(|spec| spec.on_data_loss = OnDataLoss::Recreate);
+            }
+            Self::ForgetTheSilent => {
+                snapshot.absent.values_mut().for_each(|absent| absent.why = Absence::Replaced);
+                snapshot.members.retain(|member| member.node.is_none_or(|id| !snapshot.absent.contains_key(&id)));
+            }
+            Self::ShrinkWithoutSpec if snapshot.spec.problem.is_some() => snapshot.spec.good = Spec::new(1, 0).ok(),
+            _ => {}
+        }
+    }
+}

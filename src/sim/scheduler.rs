@@ -1,0 +1,245 @@
+//! A model of Nomad with the shipped job: it keeps one allocation for each index, restarts what crashes, and stops the
+//! agent before Redis.
+
+use std::time::Duration;
+
+use super::agent::Agent;
+use super::redis::{At, Disk, Life};
+use super::rules::{Rule, Verdict};
+use super::world::{GRACE, Weather, World};
+use crate::model::{Flavor, Version};
+
+/// `--stop-timeout`.
+const STOP_TIMEOUT: Duration = Duration::from_secs(25);
+/// `min_healthy_time`.
+const MIN_HEALTHY: Duration = Duration::from_secs(2);
+/// The least time that a crashed Redis stays down.
+pub const RESTART_DELAY: Duration = Duration::from_secs(5);
+
+pub const OLD: Version = Version { flavor: Flavor::Redis, major: 7, minor: 2, patch: 0 };
+pub const NEW: Version = Version { flavor: Flavor::Redis, major: 8, minor: 4, patch: 0 };
+
+/// What the scheduler has been asked to run, and where it can.
+pub struct Job {
+    pub count: u32,
+    pub version: Version,
+    pub hosts: u32,
+    pub zones: u32,
+    /// The scheduler places nothing before this.
+    pub busy_until: Duration,
+}
+
+/// One Redis and its agent. It has the same place in the world as its server has in the network.
+pub struct Allocation {
+    pub index: u32,
+    pub host: u32,
+    pub state: State,
+    pub agent: Option<Agent>,
+    /// The server belongs to someone else.
+    pub stranger: bool,
+    /// What will happen to it unprompted, and when.
+    pub timers: Vec<(Duration, Timer)>,
+    /// Its server answers that it is loading.
+    pub loading: bool,
+    /// Agents cannot talk to its server, though other servers can.
+    pub barred: bool,
+    /// Since when its server has not run.
+    pub away_since: Option<Duration>,
+    ready_since: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Running,
+    /// Its agent has been told to stop. If `sticky`, its successor gets its disk.
+    Stopping {
+        deadline: Duration,
+        sticky: bool,
+    },
+    /// Its host does not answer.
+    Lost,
+    Ended,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timer {
+    StartRedis(Disk),
+    Loaded,
+    StartAgent,
+    ResumeRedis,
+    ResumeAgent,
+    Reconnect,
+    Unbar,
+    /// A lost host is back, and runs what it ran.
+    Return,
+    /// The scheduler notices that the allocation is one too many.
+    Evict,
+}
+
+impl World {
+    /// The allocations that the scheduler counts as running.
+    pub fn running(&self) -> Vec<At> {
+        (0..self.allocations.len()).filter(|&at| self.allocations[at].state == State::Running).collect()
+    }
+
+    /// Starts an empty node, and its agent a moment later.
+    pub fn place(&mut self, index: u32) -> At {
+        let (at, host) = (self.net.start(self.job.version), self.net.dice.u32(..self.job.hosts));
+        self.allocations.push(Allocation {
+            index,
+            host,
+            state: State::Running,
+            agent: None,
+            stranger: false,
+            timers: Vec::new(),
+            loading: false,
+            barred: false,
+            away_since: None,
+            ready_since: None,
+        });
+        self.net.note(format_args!("nomad: places {:?} with index {index} on host {host}", self.net[at].id));
+        self.after(at, 0..500, Timer::StartAgent);
+        at
+    }
+
+    /// Sets a timer some milliseconds ahead.
+    pub fn after(&mut self, at: At, millis: std::ops::Range<u64>, timer: Timer) {
+        let due = self.net.now + Duration::from_millis(self.net.dice.u64(millis));
+        self.allocations[at].timers.push((due, timer));
+    }
+
+    /// Sends SIGTERM to an allocation's agent.
+    pub fn stop(&mut self, at: At, sticky: bool) {
+        self.net.note(format_args!("nomad: stops {:?}", self.net[at].id));
+        let allocation = &mut self.allocations[at];
+        allocation.state = State::Stopping { deadline: self.net.now + STOP_TIMEOUT, sticky };
+        allocation.timers.retain(|(_, timer)| !matches!(timer, Timer::StartAgent | Timer::StartRedis(_)));
+    }
+
+    /// Whether a deployment would go on: every allocation of the present version is ready, and none is stopping.
+    pub fn is_healthy(&self) -> bool {
+        let stopping = self.allocations.iter().any(|allocation| matches!(allocation.state, State::Stopping { .. }));
+        let running = self.running();
+        let healthy = |&at: &At| {
+            let ready = self.allocations[at].ready_since.is_some_and(|since| self.net.now - since >= MIN_HEALTHY);
+            ready || self.net[at].version != self.job.version
+        };
+        !stopping && running.len() >= self.job.count as usize && running.iter().all(healthy)
+    }
+
+    fn is_ready(&self, at: At) -> bool {
+        let (server, record) = (&self.net[at], self.consul.store.record.as_ref());
+        let spare = record.is_some_and(|record| record.spares.contains(&server.id.into()));
+        let serves =
+            (server.in_sync() || !server.slots().is_empty()) && server.state_ok(self.net.settings, self.net.now);
+        let allocation = &self.allocations[at];
+        allocation.agent.is_some() && self.is_up(at) && (allocation.ready_since.is_some() || spare || serves)
+    }
+
+    pub(super) fn schedule(&mut self) -> Verdict {
+        let now = self.net.now;
+        for at in 0..self.allocations.len() {
+            let due: Vec<_> = self.allocations[at].timers.extract_if(.., |(due, _)| *due <= now).collect();
+            due.into_iter().for_each(|(_, timer)| self.fire(at, timer));
+            if self.allocations[at].state == State::Ended {
+                continue;
+            }
+            if self.net[at].life == Life::Down {
+                self.ledger.outlived(&self.net, &self.ours(), at);
+            }
+            let (ready, allocation) = (self.is_ready(at), &mut self.allocations[at]);
+            allocation.ready_since = allocation.ready_since.or(Some(now)).filter(|_| ready);
+            if self.net[at].life == Life::Running && !allocation.barred {
+                allocation.away_since = None;
+            } else if now - *allocation.away_since.get_or_insert(now) >= GRACE {
+                self.ledger.abandoned(&self.net, at);
+            }
+            match allocation.state {
+                State::Running if allocation.index >= self.job.count => self.stop(at, false),
+                State::Stopping { deadline, sticky } if allocation.agent.is_none() || deadline <= now => {
+                    self.finish_stop(at, sticky)?;
+                }
+                _ => {}
+            }
+        }
+        let taken = |world: &Self, index| {
+            let alive = |allocation: &&Allocation| !matches!(allocation.state, State::Lost | State::Ended);
+            world.allocations.iter().filter(alive).any(|allocation| allocation.index == index)
+        };
+        for index in 0..self.job.count {
+            if now >= self.job.busy_until && !taken(self, index) && self.net.chance(0.7) {
+                self.place(index);
+            }
+        }
+        let outdated = self.running().into_iter().find(|&at| self.net[at].version != self.job.version);
+        if let Some(at) = outdated.filter(|_| self.is_healthy() && self.can_spare_one()) {
+            let sticky = self.net.dice.bool();
+            self.stop(at, sticky);
+        }
+        Ok(())
+    }
+
+    /// Whether a node's data has anywhere to go. Where it has not, a stop is as bad as a crash.
+    pub fn can_spare_one(&self) -> bool {
+        let joined = self.running().into_iter().filter(|&at| self.net[at].rows.len() > 1).count();
+        self.weather == Weather::Crashes || joined > 1
+    }
+
+    fn finish_stop(&mut self, at: At, sticky: bool) -> Verdict {
+        let (id, keys) = (self.net[at].id, self.net[at].key_count());
+        let holds_data = !self.net[at].slots().is_empty() && keys > 0 && !self.allocations[at].stranger;
+        if self.weather != Weather::Crashes && holds_data {
+            return Rule::Promise.broken(format!("{id:?} was stopped as planned, and still owns slots"));
+        }
+        self.net.note(format_args!("nomad: {id:?} has ended"));
+        self.net.kill(at);
+        self.ledger.abandoned(&self.net, at);
+        let twin = self.running().iter().any(|&other| self.allocations[other].index == self.allocations[at].index);
+        let allocation = &mut self.allocations[at];
+        (allocation.agent, allocation.timers, allocation.state) = (None, Vec::new(), State::Ended);
+        (allocation.barred, self.net[at].cut_off) = (false, false);
+        if sticky && !twin && allocation.index < self.job.count {
+            (allocation.state, self.net[at].version) = (State::Running, self.job.version);
+            self.net.relocate(at);
+            self.after(at, 500..1_000, Timer::StartRedis(Disk::Kept));
+            self.after(at, 1_000..2_000, Timer::StartAgent);
+        }
+        Ok(())
+    }
+
+    fn fire(&mut self, at: At, timer: Timer) {
+        self.net.note(format_args!("nomad: {timer:?} on {:?}", self.net[at].id));
+        let allocation = &mut self.allocations[at];
+        match timer {
+            Timer::StartRedis(disk) => self.start_redis(at, disk),
+            Timer::Loaded => allocation.loading = false,
+            Timer::StartAgent => allocation.agent = Some(Agent::new(self.net.dice.u32(..))),
+            Timer::ResumeRedis if self.net[at].life == Life::Paused => self.net[at].life = Life::Running,
+            Timer::ResumeRedis => {}
+            Timer::ResumeAgent => allocation.agent.iter_mut().for_each(|agent| agent.paused = false),
+            Timer::Reconnect => self.net[at].cut_off = false,
+            Timer::Unbar => allocation.barred = false,
+            Timer::Return => {
+                let index = allocation.index;
+                if self.running().iter().any(|&other| self.allocations[other].index == index) {
+                    self.after(at, 2_000..30_000, Timer::Evict);
+                }
+                self.allocations[at].state = State::Running;
+                self.start_redis(at, Disk::Kept);
+                self.after(at, 0..2_000, Timer::StartAgent);
+            }
+            Timer::Evict if allocation.state == State::Running => self.stop(at, false),
+            Timer::Evict => {}
+        }
+    }
+
+    fn start_redis(&mut self, at: At, disk: Disk) {
+        let kept = disk == Disk::Kept && self.net.settings.persistent;
+        self.ledger.restarting(&self.net, &self.ours(), at, kept);
+        self.net.restart(at, disk);
+        self.allocations[at].loading = kept && self.net.dice.bool();
+        if self.allocations[at].loading {
+            self.after(at, 0..3_000, Timer::Loaded);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Runs the seeds, with and without sabotage.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+use std::{env, thread};
+
+use super::rules::{Rule, Violation};
+use super::sabotage::Sabotage;
+use super::trace::Trace;
+use super::world::{Tally, World};
+
+/// `SEEDS=5000` runs the first so many, and `SEEDS=17..18` runs just those.
+fn seeds() -> Range<u64> {
+    let text = env::var("SEEDS").unwrap_or("100".into());
+    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
+    let number = |text: &str| text.parse().expect("SEEDS must be a count, or a range such as 17..18");
+    number(first)..number(end)
+}
+
+/// Runs a seed again, and tells all that happened and how the servers were left.
+fn story(seed: u64) -> String {
+    let mut world = World::new(seed, None, Trace::kept());
+    let verdict = world.run();
+    let mut end = String::new();
+    for at in world.ours() {
+        writeln!(end, "index {}: {}", world.allocations[at].index, world.net[at]).unwrap();
+    }
+    world.conditions.iter().for_each(|condition| writeln!(end, "{}: {}", condition.reason, condition.message).unwrap());
+    verdict.err().into_iter().for_each(|violation| writeln!(end, "{violation}").unwrap());
+    world.net.trace.into_text() + &end
+}
+
+#[test]
+fn every_seed_keeps_the_rules_and_comes_to_rest() {
+    let (seeds, start) = (seeds(), Instant::now());
+    let next = AtomicU64::new(seeds.start);
+    let work = || {
+        let (mut sum, mut failures) = (Tally::default(), Vec::new());
+        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < seeds.end)
+        {
+            let mut world = World::new(seed, None, Trace::default());
+            failures.extend(world.run().err().map(|violation| (seed, violation)));
+            sum += world.tally;
+        }
+        (sum, failures)
+    };
+    let (mut sum, mut failures) = (Tally::default(), BTreeMap::<u64, Violation>::new());
+    thread::scope(|scope| {
+        let workers: Vec<_> =
+            (0..thread::available_parallelism().map_or(1, usize::from)).map(|_| scope.spawn(work)).collect();
+        for (tally, found) in workers.into_iter().map(|worker| worker.join().unwrap()) {
+            sum += tally;
+            failures.extend(found);
+        }
+    });
+    println!("seeds {seeds:?}: {sum:?} in {:.0?}", start.elapsed());
+    if let Some(first) = failures.keys().next() {
+        println!("{}", story(*first));
+        failures.iter().for_each(|(seed, violation)| println!("seed {seed}: {violation}"));
+        panic!("{} seeds failed; the trace is of the first: make soak SEEDS={first}..{}", failures.len(), first + 1);
+    }
+}
+
+#[test]
+fn a_seed_tells_the_same_story_every_time() {
+    for seed in 0..8 {
+        assert_eq!(story(seed), story(seed));
+    }
+}
+
+#[test]
+fn each_rule_is_caught_when_it_is_broken() {
+    for (sabotage, rule) in [
+        (Sabotage::TrustStrangers, Rule::OneCluster),
+        (Sabotage::RecreateUnasked, Rule::OnlyCopy),
+        (Sabotage::TrustUnsynced, Rule::MakeBeforeBreak),
+        (Sabotage::IgnoreLease, Rule::OneActor),
+        (Sabotage::ForgetTheSilent, Rule::AbsenceIsNotDeath),
+        (Sabotage::ShrinkWithoutSpec, Rule::NoSpecNoChange),
+        (Sabotage::OverlookMarks, Rule::PlanOnAgreement),
+        (Sabotage::DrainedAtOnce, Rule::TrueStatus),
+        (Sabotage::ForceHandover, Rule::Promise),
+        (Sabotage::NeverForget, Rule::Convergence),
+    ] {
+        let verdict = |seed, sabotage| World::new(seed, sabotage, Trace::default()).run();
+        let caught = (0..2_000)
+            .find_map(|seed| Some((seed, verdict(seed, Some(sabotage)).err().filter(|found| found.rule == rule)?)));
+        let (seed, violation) = caught.unwrap_or_else(|| panic!("no seed shows that {sabotage:?} breaks {rule:?}"));
+        println!("{sabotage:?}, seed {seed}: {violation}");
+        assert!(verdict(seed, None).is_ok(), "seed {seed} fails without {sabotage:?} too");
+    }
+}

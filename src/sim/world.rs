@@ -1,0 +1,241 @@
+//! One run: a seed decides the set-up and every event; then the trouble stops, and the cluster must come to rest.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::consul::{Consul, Store};
+use super::ledger::Ledger;
+use super::redis::{At, KEY_COUNT, Life, Network, Settings};
+use super::rules::{Rule, Verdict};
+use super::sabotage::Sabotage;
+use super::scheduler::{Allocation, Job, OLD, State};
+use super::trace::Trace;
+use crate::model::{Condition, OnDataLoss, Spec};
+
+/// `--grace`.
+pub const GRACE: Duration = Duration::from_secs(30);
+/// How long after the last event the cluster must have converged.
+const BOUND: Duration = Duration::from_secs(600);
+/// How long it must then plan nothing: past the grace period and Redis's ban on forgotten nodes.
+const REST: Duration = Duration::from_secs(70);
+
+/// Which events a run has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Weather {
+    /// Scaling, replacements, upgrades and the operator's commands. No write may be lost.
+    Planned,
+    /// Scaling, while agents and Consul fail and Redis does not. No write may be lost.
+    Control,
+    /// All of those, and Redis fails too.
+    Crashes,
+}
+
+/// What a run did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub events: u64,
+    pub plans: u64,
+    pub steps: u64,
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.events += other.events;
+        self.plans += other.plans;
+        self.steps += other.steps;
+    }
+}
+
+pub struct World {
+    pub net: Network,
+    pub consul: Consul,
+    pub backup: Store,
+    pub job: Job,
+    pub allocations: Vec<Allocation>,
+    pub ledger: Ledger,
+    pub weather: Weather,
+    /// What the operator last asked for, and the index of that write.
+    pub wish: Spec,
+    pub wish_index: u64,
+    /// How many allocations the job has beyond the spec's total.
+    pub spares: u32,
+    pub events_left: u32,
+    /// The most phases of moves that fit into one round.
+    pub move_speed: usize,
+    /// How many leaders there have been.
+    pub terms: u32,
+    /// When a step was last planned or under way, or the record changed.
+    pub worked_at: Duration,
+    /// The last plan called the cluster converged.
+    pub reported_converged: bool,
+    /// The last plan's conditions, if the trace is kept.
+    pub conditions: Vec<Condition>,
+    pub sabotage: Option<Sabotage>,
+    pub tally: Tally,
+}
+
+impl World {
+    pub fn new(seed: u64, sabotage: Option<Sabotage>, trace: Trace) -> Self {
+        let mut dice = Rng::with_seed(seed);
+        let weather = [Weather::Planned, Weather::Control, Weather::Crashes, Weather::Crashes][(seed % 4) as usize];
+        let settings = Settings {
+            persistent: dice.bool(),
+            replica_migration: dice.u8(..4) == 0,
+            full_coverage: dice.bool(),
+            gossips_bans: dice.u8(..4) != 0,
+        };
+        let on_data_loss = if dice.u8(..4) == 0 { OnDataLoss::Recreate } else { OnDataLoss::Wait };
+        let (hosts, zones) = (dice.u32(1..=12), dice.u32(0..=3));
+        trace.note(Duration::ZERO, format_args!("{weather:?}, {hosts} hosts, {zones} zones, {settings:?}"));
+        Self {
+            consul: Consul::default(),
+            backup: Store::default(),
+            job: Job { count: 0, version: OLD, hosts, zones, busy_until: Duration::ZERO },
+            allocations: Vec::new(),
+            ledger: Ledger::new(weather != Weather::Crashes),
+            weather,
+            wish: Spec { primaries: 1, replicas: 0, on_data_loss, max_keys_per_second: None },
+            wish_index: 0,
+            spares: u32::from(dice.u8(..5) == 0),
+            events_left: dice.u32(1..=12),
+            move_speed: [5, 15, 60][dice.usize(..3)],
+            terms: 0,
+            worked_at: Duration::ZERO,
+            reported_converged: false,
+            conditions: Vec::new(),
+            sabotage,
+            tally: Tally::default(),
+            net: Network::new(settings, dice, trace),
+        }
+    }
+
+    pub fn run(&mut self) -> Verdict {
+        self.net.lateness = [0.0, 0.05, 0.3][self.net.dice.usize(..3)];
+        self.scale();
+        // The other runs are struck while they form.
+        if self.net.chance(0.85) {
+            self.converge()?;
+            (0..KEY_COUNT).for_each(|key| self.write(key));
+            self.round(Duration::from_millis(100))?;
+        }
+        while self.events_left > 0 {
+            self.strike();
+            self.events_left -= 1;
+            let next = self.net.now + self.lull();
+            while self.net.now < next {
+                let span = self.pace().min(next - self.net.now);
+                self.round(span)?;
+                if self.net.servers.iter().any(|server| server.life == Life::Running && server.has_marks())
+                    && self.net.chance(0.15)
+                {
+                    break;
+                }
+            }
+        }
+        self.net.note(format_args!("the trouble stops"));
+        self.tidy_up();
+        self.converge()?;
+        self.rest()?;
+        self.ledger.verify(&self.net, &self.ours()).or_else(|loss| Rule::Promise.broken(loss))
+    }
+
+    /// The servers of this cluster that run, or may run again.
+    pub fn ours(&self) -> Vec<At> {
+        let counts = |allocation: &Allocation| match allocation.state {
+            State::Ended => false,
+            State::Lost => !allocation.timers.is_empty(),
+            _ => !allocation.stranger,
+        };
+        (0..self.allocations.len()).filter(|&at| counts(&self.allocations[at])).collect()
+    }
+
+    /// Time passes in small steps while the leader is at work, and in large ones while all wait.
+    fn pace(&mut self) -> Duration {
+        let idle = self.net.now - self.worked_at;
+        (idle / 2).clamp(Duration::from_millis(200), Duration::from_secs(2)) + self.net.up_to(300)
+    }
+
+    fn round(&mut self, span: Duration) -> Verdict {
+        self.net.advance(span);
+        self.consul.advance(self.net.now);
+        self.note_promotions();
+        self.schedule()?;
+        for _ in 0..2 {
+            let key = self.net.dice.usize(..KEY_COUNT);
+            self.write(key);
+        }
+        let mut order: Vec<_> = (0..self.allocations.len()).collect();
+        self.net.dice.shuffle(&mut order);
+        order.into_iter().try_for_each(|at| self.run_agent(at))
+    }
+
+    fn write(&mut self, key: usize) {
+        // Clients find the nodes by their health, which founders lack until they have met.
+        if self.formed() {
+            let ours = self.ours();
+            self.ledger.write(&mut self.net, &ours, key);
+        }
+    }
+
+    fn formed(&self) -> bool {
+        let record = self.consul.store.record.as_ref();
+        self.ledger.writes() > 0 || record.is_some_and(|record| record.phase == crate::model::Phase::Formed)
+    }
+
+    pub(super) fn note_promotions(&mut self) {
+        for promotion in std::mem::take(&mut self.net.promotions) {
+            self.ledger.promoted(&self.net, &promotion);
+        }
+    }
+
+    fn converge(&mut self) -> Verdict {
+        let deadline = self.net.now + BOUND;
+        loop {
+            let span = self.pace();
+            self.round(span)?;
+            let reported = self.reported_converged.then_some(()).ok_or("the leader does not say so".to_owned());
+            match self.is_undisturbed().and_then(|()| self.is_converged()).and(reported) {
+                Ok(()) => return Ok(()),
+                Err(why) if self.net.now > deadline => return Rule::Convergence.broken(why),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Whether the scheduler and Consul have nothing more in store.
+    fn is_undisturbed(&self) -> Result<(), String> {
+        let busy = |allocation: &Allocation| {
+            !allocation.timers.is_empty() || matches!(allocation.state, State::Stopping { .. })
+        };
+        let running = self.running();
+        let placed = running.len() as u32 == self.wished_count() && self.consul.members().count() == running.len();
+        let upgraded = running.iter().all(|&at| self.net[at].version == self.job.version) || !self.can_spare_one();
+        let answered = self.consul.store.request.as_ref().is_none_or(|request| request.answer.is_some());
+        match (self.allocations.iter().any(busy) || !self.consul.is_up(), placed, upgraded, answered) {
+            (true, ..) => Err("the scheduler is at work".into()),
+            (_, false, ..) => Err("the job does not have its count".into()),
+            (_, _, false, _) => Err("the upgrade is stuck".into()),
+            (_, _, _, false) => Err("a request has no answer".into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// A converged cluster stays so. Its leader may still spread primaries, but must then plan nothing.
+    fn rest(&mut self) -> Verdict {
+        let deadline = self.net.now + BOUND;
+        let start = self.net.now;
+        while self.net.now - self.worked_at.max(start) < REST {
+            let span = if self.net.now - self.worked_at.max(start) > Duration::from_secs(1) {
+                Duration::from_secs(9)
+            } else {
+                self.pace()
+            };
+            self.round(span)?;
+            if self.net.now > deadline {
+                return Rule::Convergence.broken("the leader never stops planning");
+            }
+        }
+        self.is_converged().or_else(|why| Rule::Convergence.broken(format!("at rest, {why}")))
+    }
+}
