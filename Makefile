@@ -9,11 +9,15 @@ TEST_THREADS ?= 6
 # Redis syncs nodes.conf for every slot that moves, so tests keep their files in memory where 2 GB of it are free.
 TEST_TMPDIR ?= $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 2000000 { print $$6 }')
 
+# The simulator runs the planner some hundred thousand times, so this one test program is built optimised.
+SIMULATE = cargo test --locked --workspace --lib --config profile.dev.package.attache.opt-level=1 --
+
 .PHONY: test lint servers bench bench-quick
 
 ## Everything that CI checks. ONLY=shrink runs just the tests with that in their names.
 test: servers lint
-	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) cargo test --locked --workspace --no-fail-fast -- --test-threads $(TEST_THREADS) $(ONLY)
+	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) cargo test --locked --workspace --no-fail-fast -- --test-threads $(TEST_THREADS) --skip sim::tests $(ONLY)
+	$(if $(ONLY),,SEEDS=2000 $(SIMULATE) sim::tests)
 
 ## Formatting, lints, and a check of the crate as a user builds it, with no dev-dependencies.
 lint:
@@ -67,3 +71,14 @@ bench:
 ## One run of the headline cases, in a few minutes.
 bench-quick:
 	@$(MAKE) bench RUNS=1 CASES="3to4/1m/idle/redis-8 form outage rest"
+
+.PHONY: soak chaos
+
+## Simulates a million seeds. SEEDS=5000 runs fewer, and SEEDS=17..18 just one; a seed that fails prints its trace.
+soak:
+	SEEDS=$(or $(SEEDS),1000000) $(SIMULATE) --nocapture sim::tests::every_seed
+
+## Deals 200 faults to real servers. CHAOS_FLAGS="--seed 7 --faults 50 --server valkey-9" changes that.
+chaos: servers
+	cargo build --locked --workspace --bin attache --bin chaos
+	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) "$${CARGO_TARGET_DIR:-target}/debug/chaos" "$${CARGO_TARGET_DIR:-target}/debug/attache" $(CHAOS_FLAGS)

@@ -5,6 +5,7 @@
 
 pub mod agent;
 pub mod browser;
+pub mod chaos;
 pub mod client;
 pub mod cluster;
 pub mod consul;

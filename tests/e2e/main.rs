@@ -2,6 +2,7 @@
 //! they link once and wait side by side.
 
 mod bad_input;
+mod chaos;
 mod cli;
 mod crash;
 mod diagnosis;

@@ -1,0 +1,127 @@
+//! Runs a seeded schedule of faults on real servers, under clients that keep a ledger. docs/testing.md has the method.
+
+mod schedule;
+mod stage;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use self::schedule::Episode;
+pub use self::schedule::Fault;
+use self::stage::Stage;
+use crate::ledger::Promise;
+use crate::redis::slot_of;
+use crate::{Dataset, Report, Server, Workload};
+
+/// Enough keys that a move, at the spec's rate limit, lasts long enough to be struck.
+const KEYS: usize = 900;
+
+/// What a run did, and what its clients saw.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub faults: BTreeMap<Fault, usize>,
+    pub episodes: usize,
+    pub acknowledged: u64,
+    /// Crashes that struck a primary while it had slots open.
+    pub crashes_in_moves: usize,
+    /// Keys of those slots that lost a promised write, which is a limit of Redis's `MIGRATE`.
+    pub lost_in_open_slots: usize,
+    /// The longest time from the end of an episode's faults to convergence.
+    pub slowest_recovery: Duration,
+}
+
+/// The writes of one episode, which are read back again after every later one.
+struct Account {
+    report: Report,
+    promise: Promise,
+    /// Slots that a crash has found open since.
+    excused: BTreeSet<u16>,
+}
+
+/// Runs whole episodes until there are `enough`. Fails if a promised write is lost or the cluster does not converge.
+pub async fn run(attache: &Path, server: Server, seed: u64, enough: impl Fn(&Outcome) -> bool) -> Result<Outcome> {
+    let mut stage = Stage::new(attache, server).await?;
+    let dataset = stage.cluster.load(KEYS).await?;
+    let (mut outcome, mut accounts) = (Outcome::default(), Vec::new());
+    for episode in schedule::episodes(seed) {
+        if enough(&outcome) {
+            break;
+        }
+        outcome.episodes += 1;
+        let context = format!("in episode {} of seed {seed}", outcome.episodes);
+        accounts.push(play(&mut stage, &episode, &mut outcome).await.context(context.clone())?);
+        audit(&mut stage, dataset, &mut accounts, &mut outcome).await.context(context)?;
+    }
+    stage.cluster.finish()?;
+    Ok(outcome)
+}
+
+async fn play(stage: &mut Stage, episode: &Episode, outcome: &mut Outcome) -> Result<Account> {
+    let (promise, workload) = match episode.crashes {
+        true => (Promise::Confirmed, Workload::confirmed()),
+        false => (Promise::Acknowledged, Workload::default()),
+    };
+    let ledger = stage.cluster.ledger(workload);
+    ledger.progress().await?;
+    for strike in &episode.strikes {
+        tokio::time::sleep(strike.after).await;
+        if let Some(victim) = stage.strike(strike.fault, strike.choice).await? {
+            *outcome.faults.entry(strike.fault).or_default() += 1;
+            say(format_args!("{:?}: {victim}", strike.fault));
+        }
+    }
+    tokio::time::sleep(episode.hold).await;
+    say(format_args!("the faults end"));
+    let start = Instant::now();
+    stage.heal().await?;
+    outcome.slowest_recovery = outcome.slowest_recovery.max(start.elapsed());
+    ledger.progress().await?;
+    let report = ledger.stop().await;
+    ensure!(!episode.crashes || report.confirmed > 0, "no replica confirmed any write: {report}");
+    say(format_args!("episode {} converged after {:.1?}: {report}", outcome.episodes, start.elapsed()));
+    outcome.acknowledged += report.acknowledged;
+    Ok(Account { report, promise, excused: BTreeSet::new() })
+}
+
+/// Reads back every key that the run has written.
+async fn audit(stage: &mut Stage, dataset: Dataset, accounts: &mut [Account], outcome: &mut Outcome) -> Result<()> {
+    let (open, client) = (std::mem::take(&mut stage.open_at_crash), &mut stage.cluster.client());
+    outcome.crashes_in_moves += usize::from(!open.is_empty());
+    for Account { report, promise, excused } in accounts {
+        let struck = |slot| open.contains(&slot) && !excused.contains(&slot);
+        outcome.lost_in_open_slots += report.lost_in(client, *promise, struck).await?.len();
+        excused.extend(&open);
+        let lost = report.lost_in(client, *promise, |slot| !excused.contains(&slot)).await?;
+        ensure!(lost.is_empty(), "{} keys lost a write:\n{}", lost.len(), lost[..lost.len().min(10)].join("\n"));
+    }
+    let damaged = dataset.damaged(client).await?;
+    let unexplained: Vec<_> = damaged.iter().filter(|key| !open.contains(&slot_of(key.as_bytes()))).collect();
+    ensure!(unexplained.is_empty(), "{} old keys are damaged, such as {}", unexplained.len(), unexplained[0]);
+    outcome.lost_in_open_slots += damaged.len();
+    if damaged.is_empty() { Ok(()) } else { dataset.load(client).await }
+}
+
+/// With the wall-clock time, to be laid beside the agents' logs.
+fn say(line: fmt::Arguments) {
+    println!("{} {line}", humantime::format_rfc3339_millis(std::time::SystemTime::now()));
+}
+
+impl Outcome {
+    /// How many faults have struck.
+    pub fn fault_count(&self) -> usize {
+        self.faults.values().sum()
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{} faults in {} episodes: {:?}", self.fault_count(), self.episodes, self.faults)?;
+        writeln!(f, "{} writes acknowledged; slowest recovery {:.1?}", self.acknowledged, self.slowest_recovery)?;
+        let Self { crashes_in_moves: crashes, lost_in_open_slots: lost, .. } = self;
+        write!(f, "{crashes} crashes found slots open, and {lost} keys of those slots lost a write; no other key did")
+    }
+}

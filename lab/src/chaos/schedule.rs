@@ -1,0 +1,95 @@
+//! What a seed decides: episodes of faults that overlap.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+/// One thing that is done to the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    /// Asks for another number of shards.
+    Scale,
+    /// Stops a node as the scheduler does, and starts an empty one in its place.
+    Replace,
+    KillAgent,
+    KillLeader,
+    PauseAgent,
+    PauseLeader,
+    KillConsul,
+    PauseConsul,
+    /// Restarts Consul without its data.
+    WipeConsul,
+    /// Closes the leader's connections to Consul, and each new one.
+    CutOffLeader,
+    /// Holds back all that the leader and Consul say to each other, and delivers it late.
+    DelayLeader,
+    /// Closes the connections that agents and clients have to a primary.
+    CutClients,
+    /// Closes a primary's links to its replicas.
+    CutReplication,
+    KillPrimary,
+    KillReplica,
+    PausePrimary,
+    /// Kills a primary with its agent, and starts an empty node in its place.
+    LoseHost,
+}
+
+use Fault::*;
+
+const CONTROL: [Fault; 10] = [
+    KillAgent,
+    KillLeader,
+    PauseAgent,
+    PauseLeader,
+    KillConsul,
+    PauseConsul,
+    WipeConsul,
+    CutOffLeader,
+    DelayLeader,
+    CutClients,
+];
+const CRASHES: [Fault; 7] =
+    [KillPrimary, KillPrimary, KillPrimary, KillReplica, PausePrimary, LoseHost, CutReplication];
+
+/// Faults that strike one after the other, and are then undone together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Episode {
+    /// Redis itself is struck, so only the writes that a replica confirmed must survive.
+    pub crashes: bool,
+    pub strikes: Vec<Strike>,
+    /// How long the faults last after the last has struck.
+    pub hold: Duration,
+}
+
+/// A fault, its moment and its victim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Strike {
+    pub fault: Fault,
+    pub after: Duration,
+    /// Chooses among the nodes, or the sizes, that the fault could have.
+    pub choice: usize,
+}
+
+/// The episodes of a seed, planned and crashing ones in turn. None strikes Redis twice, which could take both copies of
+/// a shard.
+pub fn episodes(seed: u64) -> impl Iterator<Item = Episode> {
+    let mut dice = Rng::with_seed(seed);
+    [false, true].into_iter().cycle().map(move |crashes| {
+        let mut faults: Vec<_> = (0..dice.usize(1..=3)).map(|_| CONTROL[dice.usize(..CONTROL.len())]).collect();
+        if crashes {
+            faults.push(CRASHES[dice.usize(..CRASHES.len())]);
+        } else if dice.u8(..3) > 0 {
+            faults.push(Replace);
+        }
+        dice.shuffle(&mut faults);
+        if dice.u8(..3) > 0 {
+            faults.insert(0, Scale);
+        }
+        let strike =
+            |fault| Strike { fault, after: Duration::from_millis(dice.u64(..1_200)), choice: dice.u16(..).into() };
+        let strikes = faults.into_iter().map(strike).collect();
+        // One in four outlasts a session and a node timeout.
+        let hold = Duration::from_millis(if dice.u8(..4) == 0 { dice.u64(12_000..22_000) } else { dice.u64(..3_000) });
+        Episode { crashes, strikes, hold }
+    })
+}
