@@ -1,11 +1,10 @@
 //! The page at `/`, in a real browser. Its screenshots are left in target/tmp/.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use lab::browser::Browser;
-use lab::{Cluster, Disk};
+use lab::{Cluster, Disk, eventually};
 
 use crate::ATTACHE;
 
@@ -24,18 +23,23 @@ async fn a_followers_page_shows_a_scale_out_as_it_happens() -> Result<()> {
     let url = format!("http://{}/", cluster[(leader + 1) % 6].agent().addr());
     let mut browser = Browser::open(cluster.workspace(), &url).await?;
     browser.until(&says("#verdict", "✓ converged")).await?;
-    assert_eq!(BTreeSet::from_iter(browser.texts("#slots text").await?), ["A", "B", "C"].map(String::from).into());
-    assert_eq!(browser.texts("#placement h3").await?, ["zone-a", "zone-b", "zone-c"]);
-    let rows = browser.texts("#shards .shard tr").await?;
-    let leading: Vec<_> = rows.iter().filter(|row| row.contains("leader")).collect();
-    assert!(leading.len() == 1 && leading[0].contains(&cluster[leader].redis.addr().to_string()), "{rows:?}");
-    assert!(rows.iter().all(|row| row.contains("MiB (") && row.contains("host-")), "{rows:?}");
+    shows(&mut browser, "#slots text", &["A", "B", "C"]).await?;
+    shows(&mut browser, "#placement h3", &["zone-a", "zone-b", "zone-c"]).await?;
+    let address = cluster[leader].redis.addr().to_string();
+    eventually("a row for each node, with the leader marked", async || {
+        let rows = browser.texts("#shards .shard tr").await?;
+        let leading: Vec<_> = rows.iter().filter(|row| row.contains("leader")).collect();
+        ensure!(rows.len() == 6 && leading.len() == 1 && leading[0].contains(&address), "{rows:?}");
+        ensure!(rows.iter().all(|row| row.contains("MiB (") && row.contains("host-")), "{rows:?}");
+        Ok(())
+    })
+    .await?;
 
     cluster.set_spec_with(4, 4, "max-keys-per-second: 300").await?;
     browser.until(&says("#conditions", "too-few-nodes")).await?;
     add_in_zones(&mut cluster, 2).await?;
     browser.until(&format!("{PROGRESS} > 0.1")).await?;
-    let first: f64 = browser.evaluate(PROGRESS).await?;
+    let first: f64 = browser.evaluate(&format!("{PROGRESS} ?? 0.1")).await?;
     browser.until(&format!("{PROGRESS} > {first} && {}", says("#verdict", "resharding"))).await?;
     let mut backgrounds = Vec::new();
     for scheme in ["light", "dark"] {
@@ -51,9 +55,9 @@ async fn a_followers_page_shows_a_scale_out_as_it_happens() -> Result<()> {
     cluster.resize(4, 4).await?;
     browser.until(&says("#verdict", "✓ converged")).await?;
     browser.until(&says("#history", "the spec asks for more primaries")).await?;
-    assert_eq!(browser.texts("#shards .shard td.primary").await?.len(), 4);
-    assert_eq!(browser.texts("#shards .shard td.replica").await?.len(), 4);
-    assert_eq!(browser.texts("#progress, #stale, #unreachable:not([hidden])").await?, [""; 0]);
+    shows(&mut browser, "#shards .shard td.primary", &["primary"; 4]).await?;
+    shows(&mut browser, "#shards .shard td.replica", &["replica"; 4]).await?;
+    shows(&mut browser, "#progress, #stale, #unreachable:not([hidden])", &[]).await?;
     let requests = browser.events("Network.requestWillBeSent");
     let own = |request: &str| request.starts_with(&url) || request.starts_with("data:");
     assert!(requests.len() > 3 && requests.iter().all(|event| event["request"]["url"].as_str().is_some_and(own)));
@@ -74,7 +78,7 @@ async fn the_page_keeps_names_as_text_and_says_when_it_is_stale_or_slots_are_los
     let mut browser = Browser::open(cluster.workspace(), &format!("http://{}/", follower.addr())).await?;
 
     browser.until(&says("#paused", MARKUP)).await?;
-    assert_eq!(browser.texts("#placement h3, #placement h4").await?, [MARKUP, MARKUP]);
+    shows(&mut browser, "#placement h3, #placement h4", &[MARKUP, MARKUP]).await?;
     assert_eq!(browser.texts("img, b").await?, [""; 0]);
     keep(&mut browser, "paused").await?;
 
@@ -95,7 +99,7 @@ async fn the_page_keeps_names_as_text_and_says_when_it_is_stale_or_slots_are_los
         cluster[node].redis.restart(Disk::Wiped).await?;
     }
     browser.until(&format!("{} && {}", says("#verdict", "outage"), says("#conditions", "attache recover"))).await?;
-    assert_eq!(browser.texts("#slots text").await?, ["lost"]);
+    shows(&mut browser, "#slots text", &["lost"]).await?;
     keep(&mut browser, "lost").await?;
     browser.close().await?;
     cluster.finish()
@@ -107,6 +111,17 @@ async fn add_in_zones(cluster: &mut Cluster, count: usize) -> Result<()> {
         cluster[node].zone = Some(["zone-a", "zone-b", "zone-c"][node % 3].into());
     }
     cluster.start_agents(added)
+}
+
+/// Waits until the elements that match have these texts, given in sorted order.
+async fn shows(browser: &mut Browser, selector: &str, expected: &[&str]) -> Result<()> {
+    eventually(&format!("{selector} to show {expected:?}"), async || {
+        let mut texts = browser.texts(selector).await?;
+        texts.sort();
+        ensure!(texts == expected, "it shows {texts:?}");
+        Ok(())
+    })
+    .await
 }
 
 /// JavaScript for: the element shows this text.
