@@ -7,7 +7,8 @@ endif
 TEST_THREADS ?= 6
 
 # Redis syncs nodes.conf for every slot that moves, so tests keep their files in memory where 2 GB of it are free.
-TEST_TMPDIR ?= $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 2000000 { print $$6 }')
+# Some run programs from there.
+TEST_TMPDIR ?= $(shell grep -s ' /dev/shm ' /proc/mounts | grep -qv noexec && df -Pk /dev/shm | awk 'NR == 2 && $$4 > 2000000 { print $$6 }')
 
 # The simulator runs the planner some hundred thousand times, so this one test program is built optimised.
 SIMULATE = cargo test --locked --workspace --lib --config profile.dev.package.attache.opt-level=1 --

@@ -68,7 +68,8 @@ async fn an_old_primary_that_returns_just_after_being_replaced_does_no_harm() ->
 
     let after = cluster.converged().await?;
     assert_eq!(after.slot_layout(), before.slot_layout());
-    assert!(after.outsiders == [old] || after.outsiders == [new], "{after}");
+    assert_eq!(after.outsiders.len(), 1, "there is one node too many:\n{after}");
+    assert_eq!(cluster[after.outsiders[0]].redis.key_count().await?, 0);
     ledger.verify_confirmed().await?;
     cluster.finish()
 }
