@@ -142,6 +142,8 @@ async fn crash(job: &Job) -> Result<()> {
 }
 
 async fn status(job: &Job) -> Result<()> {
+    // At rest the leader publishes seldom. This returns on a status that is newer than the last write.
+    job.operator.attache(&["wait", "--stable", "2s"]).await?.success()?;
     println!("\n$ attache status\n{}", job.operator.attache(&["status"]).await?.success()?.trim_end());
     Ok(())
 }
