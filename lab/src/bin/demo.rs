@@ -137,7 +137,8 @@ async fn crash(job: &Job) -> Result<()> {
     let report = ledger.verify_confirmed().await?;
     let lost = report.lost(&mut job.client(), Promise::Acknowledged).await?.len();
     println!("  outage        the slowest write took {:.0?}; Redis alone waits 5 s or more", report.longest_outage);
-    println!("  writes        {} acknowledged, {lost} missing, none that a replica had confirmed", report.acknowledged);
+    println!("  writes        {} acknowledged, {lost} missing", report.acknowledged);
+    println!("                Replication is asynchronous: a crash can lose writes that no replica had yet.");
     Ok(())
 }
 

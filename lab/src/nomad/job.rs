@@ -83,7 +83,7 @@ impl Job {
             ("consul_addr", consul.url()),
             ("min_consul_version", "1.7.0".into()),
             ("min_healthy_time", "1s".into()),
-            ("disk_mb", "300".into()),
+            ("disk_mb", "150".into()),
         ]);
         let (seeds, mut discovery) = (Seeds::default(), JoinSet::new());
         discovery.spawn(discover(consul.clone(), name.to_owned(), seeds.clone()));

@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::process;
 
@@ -98,7 +98,9 @@ fn is_needed_by_a_server(library: &str) -> bool {
 fn place(from: &Path, to: &Path) -> Result<()> {
     let open_to_all = fs::metadata(from)?.permissions().mode() & 0o005 == 0o005;
     if !open_to_all || fs::hard_link(from, to).is_err() {
-        fs::copy(from, to).with_context(|| format!("copying {}", from.display()))?;
+        // Not in this process: a child that another thread is starting could hold the copy open, so it would not run.
+        let copied = process::command("cp").arg(from).arg(to).status()?;
+        ensure!(copied.success(), "copying {} to {} failed", from.display(), to.display());
         fs::set_permissions(to, fs::Permissions::from_mode(0o755))?;
     }
     Ok(())
