@@ -10,7 +10,7 @@ use super::election;
 use super::state::Agent;
 use crate::consul::{Contents, Key, Session};
 use crate::model::{
-    Condition, Pause, Plan, Progress, Record, Request, Snapshot, Standing, Status, StoredRecord, Timestamp,
+    Condition, Pause, Plan, Progress, Purpose, Record, Request, Snapshot, Standing, Status, StoredRecord, Timestamp,
 };
 
 /// A transaction carries its value as base64, within Consul's limit of 512 KiB.
@@ -86,9 +86,16 @@ impl<'a> Desk<'a> {
         }
     }
 
-    /// Stores the plan's record and answer. `Err(None)` is a lost check-and-set.
+    /// Stores the plan's record and answer. `Err(None)` is a lost check-and-set, or a withdrawn request.
     pub async fn store(&mut self, contents: &Contents, plan: &Plan) -> Result<(), Option<Condition>> {
         let store = &self.agent.config.store;
+        // A leader that was held up can still have news of a request that the operator has withdrawn since.
+        if plan.steps.iter().any(|planned| planned.purpose == Purpose::Request) {
+            let now = store.read::<Request>(Key::Request, 0).await.map_err(|error| Some(error.condition()))?;
+            if now.index != contents.request.index {
+                return Err(None);
+            }
+        }
         if let Some(record) = &plan.record {
             let index = self.own_record(contents).map_or(contents.record.index, |(index, _)| *index);
             self.record = None;
