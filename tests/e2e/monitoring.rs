@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use lab::{Cluster, Pki, Process, Tool, eventually, ports, process};
+use lab::{Cluster, Pki, Process, Server, Tool, eventually, ports, process};
 use serde_json::{Value, json};
 
 use crate::ATTACHE;
@@ -27,6 +27,7 @@ async fn the_alert_rules_are_well_formed_and_pass_their_tests() -> Result<()> {
 #[tokio::test]
 async fn prometheus_finds_the_agents_and_every_dashboard_query_has_data() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.server = Server::Redis8;
     cluster.defaults.redis.access.tls = Some(Pki::new(cluster.workspace())?.issue("node")?);
     cluster.defaults.redis.extra.push("maxmemory 64mb".into());
     cluster.resize(1, 1).await?;
@@ -46,7 +47,7 @@ async fn prometheus_finds_the_agents_and_every_dashboard_query_has_data() -> Res
         command.args(["check", "metrics"]).stdin(File::open(exposition)?);
         process::run(command).await?.success()?;
     }
-    cluster.converged().await?;
+    cluster.resize(2, 2).await?;
 
     let dashboard: Value = serde_json::from_slice(&fs::read(shipped("dashboard.json"))?)?;
     let panels = dashboard["panels"].as_array().context("the dashboard has no panels")?;

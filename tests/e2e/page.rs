@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use lab::browser::Browser;
-use lab::{Cluster, Disk, eventually};
+use lab::{Cluster, Disk, Server, eventually};
 
 use crate::ATTACHE;
 
@@ -14,6 +14,7 @@ const PROGRESS: &str = "document.querySelector('#progress progress')?.position";
 #[tokio::test]
 async fn a_followers_page_shows_a_scale_out_as_it_happens() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.server = Server::Redis8;
     cluster.defaults.redis.extra.push("maxmemory 16mb".into());
     cluster.set_spec(3, 3).await?;
     add_in_zones(&mut cluster, 6).await?;

@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use lab::process::{self, run};
 use lab::secure::Secure;
-use lab::{Cluster, Workspace};
+use lab::{Cluster, Server, Workspace, eventually};
 
 use super::{assert_has, done, fails};
 use crate::ATTACHE;
@@ -98,6 +98,7 @@ async fn no_command_overwrites_a_value_that_it_cannot_read() -> Result<()> {
 #[tokio::test]
 async fn output_suits_a_terminal_a_pipe_and_a_pipe_that_is_closed() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.server = Server::Redis8;
     cluster.resize(1, 0).await?;
     cluster.load(2_000).await?;
 
@@ -115,9 +116,16 @@ async fn output_suits_a_terminal_a_pipe_and_a_pipe_that_is_closed() -> Result<()
         assert_eq!(into_a_closed_pipe(completions()).await?, Some(0));
     }
 
-    cluster.set_spec_with(2, 0, "max-keys-per-second: 200").await?;
+    cluster.set_spec_with(2, 0, "max-keys-per-second: 20").await?;
     cluster.add_nodes(1).await?;
-    assert_has(&on_a_terminal(&cluster, "wait", "").await?, &["█", "%", "of 8,192 slots", "cache is converged"]);
+    eventually("a progress bar", async || {
+        let text = on_a_terminal(&cluster, "wait --timeout 2s", "").await?;
+        ensure!(["█", "%", "of 8,192 slots"].iter().all(|part| text.contains(part)), "{text:?}");
+        Ok(())
+    })
+    .await?;
+    cluster.set_spec(2, 0).await?;
+    assert_has(&on_a_terminal(&cluster, "wait", "").await?, &["cache is converged"]);
 
     done(&cluster, &["pause", "--reason", "\x1b[2Jgone\nline"]).await?;
     assert_has(&on_a_terminal(&cluster, "status", "").await?, &["\x1b[33mcache: paused"]);
@@ -137,8 +145,8 @@ async fn into_a_closed_pipe(mut command: Command) -> Result<Option<i32>> {
 
 async fn on_a_terminal(cluster: &Cluster, name: &str, no_color: &str) -> Result<String> {
     let mut command = process::command("script");
-    command.args(["-qec", &format!(r#"stty cols 120 rows 40; "$PROGRAM" {name} --cluster cache"#), "/dev/null"]);
+    command.args(["-qc", &format!(r#"stty cols 120 rows 40; "$PROGRAM" {name} --cluster cache"#), "/dev/null"]);
     command.envs([("PROGRAM", ATTACHE), ("SHELL", "/bin/sh"), ("TERM", "xterm"), ("NO_COLOR", no_color)]);
     command.env("ATTACHE_CONSUL_ADDR", cluster.consul.url()).env("ATTACHE_TIMEOUT", "80s");
-    run(command).await?.success()
+    Ok(run(command).await?.text())
 }

@@ -49,6 +49,7 @@ async fn status_lists_the_nodes_by_shard_follows_changes_and_fails_once_stale() 
 #[tokio::test]
 async fn plan_changes_nothing_and_foretells_what_then_happens() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.server = Server::Redis8;
     let before = cluster.resize(2, 2).await?;
     cluster.load(6_000).await?;
     eventually("the leader to have counted the keys", async || {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lab::{Cluster, Signal, Workload, eventually, throughout};
+use lab::{Cluster, Server, Signal, Workload, eventually, throughout};
 use serde_json::Value;
 
 use super::{assert_has, done, fails, items, json, printed, start};
@@ -50,6 +50,7 @@ async fn scale_confirms_a_spec_that_came_back_with_a_restore_of_consul() -> Resu
 #[tokio::test]
 async fn a_pause_ends_a_move_at_a_slot_boundary_and_leaves_handover_on() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.server = Server::Redis8;
     cluster.disable_redis_failover().await?;
     let before = cluster.resize(2, 2).await?;
     let ledger = cluster.traffic(10_000, Workload::confirmed()).await?;
