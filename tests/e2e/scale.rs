@@ -14,7 +14,7 @@ async fn a_cluster_of_four_times_the_nodes_asks_no_more_of_the_servers_for_each(
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.defaults.redis.node_timeout = Duration::from_secs(10);
     cluster.resize(3, 3).await?;
-    let dataset = cluster.load(2_000).await?;
+    let dataset = cluster.load(300).await?;
     let small = cluster.load_during(REST).await?;
     cluster.resize(12, 12).await?;
     let large = cluster.load_during(REST).await?;

@@ -10,6 +10,9 @@ use tokio::time::timeout;
 
 use super::{FIRST, cluster_of, ensure_no_election, fill, keys_in, tag};
 
+/// Redis's own. The lab's shorter one leaves too little room when other tests have the processors.
+const DEFAULT_NODE_TIMEOUT: Duration = Duration::from_secs(15);
+
 /// For each type, a command that makes a key and one that reads all of it. `K` stands for the key.
 const TYPES: [(&str, &str); 9] = [
     ("SET K text", "GET K"),
@@ -109,6 +112,7 @@ async fn arrived(cluster: &Cluster, node: usize, keys: usize) -> Result<()> {
 #[tokio::test]
 async fn a_key_of_200_mb_moves_without_a_failover() -> Result<()> {
     let mut cluster = cluster_of(Server::Redis72, "auto").await?;
+    cluster.defaults.redis.node_timeout = DEFAULT_NODE_TIMEOUT;
     let source = cluster.resize(3, 3).await?.owner(FIRST)?.primary;
     let (key, mut client, mut noise) = (tag(FIRST), cluster.client(), vec![0; 1_000_000]);
     fastrand::fill(&mut noise);

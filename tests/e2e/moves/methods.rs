@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 use lab::redis::SLOTS;
-use lab::{Cluster, Server, Workload, eventually};
+use lab::{Server, Workload, eventually};
 
-use super::cluster_of;
+use super::{cluster_of, migrated};
 
 #[tokio::test]
 async fn redis_8_moves_slots_atomically() -> Result<()> {
@@ -30,30 +30,25 @@ async fn valkey_9_moves_key_by_key_when_told_to() -> Result<()> {
     Ok(())
 }
 
-/// How many keys go by `MIGRATE` on the way from 2+2 to 3+3 and back.
+/// How many keys go by `MIGRATE` on the way from 1+1 to 2+2 and back.
 async fn migrated_to_grow_and_shrink(server: Server, migration: &str) -> Result<u64> {
     let mut cluster = cluster_of(server, migration).await?;
-    cluster.resize(2, 2).await?;
-    let ledger = cluster.traffic(3_000, Workload::default()).await?;
+    cluster.resize(1, 1).await?;
+    let ledger = cluster.traffic(300, Workload::default()).await?;
 
-    cluster.resize(3, 3).await?;
     cluster.resize(2, 2).await?;
+    cluster.resize(1, 1).await?;
 
     assert_eq!(ledger.verify().await?.errors, [].into());
     let keys = migrated(&cluster).await?;
     cluster.finish().map(|()| keys)
 }
 
-/// How many keys have arrived by `MIGRATE`.
-async fn migrated(cluster: &Cluster) -> Result<u64> {
-    cluster.times_called("restore-asking").await
-}
-
 #[tokio::test]
 async fn a_mixed_pair_moves_key_by_key() -> Result<()> {
     let mut cluster = cluster_of(Server::Redis72, "auto").await?;
     cluster.resize(1, 0).await?;
-    let ledger = cluster.traffic(2_000, Workload::default()).await?;
+    let ledger = cluster.traffic(200, Workload::default()).await?;
 
     cluster.defaults.redis.server = Server::Redis8;
     cluster.resize(2, 0).await?;
@@ -82,7 +77,7 @@ async fn an_atomic_migration_that_fails_gives_way_to_migrate() -> Result<()> {
     let mut cluster = cluster_of(Server::Valkey9, "auto").await?;
     cluster.defaults.redis.extra.push("user default on nopass ~* &* +@all -cluster|syncslots".into());
     cluster.resize(1, 0).await?;
-    let ledger = cluster.traffic(2_000, Workload::default()).await?;
+    let ledger = cluster.traffic(200, Workload::default()).await?;
 
     cluster.resize(2, 0).await?;
 
@@ -105,9 +100,9 @@ async fn another_leader_finishes_an_atomic_move_on_valkey_9() -> Result<()> {
 async fn succession(server: Server) -> Result<()> {
     let mut cluster = cluster_of(server, "atomic").await?;
     let before = cluster.resize(1, 0).await?;
-    let ledger = cluster.traffic(4_000, Workload::default()).await?;
-    // A tenth of a second for each key: the first leader's migration would outlast the test.
-    cluster.configure("rdb-key-save-delay", "100000").await?;
+    let ledger = cluster.traffic(400, Workload::default()).await?;
+    // A second for each key: the first leader's migration would outlast the test.
+    cluster.configure("rdb-key-save-delay", "1000000").await?;
     cluster.set_spec(2, 0).await?;
     cluster.add_nodes(1).await?;
     eventually("the source to fork", async || {

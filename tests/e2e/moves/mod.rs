@@ -31,8 +31,8 @@ async fn fill(cluster: &Cluster, slot: u16, count: usize, size: usize) -> Result
     const SCRIPT: &str = "local value = string.rep('x', ARGV[3])
         for number = ARGV[1], ARGV[2] do redis.call('SET', KEYS[1] .. number, value) end";
     let (tag, mut client) = (tag(slot), cluster.client());
-    for first in (1..=count).step_by(50_000) {
-        let last = count.min(first + 49_999);
+    for first in (1..=count).step_by(10_000) {
+        let last = count.min(first + 9_999);
         client.insist(tag.as_bytes(), redis::cmd("EVAL").arg((SCRIPT, 1, &tag, first, last, size))).await?;
     }
     Ok(())
@@ -41,6 +41,11 @@ async fn fill(cluster: &Cluster, slot: u16, count: usize, size: usize) -> Result
 /// How many keys a node holds in a slot.
 async fn keys_in(cluster: &Cluster, node: usize, slot: u16) -> Result<usize> {
     cluster[node].redis.call(&["CLUSTER", "COUNTKEYSINSLOT", &slot.to_string()]).await
+}
+
+/// How many keys have arrived by `MIGRATE`.
+async fn migrated(cluster: &Cluster) -> Result<u64> {
+    cluster.times_called("restore-asking").await
 }
 
 async fn ensure_no_election(cluster: &Cluster) -> Result<()> {

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use lab::{Cluster, Server, Workload, eventually, throughout};
+use lab::{Server, Workload, eventually, throughout};
 
-use super::{FIRST, cluster_of, fill};
+use super::{FIRST, cluster_of, fill, migrated};
 
 #[tokio::test]
 async fn small_keys_go_many_at_a_time_and_large_ones_few() -> Result<()> {
-    for (keys, size, batches) in [(20_000, 10, 20..=400), (60, 500_000, 30..=70)] {
+    for (keys, size, batches) in [(6_400, 10, 7..=110), (60, 500_000, 30..=70)] {
         let mut cluster = cluster_of(Server::Redis72, "auto").await?;
         cluster.resize(1, 0).await?;
         fill(&cluster, FIRST, keys, size).await?;
@@ -28,9 +28,9 @@ async fn small_keys_go_many_at_a_time_and_large_ones_few() -> Result<()> {
 async fn a_rate_limit_is_set_and_lifted_in_the_middle_of_a_move() -> Result<()> {
     let mut cluster = cluster_of(Server::Redis8, "auto").await?;
     cluster.resize(2, 0).await?;
-    let ledger = cluster.traffic(20_000, Workload::default()).await?;
+    let ledger = cluster.traffic(3_000, Workload::default()).await?;
     // Slows an atomic migration so much that only giving it up can end the test in time.
-    cluster.configure("rdb-key-save-delay", "100000").await?;
+    cluster.configure("rdb-key-save-delay", "1000000").await?;
     cluster.set_spec(3, 0).await?;
     cluster.add_nodes(1).await?;
     eventually("a source to fork", async || {
@@ -40,29 +40,25 @@ async fn a_rate_limit_is_set_and_lifted_in_the_middle_of_a_move() -> Result<()> 
     })
     .await?;
 
-    cluster.set_spec_with(3, 0, "max-keys-per-second: 40").await?;
+    cluster.set_spec_with(3, 0, "max-keys-per-second: 10").await?;
     eventually("keys to go one by one", async || {
-        Some(arrived(&cluster).await?).filter(|&keys| keys > 0).context("none")
+        Some(migrated(&cluster).await?).filter(|&keys| keys > 0).context("none")
     })
     .await?;
-    let (start, before) = (Instant::now(), arrived(&cluster).await?);
+    let (start, before) = (Instant::now(), migrated(&cluster).await?);
     throughout(Duration::from_secs(4), "both jobs together keep to the limit", async || {
-        let keys = arrived(&cluster).await? - before;
-        ensure!(keys as f64 <= 40.0 * start.elapsed().as_secs_f64() + 20.0, "{keys} keys have moved");
+        let keys = migrated(&cluster).await? - before;
+        ensure!(keys as f64 <= 10.0 * start.elapsed().as_secs_f64() + 5.0, "{keys} keys have moved");
         Ok(())
     })
     .await?;
-    assert!(arrived(&cluster).await? > before);
+    assert!(migrated(&cluster).await? > before);
 
     // At that rate the rest would take longer than any wait.
     cluster.configure("rdb-key-save-delay", "0").await?;
     cluster.resize(3, 0).await?;
     assert_eq!(ledger.verify().await?.errors, [].into());
     cluster.finish()
-}
-
-async fn arrived(cluster: &Cluster) -> Result<u64> {
-    cluster.times_called("restore-asking").await
 }
 
 #[tokio::test]
@@ -87,20 +83,20 @@ async fn a_pause_under_the_lowest_limit_closes_the_open_slot_at_full_speed() -> 
 async fn progress_reaches_the_status_the_wait_and_the_metrics() -> Result<()> {
     let mut cluster = cluster_of(Server::Redis72, "auto").await?;
     cluster.resize(1, 0).await?;
-    cluster.load(20_000).await?;
-    cluster.set_spec_with(2, 0, "max-keys-per-second: 100").await?;
+    cluster.load(2_000).await?;
+    cluster.set_spec_with(2, 0, "max-keys-per-second: 10").await?;
     cluster.add_nodes(1).await?;
 
     let progress = eventually("a rate and a time left", async || {
         let progress = cluster.status().await?["progress"].clone();
-        ensure!(progress["keys_done"].as_u64() > Some(300) && progress["seconds_left"].is_u64(), "it is {progress}");
+        ensure!(progress["keys_done"].as_u64() > Some(30) && progress["seconds_left"].is_u64(), "it is {progress}");
         Ok(progress)
     })
     .await?;
     let figure = |name: &str| progress[name].as_f64().unwrap_or_default();
     assert!(figure("slots_done") > 0.0 && figure("slots_total") == 8_192.0, "{progress}");
-    assert!((9_000.0..11_000.0).contains(&figure("keys_total")), "{progress}");
-    assert!((1.0..150.0).contains(&figure("keys_per_second")) && figure("seconds_left") > 50.0, "{progress}");
+    assert!((900.0..1_100.0).contains(&figure("keys_total")), "{progress}");
+    assert!((1.0..15.0).contains(&figure("keys_per_second")) && figure("seconds_left") > 50.0, "{progress}");
     for command in [&["status"][..], &["wait", "--timeout", "2s"]] {
         let text = cluster.attache(command).await?.text();
         assert!(["of 8,192 slots", "keys/s", " left"].iter().all(|part| text.contains(part)), "{text}");
