@@ -13,7 +13,7 @@ use crate::model::{Address, Flavor, Node, SlotSet, TransferKind};
 use crate::redis::{Connection, Mark, Nodes};
 
 /// A window is as wide as these allow. Its keys bound the agent's memory, and its bytes the replicas' lag.
-const WINDOW_SLOTS: usize = 256;
+const WINDOW_SLOTS: usize = 1_024;
 const WINDOW_KEYS: u64 = 16_384;
 const WINDOW_BYTES: u64 = 32 << 20;
 /// The connections to one Valkey node, and to all nodes on one side of the running jobs.
@@ -119,7 +119,8 @@ impl<'a> KeyMover<'a> {
 
     /// Keys in another database would stay behind, and be deleted once their slot has a new owner.
     async fn ensure_one_database(&self) -> Result<(), Cause> {
-        if self.pair.source.uses_other_databases().await? { Err(Cause::OtherDatabases) } else { Ok(()) }
+        let may = self.pair.job.source.version.flavor == Flavor::Valkey;
+        if may && self.pair.source.uses_other_databases().await? { Err(Cause::OtherDatabases) } else { Ok(()) }
     }
 
     /// A count of zero proves nothing on a source that was failed over, or whose marks were cleared. Closing would then

@@ -2,8 +2,9 @@
 
 use crate::redis::{Connection, Error, Key};
 
-/// The keys weighed in one exchange, which the server answers without serving its clients in between.
-const WEIGHED_AT_ONCE: usize = 1_024;
+/// The keys in one exchange, which the server answers without serving its clients in between.
+const LISTED_AT_ONCE: u64 = 2_048;
+const WEIGHED_AT_ONCE: usize = 512;
 
 /// A slot, and some or all of its keys.
 pub(super) struct Load {
@@ -35,8 +36,15 @@ pub(super) fn within<T>(items: &[T], limit: u64, weight: impl Fn(&T) -> u64) -> 
 /// The first of the counted slots, with `most` keys at most. Only a slot that comes alone is listed in part.
 pub(super) async fn survey(source: &Connection, counts: &[(u16, u64)], most: u64) -> Result<Vec<Load>, Error> {
     let chosen = within(counts, most, |&(_, count)| count);
-    let limits: Vec<_> = chosen.iter().map(|&(slot, count)| (slot, count.min(most))).collect();
-    let lists = source.list_keys(&limits).await?;
+    let mut loads: Vec<_> = chosen.iter().map(|&(slot, _)| Load { slot, keys: Vec::new() }).collect();
+    let limits: Vec<_> =
+        chosen.iter().filter(|(_, count)| *count > 0).map(|&(slot, count)| (slot, count.min(most))).collect();
+    let (mut unlisted, mut lists) = (limits.as_slice(), Vec::new());
+    while !unlisted.is_empty() {
+        let page = within(unlisted, LISTED_AT_ONCE, |&(_, count)| count);
+        lists.extend(source.list_keys(page).await?);
+        unlisted = &unlisted[page.len()..];
+    }
     let names: Vec<&[u8]> = lists.iter().flatten().map(Vec::as_slice).collect();
     let mut sizes = Vec::with_capacity(names.len());
     for names in names.chunks(WEIGHED_AT_ONCE) {
@@ -44,11 +52,11 @@ pub(super) async fn survey(source: &Connection, counts: &[(u16, u64)], most: u64
     }
     // A key that has expired stays listed until something touches it, so it goes to `MIGRATE` all the same.
     let mut sizes = sizes.into_iter().map(Option::unwrap_or_default);
-    let load = |(&(slot, _), names): (&(u16, u64), Vec<Vec<u8>>)| Load {
-        slot,
-        keys: names.into_iter().zip(&mut sizes).map(|(name, bytes)| Key { name, bytes }).collect(),
-    };
-    Ok(chosen.iter().zip(lists).map(load).collect())
+    let filled = loads.iter_mut().zip(chosen).filter(|(_, (_, count))| *count > 0);
+    for ((load, _), names) in filled.zip(lists) {
+        load.keys = names.into_iter().zip(&mut sizes).map(|(name, bytes)| Key { name, bytes }).collect();
+    }
+    Ok(loads)
 }
 
 #[cfg(test)]

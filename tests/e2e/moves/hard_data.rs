@@ -116,8 +116,9 @@ async fn a_key_of_200_mb_moves_without_a_failover() -> Result<()> {
     let source = cluster.resize(3, 3).await?.owner(FIRST)?.primary;
     let (key, mut client, mut noise) = (tag(FIRST), cluster.client(), vec![0; 1_000_000]);
     fastrand::fill(&mut noise);
-    for _ in 0..200 {
-        client.insist(key.as_bytes(), &Cmd::append(&key, &noise)).await?;
+    // From the end, so that the server allocates it once.
+    for piece in (0..200).rev() {
+        client.insist(key.as_bytes(), &Cmd::setrange(&key, piece * 1_000_000, &noise)).await?;
     }
     let bits: u64 = client.call(&["BITCOUNT", &key]).await?;
 

@@ -1,8 +1,9 @@
 //! Atomic migration where the servers have it, and `MIGRATE` where they do not.
 
 use anyhow::{Result, ensure};
+use lab::ledger::Promise;
 use lab::redis::SLOTS;
-use lab::{Server, Workload, eventually};
+use lab::{Dataset, Server, Workload, eventually};
 
 use super::{cluster_of, migrated};
 
@@ -37,9 +38,13 @@ async fn migrated_to_grow_and_shrink(server: Server, migration: &str) -> Result<
     let ledger = cluster.traffic(300, Workload::default()).await?;
 
     cluster.resize(2, 2).await?;
+    let grown = ledger.verify().await?;
+    let ledger = cluster.traffic(0, Workload::default()).await?.covering(Dataset::new(300));
     cluster.resize(1, 1).await?;
 
-    assert_eq!(ledger.verify().await?.errors, [].into());
+    assert_eq!((grown.lost(&mut cluster.client(), Promise::Acknowledged).await?, grown.errors), Default::default());
+    // A client with an old slot map may reach a node that has become a spare, so here an error is no fault.
+    ledger.verify().await?;
     let keys = migrated(&cluster).await?;
     cluster.finish().map(|()| keys)
 }
