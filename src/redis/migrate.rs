@@ -67,6 +67,15 @@ impl Connection {
         slots.into_iter().zip(counts).map(|(slot, count)| Ok((slot, count?))).collect()
     }
 
+    /// The node's `cluster-node-timeout`, unless `CONFIG GET` is renamed away or denied.
+    pub async fn node_timeout(&self) -> Result<Option<Duration>, Error> {
+        match self.call::<(String, u64)>(redis::cmd("CONFIG").arg("GET").arg("cluster-node-timeout")).await {
+            Ok((_, milliseconds)) => Ok(Some(Duration::from_millis(milliseconds))),
+            Err(Error { fault: Fault::Reply { .. } | Fault::Permission(_), .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Whether the node has keys outside database 0, which Valkey allows in a cluster and the commands here miss.
     pub async fn uses_other_databases(&self) -> Result<bool, Error> {
         let keyspace: String = self.call(redis::cmd("INFO").arg("keyspace")).await?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Cause;
-use super::pair::Pair;
+use super::pair::{PATIENCE, Pair};
 use super::survey::{Load, within};
 use crate::redis::{self, Destination, Key, Sent};
 
@@ -16,11 +16,12 @@ const LEAST_WORK: u64 = 64;
 const MOST_WORK: u64 = 1_024;
 /// A key above this size blocks the target for long enough to time out another source.
 const LARGE_KEY: u64 = 4 << 20;
-/// A key above this size would block both nodes for a good part of a node timeout of five seconds.
-pub(super) const LARGEST_KEY: u64 = 256 << 20;
+/// How long a key may block the source, several times what it takes on an idle machine.
+const BLOCK_PER_MEBIBYTE: Duration = Duration::from_millis(100);
+/// Assumed of a node that will not tell its own.
+const SHORT_NODE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the source waits for a silent target, serving nobody. It must stay well under the node timeout.
 const TIMEOUT: Duration = Duration::from_secs(1);
-const TIMEOUT_PER_MEBIBYTE: Duration = Duration::from_millis(15);
 /// Writes are held this long at a time, so that they resume soon if the leader dies.
 const HOLD: Duration = Duration::from_secs(3);
 
@@ -52,6 +53,18 @@ fn work(key: &Key) -> u64 {
     1 + (key.bytes >> 10)
 }
 
+fn block(bytes: u64) -> Duration {
+    BLOCK_PER_MEBIBYTE * u32::try_from(bytes >> 20).unwrap_or(u32::MAX)
+}
+
+/// Fails if sending so many bytes at once could block the source for long enough to be failed over.
+pub(super) async fn ensure_sendable(pair: &Pair<'_>, bytes: u64) -> Result<(), Cause> {
+    if bytes > LARGE_KEY && block(bytes) > pair.source.node_timeout().await?.unwrap_or(SHORT_NODE_TIMEOUT) {
+        return Err(Cause::KeyTooLarge { bytes, needs: block(bytes) });
+    }
+    Ok(())
+}
+
 /// Sends all keys of `load`.
 pub(super) async fn send(pair: &Pair<'_>, to: &Destination, load: &Load, pace: &mut Pace) -> Result<(), Cause> {
     let mut keys = load.keys.as_slice();
@@ -72,16 +85,14 @@ pub(super) async fn send(pair: &Pair<'_>, to: &Destination, load: &Load, pace: &
 /// Sends one batch, and returns how long that took once it had its turn.
 async fn migrate(pair: &Pair<'_>, to: &Destination, batch: &[Key]) -> Result<Duration, Cause> {
     let bytes: u64 = batch.iter().map(|key| key.bytes).sum();
-    if bytes > LARGEST_KEY {
-        return Err(Cause::KeyTooLarge(bytes));
-    }
-    let timeout = TIMEOUT + TIMEOUT_PER_MEBIBYTE * (bytes >> 20) as u32;
+    ensure_sendable(pair, bytes).await?;
+    let (source, timeout) = (pair.source.with_timeout(PATIENCE + block(bytes) * 2), TIMEOUT + block(bytes) / 2);
     // Holding and releasing writes is for the whole source, so only one job at a time may do it.
     let _source_turn = pair.source_queue.alone().await;
     let target_turn =
         if bytes > LARGE_KEY { pair.target_queue.alone().await } else { pair.target_queue.shared().await };
     let start = Instant::now();
-    let Sent::InDoubt(error) = pair.source.migrate(to, batch, timeout, HOLD).await? else { return Ok(start.elapsed()) };
+    let Sent::InDoubt(error) = source.migrate(to, batch, timeout, HOLD).await? else { return Ok(start.elapsed()) };
     drop(target_turn);
     let cleared = tokio::select! {
         biased;

@@ -1,5 +1,7 @@
 //! Why a move stopped, in words that name the slots, the cause and the remedy.
 
+use std::time::Duration;
+
 use bytesize::ByteSize;
 
 use super::Job;
@@ -34,8 +36,8 @@ pub(super) enum Cause {
     ReplicaBehind(Address),
     #[error("the target would run out of memory: the keys do not fit its maxmemory of {}", ByteSize(*.0))]
     NoRoom(u64),
-    #[error("it holds a key of {}, and MIGRATE would block both nodes for long enough to risk a failover", ByteSize(*.0))]
-    KeyTooLarge(u64),
+    #[error("it holds a key of {}, and MIGRATE would block both nodes for long enough to risk a failover", ByteSize(*.bytes))]
+    KeyTooLarge { bytes: u64, needs: Duration },
     #[error("MIGRATE timed out or lost its connection ({}); the source keeps the keys", .0.fault)]
     Interrupted(redis::Error),
     #[error("MIGRATE timed out or lost its connection, and the target may keep copies of some keys ({0})")]
@@ -67,8 +69,12 @@ impl Cause {
             Self::Changed(_) | Self::Reassigned => RETRIED,
             Self::ReplicaBehind(_) => "Check the replica's link and load; the move goes on once it keeps up or is gone",
             Self::NoRoom(_) => MORE_MEMORY,
-            Self::KeyTooLarge(_) => {
-                "Find the key with `redis-cli --memkeys` and split or delete it, or use servers with atomic migration"
+            Self::KeyTooLarge { needs, .. } => {
+                return format!(
+                    "Raise cluster-node-timeout on every node to {} for the move, and let the agent's user run \
+                     CONFIG GET; or find the key with `redis-cli --memkeys`, and split or delete it",
+                    needs.as_millis()
+                );
             }
             Self::Interrupted(_) | Self::CopiesLeft(_) => {
                 "Check that the target runs and that the source can reach its client port; the move is tried again"

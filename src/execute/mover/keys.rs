@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 use super::Cause;
-use super::batch::{self, LARGEST_KEY, Pace};
+use super::batch::{self, Pace};
 use super::pair::{self, Pair};
 use super::survey::{Load, survey, within};
 use crate::model::{Address, Flavor, Node, SlotSet, TransferKind};
@@ -26,14 +26,14 @@ pub(super) struct KeyMover<'a> {
     pace: Pace,
     source_lanes: Lanes,
     target_lanes: Lanes,
-    /// A slot that was passed over, and the size of the key that is to blame.
-    too_large: Option<(u16, u64)>,
+    /// Why a slot was passed over.
+    passed_over: Option<Cause>,
 }
 
 impl<'a> KeyMover<'a> {
     pub fn new(pair: &'a Pair<'a>) -> Self {
         let (source_lanes, target_lanes) = (Lanes(vec![pair.source.clone()]), Lanes(vec![pair.target.clone()]));
-        Self { pair, pace: Pace::default(), source_lanes, target_lanes, too_large: None }
+        Self { pair, pace: Pace::default(), source_lanes, target_lanes, passed_over: None }
     }
 
     /// Moves the next window of the slots that are `left`.
@@ -47,12 +47,19 @@ impl<'a> KeyMover<'a> {
             return Ok(());
         }
         self.ensure_one_database().await?;
-        let mut loads = self.survey(&source.count_keys(left.iter().take(WINDOW_SLOTS)).await?).await?;
-        // Left closed, such a slot holds up neither the others nor a failover.
-        for load in loads.extract_if(.., |load| load.largest() > LARGEST_KEY) {
-            self.too_large.get_or_insert((load.slot, load.largest()));
-            *left = left.minus(&SlotSet::from_iter([load.slot]));
+        let mut loads = Vec::new();
+        for load in self.survey(&source.count_keys(left.iter().take(WINDOW_SLOTS)).await?).await? {
+            match batch::ensure_sendable(self.pair, load.largest()).await {
+                // Left closed, such a slot holds up neither the others nor a failover.
+                Err(cause @ Cause::KeyTooLarge { .. }) => {
+                    self.passed_over.get_or_insert(cause.in_slot(load.slot));
+                    *left = left.minus(&SlotSet::from_iter([load.slot]));
+                }
+                Err(cause) => return Err(cause),
+                Ok(()) => loads.push(load),
+            }
         }
+        let loads = trimmed(loads);
         let window: SlotSet = loads.iter().map(|load| load.slot).collect();
         if window.is_empty() {
             return Ok(());
@@ -73,7 +80,7 @@ impl<'a> KeyMover<'a> {
 
     /// Fails if a slot was passed over.
     pub fn finish(self) -> Result<(), Cause> {
-        self.too_large.map_or(Ok(()), |(slot, bytes)| Err(Cause::KeyTooLarge(bytes).in_slot(slot)))
+        self.passed_over.map_or(Ok(()), Err)
     }
 
     async fn survey(&self, counts: &[(u16, u64)]) -> Result<Vec<Load>, Cause> {
@@ -81,14 +88,7 @@ impl<'a> KeyMover<'a> {
             true => WINDOW_KEYS,
             false => self.pair.mover.throttle.allowance(Duration::from_millis(500), WINDOW_KEYS),
         };
-        let mut loads = survey(&self.pair.source, counts, most).await?;
-        loads.truncate(within(&loads, WINDOW_BYTES, Load::bytes).len());
-        if let [only] = loads.as_mut_slice()
-            && only.largest() <= LARGEST_KEY
-        {
-            only.keys.truncate(within(&only.keys, WINDOW_BYTES, |key| key.bytes).len());
-        }
-        Ok(loads)
+        Ok(survey(&self.pair.source, counts, most).await?)
     }
 
     async fn open(&self, window: &SlotSet, target_view: &Nodes) -> Result<(), Cause> {
@@ -112,7 +112,7 @@ impl<'a> KeyMover<'a> {
             counts.retain(|&(_, count)| count > 0);
             self.pair.replicas_caught_up().await?;
             let Some(&(slot, _)) = counts.first() else { return Ok(()) };
-            loads = self.survey(&counts).await?;
+            loads = trimmed(self.survey(&counts).await?);
             self.pair.ensure_room(loads.iter().map(Load::bytes).sum()).await.map_err(|cause| cause.in_slot(slot))?;
         }
     }
@@ -166,6 +166,15 @@ impl<'a> KeyMover<'a> {
             outcome => outcome,
         }
     }
+}
+
+/// As much of `loads` as a window's bytes allow.
+fn trimmed(mut loads: Vec<Load>) -> Vec<Load> {
+    loads.truncate(within(&loads, WINDOW_BYTES, Load::bytes).len());
+    if let [only] = loads.as_mut_slice() {
+        only.keys.truncate(within(&only.keys, WINDOW_BYTES, |key| key.bytes).len());
+    }
+    loads
 }
 
 /// The connections on which a node's slots are marked. Valkey makes each `SETSLOT` wait for its replicas, and that

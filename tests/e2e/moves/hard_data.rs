@@ -4,14 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lab::redis::SLOTS;
-use lab::{Client, Cluster, Server, eventually};
+use lab::{Client, Cluster, Server, Shape, eventually};
 use redis::{Cmd, FromRedisValue, Value};
 use tokio::time::timeout;
 
 use super::{FIRST, cluster_of, ensure_no_election, fill, keys_in, tag};
-
-/// Redis's own. The lab's shorter one leaves too little room when other tests have the processors.
-const DEFAULT_NODE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// For each type, a command that makes a key and one that reads all of it. `K` stands for the key.
 const TYPES: [(&str, &str); 9] = [
@@ -110,10 +107,11 @@ async fn arrived(cluster: &Cluster, node: usize, keys: usize) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_key_of_200_mb_moves_without_a_failover() -> Result<()> {
+async fn a_key_of_200_mb_stays_behind_alone_until_it_can_move_without_a_failover() -> Result<()> {
     let mut cluster = cluster_of(Server::Redis72, "auto").await?;
-    cluster.defaults.redis.node_timeout = DEFAULT_NODE_TIMEOUT;
-    let source = cluster.resize(3, 3).await?.owner(FIRST)?.primary;
+    cluster.defaults.redis.node_timeout = Duration::from_secs(15);
+    let before = cluster.resize(3, 3).await?;
+    let source = before.owner(FIRST)?.primary;
     let (key, mut client, mut noise) = (tag(FIRST), cluster.client(), vec![0; 1_000_000]);
     fastrand::fill(&mut noise);
     // From the end, so that the server allocates it once.
@@ -122,32 +120,21 @@ async fn a_key_of_200_mb_moves_without_a_failover() -> Result<()> {
     }
     let bits: u64 = client.call(&["BITCOUNT", &key]).await?;
 
-    let after = cluster.resize(4, 4).await?;
+    cluster.set_spec(4, 4).await?;
+    cluster.add_nodes(2).await?;
+    let condition = cluster.condition("move-failed").await?;
+    assert!(condition.message.contains("slot 0 ") && condition.remedy.contains("cluster-node-timeout"), "{condition}");
+    let rest_moved =
+        |shape: &Shape| shape.slots_moved_since(&before) == SLOTS / 4 - 1 && shape.with_open_slots().is_empty();
+    cluster.shape_where("every other slot to have moved", rest_moved).await?;
+    cluster.configure("cluster-node-timeout", "60000").await?;
+    let after = cluster.converged().await?;
 
     assert!(after.primaries().contains(&source) && after.owner(FIRST)?.primary != source);
     assert_eq!(client.call::<u64>(&["STRLEN", &key]).await?, 200_000_000);
     assert_eq!(client.call::<u64>(&["BITCOUNT", &key]).await?, bits);
     assert_eq!(keys_in(&cluster, after.owner(FIRST)?.replicas[0], FIRST).await?, 1);
     ensure_no_election(&cluster).await?;
-    cluster.finish()
-}
-
-#[tokio::test]
-async fn a_key_too_large_to_move_safely_keeps_only_its_own_slot_back() -> Result<()> {
-    let mut cluster = cluster_of(Server::Redis72, "auto").await?;
-    let before = cluster.resize(1, 0).await?;
-    let (key, mut client) = (tag(7), cluster.client());
-    client.call::<()>(&["SETRANGE", &key, "300000000", "x"]).await?;
-
-    cluster.set_spec(2, 0).await?;
-    cluster.add_nodes(1).await?;
-
-    let condition = cluster.condition("move-failed").await?;
-    assert!(condition.message.contains("slot 7 ") && condition.message.contains("a key of"), "{condition}");
-    let stopped = cluster.shape().await?;
-    assert_eq!((stopped.slots_moved_since(&before), stopped.with_open_slots()), (SLOTS / 2 - 1, vec![]));
-    assert_eq!(client.call::<u64>(&["UNLINK", &key]).await?, 1);
-    cluster.converged().await?;
     cluster.finish()
 }
 
