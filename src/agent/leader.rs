@@ -19,7 +19,8 @@ use crate::model::{Address, Backlog, Condition, Plan, Snapshot, Standing, Step};
 use crate::observe::{Depth, Observation, Observer};
 use crate::plan::plan;
 
-const AT_WORK: Duration = Duration::from_millis(25);
+/// From just after a change, when the next is likely soon, to a second later.
+const AT_WORK: [Duration; 2] = [Duration::from_millis(30), Duration::from_millis(150)];
 const WHILE_MOVING: Duration = Duration::from_millis(250);
 const WHILE_BLOCKED: Duration = Duration::from_secs(1);
 const AT_REST: Duration = Duration::from_secs(2);
@@ -154,7 +155,10 @@ impl Term<'_> {
         match (converged, self.runner.is_moving(), self.last.1.elapsed() < RESTLESS) {
             (true, ..) => (AT_REST, Depth::Glance),
             (_, true, _) => (WHILE_MOVING.max(effort * 2).min(AT_REST), Depth::Full),
-            (_, _, true) => (AT_WORK.max(effort * 2).min(WHILE_BLOCKED), Depth::Full),
+            (_, _, true) => (
+                (self.last.1.elapsed() / 6).clamp(AT_WORK[0], AT_WORK[1]).max(effort * 2).min(WHILE_BLOCKED),
+                Depth::Full,
+            ),
             _ => (WHILE_BLOCKED, Depth::Glance),
         }
     }

@@ -49,7 +49,7 @@ pub async fn run(agent: &Agent) {
     let mut stale = true;
     loop {
         let moving = agent.record.borrow().get().is_some_and(|record| !record.moves.is_empty());
-        let reuse = !(stale || moving || agent.is_leaving() || changed_at.elapsed() < RESTLESS);
+        let reuse = !(stale || moving || agent.is_leaving());
         let result = observe::read(&agent.connector, &agent.config.redis_address, local.now().cloned(), reuse).await;
         let died = match (&result, &local.last) {
             (Ok(now), Some(last)) => now.vitals.run_id != last.vitals.run_id,
@@ -85,7 +85,8 @@ pub async fn run(agent: &Agent) {
                 local.silence = Some((error, local.silence.map_or_else(Instant::now, |(_, since)| since)));
             }
         }
-        if changed {
+        // A move changes every node's view all the time, and makes no other change likelier.
+        if changed && !(moving && local.silence.is_none()) {
             changed_at = Instant::now();
         }
         if let Some(dead) = before {

@@ -23,6 +23,8 @@ const EFFECT: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// When a whole job is stopped, its agents hear of it one by one. The first must not drain its node into the rest.
 const BEFORE_DRAINING: Duration = Duration::from_secs(1);
+/// A drained node redirects the clients that have yet to hear of the move. Once reset, it answers them CLUSTERDOWN.
+const BEFORE_RESETTING: Duration = Duration::from_secs(2);
 
 /// What makes two steps the same for pacing. A move that failed comes back with other slots.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -103,6 +105,7 @@ pub struct Runner {
     moves: Moves<Attempt>,
     paces: BTreeMap<Errand, Pace>,
     events: Vec<Event>,
+    last_move_ended: Option<Instant>,
     fenced: BTreeSet<NodeId>,
     /// Why some nodes could not be fenced. They are left alone, and the others are not held up.
     unfenced: Vec<Condition>,
@@ -117,6 +120,7 @@ impl Runner {
             moves,
             paces: BTreeMap::new(),
             events: Vec::new(),
+            last_move_ended: None,
             fenced: BTreeSet::new(),
             unfenced: Vec::new(),
         }
@@ -166,6 +170,7 @@ impl Runner {
             match &planned.step {
                 Step::Halt { from, to } => self.moves.halt(|source, target| (source, target) == (*from, *to)),
                 step if pace.not_before > now || !step.changes().iter().all(|id| self.fenced.contains(id)) => {}
+                Step::Reset { .. } if self.last_move_ended.is_some_and(|at| now < at + BEFORE_RESETTING) => {}
                 Step::Move(transfer) => {
                     let attempt = begin();
                     info!(why = attempt.event.why, "starting to {}", attempt.event.what);
@@ -216,6 +221,9 @@ impl Runner {
     /// Takes in the moves that have ended, and gives those that have not.
     pub fn moving(&mut self) -> Vec<Transfer> {
         for (attempt, ended) in self.moves.reap() {
+            if matches!(ended, Ok(Ended::Done)) {
+                self.last_move_ended = Some(Instant::now());
+            }
             let outcome =
                 ended.map(|ended| if matches!(ended, Ended::Done) { EventOutcome::Done } else { EventOutcome::Halted });
             self.end(attempt, outcome.map_err(|error| (error.to_string(), error.condition())));
