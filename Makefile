@@ -45,7 +45,8 @@ static:
 ## Forms a cluster with those binaries.
 static-check: static
 	@scripts/servers install consul redis-7.2
-	cargo run --locked --package lab --bin smoke -- target/static
+	cargo build --locked --workspace --bin smoke
+	"$${CARGO_TARGET_DIR:-target}/debug/smoke" target/static
 
 ## Installs from the packaged crate and from git, and forms a cluster with each. INSTALL_FLAGS=--debug is quicker.
 install-check:
