@@ -171,6 +171,8 @@ impl Term<'_> {
         plan: &Plan,
     ) -> Result<Acted, Option<Condition>> {
         let ours = plan.nodes.iter().filter(|node| node.role != Standing::Refused).filter_map(|node| node.id);
+        // A forgotten node that has come back is listed as refused until its reset, which needs the fence too.
+        let ours = ours.chain(plan.steps.iter().flat_map(|planned| planned.step.changes()));
         let (own, family) = (self.name.as_str(), self.name.rsplit_once(':').map(|(family, _)| family));
         let is_earlier = |name: &str| name != own && name.rsplit_once(':').map(|(family, _)| family) == family;
         if self.runner.fence(ours, observation, &is_earlier).await {
