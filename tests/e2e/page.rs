@@ -15,6 +15,7 @@ const PROGRESS: &str = "document.querySelector('#progress progress')?.position";
 async fn a_followers_page_shows_a_scale_out_as_it_happens() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.defaults.redis.server = Server::Redis8;
+    cluster.defaults.flags.set("--migration", "atomic");
     cluster.defaults.redis.extra.push("maxmemory 16mb".into());
     cluster.set_spec(3, 3).await?;
     add_in_zones(&mut cluster, 6).await?;
