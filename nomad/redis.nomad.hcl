@@ -115,10 +115,8 @@ variable "role_services" { default = false }
 # The time for a handover. The client's max_kill_timeout must be at least 5 s more.
 variable "stop_seconds" { default = 25 }
 
-# The time a new allocation has to join and finish its first sync.
+# The time a new allocation has to join and sync, and how long it must then stay ready before an update goes on.
 variable "ready_minutes" { default = 15 }
-
-# How long an allocation must stay ready before an update goes on to the next.
 variable "min_healthy_time" { default = "10s" }
 
 locals {
