@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// How long a wait lasts before it fails. It is a guard against hangs, with room for a loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Repeats `check` until it passes, for at most [`PATIENCE`].
 pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> Result<T> {

@@ -101,7 +101,7 @@ impl Stage {
         }
         let Some(shard) = choice.checked_rem(shards.len()).map(|position| shards[position]) else { return Ok(None) };
         let node = if fault == Fault::KillReplica { shard.replicas[0] } else { shard.primary };
-        let disk = if choice / 8 % 2 == 0 { Disk::Kept } else { Disk::Wiped };
+        let disk = if (choice / 8).is_multiple_of(2) { Disk::Kept } else { Disk::Wiped };
         let redis = &self.cluster[node].redis;
         match fault {
             Fault::CutClients => redis.run(&["CLIENT", "KILL", "TYPE", "normal"]).await?,
