@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 
 use super::failover;
-use crate::model::{Condition, Node, NodeId, Reason, SlotSet, Step};
+use crate::model::{Condition, Node, NodeId, Reason, SlotSet, Step, View};
 use crate::observe::Observation;
 use crate::redis::{self, Connection, Fault, Mark, Nodes, Vitals};
 
@@ -102,9 +102,9 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
         Step::Forget { node, on } => {
             let forget = async |viewer: &NodeId| {
                 let (connection, _, now) = recheck(observation, *viewer).await?;
-                ensure(
-                    now.own.follows != Some(*node) && now.view.peers.get(node).is_none_or(|peer| peer.slots.is_empty()),
-                )?;
+                let credited = |view: &View| view.peers.get(node).map(|peer| peer.slots.clone()).unwrap_or_default();
+                let planned_on = credited(&reach(observation, *viewer)?.0.view);
+                ensure(now.own.follows != Some(*node) && credited(&now.view).minus(&planned_on).is_empty())?;
                 Ok::<_, StepError>(connection.forget(*node).await?)
             };
             try_join_all(on.iter().map(forget).collect::<Vec<_>>()).await?;

@@ -277,6 +277,11 @@ pub fn may_forget(cluster: &Cluster, id: NodeId, missing: &Missing, replaced: bo
     if cluster.nodes.values().any(marked) || moves().any(|transfer| transfer.from == id || transfer.to == id) {
         return wait("its move is repaired");
     }
+    // Where a live node claims its slots unheeded, that is a predecessor come back, and this one has the later writes.
+    let credited = cluster.agreement.views().any(|view| view.peers.get(&id).is_some_and(|peer| !peer.slots.is_empty()));
+    if credited && missing.absent.since < cluster.snapshot.grace {
+        return wait("no node credits it with slots or the grace period has passed");
+    }
     if missing.absent.why == Absence::Replaced && cluster.member(id).is_none() {
         return Ok(());
     }

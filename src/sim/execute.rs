@@ -91,7 +91,9 @@ impl World {
             Step::Forget { node, on } => {
                 let forget = |viewer| {
                     let at = self.goes_on(0.02).and_then(|()| connect(self, viewer))?;
-                    require(self.net[at].rows.get(&(*node).into()).is_none_or(|row| row.slots.is_empty()), CHANGED)?;
+                    let planned_on = snapshot.nodes[viewer].view.peers.get(node).map(|peer| peer.slots.clone());
+                    let no_more = |row: &Row| row.slots.minus(&planned_on.unwrap_or_default()).is_empty();
+                    require(self.net[at].rows.get(&(*node).into()).is_none_or(no_more), CHANGED)?;
                     self.net.forget(at, (*node).into())
                 };
                 on.iter().map(forget).collect::<Vec<_>>().into_iter().collect()

@@ -197,3 +197,15 @@ fn a_voter_that_missed_a_move_to_a_dead_node_does_not_hold_up_the_recovery() {
     });
     assert!(steps(&snapshot).contains(&"assign 5461 1".into()));
 }
+
+#[test]
+fn a_dead_successor_gives_way_to_its_revived_predecessor_only_after_the_grace_period() {
+    let mut snapshot = cluster("0:primary 1:primary 2:slotless,missing", 2, 0);
+    mislead(&mut snapshot, 1, |view| {
+        let slots = std::mem::take(&mut view.peers.get_mut(&node(0)).unwrap().slots);
+        view.peers.get_mut(&node(2)).unwrap().slots = slots;
+    });
+    assert!(!steps(&snapshot).contains(&"forget 2".into()));
+    snapshot.absent.get_mut(&node(2)).unwrap().since = Duration::from_secs(60);
+    assert!(steps(&snapshot).contains(&"forget 2".into()));
+}
