@@ -75,7 +75,7 @@ pub struct Strike {
 pub fn episodes(seed: u64) -> impl Iterator<Item = Episode> {
     let mut dice = Rng::with_seed(seed);
     [false, true].into_iter().cycle().map(move |crashes| {
-        let mut faults: Vec<_> = (0..dice.usize(1..=3)).map(|_| CONTROL[dice.usize(..CONTROL.len())]).collect();
+        let mut faults: Vec<_> = (0..dice.usize(1..=10)).map(|_| CONTROL[dice.usize(..CONTROL.len())]).collect();
         if crashes {
             faults.push(CRASHES[dice.usize(..CRASHES.len())]);
         } else if dice.u8(..3) > 0 {
@@ -86,7 +86,7 @@ pub fn episodes(seed: u64) -> impl Iterator<Item = Episode> {
             faults.insert(0, Scale);
         }
         let strike =
-            |fault| Strike { fault, after: Duration::from_millis(dice.u64(..1_200)), choice: dice.u16(..).into() };
+            |fault| Strike { fault, after: Duration::from_millis(dice.u64(..900)), choice: dice.u16(..).into() };
         let strikes = faults.into_iter().map(strike).collect();
         // One in four outlasts a session and a node timeout.
         let hold = Duration::from_millis(if dice.u8(..4) == 0 { dice.u64(12_000..22_000) } else { dice.u64(..3_000) });

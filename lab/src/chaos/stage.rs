@@ -2,15 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
 use super::Fault;
-use crate::{Cluster, Disk, Proxy, Server, Shard, Signal, eventually};
+use crate::{Cluster, Disk, Proxy, Server, Shard, Signal, eventually, eventually_within};
 
 /// Each has as many replicas as primaries, and a quorum that survives one crash.
 const SHARD_COUNTS: [usize; 3] = [3, 4, 5];
 const RATE_LIMIT: &str = "max-keys-per-second: 150";
+/// A guard against hangs. On a busy machine a move alone can take minutes.
+const RECOVERY: Duration = Duration::from_secs(300);
 
 pub(super) struct Stage {
     pub cluster: Cluster,
@@ -53,7 +56,7 @@ impl Stage {
             Fault::KillConsul | Fault::PauseConsul | Fault::WipeConsul => self.strike_consul(fault).await,
             Fault::KillAgent | Fault::PauseAgent => {
                 let agents = self.agents();
-                Ok(Some(self.strike_agent(fault, agents[choice % agents.len()])))
+                Ok(choice.checked_rem(agents.len()).map(|position| self.strike_agent(fault, agents[position])))
             }
             Fault::KillLeader | Fault::PauseLeader | Fault::CutOffLeader | Fault::DelayLeader => {
                 Ok(self.leader().await.map(|node| self.strike_agent(fault, node)))
@@ -171,7 +174,9 @@ impl Stage {
             self.cluster[node].redis.restart(disk).await?;
         }
         self.cluster.leader().await?;
-        for spare in self.cluster.converged().await?.outsiders {
+        let (cluster, shards) = (&self.cluster, self.shards);
+        let converged = async || cluster.check_converged(shards, shards).await;
+        for spare in eventually_within(RECOVERY, "the cluster to converge", converged).await?.outsiders {
             self.cluster[spare].stop().await?;
             self.placed.remove(&spare);
         }
