@@ -109,8 +109,9 @@ async fn arrived(cluster: &Cluster, node: usize, keys: usize) -> Result<()> {
 #[tokio::test]
 async fn a_key_of_200_mb_stays_behind_alone_until_it_can_move_without_a_failover() -> Result<()> {
     let mut cluster = cluster_of(Server::Redis72, "auto").await?;
-    cluster.defaults.redis.node_timeout = Duration::from_secs(15);
     let before = cluster.resize(3, 3).await?;
+    // On a busy machine, merely making the key can block a node for longer than its timeout.
+    cluster.disable_redis_failover().await?;
     let source = before.owner(FIRST)?.primary;
     let (key, mut client, mut noise) = (tag(FIRST), cluster.client(), vec![0; 1_000_000]);
     fastrand::fill(&mut noise);
@@ -119,6 +120,8 @@ async fn a_key_of_200_mb_stays_behind_alone_until_it_can_move_without_a_failover
         client.insist(key.as_bytes(), &Cmd::setrange(&key, piece * 1_000_000, &noise)).await?;
     }
     let bits: u64 = client.call(&["BITCOUNT", &key]).await?;
+    arrived(&cluster, before.owner(FIRST)?.replicas[0], 1).await?;
+    cluster.configure("cluster-node-timeout", "15000").await?;
 
     cluster.set_spec(4, 4).await?;
     cluster.add_nodes(2).await?;

@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use lab::ledger::Promise;
 use lab::redis::SLOTS;
-use lab::{Dataset, Server, Workload, eventually};
+use lab::{Dataset, Server, eventually};
 
-use super::{cluster_of, migrated};
+use super::{cluster_of, few_keys, migrated};
 
 #[tokio::test]
 async fn redis_8_moves_slots_atomically() -> Result<()> {
@@ -35,11 +35,11 @@ async fn valkey_9_moves_key_by_key_when_told_to() -> Result<()> {
 async fn migrated_to_grow_and_shrink(server: Server, migration: &str) -> Result<u64> {
     let mut cluster = cluster_of(server, migration).await?;
     cluster.resize(1, 1).await?;
-    let ledger = cluster.traffic(300, Workload::default()).await?;
+    let ledger = cluster.traffic(300, few_keys()).await?;
 
     cluster.resize(2, 2).await?;
     let grown = ledger.verify().await?;
-    let ledger = cluster.traffic(0, Workload::default()).await?.covering(Dataset::new(300));
+    let ledger = cluster.traffic(0, few_keys()).await?.covering(Dataset::new(300));
     cluster.resize(1, 1).await?;
 
     assert_eq!((grown.lost(&mut cluster.client(), Promise::Acknowledged).await?, grown.errors), Default::default());
@@ -53,7 +53,7 @@ async fn migrated_to_grow_and_shrink(server: Server, migration: &str) -> Result<
 async fn a_mixed_pair_moves_key_by_key() -> Result<()> {
     let mut cluster = cluster_of(Server::Redis72, "auto").await?;
     cluster.resize(1, 0).await?;
-    let ledger = cluster.traffic(200, Workload::default()).await?;
+    let ledger = cluster.traffic(200, few_keys()).await?;
 
     cluster.defaults.redis.server = Server::Redis8;
     cluster.resize(2, 0).await?;
@@ -82,7 +82,7 @@ async fn an_atomic_migration_that_fails_gives_way_to_migrate() -> Result<()> {
     let mut cluster = cluster_of(Server::Valkey9, "auto").await?;
     cluster.defaults.redis.extra.push("user default on nopass ~* &* +@all -cluster|syncslots".into());
     cluster.resize(1, 0).await?;
-    let ledger = cluster.traffic(200, Workload::default()).await?;
+    let ledger = cluster.traffic(200, few_keys()).await?;
 
     cluster.resize(2, 0).await?;
 
@@ -105,7 +105,7 @@ async fn another_leader_finishes_an_atomic_move_on_valkey_9() -> Result<()> {
 async fn succession(server: Server) -> Result<()> {
     let mut cluster = cluster_of(server, "atomic").await?;
     let before = cluster.resize(1, 0).await?;
-    let ledger = cluster.traffic(400, Workload::default()).await?;
+    let ledger = cluster.traffic(400, few_keys()).await?;
     // A second for each key: the first leader's migration would outlast the test.
     cluster.configure("rdb-key-save-delay", "1000000").await?;
     cluster.set_spec(2, 0).await?;

@@ -6,7 +6,7 @@ mod pace;
 
 use anyhow::{Result, ensure};
 use lab::redis::slot_of;
-use lab::{Cluster, Server};
+use lab::{Cluster, Server, Workload};
 
 use crate::ATTACHE;
 
@@ -19,6 +19,11 @@ async fn cluster_of(server: Server, migration: &str) -> Result<Cluster> {
     cluster.defaults.redis.server = server;
     cluster.defaults.flags.set("--migration", migration);
     Ok(cluster)
+}
+
+/// Clients that soon stop making keys. Each slot with a key costs a round trip, so more would slow a slow move further.
+fn few_keys() -> Workload {
+    Workload { keys_per_writer: 100, ..Workload::default() }
 }
 
 /// A hash tag, with its braces, for keys in `slot`.

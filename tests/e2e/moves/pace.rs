@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use lab::{Server, Workload, eventually, throughout};
+use lab::{Server, eventually, throughout};
 
-use super::{FIRST, cluster_of, fill, migrated};
+use super::{FIRST, cluster_of, few_keys, fill, migrated};
 
 #[tokio::test]
 async fn small_keys_go_many_at_a_time_and_large_ones_few() -> Result<()> {
@@ -28,7 +28,7 @@ async fn small_keys_go_many_at_a_time_and_large_ones_few() -> Result<()> {
 async fn a_rate_limit_is_set_and_lifted_in_the_middle_of_a_move() -> Result<()> {
     let mut cluster = cluster_of(Server::Redis8, "auto").await?;
     cluster.resize(2, 0).await?;
-    let ledger = cluster.traffic(3_000, Workload::default()).await?;
+    let ledger = cluster.traffic(3_000, few_keys()).await?;
     // Slows an atomic migration so much that only giving it up can end the test in time.
     cluster.configure("rdb-key-save-delay", "1000000").await?;
     cluster.set_spec(3, 0).await?;
