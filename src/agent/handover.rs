@@ -25,8 +25,9 @@ const PEER_TIMEOUT: Duration = Duration::from_millis(400);
 const CRASH_EFFORT: Duration = Duration::from_secs(5);
 /// The lock may be held by a leader that is dead, so a leaving agent waits no longer than this for it.
 const LEADERS_TURN: Duration = Duration::from_secs(3);
-/// Time for the leader to hear that this node is leaving, and for clients to be redirected.
-const LINGER: Duration = Duration::from_millis(200);
+/// Time for the leader to hear that this node is leaving, for a promotion already under way to show, and for clients
+/// to be redirected.
+const LINGER: Duration = Duration::from_millis(600);
 
 /// Promotes a replica of the node that last said `dead`, without Consul.
 pub async fn after_crash(agent: &Agent, dead: &Reading) {

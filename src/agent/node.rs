@@ -66,6 +66,13 @@ pub async fn run(agent: &Agent) {
         let was_denied = local.denied.as_ref().map(ToString::to_string);
         match result {
             Ok(reading) => {
+                if (local.last.is_none() || died) && reading.connection.lacks_del().await {
+                    tracing::warn!(
+                        "Redis at {} has DEL renamed away, so its replicas keep keys that have moved or expired, and \
+                         a failover can bring those back. Deny DEL by ACL instead.",
+                        agent.config.redis_address
+                    );
+                }
                 let is_due = checked_at.is_none_or(|at| {
                     at.elapsed() >= if was_denied.is_some() { AT_REST } else { CHECK_PERMISSIONS_EVERY }
                 });

@@ -26,6 +26,12 @@ const HARMLESS: [&str; 18] = [
 ];
 
 impl Connection {
+    /// Whether `DEL` is renamed away. With no key it fails before the ACL check, and deletes nothing.
+    pub async fn lacks_del(&self) -> bool {
+        let reply = self.call::<()>(&redis::cmd("DEL")).await;
+        matches!(reply, Err(Error { fault: Fault::Permission(detail), .. }) if detail.starts_with("unknown command"))
+    }
+
     /// Fails with the commands that the agent's user may not run.
     pub async fn check_permissions(&self) -> Result<(), Error> {
         let mut commands = redis::pipe();

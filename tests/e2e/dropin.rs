@@ -158,6 +158,7 @@ async fn control_forms_grows_and_shrinks() -> Result<()> {
     site.cluster.set_spec(2, 0).await?;
     site.add(2).await?;
     site.cluster.converged().await?;
+    assert!(site.cluster[0].agent().log().contains("DEL renamed away"));
     let ledger = site.cluster.traffic(200, Workload::default()).await?;
 
     site.cluster.set_spec(3, 0).await?;
