@@ -12,6 +12,9 @@ locals {
     var.max_keys_per_second == null ? {} : { max-keys-per-second = var.max_keys_per_second },
   ))
 
+  # The waits must read the Consul that the provider writes to, which only the CONSUL_* variables name.
+  wait_environment = { ATTACHE_CONSUL_ADDR = "", ATTACHE_CONSUL_DATACENTER = "" }
+
   # Nomad takes a string as it stands, and reads anything else as an expression.
   job_variables = {
     for name, value in merge(var.job_variables, { cluster = var.cluster, count = local.count }) :
@@ -43,8 +46,11 @@ resource "consul_keys" "spec" {
 }
 
 resource "terraform_data" "drained" {
+  triggers_replace = local.spec
+
   provisioner "local-exec" {
-    command = "attache wait --cluster ${var.cluster} --for drained --timeout ${var.timeout}"
+    environment = local.wait_environment
+    command     = "attache wait --cluster ${var.cluster} --for drained --timeout ${var.timeout}"
   }
 
   # On every write of the key, also one that only undoes a change made by hand.
@@ -68,6 +74,7 @@ resource "terraform_data" "converged" {
   depends_on       = [module.job]
 
   provisioner "local-exec" {
-    command = "attache wait --cluster ${var.cluster} --stable ${var.stability_window} --fail-on-lapse --timeout ${var.timeout}"
+    environment = local.wait_environment
+    command     = "attache wait --cluster ${var.cluster} --for converged --stable ${var.stability_window} --fail-on-lapse --timeout ${var.timeout}"
   }
 }

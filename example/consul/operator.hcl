@@ -1,4 +1,4 @@
-# Every operator command, and Terraform, for the cluster "cache".
+# Every operator command, for the cluster "cache". Terraform's destroy also needs to write service/cache/attache/.
 
 key_prefix "service/cache/" {
   policy = "list"

@@ -10,11 +10,13 @@ use super::election;
 use super::state::Agent;
 use crate::consul::{Contents, Key, Session};
 use crate::model::{
-    Condition, Pause, Plan, Progress, Purpose, Record, Request, Snapshot, Standing, Status, StoredRecord, Timestamp,
+    Answer, Condition, Pause, Plan, Progress, Purpose, Record, Request, Snapshot, Standing, Status, StoredRecord,
+    Timestamp,
 };
 
 /// A transaction carries its value as base64, within Consul's limit of 512 KiB.
 const MOST_STATUS_BYTES: usize = 370 * 1024;
+const REQUEST_LIFETIME: Duration = Duration::from_secs(600);
 const MOST_CONDITIONS: usize = 40;
 /// While the cluster is changing, its status is stored no more often than this.
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
@@ -77,7 +79,7 @@ impl<'a> Desk<'a> {
                 .map(|error| error.condition())
                 .collect(),
             members: contents.members.clone(),
-            request: contents.request.get().cloned(),
+            request: contents.request.get().filter(|request| !has_lapsed(request)).cloned(),
             grace: agent.config.grace,
             spec,
             record,
@@ -105,7 +107,9 @@ impl<'a> Desk<'a> {
                 .map_err(|error| Some(error.condition()))?;
             self.record = Some((written.ok_or(None)?, record.clone()));
         }
-        if let Some((answer, request)) = plan.answer.clone().zip(contents.request.get()) {
+        let lapsed = contents.request.get().filter(|request| has_lapsed(request));
+        let refusal = || lapsed.map(|_| Answer::Refused("by the leader's clock it is over ten minutes old".into()));
+        if let Some((answer, request)) = plan.answer.clone().or_else(refusal).zip(contents.request.get()) {
             let answered = Request { answer: Some(answer), ..request.clone() };
             store
                 .write_as_leader(self.session, Key::Request, &answered, contents.request.index)
@@ -204,6 +208,11 @@ impl<'a> Desk<'a> {
             nodes_omitted: 0,
         }
     }
+}
+
+/// Its command may have been killed, or a restore of Consul may have brought it back. Nobody expects it any more.
+fn has_lapsed(request: &Request) -> bool {
+    request.answer.is_none() && Timestamp::from(SystemTime::now()).since(request.made_at) > REQUEST_LIFETIME
 }
 
 /// The status with as many of its nodes as Consul has room for.

@@ -80,6 +80,7 @@ pub async fn run(args: Args) -> Result<()> {
         text
     })?;
     read::believe(&report)?;
+    read::whole(&report.status)?;
     ensure!(findings.is_empty(), "findings in {}: {}", store.cluster, findings.len());
     Ok(())
 }

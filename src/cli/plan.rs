@@ -37,6 +37,7 @@ pub async fn run(args: Args) -> Result<()> {
     let (report, contents) = read::latest(&store).await?;
     read::believe(&report)?;
     let status = &*report.status;
+    read::whole(status)?;
     let spec = match (given, status.spec) {
         (Some(Spec { primaries, replicas, .. }), Some(present)) => Spec { primaries, replicas, ..present },
         (Some(given), None) => given,

@@ -12,6 +12,13 @@ use crate::consul::{Contents, Error, Key, Store};
 use crate::model::{Spec, SpecState};
 use crate::report::{self, Report, Stale};
 
+/// Fails if the status lists only some of the nodes.
+pub fn whole(status: &crate::model::Status) -> Result<()> {
+    let omitted = status.nodes_omitted;
+    anyhow::ensure!(omitted == 0, "the status has no room in Consul for {omitted} nodes; shorten --host and --zone");
+    Ok(())
+}
+
 /// How long a command gives the leader to take in a spec that has just been written.
 const CATCH_UP: Duration = Duration::from_secs(3);
 /// How often a status is judged again while no key changes, since it goes stale by age alone.

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::connect::Target;
 use super::request::{self, Patience};
 use super::{output, read};
-use crate::model::{Action, Reason};
+use crate::model::{Action, Reason, SlotSet};
 
 /// Put lost slots back into service, empty. Their keys are then gone for good.
 #[derive(clap::Args)]
@@ -36,6 +36,12 @@ pub async fn run(args: Args) -> Result<()> {
             None => bail!("no slot of {} is lost, so there is nothing to recover", store.cluster),
         }
     }
+    if status.paused.is_some() && status.lost_slots == SlotSet::all() {
+        bail!("{} is paused, and cannot be formed anew until `attache resume`", store.cluster);
+    }
     request::submit(&store, status, Action::Recover { slots: status.lost_slots.clone() }, &args.patience).await?;
-    output::say(format!("Back in service, and empty: {}.", status.lost_slots.describe()))
+    output::say(format!(
+        "Given a new owner: {}. `attache wait` returns once they are served.",
+        status.lost_slots.describe()
+    ))
 }

@@ -94,6 +94,9 @@ pub fn preview(status: &Status, spec: Spec) -> Preview {
     let cluster = Cluster::new(&full, full.record.get());
     let placement = Placement::new(&cluster);
     let mut preview = Preview { nodes_missing, conditions, ..Preview::default() };
+    preview.conditions.extend(placement.refusal.clone());
+    preview.conditions.sort();
+    preview.conditions.dedup();
     let is_real = |id: &NodeId| snapshot.nodes.contains_key(id);
     preview.joining =
         cluster.newcomers.keys().filter(|id| placement.kept.contains(id)).copied().filter(is_real).collect();

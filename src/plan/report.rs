@@ -112,5 +112,7 @@ fn is_drained(rows: &[NodeStatus], total: usize, has_cluster: bool) -> bool {
         return gone.is_empty() || running.iter().copied().filter(is_high).all(is_free);
     };
     let is_sure = gone.is_empty() && running.iter().all(|row| !row.leaving && row.index.is_some());
-    is_sure && running.iter().copied().filter(|row| row.index >= first_stopped.index).all(is_free)
+    // A gap in the indexes may be an allocation that is pending, which Nomad counts.
+    let least_stopped = first_stopped.index.min(u32::try_from(total).ok());
+    is_sure && running.iter().copied().filter(|row| row.index >= least_stopped).all(is_free)
 }

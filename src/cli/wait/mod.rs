@@ -35,6 +35,8 @@ pub struct Args {
     /// When to give up
     #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "TIME", default_value = "10m")]
     timeout: humantime::Duration,
+    #[command(flatten)]
+    format: output::Format,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -80,6 +82,9 @@ pub async fn run(args: Args) -> Result<()> {
     let state = if args.goal == Goal::Converged { "converged" } else { "drained" };
     let mut account = Account { now: "Consul has not answered".to_owned(), last_lapse: None };
     match timeout(*args.timeout, follow(&args, &store, state, &mut account)).await {
+        Ok(spec) if args.format.json => {
+            output::say(serde_json::json!({ "cluster": store.cluster, "state": state, "spec": spec? }))
+        }
         Ok(spec) => output::say(format!("{} is {state}: {}.", store.cluster, spec?)),
         Err(_) => {
             let lapse = account.last_lapse.map(|why| format!(". The stability window was last broken by: {why}"));
@@ -94,7 +99,10 @@ async fn follow(args: &Args, store: &Store, state: &str, account: &mut Account) 
     let mut window: Option<(Instant, Met)> = None;
     loop {
         let judged = match feed.next().await {
-            Ok(contents) if read::exists(&contents) => judge(args.goal, store, &contents),
+            Ok(contents) if read::exists(&contents) => match judge(args.goal, store, &contents) {
+                Ok(met) if met.witness.is_none() => no_unseen_nodes(store, met.spec).await.map(|()| met),
+                judged => judged,
+            },
             Ok(_) => Err(read::unknown(store).await.into()),
             // Not a lapse: the next status tells whether there was one in the meantime.
             Err(error) => {
@@ -139,7 +147,8 @@ async fn follow(args: &Args, store: &Store, state: &str, account: &mut Account) 
 
 fn judge(goal: Goal, store: &Store, contents: &Contents) -> Result<Met, Unmet> {
     let spec = read::spec(store, contents)?;
-    if goal == Goal::Drained && contents.record.index == 0 && !read::has_agents(contents) {
+    if goal == Goal::Drained && contents.record.index == 0 && contents.status.index == 0 && !read::has_agents(contents)
+    {
         return Ok(Met { spec, since: None, witness: None });
     }
     let report = read::report(store, contents)?;
@@ -157,6 +166,19 @@ fn judge(goal: Goal, store: &Store, contents: &Contents) -> Result<Met, Unmet> {
         return Ok(Met { spec, since, witness: Some(contents.status.index) });
     }
     Err(Unmet { progress: status.progress, ..obstacle(goal, status).into() })
+}
+
+/// A cluster whose keys Consul has lost, or that the Go tool runs, looks like one that has never run. Its service
+/// tells them apart, if the token may read that.
+async fn no_unseen_nodes(store: &Store, spec: Spec) -> Result<(), Unmet> {
+    let cluster = store.cluster.to_string();
+    match store.client.service_addresses(&cluster).await.map_or(0, |nodes| nodes.len()) {
+        count if count > spec.total() => {
+            Err(format!("the service {cluster} has {count} nodes, and no agent is there to empty those to be stopped")
+                .into())
+        }
+        _ => Ok(()),
+    }
 }
 
 fn obstacle(goal: Goal, status: &Status) -> String {

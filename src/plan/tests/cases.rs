@@ -98,6 +98,7 @@ fn a_shrink_that_would_not_fit_is_refused_with_the_figures() {
 fn drained_means_that_nomad_would_stop_only_spares() {
     let drained = |more, replicas| plan(&three_and(more, 3, replicas)).drained;
     assert!(drained("", 6) && drained("6:spare", 3) && drained("9:empty", 3));
+    assert!(!drained("7:replica-of-0 8:spare", 4));
     assert!(!drained("6:replica-of-0", 3) && !drained("6:spare,index=5", 3) && !drained("6:spare,leaving", 3));
 }
 

@@ -3,12 +3,13 @@
 resource "terraform_data" "job" {
   triggers_replace = var.name
 
-  # A job that never got registered is no reason to fail a destroy.
+  # A job that never got registered is no reason to fail a destroy. Nomad then offers to stop another whose name
+  # starts the same, which the `n` declines.
   provisioner "local-exec" {
     when        = destroy
     environment = { JOB = self.triggers_replace }
     command     = <<-SH
-      said=$(nomad job stop -yes -detach "$JOB" 2>&1) && exit
+      said=$(echo n | nomad job stop -detach "$JOB" 2>&1) && exit
       echo "$said"
       echo "$said" | grep -q 'No job'
     SH
