@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Usage;
-use super::arguments::{place, time};
+use super::arguments::{dialable, place, time};
 use super::connect::Target;
 use crate::agent::{self, Config};
 use crate::consul::RetryPolicy;
@@ -130,13 +129,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         },
         ..defaults
     };
-    if config.address().host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_unspecified()) {
-        let address = config.address();
-        return Err(Usage(format!(
-            "other nodes cannot dial {address}; give --advertise-addr, or the node's own address"
-        ))
-        .into());
-    }
+    dialable(config.address(), "give --advertise-addr, or the node's own address")?;
     logging::init(args.log_format, args.log_level);
     agent::run(config).await
 }

@@ -1,11 +1,15 @@
 //! Reads the flags and variables of all three programs, and repeats none that could be a secret.
 
 use std::ffi::OsString;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use clap::Parser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use humantime::parse_duration;
+
+use super::Usage;
+use crate::model::Address;
 
 /// Longer than any flag's name, and shorter than a Consul token.
 const LONGEST_REPEATED: usize = 30;
@@ -54,4 +58,12 @@ pub fn time(text: &str) -> Result<Duration, String> {
 /// Every node's host and zone must fit in the record and the status.
 pub fn place(text: &str) -> Result<String, String> {
     (text.len() <= 253).then(|| text.trim().to_owned()).ok_or_else(|| "expected at most 253 bytes".to_owned())
+}
+
+/// Refuses 0.0.0.0 and `::` as a node's address: each other node would dial itself.
+pub fn dialable(address: &Address, remedy: &str) -> Result<(), Usage> {
+    match address.host.parse::<IpAddr>() {
+        Ok(ip) if ip.is_unspecified() => Err(Usage(format!("other nodes cannot dial {address}; {remedy}"))),
+        _ => Ok(()),
+    }
 }

@@ -21,7 +21,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-pub use self::arguments::{parse, place, time};
+pub use self::arguments::{dialable, parse, place, time};
 use self::exit::Usage;
 pub use self::exit::run_to_exit;
 

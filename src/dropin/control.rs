@@ -10,7 +10,7 @@ use url::Url;
 
 use super::flags::{self, RedisFlags};
 use crate::agent::{self, Config, Legacy};
-use crate::cli::{place, run_to_exit, time};
+use crate::cli::{dialable, place, run_to_exit, time};
 use crate::consul::{self, Store, Token};
 use crate::credentials::{Secret, TlsFiles};
 use crate::logging;
@@ -90,7 +90,11 @@ struct Added {
 pub fn control_main() -> ExitCode {
     let args: Args = flags::parse();
     logging::init(logging::Format::Text, args.log_level);
-    run_to_exit(agent::run(args.into_config()))
+    let config = args.into_config();
+    run_to_exit(async {
+        dialable(config.address(), "give the node's own address as -redis-node-addr")?;
+        agent::run(config).await
+    })
 }
 
 impl Args {

@@ -121,6 +121,23 @@ async fn usage_is_answered_as_by_the_go_tool() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_address_that_no_other_node_can_dial_is_refused() -> Result<()> {
+    let agent = "agent --cluster=c --consul-addr=http://127.0.0.1:1 --redis-addr=";
+    let control = "-dest-service-name=c -await-service-name=a -consul-addr=127.0.0.1:1 -redis-auth-username=u \
+        -redis-auth-password-file=p -redis-tls-ca-cert=a -redis-tls-cert-file=c -redis-tls-key-file=k \
+        -consul-tls-ca-cert=a -consul-tls-cert=c -consul-tls-key=k -redis-node-addr=";
+    for (program, args) in [(crate::ATTACHE, agent), (CONTROL, control)] {
+        for address in ["0.0.0.0:1", "[::]:1"] {
+            let mut command = process::command(program);
+            command.args(format!("{args}{address}").split(' '));
+            let output = process::run(command).await?;
+            assert!(output.code == Some(2) && output.text().contains("cannot dial"), "{address}: {output:?}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn no_program_repeats_a_secret_in_what_it_refuses() -> Result<()> {
     const TOKEN: &str = "hunter2a-0000-4000-8000-000000000000";
     const URL: &str = "redis://me:hunter2@127.0.0.1:1";

@@ -50,6 +50,8 @@ pub(super) enum Cause {
     Atomic(String),
     #[error("{from} and {to} have no atomic migration in common that the agent's user may run")]
     NoAtomic { from: Version, to: Version },
+    #[error("the agent's mover panicked")]
+    Panicked,
 }
 
 impl Cause {
@@ -86,6 +88,7 @@ impl Cause {
             Self::NoAtomic { .. } => {
                 "Run the agents with --migration auto, or use Redis 8.4+ or Valkey 9+ and allow the commands in the ACL"
             }
+            Self::Panicked => "This is a bug: report it with the leader's standard error. The move is tried again",
         }
         .to_owned()
     }

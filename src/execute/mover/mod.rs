@@ -12,9 +12,11 @@ mod turns;
 mod window;
 
 use std::num::NonZeroU32;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use self::error::Cause;
@@ -86,8 +88,8 @@ impl Mover {
     /// Runs a job. The future may be dropped at any point.
     pub async fn run(&self, job: Job) -> Result<Ended, MoveError> {
         let mut left = job.transfer.slots.clone();
-        let ended = self.transfer(&job, &mut left).await;
-        ended.map_err(|cause| MoveError::new(&job, left, cause))
+        let ended = AssertUnwindSafe(self.transfer(&job, &mut left)).catch_unwind().await;
+        ended.unwrap_or(Err(Cause::Panicked)).map_err(|cause| MoveError::new(&job, left, cause))
     }
 
     async fn transfer(&self, job: &Job, left: &mut SlotSet) -> Result<Ended, Cause> {
