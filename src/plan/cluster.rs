@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::agreement::Agreement;
-use crate::model::{Absence, Absent, Address, Member, Node, NodeId, Record, Recorded, SlotSet, Snapshot, Spec};
+use crate::model::{
+    Absence, Absent, Address, Member, Node, NodeId, Record, Recorded, SlotSet, Snapshot, Spec, Transfer,
+};
 
 /// The snapshot, sorted out.
 pub struct Cluster<'a> {
@@ -75,6 +77,11 @@ impl<'a> Shard<'a> {
     pub fn is_copy(&self, node: &Node) -> bool {
         node.id == self.id || (node.in_sync() && node.follows() == Some(self.id))
     }
+
+    /// The replica will never be in sync, because it runs an older server than its primary.
+    pub fn has_outgrown(&self, replica: &Node) -> bool {
+        !replica.in_sync() && self.primary.is_some_and(|primary| !primary.version.can_send_to(replica.version))
+    }
 }
 
 /// The answering nodes that can be reached from `roots` through what each knows.
@@ -100,8 +107,7 @@ pub fn connected(snapshot: &Snapshot, roots: impl IntoIterator<Item = NodeId>) -
 
 impl<'a> Cluster<'a> {
     pub fn new(snapshot: &'a Snapshot, record: Option<&'a Record>) -> Self {
-        let recorded = || record.into_iter().flat_map(|record| record.nodes.iter());
-        let nodes = connected(snapshot, recorded().map(|(id, _)| *id));
+        let nodes = connected(snapshot, record.into_iter().flat_map(|record| record.nodes.keys().copied()));
         let moving: SlotSet = snapshot.moving.iter().map(|transfer| &transfer.slots).collect();
         let mut members = BTreeMap::new();
         for member in &snapshot.members {
@@ -111,14 +117,8 @@ impl<'a> Cluster<'a> {
         }
         let outsiders = members.keys().filter(|id| !nodes.contains_key(id)).filter_map(|id| snapshot.nodes.get(id));
         let (newcomers, strangers): (Vec<_>, _) = outsiders.partition(|node| node.is_alone() && node.is_empty());
-        let promoted = |(id, was): (&NodeId, &Recorded)| {
-            nodes
-                .get(id)
-                .filter(|node| node.is_primary() && !node.is_alone() && was.shard != *id)
-                .map(|_| (was.shard, *id))
-        };
         let mut cluster = Self {
-            heirs: recorded().filter_map(promoted).collect(),
+            heirs: BTreeMap::new(),
             agreement: Agreement::new(&nodes, snapshot, &moving),
             newcomers: newcomers.into_iter().map(|node| (node.id, node)).collect(),
             missing: BTreeMap::new(),
@@ -134,9 +134,7 @@ impl<'a> Cluster<'a> {
         };
         cluster.find_owners();
         cluster.find_missing();
-        // A primary with a lower epoch is no heir, but a predecessor that has come back.
-        let (nodes, missing) = (&cluster.nodes, &cluster.missing);
-        cluster.heirs.retain(|old, heir| missing.get(old).is_none_or(|old| nodes[heir].epoch >= old.epoch));
+        cluster.find_heirs();
         cluster.find_dependants();
         cluster
     }
@@ -147,7 +145,7 @@ impl<'a> Cluster<'a> {
         let mut free = SlotSet::all();
         let mut open = Vec::new();
         for node in primaries {
-            let slots = node.slots.intersect(&free);
+            let slots = node.slots.intersect(&free).minus(&self.passed_on(node));
             free = free.minus(&slots);
             open.extend([node.slots.minus(&slots), node.open_slots()]);
             self.shards.insert(node.id, Shard::new(node.id, Some(node), slots));
@@ -159,6 +157,17 @@ impl<'a> Cluster<'a> {
         for transfer in self.snapshot.moving.iter().filter(|transfer| !is_up(&transfer.from) || !is_up(&transfer.to)) {
             self.unclaimed = self.unclaimed.union(&transfer.slots.intersect(&free));
         }
+    }
+
+    /// What a primary still claims, though a former replica took it over, fell silent, and has a copy that answers.
+    /// Redis may never tell the primary: it takes the others' word only with an epoch that is new to it.
+    fn passed_on(&self, primary: &Node) -> SlotSet {
+        let was_replica = |id: &&NodeId| primary.view.peers.get(id).is_some_and(|row| row.follows == Some(primary.id));
+        let claims = self.snapshot.absent.keys().filter(was_replica).flat_map(|successor| {
+            let is_copy = |node: &&&Node| node.follows() == Some(*successor) && (node.has_synced() || node.keys > 0);
+            self.nodes.values().filter(is_copy).filter_map(|copy| copy.view.peers.get(successor)).collect::<Vec<_>>()
+        });
+        claims.filter(|claim| claim.epoch > primary.epoch).map(|claim| &claim.slots).collect()
     }
 
     fn find_missing(&mut self) {
@@ -187,6 +196,24 @@ impl<'a> Cluster<'a> {
         }
     }
 
+    fn find_heirs(&mut self) {
+        let epoch_as_primary = |id| match self.nodes.get(id) {
+            Some(node) => (node.is_primary() && !node.is_alone()).then_some(node.epoch),
+            None => self.missing.get(id).filter(|missing| !missing.slots.is_empty()).map(|missing| missing.epoch),
+        };
+        let replicas = self.record.iter().flat_map(|record| &record.nodes).filter(|(id, was)| was.shard != **id);
+        let mut promoted: Vec<_> =
+            replicas.filter_map(|(id, was)| Some((epoch_as_primary(id)?, was.shard, *id))).collect();
+        promoted.retain(|(epoch, old, _)| self.may_succeed(*epoch, *old));
+        promoted.sort_unstable();
+        self.heirs = promoted.into_iter().map(|(_, old, heir)| (old, heir)).collect();
+    }
+
+    /// A primary with a lower epoch than a missing one is no heir, but a predecessor that has come back.
+    fn may_succeed(&self, epoch: u64, old: NodeId) -> bool {
+        self.missing.get(&old).is_none_or(|old| epoch >= old.epoch)
+    }
+
     /// Gives each replica to its shard, and makes a shard serving when keys may be on their way to it.
     fn find_dependants(&mut self) {
         let nodes: Vec<_> = self.nodes.values().copied().collect();
@@ -197,8 +224,7 @@ impl<'a> Cluster<'a> {
                 None => targets.extend(node.migrating.keys().chain(node.importing.keys().map(|_| &node.id))),
             }
         }
-        let planned = self.record.into_iter().flat_map(|record| &record.moves);
-        targets.extend(planned.map(|transfer| transfer.to).filter(|to| {
+        targets.extend(self.recorded_moves().map(|transfer| transfer.to).filter(|to| {
             self.successor(*to).is_some_and(|id| self.shards.get(&id).is_some_and(|shard| shard.primary.is_none()))
         }));
         for target in targets {
@@ -242,8 +268,8 @@ impl<'a> Cluster<'a> {
 
     /// The answering primary that has taken a missing node's place, and not merely had it before.
     pub fn living_heir(&self, node: NodeId) -> Option<&'a Node> {
-        let epoch = self.missing.get(&node)?.epoch;
-        self.shard_of(self.heir(node)?)?.primary.filter(|heir| heir.epoch >= epoch)
+        let heir = self.shard_of(self.heir(node)?)?.primary;
+        heir.filter(|heir| self.missing.contains_key(&node) && self.may_succeed(heir.epoch, node))
     }
 
     /// The shard that `node` is or was in.
@@ -287,6 +313,11 @@ impl<'a> Cluster<'a> {
 
     pub fn recorded(&self, node: NodeId) -> Option<&'a Recorded> {
         self.record?.nodes.get(&node)
+    }
+
+    /// The moves that may have been started, by this leader or an earlier one.
+    pub fn recorded_moves(&self) -> impl Iterator<Item = &'a Transfer> + use<'a> {
+        self.record.into_iter().flat_map(|record| &record.moves)
     }
 
     pub fn is_spare(&self, node: NodeId) -> bool {

@@ -65,7 +65,7 @@ pub fn plan(cluster: &Cluster, placement: &Placement, draft: &mut Draft) -> Opti
         None if matches!(cluster.snapshot.record, StoredRecord::Unreadable) => None,
         None => begin(cluster, placement, Purpose::Form, draft),
         Some(record) => match &record.phase {
-            Phase::Forming(founders) => Some(finish(cluster, record, founders, draft)),
+            Phase::Forming(founders) => Some(finish(cluster, placement, record, founders, draft)),
             Phase::Formed => Some(begin_again(cluster, placement, draft).unwrap_or_else(|| record.clone())),
         },
     };
@@ -110,7 +110,10 @@ fn found(cluster: &Cluster, mut next: Record, founders: Vec<Founder>, purpose: P
     let mut done = true;
     for (epoch, Founder { node, slots }) in (1..).zip(&founders) {
         match cluster.snapshot.nodes.get(node) {
-            Some(live) if !live.slots.is_empty() || !live.is_alone() => continue,
+            Some(live) if !live.is_alone() || slots.minus(&live.slots).is_empty() => continue,
+            Some(live) if !live.slots.is_empty() => {
+                draft.take(Step::Assign { node: *node, slots: slots.minus(&live.slots) }, purpose);
+            }
             Some(_) => draft.take(Step::Found { node: *node, slots: slots.clone(), epoch }, purpose),
             None => draft.note(Reason::NodeMissing.blocks(
                 format!("{}, one of the first primaries, does not answer", cluster.name(*node)),
@@ -125,7 +128,13 @@ fn found(cluster: &Cluster, mut next: Record, founders: Vec<Founder>, purpose: P
     next
 }
 
-fn finish(cluster: &Cluster, record: &Record, founders: &[Founder], draft: &mut Draft) -> Record {
+fn finish(
+    cluster: &Cluster,
+    placement: &Placement,
+    record: &Record,
+    founders: &[Founder],
+    draft: &mut Draft,
+) -> Record {
     // Founders that know other nodes have been serving: this record is from a restore of Consul.
     if cluster.nodes.values().any(|node| !node.is_alone()) {
         return Record { phase: Phase::Formed, ..record.clone() };
@@ -133,12 +142,20 @@ fn finish(cluster: &Cluster, record: &Record, founders: &[Founder], draft: &mut 
     let mut substitutes: Vec<_> = cluster.newcomers.keys().copied().filter(|id| cluster.is_managed(*id)).collect();
     substitutes.sort_by_key(|id| std::cmp::Reverse(cluster.index(*id)));
     let mut founders = founders.to_vec();
-    for founder in &mut founders {
+    let is_gone = |founder: &Founder| {
         let absent = cluster.missing.get(&founder.node).map(|missing| missing.absent);
-        let gone = absent.is_some_and(|absent| absent.why == Absence::Replaced || cluster.snapshot.is_overdue(absent));
-        if gone && guard::may_form(cluster).is_ok() {
-            founder.node = substitutes.pop().unwrap_or(founder.node);
-        }
+        absent.is_some_and(|absent| absent.why == Absence::Replaced || cluster.snapshot.is_overdue(absent))
+            && guard::may_form(cluster).is_ok()
+    };
+    for founder in founders.iter_mut().filter(|founder| is_gone(founder)) {
+        founder.node = substitutes.pop().unwrap_or(founder.node);
+    }
+    // If the spec has been lowered meanwhile, no substitute will come.
+    let heir = founders.iter().position(|founder| cluster.nodes.contains_key(&founder.node));
+    if let Some(heir) = heir.filter(|_| placement.spec.is_some() && placement.short == 0) {
+        let left = founders.iter().filter(|founder| is_gone(founder)).chain([&founders[heir]]);
+        founders[heir].slots = left.map(|founder| &founder.slots).collect();
+        founders.retain(|founder| !is_gone(founder));
     }
     found(cluster, record.clone(), founders, Purpose::Form, draft)
 }

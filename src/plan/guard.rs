@@ -41,7 +41,14 @@ pub fn is_settled<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, 
             "This is repaired by itself, unless a move-failed condition or a pause says why not",
         ));
     }
-    agreed(cluster, cluster.agreement.among_voters(shard.id), shard.id).map(|()| primary)
+    // Its claim may be older than that of a successor that is silent. Voters that joined since know of no such claim.
+    let outranks = |missing: &Missing| {
+        missing.epoch > primary.epoch
+            && missing.credited.overlaps(&shard.slots)
+            && !cluster.snapshot.is_overdue(missing.absent)
+    };
+    let undisputed = cluster.agreement.among_voters(shard.id) && !cluster.missing.values().any(outranks);
+    agreed(cluster, undisputed, shard.id).map(|()| primary)
 }
 
 fn agreed(cluster: &Cluster, agreed: bool, node: NodeId) -> Verdict {
@@ -59,7 +66,8 @@ pub fn copies<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Vec<&'a Node> {
     shard.nodes().filter(|node| shard.is_copy(node) && cluster.is_dependable(node.id)).collect()
 }
 
-fn flows(cluster: &Cluster, from: &Node, to: &Node) -> Verdict {
+/// Data never flows from a newer server to an older one.
+pub fn flows(cluster: &Cluster, from: &Node, to: &Node) -> Verdict {
     if from.version.can_send_to(to.version) {
         return Ok(());
     }
@@ -129,6 +137,11 @@ fn holds_nothing(cluster: &Cluster, shard: &Shard, node: &Node) -> Verdict {
     if !cluster.unclaimed.is_empty() || shard.primary.is_some_and(|primary| !primary.slots.is_empty()) {
         return agreed(cluster, false, shard.id);
     }
+    // A predecessor that has come back claims the slots of this missing primary, whose replica has the later writes.
+    if let Some(missing) = cluster.missing.get(&shard.id).filter(|missing| !missing.credited.is_empty()) {
+        let is_linked = node.in_sync() && !cluster.is_overwritten(node);
+        agreed(cluster, node.keys == 0 || (cluster.snapshot.is_overdue(missing.absent) && !is_linked), shard.id)?;
+    }
     if node.is_primary() && !node.is_empty() {
         return Err(Reason::NodeRefused.blocks(
             format!("{} holds {} keys but is not the owner of their slots", cluster.name(node.id), node.keys),
@@ -141,7 +154,8 @@ fn holds_nothing(cluster: &Cluster, shard: &Shard, node: &Node) -> Verdict {
 /// A planned failover needs a settled shard, and a replica that is in sync and that the voters know.
 pub fn may_fail_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
     let primary = is_settled(cluster, shard)?;
-    if cluster.snapshot.moving.iter().any(|transfer| transfer.from == shard.id || transfer.to == shard.id) {
+    let is_moving = cluster.snapshot.moving.iter().any(|transfer| transfer.from == shard.id || transfer.to == shard.id);
+    if is_moving || !primary.open_slots().is_empty() {
         let message = format!("{} fails over once its move has halted", cluster.name(shard.id));
         return Err(Reason::SlotsOpen.blocks(message, "Wait for the open slots to be closed"));
     }
@@ -162,7 +176,8 @@ pub fn may_fail_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
 /// A replica that takes over unelected claims its primary's slots as it knows them. If it has missed the end of a
 /// move, it takes slots back from their new owner, which then drops their keys.
 pub fn may_take_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
-    let Some(claim) = to.view.peers.get(&shard.id) else { return agreed(cluster, false, shard.id) };
+    let claim = to.follows().and_then(|primary| to.view.peers.get(&primary));
+    let Some(claim) = claim else { return agreed(cluster, false, shard.id) };
     // A source can still claim slots that the dead primary had taken from it, if it did not hear of that.
     let sources = cluster.nodes.values().filter(|node| node.is_primary() && node.epoch < claim.epoch);
     let due: SlotSet = sources.filter_map(|node| node.migrating.get(&shard.id)).chain([&shard.slots]).collect();
@@ -262,7 +277,6 @@ pub fn may_forget(cluster: &Cluster, id: NodeId, missing: &Missing, replaced: bo
         Err(Reason::NodeMissing.blocks(message, "Start it again, or start a node in its place"))
     };
     let marked = |node: &&Node| node.is_primary() && node.migrating.contains_key(&id);
-    let moves = || cluster.record.into_iter().flat_map(|record| &record.moves);
     // A predecessor that some view still credits has the last copy, if its successor never comes back.
     if missing.credited.overlaps(&cluster.unclaimed)
         || missing
@@ -280,7 +294,9 @@ pub fn may_forget(cluster: &Cluster, id: NodeId, missing: &Missing, replaced: bo
     if cluster.nodes.values().any(|node| node.follows() == Some(id)) {
         return wait("no replica follows it");
     }
-    if cluster.nodes.values().any(marked) || moves().any(|transfer| transfer.from == id || transfer.to == id) {
+    if cluster.nodes.values().any(marked)
+        || cluster.recorded_moves().any(|transfer| transfer.from == id || transfer.to == id)
+    {
         return wait("its move is repaired");
     }
     // Where a live node claims its slots unheeded, that is a predecessor come back, and this one has the later writes.

@@ -3,7 +3,7 @@
 use super::cluster::{Cluster, Shard};
 use super::draft::Draft;
 use super::placement::Placement;
-use super::retire;
+use super::{guard, retire};
 use crate::model::{Condition, Member, Node, NodeId, Reason, Severity};
 
 /// Members whose node may be part of the cluster, and does not answer.
@@ -59,6 +59,10 @@ pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
 
 /// What is not yet as it should be in a running cluster.
 pub fn of_cluster(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
+    let outgrown = cluster
+        .serving()
+        .find_map(|shard| shard.primary.zip(shard.replicas.iter().find(|replica| shard.has_outgrown(replica))));
+    draft.conditions.extend(outgrown.and_then(|(primary, replica)| guard::flows(cluster, primary, replica).err()));
     let mut about = |nodes: Vec<NodeId>, condition: &dyn Fn(String) -> Condition| {
         if !nodes.is_empty() {
             draft.note(condition(cluster.names(nodes)));

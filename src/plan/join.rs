@@ -12,6 +12,12 @@ use crate::model::{Node, NodeId, Purpose, Step};
 /// write their nodes.conf, so in a large cluster gossip does most of the work.
 const MOST_NUDGES: usize = 48;
 
+/// It has heard from no node of the cluster yet. Two such that met would settle their shared epoch on a low one. An
+/// outdated primary with that epoch would then raise its own, and take the slots back from its successor.
+fn is_unaware(node: &Node) -> bool {
+    node.current_epoch == 0 && node.is_primary() && node.slots.is_empty()
+}
+
 /// The node that introduces others: one with the most links.
 fn anchor<'a>(cluster: &Cluster<'a>) -> Option<&'a Node> {
     let links = |view: &crate::model::View| view.peers.values().filter(|peer| peer.connected).count();
@@ -30,7 +36,7 @@ pub fn admit(cluster: &Cluster, node: NodeId, purpose: Purpose, draft: &mut Draf
 pub fn plan(cluster: &Cluster, draft: &mut Draft) {
     let resets = draft.resets();
     let Some(anchor) = anchor(cluster) else { return };
-    let anchor = match resets.contains(&anchor.id) {
+    let anchor = match resets.contains(&anchor.id) || is_unaware(anchor) {
         true => cluster.nodes.values().find(|node| !node.slots.is_empty()).map_or(anchor.id, |node| node.id),
         false => anchor.id,
     };
@@ -52,7 +58,10 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
             }
         }
     }
-    for (from, to) in pairs {
+    let unaware = |id| cluster.nodes.get(id).is_some_and(|node| is_unaware(node));
+    for &(from, to) in
+        pairs.iter().filter(|(from, to)| *from == anchor || *to == anchor || !unaware(from) || !unaware(to))
+    {
         draft.take(Step::Meet { from, to }, Purpose::Join);
     }
 }

@@ -44,17 +44,14 @@ fn headless(cluster: &Cluster, placement: &Placement, shard: &Shard, missing: &M
     if draft.electing.contains(&shard.id) {
         return;
     }
-    // A target that dies just after taking slots can be succeeded by a replica that has their keys but not the news.
-    if let Some(heir) = cluster.living_heir(shard.id)
-        && !shard.slots.is_empty()
-        && (!heir.slots.is_empty() || shard.slots.minus(&recorded_for(cluster, shard.id)).is_empty())
-    {
-        return draft.take(Step::Assign { node: heir.id, slots: shard.slots.clone() }, Purpose::Repair);
+    if let Some((node, slots)) = inheritance(cluster, shard) {
+        return draft.take(Step::Assign { node, slots }, Purpose::Repair);
     }
     if let Some(to) = freshest(cluster, shard) {
         return promote(cluster, shard, missing, to, draft);
     }
-    if let Some(holder) = shard.replicas.iter().find(|node| node.keys > 0) {
+    let with_data = shard.replicas.iter().filter(|node| node.keys > 0);
+    if let Some(holder) = with_data.min_by_key(|node| node.follows() != Some(shard.id)) {
         return draft.note(Reason::PrimaryDown.blocks(
             format!(
                 "the primary {name} does not answer, and its replica {} has data but is not known to be in sync",
@@ -82,12 +79,25 @@ fn headless(cluster: &Cluster, placement: &Placement, shard: &Shard, missing: &M
     for (node, slots) in inbound {
         draft.take(Step::Clear { node, slots }, purpose);
     }
-    recreate(cluster, placement, shard.slots.clone(), purpose, draft);
+    recreate(cluster, placement, shard.slots.clone(), cluster.living_heir(shard.id), purpose, draft);
+}
+
+/// A target that dies just after taking slots can be succeeded by a replica that has their keys but not the news.
+fn inheritance(cluster: &Cluster, dead: &Shard) -> Option<(NodeId, SlotSet)> {
+    let heir = cluster.living_heir(dead.id)?;
+    // A view that missed a move away from it credits it too, with slots whose keys went to a shard that is now down.
+    let is_ours = |end| cluster.successor(end).is_some_and(|shard| shard == dead.id || shard == heir.id);
+    let given = cluster.recorded_moves().filter(|transfer| is_ours(transfer.from) && !is_ours(transfer.to));
+    let slots = dead.slots.minus(&given.map(|transfer| &transfer.slots).collect());
+    let is_down = |shard: &Shard| shard.primary.is_none() && cluster.living_heir(shard.id).is_none();
+    let is_certain = !heir.slots.is_empty() && !cluster.serving().any(is_down);
+    let is_recorded = slots.minus(&recorded_for(cluster, dead.id)).is_empty();
+    (!slots.is_empty() && (is_certain || is_recorded)).then_some((heir.id, slots))
 }
 
 /// The shards that recorded moves were taking some of these slots to, and that may have keys of theirs.
 fn recipients<'c, 'a>(cluster: &'c Cluster<'a>, slots: &'c SlotSet) -> impl Iterator<Item = &'c Shard<'a>> {
-    let moves = cluster.record.iter().flat_map(|record| &record.moves);
+    let moves = cluster.recorded_moves();
     moves.filter(|transfer| transfer.slots.overlaps(slots)).filter_map(|transfer| cluster.shard_of(transfer.to))
 }
 
@@ -127,7 +137,7 @@ fn promote(cluster: &Cluster, shard: &Shard, missing: &Missing, to: &Node, draft
 /// claiming them, that it has given up their keys.
 fn recorded_for(cluster: &Cluster, node: NodeId) -> SlotSet {
     let answers = |id| cluster.shard_of(id).is_some_and(|shard| shard.primary.is_some());
-    let moves = cluster.record.iter().flat_map(|record| &record.moves).filter(|transfer| answers(transfer.from));
+    let moves = cluster.recorded_moves().filter(|transfer| answers(transfer.from));
     moves.filter(|transfer| cluster.successor(transfer.to) == Some(node)).map(|transfer| &transfer.slots).collect()
 }
 
@@ -170,7 +180,7 @@ fn ownerless(cluster: &Cluster, placement: &Placement, mut slots: SlotSet, draft
     }
     let awaited = holder.is_some() || recipients(cluster, &slots).any(|shard| is_promotable(cluster, shard));
     if let Some(purpose) = give_up(cluster, placement, &slots, "", overdue && !awaited, draft) {
-        recreate(cluster, placement, slots, purpose, draft);
+        recreate(cluster, placement, slots, None, purpose, draft);
     }
 }
 
@@ -213,17 +223,39 @@ pub fn give_up(
 }
 
 /// Gives the slots to a node that may have some of their keys; else to an empty one; else to the smallest shard.
-fn recreate(cluster: &Cluster, placement: &Placement, slots: SlotSet, purpose: Purpose, draft: &mut Draft) {
+fn recreate(
+    cluster: &Cluster,
+    placement: &Placement,
+    slots: SlotSet,
+    heir: Option<&Node>,
+    purpose: Purpose,
+    draft: &mut Draft,
+) {
+    if slots.is_empty() {
+        return;
+    }
+    if let Some((from, to)) = orphan(cluster, &slots) {
+        if !draft.has_election() {
+            draft.electing.insert(from);
+            draft.take(Step::FailOver { from, to, mode: FailoverMode::Takeover }, purpose);
+        }
+        return;
+    }
+    // The new epoch would also lift an outdated claim over that of its successor.
+    let is_outranked = |node: &Node| cluster.shards.get(&node.id).is_some_and(|shard| shard.slots != node.slots);
+    let is_free =
+        |node: &&Node| cluster.is_dependable(node.id) && !draft.reserved.contains(&node.id) && !is_outranked(node);
+    let received = cluster.recorded_moves().filter(|transfer| transfer.slots.overlaps(&slots)).find_map(|transfer| {
+        let target = cluster.shard_of(transfer.to)?.primary.filter(|node| node.keys > 0).filter(is_free)?;
+        Some((target, transfer.slots.intersect(&slots)))
+    });
     let primaries =
         cluster.shards.values().filter_map(|shard| shard.primary).chain(cluster.newcomers.values().copied());
-    let recipients: Vec<_> = recipients(cluster, &slots).map(|shard| shard.id).collect();
-    let has_keys = |node: &Node| node.keys > 0 && (node.slots.is_empty() || recipients.contains(&node.id));
     let rank = |node: &&Node| {
-        (!has_keys(node), !placement.keeps(node), node.slots.len(), node.is_alone(), cluster.index(node.id), node.id)
+        let has_strays = node.keys > 0 && (node.slots.is_empty() || heir.is_some_and(|heir| heir.id == node.id));
+        (!has_strays, !placement.keeps(node), node.slots.len(), node.is_alone(), cluster.index(node.id), node.id)
     };
-    let owner =
-        primaries.filter(|node| cluster.is_dependable(node.id) && !draft.reserved.contains(&node.id)).min_by_key(rank);
-    let Some(owner) = owner.filter(|_| !slots.is_empty()) else { return };
+    let Some((owner, slots)) = received.or(primaries.filter(is_free).min_by_key(rank).zip(Some(slots))) else { return };
     draft.reserved.insert(owner.id);
     join::admit(cluster, owner.id, purpose, draft);
     // Its claim must have a higher epoch than any other, so it must have heard them all.
@@ -234,4 +266,17 @@ fn recreate(cluster: &Cluster, placement: &Placement, slots: SlotSet, purpose: P
     if cluster.nodes.contains_key(&owner.id) && informed && known {
         draft.take(Step::Assign { node: owner.id, slots }, purpose);
     }
+}
+
+/// A dead primary without slots, and its replica that may have older keys of the lost ones. Only a primary takes slots.
+fn orphan(cluster: &Cluster, lost: &SlotSet) -> Option<(NodeId, NodeId)> {
+    cluster.shards.values().filter(|shard| !shard.serving && shard.primary.is_none()).find_map(|shard| {
+        let is_fit = |node: &&Node| {
+            let claim = node.view.peers.get(&shard.id).filter(|_| node.follows() == Some(shard.id));
+            let is_cut_off = !node.in_sync() || cluster.is_overwritten(node);
+            node.keys > 0 && is_cut_off && claim.is_some_and(|claim| claim.slots.minus(lost).is_empty())
+        };
+        let best = shard.replicas.iter().copied().filter(is_fit).max_by_key(|node| (node.has_synced(), node.offset));
+        best.map(|node| (shard.id, node.id))
+    })
 }

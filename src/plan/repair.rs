@@ -60,8 +60,12 @@ fn old_copies(cluster: &Cluster, node: &Node, owner: &Node) -> SlotSet {
     // Valkey deletes them itself. A mark that names another node may be of a move whose source has failed over.
     let may_be_old = !node.has_received && node.version.flavor == Flavor::Redis;
     let Some(marked) = node.importing.get(&owner.id).filter(|_| may_be_old) else { return SlotSet::default() };
-    let is_for_it = |transfer: &&Transfer| transfer.to == node.id || cluster.successor(transfer.to) == Some(node.id);
-    let recorded = cluster.record.iter().flat_map(|record| &record.moves).filter(is_for_it);
+    // It may have succeeded a dead target unseen.
+    let may_be_for_it = |transfer: &&Transfer| match cluster.shard_of(transfer.to).and_then(|shard| shard.primary) {
+        Some(target) => transfer.to == node.id || target.id == node.id,
+        None => cluster.successor(transfer.from) != Some(node.id),
+    };
+    let recorded = cluster.recorded_moves().filter(may_be_for_it);
     let moving: SlotSet = recorded.map(|transfer| &transfer.slots).chain(owner.migrating.values()).collect();
     marked.intersect(&owner.slots).minus(&moving)
 }
@@ -105,7 +109,7 @@ fn finish(cluster: &Cluster, source: &Node, target: &Shard, slots: SlotSet, draf
 /// What is left of the recorded moves whose two ends have both failed over. Redis does not replicate the marks, so
 /// only the record knows that the target's successor may hold keys.
 fn orphaned_moves(cluster: &Cluster) -> Vec<Transfer> {
-    cluster.record.iter().flat_map(|record| &record.moves).filter_map(|transfer| orphaned(cluster, transfer)).collect()
+    cluster.recorded_moves().filter_map(|transfer| orphaned(cluster, transfer)).collect()
 }
 
 fn orphaned(cluster: &Cluster, transfer: &Transfer) -> Option<Transfer> {

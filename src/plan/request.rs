@@ -65,7 +65,9 @@ fn fail_over(
         return Ok(());
     }
     let Some(shard) = cluster.shard_of(to) else { return Ok(()) };
-    if shard.id != from || node.follows() != Some(from) {
+    // A replica that missed a failover follows the predecessor, and can still take over if both are gone.
+    let are_gone = shard.primary.is_none() && cluster.missing.contains_key(&from);
+    if node.follows() != Some(from) || (shard.id != from && !are_gone) {
         return Err(format!("{name} is no longer a replica of {}", cluster.name(from)));
     }
     match cluster.missing.get(&from) {
@@ -82,19 +84,20 @@ fn fail_over(
             ));
         }
         Some(_) => {
-            let is_better =
-                |best: &&Node| !node.has_synced() || cluster.is_overwritten(node) || best.offset > node.offset;
+            let is_better = |best: &&Node| {
+                shard.id != from || !node.has_synced() || cluster.is_overwritten(node) || best.offset > node.offset
+            };
             if let Some(better) = loss::freshest(cluster, shard).filter(is_better) {
                 return Err(format!("{} has writes that {name} lacks; promote that one", cluster.name(better.id)));
             }
-            let is_kin = |id: NodeId| cluster.successor(id) == Some(from) || cluster.heir(from) == Some(id);
+            let is_kin = |id: NodeId| cluster.successor(id) == Some(shard.id) || cluster.heir(from) == Some(id);
             if let Some((id, _)) = cluster.missing.iter().find(|(id, kin)| kin.absent.why.is_alive() && is_kin(**id)) {
                 return Err(format!(
                     "{} runs but does not answer the leader, and may have writes that {name} lacks; mend or stop it",
                     cluster.name(*id)
                 ));
             }
-            draft.electing.insert(from);
+            draft.electing.insert(shard.id);
             let step = Step::FailOver { from, to, mode: FailoverMode::Takeover };
             draft.attempt(super::guard::may_take_over(cluster, shard, node), step, Purpose::Request);
         }

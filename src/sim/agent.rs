@@ -11,7 +11,7 @@ use super::redis::{At, Network};
 use super::rules::{Audit, Rule, Verdict, describe, given_up};
 use super::sabotage::Sabotage;
 use super::scheduler::State;
-use super::world::{Weather, World};
+use super::world::World;
 use crate::model::{
     AgentId, FailoverMode, Member, Plan, Planned, Purpose, Record, SlotSet, Snapshot, SpecState, Step, StoredRecord,
 };
@@ -229,9 +229,10 @@ impl World {
                 Step::FailOver { from, mode: FailoverMode::Takeover, .. } if *purpose == Purpose::Request => {
                     self.ledger.overruled = Some((*from).into())
                 }
+                // The first cluster left no trace: Consul lost its keys while all the agents were away.
                 Step::Found { slots, .. } if snapshot.record.get().is_none() && self.is_second(slots) => {
-                    self.weather = Weather::Crashes;
-                    self.ledger.orphaned(&self.net, slots);
+                    self.expect_crashes();
+                    self.ledger.given_up(&self.net, slots);
                 }
                 Step::Forget { node, .. } => self.ledger.forgotten(&self.net, (*node).into()),
                 _ => {}

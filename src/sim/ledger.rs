@@ -118,6 +118,12 @@ impl Ledger {
         self.excuse(|key| holds(&importing, key) || is_stray(key), &[0; KEY_COUNT]);
     }
 
+    /// A primary that is stopped for good with nobody to hand over to takes with it what no other server has.
+    pub fn removed(&mut self, net: &Network, among: &[At], at: At) {
+        let unique = self.only_on(net, among, at);
+        self.excuse(|key| holds(net[at].slots(), key) && unique.contains(&key), &[0; KEY_COUNT]);
+    }
+
     /// The keys that a server holds with their promised value, and that their slot's owner lacks.
     fn astray_on(&self, net: &Network, among: &[At], at: At) -> Vec<usize> {
         let keeps = |at: At, key: usize| net[at].keys[key] >= self.promised[key];
@@ -146,10 +152,9 @@ impl Ledger {
         self.void.extend(net.find(id).map(|at| (id, net[at].own().epoch)));
     }
 
-    /// The cluster has left no trace by which to know it: Consul lost its keys while all its agents were away.
-    pub fn orphaned(&mut self, net: &Network, slots: &SlotSet) {
+    /// From now on, the events named here take promises back.
+    pub fn relent(&mut self) {
         self.strict = false;
-        self.given_up(net, slots);
     }
 
     fn is_heeded(&self, id: Id, epoch: u64) -> bool {

@@ -156,14 +156,15 @@ impl Audit<'_> {
         let holds_data = |at: At| {
             let server = &net[at];
             let held = |key: usize| server.keys[key] > 0 && super::redis::holds(slots, key);
-            let led_to_the_end =
-                |primary: Id| net.find(primary).is_none_or(|at| !net[at].slots().is_empty() || net[at].has_marks());
-            let is_gone = |primary: Id| !self.snapshot.nodes.contains_key(&primary.into()) && led_to_the_end(primary);
-            let orphaned = server.follows().is_some_and(is_gone);
-            let claims = server.slots().overlaps(slots) || server.replication.has_synced && orphaned;
+            // What a replica has yet to delete of the slots that its primary gave away is no copy of them.
+            let orphaned = |key: usize| {
+                let gone = server.follows().filter(|primary| !self.snapshot.nodes.contains_key(&(*primary).into()));
+                gone.is_some_and(|primary| net.find(primary).is_none_or(|at| net[at].serves(key)))
+            };
+            let claims = |key| server.slots().overlaps(slots) || server.replication.has_synced && orphaned(key);
             let has_as_much = |heir: At, key: usize| !server.is_primary() && net[heir].keys[key] >= server.keys[key];
             let is_lacking = |key: usize| held(key) && !self.at(*node).is_some_and(|heir| has_as_much(heir, key));
-            server.id != (*node).into() && claims && (0..server.keys.len()).any(is_lacking)
+            server.id != (*node).into() && (0..server.keys.len()).any(|key| claims(key) && is_lacking(key))
         };
         // A node that was forgotten and has come back is refused, and left untouched.
         let lists = |other: At, at: At| other != at && self.answers(other) && net[other].rows.contains_key(&net[at].id);

@@ -188,6 +188,10 @@ impl World {
     fn finish_stop(&mut self, at: At, sticky: bool) -> Verdict {
         let (id, keys) = (self.net[at].id, self.net[at].key_count());
         let holds_data = !self.net[at].slots().is_empty() && keys > 0 && !self.allocations[at].stranger;
+        if holds_data && self.allocations[at].agent.as_ref().is_some_and(|agent| agent.paused) {
+            self.net.note(format_args!("nomad: the agent of {id:?} was frozen all through its stop, which is a crash"));
+            self.expect_crashes();
+        }
         if self.weather != Weather::Crashes && holds_data {
             return Rule::Promise.broken(format!("{id:?} was stopped as planned, and still owns slots"));
         }
@@ -203,6 +207,8 @@ impl World {
             self.net.relocate(at);
             self.after(at, 500..1_000, Timer::StartRedis(Disk::Kept));
             self.after(at, 1_000..2_000, Timer::StartAgent);
+        } else if holds_data {
+            self.ledger.removed(&self.net, &self.ours(), at);
         }
         Ok(())
     }

@@ -160,6 +160,12 @@ impl World {
         (0..self.allocations.len()).filter(|&at| counts(&self.allocations[at])).collect()
     }
 
+    /// Something has happened that is as bad as a crash, whatever the weather was.
+    pub(super) fn expect_crashes(&mut self) {
+        self.weather = Weather::Crashes;
+        self.ledger.relent();
+    }
+
     /// Time passes in small steps while the leader is at work, and in large ones while all wait.
     fn pace(&mut self) -> Duration {
         let idle = self.net.now - self.worked_at;

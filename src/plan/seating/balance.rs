@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::spot::{self, Spot, Spots};
 use super::{Seat, Seating};
-use crate::model::{Node, NodeId, Purpose, Spec};
+use crate::model::{NodeId, Purpose, Spec};
 use crate::plan::cluster::{Cluster, Shard};
 use crate::plan::placement::Placement;
 
@@ -59,8 +59,8 @@ pub fn plan(
     begun.sort_by_key(|shard| (Reverse(shard.replicas.len()), shard.id));
     for shard in begun {
         let usable = shard.primary.is_some_and(|primary| {
-            let can_sync = |replica: &&Node| replica.in_sync() || primary.version.can_send_to(replica.version);
-            placement.keeps(primary) && primary.is_empty() && shard.replicas.iter().all(can_sync)
+            let can_sync = !shard.replicas.iter().any(|replica| shard.has_outgrown(replica));
+            placement.keeps(primary) && primary.is_empty() && can_sync
         });
         if usable && room.tables.len() < spec.primaries {
             room.seating.new_primaries.push(shard.id);
@@ -110,8 +110,12 @@ impl Room<'_> {
         for (at, table) in self.tables.iter().enumerate().filter(|(_, table)| table.seated.len() > least) {
             for spot in self.movable(table) {
                 let elsewhere = vacant.iter().map(|other| self.tables[*other].cost(spot)).min().unwrap_or(0);
-                let in_sync = self.cluster.nodes.get(&spot.id).is_some_and(|node| node.in_sync());
+                let node = self.cluster.nodes.get(&spot.id);
+                let in_sync = node.is_some_and(|node| node.in_sync());
+                let shard = self.cluster.shards.get(&table.primary.id);
+                let can_sync = node.zip(shard).is_none_or(|(node, shard)| !shard.has_outgrown(node));
                 candidates.push((
+                    can_sync,
                     elsewhere - table.cost(spot),
                     in_sync,
                     Reverse(self.cluster.index(spot.id)),
