@@ -1,6 +1,7 @@
 //! The safety rules. Each says whether a step may be taken now, and if not, what it waits for.
 
 use super::cluster::{Cluster, Missing, Shard};
+use super::repair;
 use crate::model::{Absence, Condition, Node, NodeId, Peer, Reason, SlotSet, Transfer};
 
 type Verdict = Result<(), Condition>;
@@ -34,7 +35,10 @@ pub fn is_settled<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, 
         let message = format!("the primary {} does not answer", cluster.name(shard.id));
         return Err(Reason::NodeMissing.blocks(message, "Check that it runs"));
     };
+    let unmarked = repair::orphaned_moves(cluster);
+    let unmarked = unmarked.iter().filter(|transfer| transfer.from == shard.id || transfer.to == shard.id);
     let open = primary.slots.union(&primary.open_slots()).intersect(&cluster.open);
+    let open = unmarked.map(|transfer| &transfer.slots).collect::<SlotSet>().minus(&cluster.moving).union(&open);
     if !open.is_empty() {
         return Err(Reason::SlotsOpen.blocks(
             format!("{} has {} half moved or claimed twice", cluster.name(shard.id), open.describe()),

@@ -106,17 +106,20 @@ fn finish(cluster: &Cluster, source: &Node, target: &Shard, slots: SlotSet, draf
     }
 }
 
-/// What is left of the recorded moves whose two ends have both failed over. Redis does not replicate the marks, so
-/// only the record knows that the target's successor may hold keys.
-fn orphaned_moves(cluster: &Cluster) -> Vec<Transfer> {
+/// What is left of the recorded moves that no mark may show. Redis does not replicate the marks, so once both ends have
+/// failed over, only the record knows that the target's successor may hold keys.
+pub fn orphaned_moves(cluster: &Cluster) -> Vec<Transfer> {
     cluster.recorded_moves().filter_map(|transfer| orphaned(cluster, transfer)).collect()
 }
 
 fn orphaned(cluster: &Cluster, transfer: &Transfer) -> Option<Transfer> {
     let (from, to) = (cluster.shard_of(transfer.from)?, cluster.shard_of(transfer.to)?);
     let slots = transfer.slots.intersect(&from.slots);
-    let both = from.id != transfer.from && to.id != transfer.to && from.id != to.id;
-    (both && !slots.is_empty()).then_some(Transfer { from: from.id, to: to.id, slots, kind: TransferKind::Repair })
+    let both = from.id != transfer.from && to.id != transfer.to;
+    // The repair of such a move can be cut off before it has marked anything.
+    let unfinished = transfer.kind == TransferKind::Repair && from.id != transfer.from && to.primary.is_some();
+    let is_orphaned = (both || unfinished) && from.id != to.id && !slots.is_empty();
+    is_orphaned.then_some(Transfer { from: from.id, to: to.id, slots, kind: TransferKind::Repair })
 }
 
 /// Whether the record must go on naming a move that is no longer running.

@@ -105,6 +105,12 @@ impl Ledger {
 
     /// A primary that comes back with less than it had, before it has been replaced, empties its replicas too.
     pub fn restarting(&mut self, net: &Network, among: &[At], at: At, kept: bool) {
+        // One that died before it had settled a shared epoch may settle it now, and so outrank its successor.
+        let shares_epoch =
+            |&other: &At| other != at && net[other].is_primary() && net[other].own().epoch == net[at].own().epoch;
+        if among.iter().any(shares_epoch) {
+            self.excuse(|key| holds(net[at].slots(), key), if kept { &net[at].keys } else { &[0; KEY_COUNT] });
+        }
         if !kept && net[at].is_primary() && !is_replaced(net, among, net[at].id) {
             let astray = self.astray_on(net, among, at);
             self.excuse(|key| net[at].serves(key) || astray.contains(&key), &[0; KEY_COUNT]);

@@ -244,9 +244,11 @@ impl Audit<'_> {
             }
             (FailoverMode::Force | FailoverMode::Takeover, Some(from)) if !asked => {
                 let takes_writes = net[from].life != Life::Down && net[from].state_ok(net.settings, net.now);
+                // One that has started on a new address, and has told nobody of it yet, is dead to all.
+                let is_found = self.world.member(from).is_some() || self.is_located(from);
                 let is_given_up = given_up(self.snapshot, self.plan).overlaps(net[from].slots());
                 Rule::Promise.unless(
-                    !takes_writes || is_given_up || net[from].key_count() == 0,
+                    !takes_writes || !is_found || is_given_up || net[from].key_count() == 0,
                     step,
                     "the primary is alive",
                 )
@@ -304,6 +306,13 @@ impl Audit<'_> {
     fn is_followed(&self, id: Id) -> bool {
         let read = |at: At| self.snapshot.nodes.get(&self.world.net[at].id.into());
         self.world.replicas_of(id).into_iter().filter_map(read).any(|node| node.follows() == Some(id.into()))
+    }
+
+    /// Some node that answers has its present address.
+    fn is_located(&self, at: At) -> bool {
+        let (net, port) = (&self.world.net, Some(self.world.net[at].port));
+        let has_address = |other: At| net[other].rows.get(&net[at].id).is_some_and(|row| row.port == port);
+        self.world.ours().into_iter().any(|other| self.answers(other) && has_address(other))
     }
 
     fn is_announced(&self, at: At) -> bool {

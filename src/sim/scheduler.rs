@@ -142,7 +142,7 @@ impl World {
             if self.allocations[at].state == State::Ended {
                 continue;
             }
-            if self.net[at].life == Life::Down {
+            if self.net[at].life == Life::Down || self.net[at].life == Life::Paused && !self.is_credited(at) {
                 self.ledger.outlived(&self.net, &self.ours(), at);
             }
             let (ready, allocation) = (self.is_ready(at), &mut self.allocations[at]);
@@ -178,6 +178,12 @@ impl World {
         Ok(())
     }
 
+    /// Some running server knows that this one has slots.
+    fn is_credited(&self, at: At) -> bool {
+        let knows = |other: At| self.net[other].rows.get(&self.net[at].id).is_some_and(|row| !row.slots.is_empty());
+        self.ours().into_iter().any(|other| self.is_up(other) && knows(other))
+    }
+
     /// Whether a node's data has anywhere to go. Where it has not, a stop is as bad as a crash.
     pub fn can_spare_one(&self) -> bool {
         let joined =
@@ -185,11 +191,20 @@ impl World {
         self.weather == Weather::Crashes || joined > 1
     }
 
+    /// Its agent is frozen; or it has none, and Consul has lost the index by which the leader could foresee its stop.
+    fn is_unattended(&self, at: At) -> bool {
+        let recorded = self.consul.store.record.as_ref().and_then(|record| record.nodes.get(&self.net[at].id.into()));
+        match &self.allocations[at].agent {
+            Some(agent) => agent.paused,
+            None => recorded.is_some_and(|recorded| recorded.index.is_none()),
+        }
+    }
+
     fn finish_stop(&mut self, at: At, sticky: bool) -> Verdict {
         let (id, keys) = (self.net[at].id, self.net[at].key_count());
         let holds_data = !self.net[at].slots().is_empty() && keys > 0 && !self.allocations[at].stranger;
-        if holds_data && self.allocations[at].agent.as_ref().is_some_and(|agent| agent.paused) {
-            self.net.note(format_args!("nomad: the agent of {id:?} was frozen all through its stop, which is a crash"));
+        if holds_data && self.is_unattended(at) {
+            self.net.note(format_args!("nomad: no agent could speak for {id:?}, so its stop is a crash"));
             self.expect_crashes();
         }
         if self.weather != Weather::Crashes && holds_data {
