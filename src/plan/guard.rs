@@ -261,10 +261,12 @@ pub fn may_hand_slots<'t>(
     }
     let shared =
         cluster.nodes.values().any(|node| node.is_primary() && node.id != source.id && node.epoch == source.epoch);
+    // The claim of a target that the bus does not reach would go unheard, and lose to the source's successor.
+    let is_linked_primary = |peer: &&Peer| peer.follows.is_none() && peer.connected && !peer.suspected;
     let known =
-        target.view.peers.get(&source.id).is_some_and(|peer| peer.epoch == source.epoch && peer.follows.is_none());
+        target.view.peers.get(&source.id).filter(is_linked_primary).is_some_and(|peer| peer.epoch == source.epoch);
     agreed(cluster, !shared && known, source.id)?;
-    agreed(cluster, source.view.peers.get(&target.id).is_some_and(|peer| peer.follows.is_none()), target.id)?;
+    agreed(cluster, source.view.peers.get(&target.id).filter(is_linked_primary).is_some(), target.id)?;
     match [source, target].into_iter().find(|node| !node.state_ok) {
         Some(node) => Err(Reason::ClusterDown.blocks(
             format!("{} takes part in no move until its cluster_state is ok", cluster.name(node.id)),

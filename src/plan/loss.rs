@@ -7,7 +7,7 @@ use super::cluster::{Cluster, Missing, Shard, list};
 use super::draft::Draft;
 use super::placement::Placement;
 use super::{guard, join, request};
-use crate::model::{FailoverMode, Node, NodeId, OnDataLoss, Purpose, Reason, SlotSet, Step};
+use crate::model::{Answer, FailoverMode, Node, NodeId, OnDataLoss, Purpose, Reason, SlotSet, Step};
 
 /// A dead primary's own agent acts at once. The leader leaves it this long, so that they hold no two elections.
 const OWN_AGENTS_TURN: Duration = Duration::from_millis(1500);
@@ -85,14 +85,14 @@ fn headless(cluster: &Cluster, placement: &Placement, shard: &Shard, missing: &M
 /// A target that dies just after taking slots can be succeeded by a replica that has their keys but not the news.
 fn inheritance(cluster: &Cluster, dead: &Shard) -> Option<(NodeId, SlotSet)> {
     let heir = cluster.living_heir(dead.id)?;
-    // A view that missed a move away from it credits it too, with slots whose keys went to a shard that is now down.
+    // A view that missed a move away from the dead node credits it too, with slots whose keys are elsewhere. So the
+    // record must show that they came, or the heir must still credit their source.
     let is_ours = |end| cluster.successor(end).is_some_and(|shard| shard == dead.id || shard == heir.id);
     let given = cluster.recorded_moves().filter(|transfer| is_ours(transfer.from) && !is_ours(transfer.to));
     let slots = dead.slots.minus(&given.map(|transfer| &transfer.slots).collect());
-    let is_down = |shard: &Shard| shard.primary.is_none() && cluster.living_heir(shard.id).is_none();
-    let is_certain = !heir.slots.is_empty() && !cluster.serving().any(is_down);
-    let is_recorded = slots.minus(&recorded_for(cluster, dead.id)).is_empty();
-    (!slots.is_empty() && (is_certain || is_recorded)).then_some((heir.id, slots))
+    let sources = heir.view.peers.iter().filter(|(id, _)| cluster.nodes.contains_key(id) && !heir.slots.is_empty());
+    let came = sources.map(|(_, peer)| &peer.slots).collect::<SlotSet>().union(&recorded_for(cluster, dead.id));
+    Some((heir.id, slots.intersect(&came))).filter(|(_, slots)| !slots.is_empty())
 }
 
 /// The shards that recorded moves were taking some of these slots to, and that may have keys of theirs.
@@ -255,7 +255,13 @@ fn recreate(
         let has_strays = node.keys > 0 && (node.slots.is_empty() || heir.is_some_and(|heir| heir.id == node.id));
         (!has_strays, !placement.keeps(node), node.slots.len(), node.is_alone(), cluster.index(node.id), node.id)
     };
-    let Some((owner, slots)) = received.or(primaries.filter(is_free).min_by_key(rank).zip(Some(slots))) else { return };
+    let Some((owner, slots)) = received.or(primaries.filter(is_free).min_by_key(rank).zip(Some(slots))) else {
+        if purpose == Purpose::Request && draft.steps.is_empty() {
+            let why = "no primary or empty node can take the slots; start a node, or promote a replica first";
+            draft.answer = Some(Answer::Refused(why.into()));
+        }
+        return;
+    };
     draft.reserved.insert(owner.id);
     join::admit(cluster, owner.id, purpose, draft);
     // Its claim must have a higher epoch than any other, so it must have heard them all.

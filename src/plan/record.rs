@@ -28,8 +28,9 @@ pub fn update(cluster: &Cluster, record: &Record, draft: &Draft) -> Record {
     let remembered = cluster.missing.keys().filter(|id| !draft.forgotten.contains(id));
     let nodes = cluster.nodes.keys().chain(remembered).copied().chain(joining);
     let unresolved = record.moves.iter().filter(|transfer| repair::is_unresolved(cluster, transfer));
-    let mut moves: Vec<_> =
-        cluster.snapshot.moving.iter().chain(draft.transfers()).chain(unresolved).cloned().collect();
+    // A repair that has to wait may be shown by one mark alone, which the next failover would take with it.
+    let wanted = draft.transfers().chain(&draft.repairs);
+    let mut moves: Vec<_> = cluster.snapshot.moving.iter().chain(wanted).chain(unresolved).cloned().collect();
     moves.sort();
     moves.dedup();
     Record {

@@ -110,7 +110,8 @@ fn is_drained(rows: &[NodeStatus], total: usize, has_cluster: bool) -> bool {
         // Nomad may count a node that is gone, and then stops a high index although few enough are running.
         let is_high = |row: &&NodeStatus| row.index.is_some_and(|index| index as usize >= total);
         let may_return = gone.iter().copied().filter(is_high).any(|row| !row.slots.is_empty());
-        return gone.is_empty() || (!may_return && running.iter().copied().filter(is_high).all(is_free));
+        let is_complete = gone.is_empty() && running.iter().all(|row| row.agent);
+        return is_complete || (!may_return && running.iter().copied().filter(is_high).all(is_free));
     };
     let is_sure = gone.is_empty() && running.iter().all(|row| !row.leaving && row.index.is_some());
     // A gap in the indexes may be an allocation that is pending, which Nomad counts.

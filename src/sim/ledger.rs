@@ -47,10 +47,10 @@ impl Ledger {
         };
         let Some(mut at) = self.owner(net, among, key).filter(serving) else { return };
         // Clients that are split between two claimants are beyond any promise.
-        if among
-            .iter()
-            .any(|&other| other != at && serving(&other) && holds(net[other].slots(), key) && !net[other].has_marks())
-        {
+        let may_outrank =
+            |other: At| !self.strict && net[other].life == Life::Running && shares_epoch(net, among, other);
+        let is_rival = |other: &At| (serving(other) && !net[*other].has_marks()) || may_outrank(*other);
+        if among.iter().any(|other| *other != at && holds(net[*other].slots(), key) && is_rival(other)) {
             return;
         }
         // So are those of a primary that has a successor or a rival, and has not heard of it.
@@ -106,9 +106,7 @@ impl Ledger {
     /// A primary that comes back with less than it had, before it has been replaced, empties its replicas too.
     pub fn restarting(&mut self, net: &Network, among: &[At], at: At, kept: bool) {
         // One that died before it had settled a shared epoch may settle it now, and so outrank its successor.
-        let shares_epoch =
-            |&other: &At| other != at && net[other].is_primary() && net[other].own().epoch == net[at].own().epoch;
-        if among.iter().any(shares_epoch) {
+        if shares_epoch(net, among, at) {
             self.excuse(|key| holds(net[at].slots(), key), if kept { &net[at].keys } else { &[0; KEY_COUNT] });
         }
         if !kept && net[at].is_primary() && !is_replaced(net, among, net[at].id) {
@@ -206,4 +204,9 @@ pub fn is_replaced(net: &Network, among: &[At], id: Id) -> bool {
     let Some(old) = net.find(id).map(|at| net[at].own()) else { return false };
     let stronger = among.iter().map(|&at| net[at].own()).filter(|row| row.epoch > old.epoch).map(|row| &row.slots);
     !old.slots.is_empty() && old.slots.minus(&stronger.collect()).is_empty()
+}
+
+/// Another primary has its epoch. One of the two will take a new one, the highest of all.
+fn shares_epoch(net: &Network, among: &[At], at: At) -> bool {
+    among.iter().any(|&other| other != at && net[other].is_primary() && net[other].own().epoch == net[at].own().epoch)
 }

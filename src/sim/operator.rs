@@ -77,12 +77,15 @@ impl World {
         if self.events_left > 0 {
             return;
         }
-        for condition in &plan.conditions {
+        // A recovery is the last resort.
+        let (losses, others): (Vec<_>, Vec<_>) =
+            plan.conditions.iter().partition(|one| one.reason == Reason::SlotsLost);
+        for condition in others.into_iter().chain(losses) {
             match condition.reason {
                 Reason::SlotsLost => self.request(Action::Recover { slots: plan.lost.clone() }),
                 Reason::NoQuorum | Reason::PrimaryDown => self.take_over(&condition.remedy),
                 Reason::NodeRefused => self.replace_refused(plan),
-                Reason::VersionOrder => self.finish_upgrade(),
+                Reason::VersionOrder => self.finish_upgrade(&condition.message),
                 _ => {}
             }
         }
@@ -109,9 +112,12 @@ impl World {
     }
 
     /// Goes on by hand with a deployment that waits for a node that cannot become ready.
-    fn finish_upgrade(&mut self) {
+    fn finish_upgrade(&mut self, message: &str) {
+        let is_named = |at: usize| message.contains(&address(self.net[at].port).to_string());
         let outdated = self.running().into_iter().filter(|&at| self.net[at].version != self.job.version);
-        if let Some(at) = outdated.min_by_key(|&at| self.net[at].key_count()).filter(|_| self.is_stalled()) {
+        if let Some(at) =
+            outdated.min_by_key(|&at| (!is_named(at), self.net[at].key_count())).filter(|_| self.is_stalled())
+        {
             self.worked_at = self.net.now;
             self.stop(at, true);
         }

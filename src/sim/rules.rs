@@ -245,7 +245,8 @@ impl Audit<'_> {
             (FailoverMode::Force | FailoverMode::Takeover, Some(from)) if !asked => {
                 let takes_writes = net[from].life != Life::Down && net[from].state_ok(net.settings, net.now);
                 // One that has started on a new address, and has told nobody of it yet, is dead to all.
-                let is_found = self.world.member(from).is_some() || self.is_located(from);
+                let is_found =
+                    self.world.member(from).is_some_and(|member| member.node.is_some()) || self.is_located(from);
                 let is_given_up = given_up(self.snapshot, self.plan).overlaps(net[from].slots());
                 Rule::Promise.unless(
                     !takes_writes || !is_found || is_given_up || net[from].key_count() == 0,
