@@ -35,10 +35,7 @@ pub fn is_settled<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, 
         let message = format!("the primary {} does not answer", cluster.name(shard.id));
         return Err(Reason::NodeMissing.blocks(message, "Check that it runs"));
     };
-    let unmarked = repair::orphaned_moves(cluster);
-    let unmarked = unmarked.iter().filter(|transfer| transfer.from == shard.id || transfer.to == shard.id);
-    let open = primary.slots.union(&primary.open_slots()).intersect(&cluster.open);
-    let open = unmarked.map(|transfer| &transfer.slots).collect::<SlotSet>().minus(&cluster.moving).union(&open);
+    let open = repair::open_on(cluster, shard, primary);
     if !open.is_empty() {
         return Err(Reason::SlotsOpen.blocks(
             format!("{} has {} half moved or claimed twice", cluster.name(shard.id), open.describe()),

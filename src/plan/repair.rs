@@ -2,7 +2,7 @@
 
 use super::cluster::{Cluster, Shard};
 use super::draft::Draft;
-use super::guard;
+use super::{guard, loss};
 use crate::model::{Flavor, Node, NodeId, Purpose, Reason, SlotSet, Step, Transfer, TransferKind};
 
 pub fn plan(cluster: &Cluster, draft: &mut Draft) {
@@ -34,7 +34,9 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
             undecided = undecided.minus(&slots);
             match cluster.shard_of(to) {
                 _ if slots.is_empty() => {}
-                Some(target) if target.id != shard.id => finish(cluster, owner, target, slots, draft),
+                Some(target) if target.id != shard.id => {
+                    finish(cluster, owner, target, but_the_last(cluster, shard, owner, slots), draft);
+                }
                 None if cluster.nodes.contains_key(&to) => {}
                 _ => pointless = pointless.union(&slots),
             }
@@ -54,6 +56,17 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
     }
 }
 
+/// The half-moved or disputed slots of which a shard may hold keys, but for those of a running move.
+pub fn open_on(cluster: &Cluster, shard: &Shard, primary: &Node) -> SlotSet {
+    let mut open = vec![primary.slots.union(&primary.open_slots()).intersect(&cluster.open)];
+    if !cluster.open.is_empty() {
+        open.extend(loss::inbound(cluster, shard).into_iter().map(|(_, slots)| slots));
+    }
+    let unmarked = orphaned_moves(cluster).into_iter().filter(|one| one.from == shard.id || one.to == shard.id);
+    open.extend(unmarked.map(|transfer| transfer.slots));
+    open.iter().collect::<SlotSet>().minus(&cluster.moving)
+}
+
 /// A primary that starts from an old dump marks as importing every slot of which it finds keys and is not the owner.
 /// Finishing such a move would bring back the keys that were deleted since.
 fn old_copies(cluster: &Cluster, node: &Node, owner: &Node) -> SlotSet {
@@ -70,9 +83,18 @@ fn old_copies(cluster: &Cluster, node: &Node, owner: &Node) -> SlotSet {
     marked.intersect(&owner.slots).minus(&moving)
 }
 
+/// A primary that gives its last slot away may become a replica, and drop the keys that it has of other slots.
+fn but_the_last(cluster: &Cluster, shard: &Shard, owner: &Node, slots: SlotSet) -> SlotSet {
+    let open = open_on(cluster, shard, owner);
+    let is_at_risk = owner.slots.minus(&open).is_empty() && !open.minus(&owner.slots).is_empty();
+    let last: SlotSet =
+        owner.slots.ranges().last().filter(|_| is_at_risk).map(|range| *range.end()).into_iter().collect();
+    slots.minus(&last)
+}
+
 fn finish(cluster: &Cluster, source: &Node, target: &Shard, slots: SlotSet, draft: &mut Draft) {
     // A target that is down is the business of `loss`.
-    let Some(target) = target.primary else { return };
+    let Some(target) = target.primary.filter(|_| !slots.is_empty()) else { return };
     let (from, to) = (source.id, target.id);
     let transfer = Transfer { from, to, slots: slots.clone(), kind: TransferKind::Repair };
     draft.repairs.push(transfer.clone());
@@ -108,7 +130,7 @@ fn finish(cluster: &Cluster, source: &Node, target: &Shard, slots: SlotSet, draf
 
 /// What is left of the recorded moves that no mark may show. Redis does not replicate the marks, so once both ends have
 /// failed over, only the record knows that the target's successor may hold keys.
-pub fn orphaned_moves(cluster: &Cluster) -> Vec<Transfer> {
+fn orphaned_moves(cluster: &Cluster) -> Vec<Transfer> {
     cluster.recorded_moves().filter_map(|transfer| orphaned(cluster, transfer)).collect()
 }
 
