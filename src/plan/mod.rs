@@ -15,6 +15,7 @@ mod preview;
 mod primaries;
 pub mod readiness;
 mod record;
+mod recreate;
 mod repair;
 mod replicas;
 mod report;

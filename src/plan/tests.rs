@@ -1,5 +1,8 @@
 //! Planner cases: a cluster written as text, and the steps or conditions that must follow.
 
 mod cases;
+mod losses;
 mod races;
+mod repairs;
 mod scenario;
+mod succession;

@@ -19,4 +19,5 @@ mod sabotage;
 mod scheduler;
 mod tests;
 mod trace;
+mod truth;
 mod world;

@@ -1,7 +1,10 @@
 //! Builds a snapshot from words such as `0:primary 3:replica-of-0,host=a 6:empty`, and prints plans the same way.
 
+use std::sync::Arc;
+
 use crate::model::{
-    Flavor, Memory, NodeId, NodeStatus, Plan, Reason, SLOT_COUNT, SlotSet, Snapshot, Spec, Standing, Step, Version,
+    Action, Flavor, Memory, Node, NodeId, NodeStatus, OnDataLoss, Plan, Reason, Record, Request, SLOT_COUNT, SlotSet,
+    Snapshot, Spec, Standing, Step, StoredRecord, Timestamp, Transfer, TransferKind, Version, View,
 };
 use crate::plan::plan;
 use crate::plan::preview::snapshot_of;
@@ -96,4 +99,49 @@ pub fn steps(snapshot: &Snapshot) -> Vec<String> {
 
 pub fn has(plan: &Plan, reason: Reason) -> bool {
     plan.conditions.iter().any(|condition| condition.reason == reason)
+}
+
+pub const NOTHING: [&str; 0] = [];
+
+pub fn moves(snapshot: &Snapshot) -> Vec<String> {
+    steps(snapshot).into_iter().filter(|step| step.starts_with("move")).collect()
+}
+
+pub fn resets(snapshot: &Snapshot) -> Vec<String> {
+    steps(snapshot).into_iter().filter(|step| step.starts_with("reset")).collect()
+}
+
+pub fn ask_for_failover(snapshot: &mut Snapshot, from: u16, to: u16) {
+    let action = Action::FailOver { from: node(from), to: node(to) };
+    snapshot.request = Some(Request { identity: node(0), made_at: Timestamp(0), action, answer: None });
+}
+
+/// Changes what `viewer` believes.
+pub fn mislead(snapshot: &mut Snapshot, viewer: u16, change: impl FnOnce(&mut View)) {
+    change(Arc::make_mut(&mut snapshot.nodes.get_mut(&node(viewer)).unwrap().view));
+}
+
+pub fn record_of(snapshot: &mut Snapshot) -> &mut Record {
+    let StoredRecord::Present(record) = &mut snapshot.record else { panic!("there is no record") };
+    record
+}
+
+pub fn record_move(snapshot: &mut Snapshot, from: u16, to: u16, slots: &str) {
+    let (slots, kind) = (slots.parse().unwrap(), TransferKind::Fresh);
+    record_of(snapshot).moves.push(Transfer { from: node(from), to: node(to), slots, kind });
+}
+
+/// Every missing node has been away for longer than the grace period.
+pub fn outwait(snapshot: &mut Snapshot) {
+    snapshot.absent.values_mut().for_each(|absent| absent.since = 2 * snapshot.grace);
+}
+
+/// The grace period has passed, and the spec gives lost slots up.
+pub fn accept_losses(snapshot: &mut Snapshot) {
+    snapshot.spec.good.as_mut().unwrap().on_data_loss = OnDataLoss::Recreate;
+    outwait(snapshot);
+}
+
+pub fn live(snapshot: &mut Snapshot, index: u16) -> &mut Node {
+    snapshot.nodes.get_mut(&node(index)).unwrap()
 }

@@ -1,0 +1,127 @@
+//! Moves that were cut off.
+
+use super::scenario::{NOTHING, cluster, live, mislead, moves, node, record_move, record_of, steps};
+use crate::model::{Node, SlotSet, Transfer, TransferKind};
+use crate::plan::plan;
+
+#[test]
+fn no_keys_are_moved_to_a_primary_that_has_not_heard_of_its_successor() {
+    let mut snapshot = cluster("0:primary 1:primary 2:slotless", 2, 1);
+    live(&mut snapshot, 0).migrating.insert(node(1), "7".parse().unwrap());
+    assert!(steps(&snapshot).contains(&"move 1 0>1".into()));
+    let slots = snapshot.nodes[&node(1)].slots.clone();
+    let successor = live(&mut snapshot, 2);
+    (successor.slots, successor.epoch) = (slots, 9);
+    assert!(!steps(&snapshot).contains(&"move 1 0>1".into()));
+}
+
+#[test]
+fn a_forgotten_target_loses_its_marks_before_it_is_reset() {
+    let mut snapshot = cluster("0:primary", 1, 0);
+    let earlier = cluster("0:primary 1:slotless", 1, 1);
+    let importing = [(node(0), "7".parse().unwrap())].into();
+    snapshot.nodes.insert(node(1), Node { importing, ..earlier.nodes[&node(1)].clone() });
+    snapshot.members = earlier.members;
+    assert_eq!(steps(&snapshot), ["clear 1"]);
+}
+
+#[test]
+fn a_move_sees_that_its_source_was_succeeded_though_the_source_does_not() {
+    let own = cluster("0:primary 1:primary 2:replica-of-0", 2, 1).nodes[&node(0)].view.clone();
+    assert!(!own.shows_successor(node(0), &own));
+    let later = cluster("0:slotless 1:primary 2:primary", 2, 1);
+    assert!(later.nodes[&node(1)].view.shows_successor(node(0), &own));
+}
+
+#[test]
+fn a_repair_that_must_wait_points_the_sources_mark_at_the_targets_successor() {
+    let mut snapshot = cluster("2:slotless,missing 0:primary 1:primary", 2, 0);
+    record_of(&mut snapshot).nodes.get_mut(&node(1)).unwrap().shard = node(2);
+    live(&mut snapshot, 0).migrating.insert(node(2), "7".parse().unwrap());
+    assert_eq!(steps(&snapshot), ["move 1 0>1"]);
+    live(&mut snapshot, 1).state_ok = false;
+    assert_eq!(steps(&snapshot), ["mark 0>1"]);
+}
+
+#[test]
+fn a_move_stays_in_the_record_until_its_repair_has_ended() {
+    let mut snapshot = cluster("0:primary 1:primary", 2, 0);
+    record_move(&mut snapshot, 0, 1, "0-99");
+    let slots = "0-9".parse().unwrap();
+    snapshot.moving.push(Transfer { from: node(0), to: node(1), slots, kind: TransferKind::Repair });
+    assert_eq!(plan(&snapshot).record.unwrap().moves.len(), 2);
+}
+
+#[test]
+fn keys_from_an_old_dump_are_discarded_and_those_of_a_move_are_kept() {
+    let mut snapshot = cluster("0:primary 1:primary", 2, 0);
+    live(&mut snapshot, 1).importing.insert(node(0), "7-8".parse().unwrap());
+    assert_eq!(steps(&snapshot), ["move 2 0>1"]);
+    live(&mut snapshot, 1).has_received = false;
+    assert_eq!(steps(&snapshot), ["discard 2 1"]);
+    record_move(&mut snapshot, 0, 1, "7");
+    assert_eq!(steps(&snapshot), ["discard 1 1"]);
+    live(&mut snapshot, 0).migrating.insert(node(1), "8".parse().unwrap());
+    assert_eq!(steps(&snapshot), ["move 1 0>1"]);
+
+    let mut snapshot = cluster("0:primary 1:primary", 2, 0);
+    let target = live(&mut snapshot, 1);
+    (target.has_received, target.importing) = (false, [(node(9), "7".parse().unwrap())].into());
+    assert_eq!(steps(&snapshot), ["move 1 0>1"]);
+}
+
+#[test]
+fn a_primary_that_imports_slots_of_another_move_does_not_fail_over() {
+    let mut snapshot = cluster("0:primary 1:primary 2:primary,leaving 3:replica-of-2", 3, 0);
+    let slots: SlotSet = "7".parse().unwrap();
+    snapshot.moving.push(Transfer { from: node(0), to: node(1), slots: slots.clone(), kind: TransferKind::Repair });
+    assert!(steps(&snapshot).contains(&"held 2>3".into()));
+    live(&mut snapshot, 2).importing.insert(node(0), slots);
+    assert!(!steps(&snapshot).contains(&"held 2>3".into()));
+}
+
+#[test]
+fn a_move_that_only_the_record_shows_holds_up_a_handover_until_it_is_repaired() {
+    let mut snapshot =
+        cluster("4:slotless,missing 5:slotless,missing 0:primary,leaving 1:primary 2:replica-of-0", 2, 0);
+    for (heir, dead) in [(0, 4), (1, 5)] {
+        record_of(&mut snapshot).nodes.get_mut(&node(heir)).unwrap().shard = node(dead);
+    }
+    assert!(steps(&snapshot).contains(&"plain 0>2".into()));
+    record_move(&mut snapshot, 4, 5, "0-99");
+    assert_eq!(moves(&snapshot), ["move 100 0>1"]);
+    assert!(!steps(&snapshot).contains(&"plain 0>2".into()));
+}
+
+#[test]
+fn a_repair_is_recorded_while_it_waits_and_outlives_a_failover_of_its_source() {
+    let mut snapshot = cluster("0:primary 1:primary", 2, 0);
+    live(&mut snapshot, 0).migrating.insert(node(1), "7".parse().unwrap());
+    mislead(&mut snapshot, 0, |view| view.peers.get_mut(&node(1)).unwrap().suspected = true);
+    assert_eq!(moves(&snapshot), NOTHING);
+    let waiting = plan(&snapshot).record.unwrap().moves;
+
+    let mut snapshot = cluster("2:primary 1:primary 0:replica-of-2", 2, 1);
+    assert_eq!(moves(&snapshot), NOTHING);
+    record_of(&mut snapshot).moves = waiting;
+    assert_eq!(moves(&snapshot), ["move 1 2>1"]);
+}
+
+#[test]
+fn a_primary_keeps_a_slot_while_it_holds_keys_of_slots_that_are_coming() {
+    let mut snapshot = cluster("0:primary 1:primary 2:slotless", 2, 1);
+    live(&mut snapshot, 0).migrating.insert(node(2), "0-8191".parse().unwrap());
+    assert_eq!(moves(&snapshot), ["move 8192 0>2"]);
+    live(&mut snapshot, 1).migrating.insert(node(0), "9000".parse().unwrap());
+    assert_eq!(moves(&snapshot), ["move 8191 0>2"]);
+}
+
+#[test]
+fn no_keys_are_discarded_that_a_dead_target_may_have_left_to_their_holder() {
+    let mut snapshot = cluster("0:primary 1:primary 2:slotless,missing", 2, 0);
+    let holder = live(&mut snapshot, 1);
+    (holder.has_received, holder.importing) = (false, [(node(0), "7".parse().unwrap())].into());
+    assert!(steps(&snapshot).contains(&"discard 1 1".into()));
+    record_move(&mut snapshot, 0, 2, "7");
+    assert!(!steps(&snapshot).contains(&"discard 1 1".into()));
+}

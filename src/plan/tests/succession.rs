@@ -1,0 +1,202 @@
+//! Primaries that have been succeeded, and nodes that have not heard of it.
+
+use super::scenario::{
+    NOTHING, ask_for_failover, cluster, has, live, mislead, moves, node, outwait, record_move, record_of, resets, steps,
+};
+use crate::model::{Absence, Answer, Link, Reason, Role, SlotSet};
+use crate::plan::{local, plan};
+
+#[test]
+fn a_primary_that_has_not_heard_of_its_successor_keeps_its_replicas() {
+    let mut snapshot = cluster("0:slotless 1:primary 2:replica-of-0", 1, 2);
+    assert_eq!(resets(&snapshot), ["reset 2"]);
+    live(&mut snapshot, 1).epoch = 9;
+    live(&mut snapshot, 0).slots = SlotSet::all();
+    assert_eq!(resets(&snapshot), NOTHING);
+}
+
+#[test]
+fn a_replica_that_has_copied_a_stranger_at_its_primarys_address_is_no_heir() {
+    let mut snapshot = cluster("0:primary,missing 1:replica-of-0 2:replica-of-0", 1, 2);
+    snapshot.absent.get_mut(&node(0)).unwrap().why = Absence::Replaced;
+    live(&mut snapshot, 2).role = Role::Replica { of: node(0), link: Link::Broken };
+    let heir = local::crashed(&snapshot, node(0)).unwrap().describe(|id| (id == node(2)).to_string());
+    assert_eq!(heir, "fail over from false to true (takeover)");
+
+    let mut snapshot = cluster("0:primary,missing 1:replica-of-0", 1, 1);
+    snapshot.absent.get_mut(&node(0)).unwrap().why = Absence::Replaced;
+    assert!(has(&plan(&snapshot), Reason::SlotsUnavailable));
+}
+
+#[test]
+fn a_voter_that_joined_after_a_primary_died_does_not_hold_up_its_takeover() {
+    let mut snapshot = cluster("0:primary,missing 1:primary 2:replica-of-0,syncing", 2, 1);
+    ask_for_failover(&mut snapshot, 0, 2);
+    mislead(&mut snapshot, 1, |view| view.peers.get_mut(&node(0)).unwrap().slots = SlotSet::default());
+    assert_eq!(steps(&snapshot), ["takeover 0>2"]);
+}
+
+#[test]
+fn a_takeover_waits_if_a_missing_node_has_a_newer_claim() {
+    let mut snapshot = cluster("0:primary,missing 1:primary 2:replica-of-0,syncing 3:slotless,missing", 2, 1);
+    ask_for_failover(&mut snapshot, 0, 2);
+    mislead(&mut snapshot, 1, |view| {
+        let slots = view.peers.get_mut(&node(0)).unwrap().slots.take(100);
+        let target = view.peers.get_mut(&node(3)).unwrap();
+        (target.slots, target.epoch) = (slots, 9);
+    });
+    assert_eq!(steps(&snapshot), NOTHING);
+}
+
+#[test]
+fn a_dead_successor_gives_way_to_its_revived_predecessor_only_after_the_grace_period() {
+    let mut snapshot = cluster("0:primary 1:primary 2:slotless,missing", 2, 0);
+    mislead(&mut snapshot, 1, |view| {
+        let slots = std::mem::take(&mut view.peers.get_mut(&node(0)).unwrap().slots);
+        view.peers.get_mut(&node(2)).unwrap().slots = slots;
+    });
+    assert!(!steps(&snapshot).contains(&"forget 2".into()));
+    outwait(&mut snapshot);
+    assert!(steps(&snapshot).contains(&"forget 2".into()));
+}
+
+#[test]
+fn a_predecessor_that_comes_back_is_not_given_its_dead_successors_slots() {
+    let mut snapshot = cluster("0:primary 1:primary,missing", 2, 0);
+    record_move(&mut snapshot, 0, 1, "8192-16383");
+    record_of(&mut snapshot).nodes.get_mut(&node(0)).unwrap().shard = node(1);
+    assert!(!steps(&snapshot).contains(&"assign 8192 0".into()));
+    live(&mut snapshot, 0).epoch = 9;
+    assert!(steps(&snapshot).contains(&"assign 8192 0".into()));
+}
+
+#[test]
+fn the_record_keeps_the_heir_of_a_dead_primary_that_is_still_credited_with_slots() {
+    let mut snapshot = cluster("1:primary,missing 0:primary", 2, 0);
+    record_of(&mut snapshot).nodes.get_mut(&node(0)).unwrap().shard = node(1);
+    assert_eq!(plan(&snapshot).record.unwrap().nodes[&node(1)].shard, node(0));
+}
+
+#[test]
+fn a_dead_predecessor_is_remembered_while_its_slots_have_no_owner() {
+    let mut snapshot = cluster("0:primary 1:slotless,missing 2:primary,missing 3:replica-of-0", 2, 1);
+    outwait(&mut snapshot);
+    assert!(steps(&snapshot).contains(&"forget 1".into()));
+    mislead(&mut snapshot, 3, |view| {
+        let slots = std::mem::take(&mut view.peers.get_mut(&node(2)).unwrap().slots);
+        view.peers.get_mut(&node(1)).unwrap().slots = slots;
+    });
+    assert!(!steps(&snapshot).contains(&"forget 1".into()));
+}
+
+#[test]
+fn a_takeover_is_refused_while_a_sibling_runs_and_does_not_answer() {
+    let mut snapshot = cluster("0:primary,missing 1:replica-of-0,syncing 2:replica-of-0,missing", 1, 2);
+    ask_for_failover(&mut snapshot, 0, 1);
+    assert_eq!(steps(&snapshot), ["takeover 0>1"]);
+    snapshot.absent.get_mut(&node(2)).unwrap().why = Absence::Barred;
+    assert_eq!(steps(&snapshot), NOTHING);
+    assert!(matches!(plan(&snapshot).answer, Some(Answer::Refused(_))));
+}
+
+#[test]
+fn a_replica_of_a_dead_node_whose_heir_is_forgotten_is_retired() {
+    let mut snapshot = cluster("0:primary 1:slotless,missing 2:replica-of-1,syncing", 1, 0);
+    outwait(&mut snapshot);
+    record_of(&mut snapshot).nodes.get_mut(&node(1)).unwrap().shard = node(9);
+    assert_eq!(resets(&snapshot), ["reset 2"]);
+}
+
+#[test]
+fn a_predecessor_that_claims_its_silent_successors_slots_is_not_recorded_as_its_heir() {
+    let mut snapshot = cluster("0:primary 1:slotless,missing", 1, 1);
+    record_of(&mut snapshot).nodes.get_mut(&node(0)).unwrap().shard = node(1);
+    mislead(&mut snapshot, 0, |view| view.peers.get_mut(&node(1)).unwrap().failed = false);
+    assert_eq!(plan(&snapshot).record.unwrap().nodes[&node(1)].shard, node(1));
+}
+
+#[test]
+fn a_dead_successor_is_no_replica_merely_because_its_predecessor_says_so() {
+    let mut snapshot = cluster("0:primary 1:primary 2:slotless,missing", 2, 1);
+    mislead(&mut snapshot, 0, |view| view.peers.get_mut(&node(2)).unwrap().follows = Some(node(0)));
+    mislead(&mut snapshot, 1, |view| {
+        let slots = std::mem::take(&mut view.peers.get_mut(&node(0)).unwrap().slots);
+        view.peers.get_mut(&node(2)).unwrap().slots = slots;
+    });
+    assert_eq!(plan(&snapshot).record.map_or(node(2), |record| record.nodes[&node(2)].shard), node(2));
+}
+
+#[test]
+fn a_source_that_missed_the_end_of_its_move_does_not_hold_up_the_targets_takeover() {
+    let mut snapshot = cluster("0:primary 1:primary,missing 2:replica-of-1,syncing", 2, 1);
+    ask_for_failover(&mut snapshot, 1, 2);
+    let moved: SlotSet = "0-99".parse().unwrap();
+    mislead(&mut snapshot, 2, |view| {
+        let target = view.peers.get_mut(&node(1)).unwrap();
+        target.slots = target.slots.union(&moved);
+    });
+    assert!(!steps(&snapshot).contains(&"takeover 1>2".into()));
+    live(&mut snapshot, 0).migrating.insert(node(1), moved);
+    assert!(steps(&snapshot).contains(&"takeover 1>2".into()));
+}
+
+#[test]
+fn a_replica_of_a_silent_successor_is_not_released_because_the_predecessor_is_back() {
+    let mut snapshot = cluster("0:primary 1:slotless,missing 2:replica-of-1", 1, 0);
+    live(&mut snapshot, 2).keys = 5;
+    assert_eq!(resets(&snapshot), ["reset 2"]);
+    mislead(&mut snapshot, 2, |view| view.peers.get_mut(&node(1)).unwrap().slots = SlotSet::all());
+    assert_eq!(resets(&snapshot), NOTHING);
+}
+
+#[test]
+fn a_predecessor_that_is_never_told_yields_to_its_silent_successors_replica() {
+    let mut snapshot = cluster("0:primary 1:slotless,missing 2:replica-of-1,syncing", 1, 1);
+    live(&mut snapshot, 2).keys = 5;
+    mislead(&mut snapshot, 2, |view| view.peers.get_mut(&node(1)).unwrap().slots = SlotSet::all());
+    assert!(!has(&plan(&snapshot), Reason::PrimaryDown));
+    mislead(&mut snapshot, 0, |view| view.peers.get_mut(&node(1)).unwrap().follows = Some(node(0)));
+    assert!(has(&plan(&snapshot), Reason::PrimaryDown));
+    ask_for_failover(&mut snapshot, 1, 2);
+    assert!(steps(&snapshot).contains(&"takeover 1>2".into()));
+}
+
+#[test]
+fn a_predecessor_moves_no_slots_that_a_replica_credits_to_its_silent_successor() {
+    let mut snapshot = cluster("0:primary 1:primary 2:replica-of-0 3:slotless,missing,index=9", 1, 1);
+    assert_eq!(moves(&snapshot), ["move 8192 1>0"]);
+    let slots = snapshot.nodes[&node(1)].slots.clone();
+    mislead(&mut snapshot, 2, |view| view.peers.get_mut(&node(3)).unwrap().slots = slots);
+    assert_eq!(moves(&snapshot), NOTHING);
+}
+
+#[test]
+fn a_successor_that_is_first_seen_while_it_is_away_is_recorded_as_the_heir() {
+    let mut snapshot = cluster("0:primary 1:slotless,missing 2:primary,missing", 2, 0);
+    record_of(&mut snapshot).nodes.get_mut(&node(2)).unwrap().shard = node(1);
+    assert_eq!(plan(&snapshot).record.unwrap().nodes[&node(1)].shard, node(2));
+}
+
+#[test]
+fn a_replica_that_missed_a_failover_can_take_over_when_both_primaries_are_gone() {
+    let mut snapshot = cluster("0:primary,missing 1:replica-of-0,missing 2:replica-of-1,syncing", 1, 0);
+    live(&mut snapshot, 2).keys = 5;
+    assert!(has(&plan(&snapshot), Reason::PrimaryDown));
+    ask_for_failover(&mut snapshot, 1, 2);
+    assert_eq!(steps(&snapshot), ["takeover 1>2"]);
+}
+
+#[test]
+fn an_heir_is_given_only_the_slots_that_are_known_to_have_come_to_its_shard() {
+    let mut snapshot = cluster("0:primary,missing 1:primary 2:primary", 2, 0);
+    record_of(&mut snapshot).nodes.get_mut(&node(1)).unwrap().shard = node(0);
+    assert_eq!(steps(&snapshot), NOTHING);
+    record_move(&mut snapshot, 2, 0, "0-99");
+    assert_eq!(steps(&snapshot), ["assign 100 1"]);
+    mislead(&mut snapshot, 1, |view| {
+        let taken = view.peers.get_mut(&node(0)).unwrap().slots.take(200);
+        let source = view.peers.get_mut(&node(2)).unwrap();
+        source.slots = source.slots.union(&taken);
+    });
+    assert!(steps(&snapshot).contains(&"assign 200 1".into()));
+}

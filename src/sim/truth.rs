@@ -1,0 +1,73 @@
+//! What is so of the servers, whatever any of them or the leader believes.
+
+use super::ledger::is_replaced;
+use super::redis::{At, Id, Life};
+use super::world::World;
+use crate::model::{SLOT_COUNT, SlotSet};
+
+impl World {
+    pub(super) fn is_up(&self, at: At) -> bool {
+        self.net[at].life == Life::Running
+    }
+
+    pub(super) fn replicas_of(&self, primary: Id) -> Vec<At> {
+        let follows = |&at: &At| self.is_up(at) && self.net[at].follows() == Some(primary);
+        self.ours().into_iter().filter(follows).filter(|&at| self.is_known(at)).collect()
+    }
+
+    /// A replica that was forgotten can win no election, and is no copy to count on.
+    pub(super) fn is_known(&self, at: At) -> bool {
+        let knows = |other: At| {
+            self.reach(self.net[other].port) == Ok(other) && self.net[other].rows.contains_key(&self.net[at].id)
+        };
+        self.ours().into_iter().any(|other| other != at && knows(other) && self.is_owner(other))
+    }
+
+    /// It claims slots, and has not been succeeded.
+    pub(super) fn is_owner(&self, at: At) -> bool {
+        !self.net[at].slots().is_empty() && !is_replaced(&self.net, &self.ours(), self.net[at].id)
+    }
+
+    /// A primary and its replicas that are in sync.
+    pub(super) fn copies(&self, primary: At) -> usize {
+        1 + self.replicas_of(self.net[primary].id).into_iter().filter(|&at| self.net[at].in_sync()).count()
+    }
+
+    /// Whether the servers are as the operator wishes, and if not, why.
+    pub(super) fn is_converged(&self) -> Result<(), String> {
+        let net = &self.net;
+        let (members, outsiders): (Vec<_>, Vec<_>) =
+            self.ours().into_iter().partition(|&at| net[at].rows.len() > 1 || !net[at].slots().is_empty());
+        let (primaries, replicas): (Vec<At>, Vec<At>) = members.iter().partition(|&&at| net[at].is_primary());
+        let fail = |at: At, what: &str| Err(format!("{:?} {what}", net[at].id));
+        if (primaries.len(), replicas.len()) != (self.wish.primaries, self.wish.replicas) {
+            return Err(format!("the servers form {}+{}", primaries.len(), replicas.len()));
+        }
+        let even = |share, total: usize| (total / primaries.len()..=total.div_ceil(primaries.len())).contains(&share);
+        for &at in &primaries {
+            if !even(net[at].slots().len(), SLOT_COUNT) || net[at].has_marks() {
+                return fail(at, "has uneven or open slots");
+            } else if !even(self.copies(at) - 1, replicas.len()) {
+                return fail(at, "lacks its share of replicas in sync");
+            }
+        }
+        for &at in &members {
+            let agrees = |&other: &At| {
+                let (own, row) = (net[other].own(), net[at].rows.get(&net[other].id));
+                row.is_some_and(|row| (&row.slots, row.follows, row.port) == (&own.slots, own.follows, own.port))
+            };
+            if net[at].rows.len() != members.len() || !members.iter().all(agrees) {
+                return fail(at, "disagrees with the others");
+            } else if !self.is_up(at) || !net[at].state_ok(net.settings, net.now) {
+                return fail(at, "is not ok");
+            } else if !net[at].is_primary() && !net[at].in_sync() {
+                return fail(at, "is not in sync");
+            }
+        }
+        let claimed: SlotSet = primaries.iter().map(|&at| net[at].slots()).collect();
+        if claimed != SlotSet::all() {
+            return Err("some slots have no owner".into());
+        }
+        outsiders.into_iter().find(|&at| net[at].key_count() > 0).map_or(Ok(()), |at| fail(at, "is outside, with keys"))
+    }
+}
