@@ -43,13 +43,25 @@ pub fn is_settled<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, 
         ));
     }
     // Its claim may be older than that of a successor that is silent. Voters that joined since know of no such claim.
-    let outranks = |missing: &Missing| {
+    let outranks = |(_, missing): &(&NodeId, &Missing)| {
         missing.epoch > primary.epoch
             && missing.credited.overlaps(&shard.slots)
             && !cluster.snapshot.is_overdue(missing.absent)
     };
-    let undisputed = cluster.agreement.among_voters(shard.id) && !cluster.missing.values().any(outranks);
-    agreed(cluster, undisputed, shard.id).map(|()| primary)
+    match cluster.missing.iter().find(outranks) {
+        Some((successor, _)) => Err(awaited(cluster, *successor)),
+        None => agreed(cluster, cluster.agreement.among_voters(shard.id), shard.id).map(|()| primary),
+    }
+}
+
+fn awaited(cluster: &Cluster, successor: NodeId) -> Condition {
+    Reason::NodeMissing.blocks(
+        format!(
+            "{} does not answer, and may have later writes of slots that another node claims",
+            cluster.name(successor)
+        ),
+        "Start it again. If it is down for the grace period, the cluster goes on without it",
+    )
 }
 
 fn agreed(cluster: &Cluster, agreed: bool, node: NodeId) -> Verdict {
@@ -141,7 +153,9 @@ fn holds_nothing(cluster: &Cluster, shard: &Shard, node: &Node) -> Verdict {
     // A predecessor that has come back claims the slots of this missing primary, whose replica has the later writes.
     if let Some(missing) = cluster.missing.get(&shard.id).filter(|missing| !missing.credited.is_empty()) {
         let is_linked = node.in_sync() && !cluster.is_overwritten(node);
-        agreed(cluster, node.keys == 0 || (cluster.snapshot.is_overdue(missing.absent) && !is_linked), shard.id)?;
+        if node.keys > 0 && (is_linked || !cluster.snapshot.is_overdue(missing.absent)) {
+            return Err(awaited(cluster, shard.id));
+        }
     }
     if node.is_primary() && !node.is_empty() {
         return Err(Reason::NodeRefused.blocks(

@@ -3,7 +3,7 @@
 use super::cluster::{Cluster, Shard};
 use super::draft::Draft;
 use super::{guard, loss};
-use crate::model::{Flavor, Node, NodeId, Purpose, Reason, SlotSet, Step, Transfer, TransferKind};
+use crate::model::{Absent, Flavor, Node, NodeId, Purpose, Reason, SlotSet, Step, Transfer, TransferKind};
 
 pub fn plan(cluster: &Cluster, draft: &mut Draft) {
     let primaries = || cluster.shards.values().filter_map(|shard| Some((shard, shard.primary?)));
@@ -24,8 +24,9 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
         let mut pointless = owner.migrating.values().collect::<SlotSet>().minus(&owner.slots);
         for (_, node) in importers.iter().filter(|(_, node)| node.id != shard.id) {
             let slots = old_copies(cluster, node, owner).intersect(&undecided);
+            undecided = undecided.minus(&slots);
+            let slots = slots.minus(&left_by_the_dead(cluster, node, |_| true));
             if !slots.is_empty() {
-                undecided = undecided.minus(&slots);
                 draft.take(Step::Discard { node: node.id, owner: shard.id, slots }, Purpose::Repair);
             }
         }
@@ -34,9 +35,7 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
             undecided = undecided.minus(&slots);
             match cluster.shard_of(to) {
                 _ if slots.is_empty() => {}
-                Some(target) if target.id != shard.id => {
-                    finish(cluster, owner, target, but_the_last(cluster, shard, owner, slots), draft);
-                }
+                Some(target) if target.id != shard.id => finish(cluster, owner, target, slots, draft),
                 None if cluster.nodes.contains_key(&to) => {}
                 _ => pointless = pointless.union(&slots),
             }
@@ -73,31 +72,37 @@ fn old_copies(cluster: &Cluster, node: &Node, owner: &Node) -> SlotSet {
     // Valkey deletes them itself. A mark that names another node may be of a move whose source has failed over.
     let may_be_old = !node.has_received && node.version.flavor == Flavor::Redis;
     let Some(marked) = node.importing.get(&owner.id).filter(|_| may_be_old) else { return SlotSet::default() };
-    // It may have succeeded a dead target unseen.
-    let may_be_for_it = |transfer: &&Transfer| match cluster.shard_of(transfer.to).and_then(|shard| shard.primary) {
-        Some(target) => transfer.to == node.id || target.id == node.id,
-        None => cluster.successor(transfer.from) != Some(node.id),
-    };
-    let recorded = cluster.recorded_moves().filter(may_be_for_it);
+    let is_for_it = |transfer: &&Transfer| transfer.to == node.id || cluster.successor(transfer.to) == Some(node.id);
+    let recorded = cluster.recorded_moves().filter(is_for_it);
     let moving: SlotSet = recorded.map(|transfer| &transfer.slots).chain(owner.migrating.values()).collect();
-    marked.intersect(&owner.slots).minus(&moving)
+    let for_good = left_by_the_dead(cluster, node, |absent| cluster.snapshot.is_overdue(absent));
+    marked.intersect(&owner.slots).minus(&moving).minus(&for_good)
 }
 
-/// A primary that gives its last slot away may become a replica, and drop the keys that it has of other slots.
-fn but_the_last(cluster: &Cluster, shard: &Shard, owner: &Node, slots: SlotSet) -> SlotSet {
-    let open = open_on(cluster, shard, owner);
-    let is_at_risk = owner.slots.minus(&open).is_empty() && !open.minus(&owner.slots).is_empty();
-    let last: SlotSet =
-        owner.slots.ranges().last().filter(|_| is_at_risk).map(|range| *range.end()).into_iter().collect();
-    slots.minus(&last)
+/// The slots of moves to missing targets, which the node may have succeeded unseen. Its keys of them are left alone
+/// until the target's shard is back, and kept if it stays away.
+fn left_by_the_dead(cluster: &Cluster, node: &Node, counts: impl Fn(&Absent) -> bool) -> SlotSet {
+    let is_dead = |target| {
+        let missing = cluster.missing.get(&cluster.successor(target).unwrap_or(target));
+        missing.is_some_and(|missing| counts(missing.absent))
+    };
+    let moves = cluster.recorded_moves().filter(|transfer| cluster.successor(transfer.from) != Some(node.id));
+    moves.filter(|transfer| is_dead(transfer.to)).map(|transfer| &transfer.slots).collect()
+}
+
+/// The slot that a source keeps for now. Without any it may become a replica, and drop its keys of slots that are coming.
+fn last_slot(cluster: &Cluster, source: &Node) -> SlotSet {
+    let open = cluster.shards.get(&source.id).map(|shard| open_on(cluster, shard, source)).unwrap_or_default();
+    let staying = source.slots.minus(&cluster.moving);
+    let is_at_risk = staying.minus(&open).is_empty() && !open.minus(&source.slots).is_empty();
+    staying.ranges().last().filter(|_| is_at_risk).map(|range| *range.end()).into_iter().collect()
 }
 
 fn finish(cluster: &Cluster, source: &Node, target: &Shard, slots: SlotSet, draft: &mut Draft) {
     // A target that is down is the business of `loss`.
-    let Some(target) = target.primary.filter(|_| !slots.is_empty()) else { return };
+    let Some(target) = target.primary else { return };
     let (from, to) = (source.id, target.id);
-    let transfer = Transfer { from, to, slots: slots.clone(), kind: TransferKind::Repair };
-    draft.repairs.push(transfer.clone());
+    draft.repairs.push(Transfer { from, to, slots: slots.clone(), kind: TransferKind::Repair });
 
     // A node ignores news of a slot that it imports. After a failover it still gives the slot to the dead source and
     // stays down, until its mark is cleared. The source is marked first, so that one mark always shows the direction.
@@ -123,7 +128,9 @@ fn finish(cluster: &Cluster, source: &Node, target: &Shard, slots: SlotSet, draf
     let misnamed = slots.minus(&source.migrating.get(&to).cloned().unwrap_or_default());
     let misnamed = misnamed.intersect(&source.migrating.values().collect());
     let is_known = source.view.peers.get(&to).is_some_and(|peer| peer.follows.is_none());
-    if !draft.attempt(verdict, Step::Move(transfer), Purpose::Repair) && is_known && !misnamed.is_empty() {
+    let transfer = Transfer { from, to, slots: slots.minus(&last_slot(cluster, source)), kind: TransferKind::Repair };
+    let starts = !transfer.slots.is_empty() && draft.attempt(verdict, Step::Move(transfer), Purpose::Repair);
+    if !starts && is_known && !misnamed.is_empty() {
         draft.take(Step::Mark { from, to, slots: misnamed }, Purpose::Repair);
     }
 }

@@ -16,6 +16,8 @@ pub struct Ledger {
     strict: bool,
     /// Claims, as node and epoch, that the cluster has gone on without. Clients no longer heed them.
     void: BTreeSet<(Id, u64)>,
+    /// Succeeded primaries that have restarted with an epoch that another primary has too.
+    twins: BTreeSet<(Id, u64)>,
     /// The primary whose replica the operator has last asked to take over, whatever that replica holds.
     pub overruled: Option<Id>,
     /// Slots whose move the record has lost, and how many failovers there have been since.
@@ -29,6 +31,7 @@ impl Ledger {
             writes: 0,
             strict,
             void: BTreeSet::new(),
+            twins: BTreeSet::new(),
             overruled: None,
             unrecorded: Default::default(),
         }
@@ -47,10 +50,8 @@ impl Ledger {
         };
         let Some(mut at) = self.owner(net, among, key).filter(serving) else { return };
         // Clients that are split between two claimants are beyond any promise.
-        let may_outrank =
-            |other: At| !self.strict && net[other].life == Life::Running && shares_epoch(net, among, other);
-        let is_rival = |other: &At| (serving(other) && !net[*other].has_marks()) || may_outrank(*other);
-        if among.iter().any(|other| *other != at && holds(net[*other].slots(), key) && is_rival(other)) {
+        let is_rival = |other: &At| serving(other) && holds(net[*other].slots(), key) && !net[*other].has_marks();
+        if among.iter().any(|other| *other != at && is_rival(other)) {
             return;
         }
         // So are those of a primary that has a successor or a rival, and has not heard of it.
@@ -105,14 +106,25 @@ impl Ledger {
 
     /// A primary that comes back with less than it had, before it has been replaced, empties its replicas too.
     pub fn restarting(&mut self, net: &Network, among: &[At], at: At, kept: bool) {
-        // One that died before it had settled a shared epoch may settle it now, and so outrank its successor.
-        if shares_epoch(net, among, at) {
-            self.excuse(|key| holds(net[at].slots(), key), if kept { &net[at].keys } else { &[0; KEY_COUNT] });
+        let claim = (net[at].id, net[at].own().epoch);
+        let is_twin = |&other: &At| other != at && net[other].is_primary() && net[other].own().epoch == claim.1;
+        if among.iter().any(is_twin) && is_replaced(net, among, claim.0) {
+            self.twins.insert(claim);
         }
         if !kept && net[at].is_primary() && !is_replaced(net, among, net[at].id) {
             let astray = self.astray_on(net, among, at);
             self.excuse(|key| net[at].serves(key) || astray.contains(&key), &[0; KEY_COUNT]);
         }
+    }
+
+    /// A primary that died before it had settled a shared epoch may do so when it is back, and outrank its successor.
+    pub fn settle_twins(&mut self, net: &Network) {
+        let has_settled = |(id, epoch): &(Id, u64)| net.find(*id).is_some_and(|at| net[at].own().epoch > *epoch);
+        let settled: Vec<_> = self.twins.extract_if(.., has_settled).filter_map(|(id, _)| net.find(id)).collect();
+        for at in settled {
+            self.excuse(|key| holds(net[at].slots(), key), &net[at].keys);
+        }
+        self.twins.retain(|(id, _)| net.find(*id).is_some_and(|at| net[at].is_primary()));
     }
 
     /// The keys that a move had taken to a target go with it, if it stays away for longer than anyone waits.
@@ -122,7 +134,7 @@ impl Ledger {
         self.excuse(|key| holds(&importing, key) || is_stray(key), &[0; KEY_COUNT]);
     }
 
-    /// A primary that is stopped for good with nobody to hand over to takes with it what no other server has.
+    /// A primary that is stopped for good without a synced replica takes with it what no other server has.
     pub fn removed(&mut self, net: &Network, among: &[At], at: At) {
         let unique = self.only_on(net, among, at);
         self.excuse(|key| holds(net[at].slots(), key) && unique.contains(&key), &[0; KEY_COUNT]);
@@ -204,9 +216,4 @@ pub fn is_replaced(net: &Network, among: &[At], id: Id) -> bool {
     let Some(old) = net.find(id).map(|at| net[at].own()) else { return false };
     let stronger = among.iter().map(|&at| net[at].own()).filter(|row| row.epoch > old.epoch).map(|row| &row.slots);
     !old.slots.is_empty() && old.slots.minus(&stronger.collect()).is_empty()
-}
-
-/// Another primary has its epoch. One of the two will take a new one, the highest of all.
-fn shares_epoch(net: &Network, among: &[At], at: At) -> bool {
-    among.iter().any(|&other| other != at && net[other].is_primary() && net[other].own().epoch == net[at].own().epoch)
 }

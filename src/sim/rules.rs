@@ -8,7 +8,7 @@ use std::fmt;
 use super::redis::{At, Id, Life, Row};
 use super::world::World;
 use crate::model::{
-    Action, FailoverMode, NodeId, OnDataLoss, Phase, Plan, SlotSet, Snapshot, Spec, Step, TransferKind,
+    Absence, Action, FailoverMode, NodeId, OnDataLoss, Phase, Plan, SlotSet, Snapshot, Spec, Step, TransferKind,
 };
 
 /// What a run can break.
@@ -215,8 +215,10 @@ impl Audit<'_> {
         let (world, net) = (self.world, &self.world.net);
         let alive = net.find(id).is_some_and(|at| world.is_up(at) && !net[at].cut_off && self.is_heard(at));
         // The executor passes over a viewer that has heard from it only since it was read.
-        let mut rows = self.snapshot.nodes.values().filter_map(|node| node.view.peers.get(&id.into()));
-        let alive = alive && rows.any(|row| row.connected && !row.failed);
+        let rows = || self.snapshot.nodes.values().filter_map(|node| node.view.peers.get(&id.into()));
+        let is_replaced = self.snapshot.absent.get(&id.into()).is_some_and(|absent| absent.why == Absence::Replaced);
+        let seemed_dead = is_replaced || rows().any(|row| row.failed || row.address.is_none());
+        let alive = alive && (!seemed_dead || rows().any(|row| row.connected && !row.failed));
         Rule::AbsenceIsNotDeath.unless(!alive, step, "it is alive")?;
         Rule::AbsenceIsNotDeath.unless(!self.is_followed(id), step, "a live replica follows it")?;
         let claimed: SlotSet =
@@ -244,9 +246,10 @@ impl Audit<'_> {
             (FailoverMode::Force | FailoverMode::Takeover, Some(from)) if !asked => {
                 let takes_writes = net[from].life != Life::Down && net[from].state_ok(net.settings, net.now);
                 // One that has started on a new address, and has told nobody of it yet, is dead to all.
-                let is_found =
-                    self.world.member(from).is_some_and(|member| member.node.is_some()) || self.is_located(from);
-                let is_given_up = given_up(self.snapshot, self.plan).overlaps(net[from].slots());
+                let is_announced = self.world.member(from).is_some_and(|member| member.node.is_some());
+                let is_found = self.answers(from) || is_announced || self.is_located(from);
+                let kept = net[from].slots().minus(&given_up(self.snapshot, self.plan));
+                let is_given_up = !self.answers(from) && !net[from].slots().is_empty() && kept.is_empty();
                 Rule::Promise.unless(
                     !takes_writes || !is_found || is_given_up || net[from].key_count() == 0,
                     step,

@@ -178,9 +178,12 @@ impl World {
         Ok(())
     }
 
-    /// Some running server knows that this one has slots.
+    /// Some running server knows that this one has slots, or is getting some.
     fn is_credited(&self, at: At) -> bool {
-        let knows = |other: At| self.net[other].rows.get(&self.net[at].id).is_some_and(|row| !row.slots.is_empty());
+        let (net, id) = (&self.net, self.net[at].id);
+        let knows = |other: At| {
+            net[other].migrating.contains_key(&id) || net[other].rows.get(&id).is_some_and(|row| !row.slots.is_empty())
+        };
         self.ours().into_iter().any(|other| self.is_up(other) && knows(other))
     }
 
@@ -191,20 +194,11 @@ impl World {
         self.weather == Weather::Crashes || joined > 1
     }
 
-    /// Its agent is frozen; or it has none, and Consul has lost the index by which the leader could foresee its stop.
-    fn is_unattended(&self, at: At) -> bool {
-        let recorded = self.consul.store.record.as_ref().and_then(|record| record.nodes.get(&self.net[at].id.into()));
-        match &self.allocations[at].agent {
-            Some(agent) => agent.paused,
-            None => recorded.is_some_and(|recorded| recorded.index.is_none()),
-        }
-    }
-
     fn finish_stop(&mut self, at: At, sticky: bool) -> Verdict {
         let (id, keys) = (self.net[at].id, self.net[at].key_count());
         let holds_data = !self.net[at].slots().is_empty() && keys > 0 && !self.allocations[at].stranger;
-        if holds_data && self.is_unattended(at) {
-            self.net.note(format_args!("nomad: no agent could speak for {id:?}, so its stop is a crash"));
+        if holds_data && self.allocations[at].agent.as_ref().is_some_and(|agent| agent.paused) {
+            self.net.note(format_args!("nomad: the agent of {id:?} was frozen, so its stop is a crash"));
             self.expect_crashes();
         }
         if self.weather != Weather::Crashes && holds_data {
@@ -222,7 +216,7 @@ impl World {
             self.net.relocate(at);
             self.after(at, 500..1_000, Timer::StartRedis(Disk::Kept));
             self.after(at, 1_000..2_000, Timer::StartAgent);
-        } else if holds_data {
+        } else if holds_data && !self.replicas_of(id).into_iter().any(|other| self.net[other].replication.has_synced) {
             self.ledger.removed(&self.net, &self.ours(), at);
         }
         Ok(())

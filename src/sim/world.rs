@@ -212,6 +212,7 @@ impl World {
         for promotion in std::mem::take(&mut self.net.promotions) {
             self.ledger.promoted(&self.net, &promotion);
         }
+        self.ledger.settle_twins(&self.net);
     }
 
     fn converge(&mut self) -> Verdict {

@@ -1,6 +1,6 @@
 //! Moves that were cut off.
 
-use super::scenario::{NOTHING, cluster, live, mislead, moves, node, record_move, record_of, steps};
+use super::scenario::{NOTHING, cluster, live, mislead, moves, node, outwait, record_move, record_of, steps};
 use crate::model::{Node, SlotSet, Transfer, TransferKind};
 use crate::plan::plan;
 
@@ -114,6 +114,13 @@ fn a_primary_keeps_a_slot_while_it_holds_keys_of_slots_that_are_coming() {
     assert_eq!(moves(&snapshot), ["move 8192 0>2"]);
     live(&mut snapshot, 1).migrating.insert(node(0), "9000".parse().unwrap());
     assert_eq!(moves(&snapshot), ["move 8191 0>2"]);
+
+    let mut snapshot = cluster("0:primary 1:primary 2:slotless 3:slotless", 2, 2);
+    live(&mut snapshot, 0).migrating.insert(node(3), "8191".parse().unwrap());
+    live(&mut snapshot, 1).migrating.insert(node(0), "9000".parse().unwrap());
+    let slots = "0-8190".parse().unwrap();
+    snapshot.moving.push(Transfer { from: node(0), to: node(2), slots, kind: TransferKind::Repair });
+    assert_eq!(moves(&snapshot), NOTHING);
 }
 
 #[test]
@@ -123,5 +130,7 @@ fn no_keys_are_discarded_that_a_dead_target_may_have_left_to_their_holder() {
     (holder.has_received, holder.importing) = (false, [(node(0), "7".parse().unwrap())].into());
     assert!(steps(&snapshot).contains(&"discard 1 1".into()));
     record_move(&mut snapshot, 0, 2, "7");
-    assert!(!steps(&snapshot).contains(&"discard 1 1".into()));
+    assert_eq!(steps(&snapshot), NOTHING);
+    outwait(&mut snapshot);
+    assert_eq!(steps(&snapshot), ["move 1 0>1"]);
 }
