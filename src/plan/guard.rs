@@ -268,7 +268,10 @@ pub fn may_hand_slots<'t>(
     // A primary that has been succeeded without hearing of it is about to drop all that it holds.
     for end in [source, target] {
         let kept = cluster.shards.get(&end.id).map(|shard| shard.slots.union(&cluster.moving)).unwrap_or_default();
-        agreed(cluster, end.slots.minus(&kept).is_empty(), end.id)?;
+        // One that a replica still holds for failed may be succeeded at any moment.
+        let mut replicas = cluster.shards.get(&end.id).into_iter().flat_map(|shard| &shard.replicas);
+        let is_doubted = replicas.any(|replica| replica.view.peers.get(&end.id).is_some_and(|peer| peer.failed));
+        agreed(cluster, end.slots.minus(&kept).is_empty() && !is_doubted, end.id)?;
     }
     let shared =
         cluster.nodes.values().any(|node| node.is_primary() && node.id != source.id && node.epoch == source.epoch);

@@ -71,14 +71,15 @@ fn headless(cluster: &Cluster, placement: &Placement, shard: &Shard, missing: &M
     // A target that died before it had any slot leaves nothing to give up, only replicas to set free.
     let accepted = give_up(cluster, placement, &slots, &format!(", last held by {addresses}"), overdue, draft);
     let Some(purpose) = accepted.or((overdue && slots.is_empty()).then_some(Purpose::Repair)) else { return };
-    if let Some(empty) = shard.replicas.first() {
+    let heir = cluster.living_heir(shard.id).filter(|heir| heir.keys > 0 && !shard.slots.is_empty());
+    if let Some(empty) = shard.replicas.first().filter(|_| heir.is_none()) {
         draft.electing.insert(shard.id);
         return draft.take(Step::FailOver { from: shard.id, to: empty.id, mode: FailoverMode::Takeover }, purpose);
     }
     for (node, slots) in inbound {
         draft.take(Step::Clear { node, slots }, purpose);
     }
-    recreate::plan(cluster, placement, shard.slots.clone(), cluster.living_heir(shard.id), purpose, draft);
+    recreate::plan(cluster, placement, shard.slots.clone(), heir, purpose, draft);
 }
 
 /// A target that dies just after taking slots can be succeeded by a replica that has their keys but not the news.

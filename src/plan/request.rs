@@ -65,12 +65,11 @@ fn fail_over(
         return Ok(());
     }
     let Some(shard) = cluster.shard_of(to) else { return Ok(()) };
-    // A replica that missed a failover follows the predecessor, and can still take over if both are gone.
-    let are_gone = shard.primary.is_none() && cluster.missing.contains_key(&from);
-    if node.follows() != Some(from) || (shard.id != from && !are_gone) {
+    // A replica that missed a failover follows the predecessor, and can still take over once the successor is gone.
+    if node.follows() != Some(from) || (shard.id != from && shard.primary.is_some()) {
         return Err(format!("{name} is no longer a replica of {}", cluster.name(from)));
     }
-    match cluster.missing.get(&from) {
+    match cluster.missing.get(&shard.id) {
         None if shard.slots.is_empty() => return Err(format!("{} has no slots yet", cluster.name(from))),
         None if !node.in_sync() => return Err(format!("{name} is not in sync; wait until it is")),
         None if !placement.keeps(node) || !cluster.is_dependable(to) => {
@@ -80,7 +79,7 @@ fn fail_over(
         Some(missing) if missing.absent.why.is_alive() || (node.in_sync() && !cluster.is_overwritten(node)) => {
             return Err(format!(
                 "{} does not answer the leader but still runs, so a takeover would lose writes; stop it first",
-                cluster.name(from)
+                cluster.name(shard.id)
             ));
         }
         Some(_) => {

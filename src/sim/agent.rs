@@ -142,7 +142,7 @@ impl World {
         }
         for _ in 0..self.net.dice.usize(1..self.move_speed) {
             let Some(position) = self.net.dice.choice(0..term.moves.len()) else { break };
-            self.worked_at = self.net.now;
+            (self.worked_at, self.progress_at) = (self.net.now, self.net.now);
             match self.goes_on(0.005) {
                 Ok(()) => term.moves[position].advance(&mut self.net),
                 broken => term.moves[position].outcome = Some(broken),
@@ -203,6 +203,9 @@ impl World {
         self.reported_converged = plan.converged;
         if !plan.steps.is_empty() || plan.record.is_some() {
             self.worked_at = self.net.now;
+        }
+        if plan.steps.iter().any(|planned| !matches!(planned.step, Step::Meet { .. })) || plan.record.is_some() {
+            self.progress_at = self.net.now;
         }
 
         let store = &mut self.consul.store;

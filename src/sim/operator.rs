@@ -118,13 +118,14 @@ impl World {
         if let Some(at) =
             outdated.min_by_key(|&at| (!is_named(at), self.net[at].key_count())).filter(|_| self.is_stalled())
         {
+            (self.progress_at, self.upgraded_at) = (self.net.now, self.net.now);
             self.worked_at = self.net.now;
             self.stop(at, true);
         }
     }
 
     fn is_stalled(&self) -> bool {
-        self.net.now - self.worked_at > GRACE * 4
+        self.net.now - self.progress_at > GRACE * 4
     }
 
     /// Promotes the replica that a remedy names, if its primary has been away for long.
@@ -135,7 +136,9 @@ impl World {
                 let allocation = &self.allocations[old];
                 allocation.state == State::Ended || allocation.away_since.is_some_and(|at| at + GRACE < self.net.now)
             };
-            let orphaned = self.net.find(primary).is_none_or(away);
+            let is_gone = |id| self.net.find(id).is_none_or(away);
+            let successor = self.net.find(primary).and_then(|old| self.net[old].follows());
+            let orphaned = is_gone(primary) || successor.is_some_and(is_gone);
             let named = || remedy.contains(&address(server.port).to_string());
             (server.life == Life::Running && orphaned && named()).then_some((primary, server.id))
         });

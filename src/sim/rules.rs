@@ -195,11 +195,20 @@ impl Audit<'_> {
                 .is_some_and(|other| net[other].in_sync() && world.replicas_of(net[primary].id).contains(&other)),
             _ => false,
         });
-        let left = world.copies(primary).saturating_sub(going.count());
+        let left = (world.copies(primary) + self.just_dropped(primary)).saturating_sub(going.count());
         Rule::MakeBeforeBreak.unless(left >= self.desired_copies(), step, "its shard then lacks a copy")?;
         let Some(told) = self.told else { return Ok(()) };
         let obeyed = self.spec().is_some_and(|spec| spec.replicas >= told.replicas);
         Rule::NoSpecNoChange.unless(obeyed || left > told.replicas / told.primaries, step, "nobody asked for fewer")
+    }
+
+    /// How many of its replicas in sync a primary has dropped since it was read, on hearing that they are banned.
+    fn just_dropped(&self, primary: At) -> usize {
+        let (world, net) = (self.world, &self.world.net);
+        let read = self.snapshot.nodes.get(&net[primary].id.into());
+        let was_known = |&at: &At| read.is_some_and(|node| node.view.peers.contains_key(&net[at].id.into()));
+        let is_copy = |&at: &At| world.is_up(at) && net[at].in_sync() && net[at].follows() == Some(net[primary].id);
+        world.ours().into_iter().filter(is_copy).filter(was_known).filter(|&at| !world.is_known(at)).count()
     }
 
     /// Whether `new` now serves what the replica is a copy of.
@@ -221,8 +230,9 @@ impl Audit<'_> {
         let alive = alive && (!seemed_dead || rows().any(|row| row.connected && !row.failed));
         Rule::AbsenceIsNotDeath.unless(!alive, step, "it is alive")?;
         Rule::AbsenceIsNotDeath.unless(!self.is_followed(id), step, "a live replica follows it")?;
-        let claimed: SlotSet =
-            world.ours().into_iter().filter(|&at| net[at].id != id).map(|at| net[at].slots()).collect();
+        // A claim counts if it stands now, or stood when its node was read.
+        let claims = world.ours().into_iter().filter(|&at| net[at].id != id).map(|at| net[at].slots());
+        let claimed: SlotSet = claims.chain(self.snapshot.nodes.values().map(|node| &node.slots)).collect();
         let Step::Forget { on, .. } = step else { return Ok(()) };
         let credited = on.iter().filter_map(|viewer| net[self.at(*viewer)?].rows.get(&id)).map(|row| &row.slots);
         Rule::OnlyCopy.unless(credited.collect::<SlotSet>().minus(&claimed).is_empty(), step, "it owns slots")

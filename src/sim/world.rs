@@ -16,7 +16,7 @@ use crate::model::{Condition, OnDataLoss, Phase, SLOT_COUNT, Spec};
 
 /// `--grace`.
 pub const GRACE: Duration = Duration::from_secs(30);
-/// How long after the last event the cluster must have converged.
+/// How long after the last event, or the last upgrade by hand, the cluster must have converged.
 const BOUND: Duration = Duration::from_secs(600);
 /// How long it must then plan nothing: past the grace period and Redis's ban on forgotten nodes.
 const REST: Duration = Duration::from_secs(70);
@@ -70,6 +70,10 @@ pub struct World {
     pub terms: u32,
     /// When a step was last planned or under way, or the record changed.
     pub worked_at: Duration,
+    /// The same, but for introductions, which go on for as long as two nodes disagree.
+    pub progress_at: Duration,
+    /// When the operator last upgraded a node by hand.
+    pub upgraded_at: Duration,
     /// The last plan called the cluster converged.
     pub reported_converged: bool,
     /// The last plan's conditions, if the trace is kept.
@@ -108,6 +112,8 @@ impl World {
             move_speed: [5, 15, 60][dice.usize(..3)],
             terms: 0,
             worked_at: Duration::ZERO,
+            progress_at: Duration::ZERO,
+            upgraded_at: Duration::ZERO,
             reported_converged: false,
             conditions: Vec::new(),
             followed_key: None,
@@ -216,14 +222,14 @@ impl World {
     }
 
     fn converge(&mut self) -> Verdict {
-        let deadline = self.net.now + BOUND;
+        let start = self.net.now;
         loop {
             let span = self.pace();
             self.round(span)?;
             let reported = self.reported_converged.then_some(()).ok_or("the leader does not say so".to_owned());
             match self.is_undisturbed().and_then(|()| self.is_converged()).and(reported) {
                 Ok(()) => return Ok(()),
-                Err(why) if self.net.now > deadline => return Rule::Convergence.broken(why),
+                Err(why) if self.net.now > start.max(self.upgraded_at) + BOUND => return Rule::Convergence.broken(why),
                 Err(_) => {}
             }
         }

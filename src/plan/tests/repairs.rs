@@ -134,3 +134,12 @@ fn no_keys_are_discarded_that_a_dead_target_may_have_left_to_their_holder() {
     outwait(&mut snapshot);
     assert_eq!(steps(&snapshot), ["move 1 0>1"]);
 }
+
+#[test]
+fn no_keys_go_to_a_target_whose_replica_may_be_about_to_be_elected() {
+    let mut snapshot = cluster("0:primary 1:primary 2:replica-of-1,syncing", 2, 1);
+    live(&mut snapshot, 0).migrating.insert(node(1), "7".parse().unwrap());
+    assert_eq!(moves(&snapshot), ["move 1 0>1"]);
+    mislead(&mut snapshot, 2, |view| view.peers.get_mut(&node(1)).unwrap().failed = true);
+    assert_eq!(moves(&snapshot), NOTHING);
+}

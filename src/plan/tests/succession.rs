@@ -178,10 +178,15 @@ fn a_successor_that_is_first_seen_while_it_is_away_is_recorded_as_the_heir() {
 }
 
 #[test]
-fn a_replica_that_missed_a_failover_can_take_over_when_both_primaries_are_gone() {
+fn a_replica_that_missed_a_failover_can_take_over_when_the_successor_is_gone() {
     let mut snapshot = cluster("0:primary,missing 1:replica-of-0,missing 2:replica-of-1,syncing", 1, 0);
     live(&mut snapshot, 2).keys = 5;
     assert!(has(&plan(&snapshot), Reason::PrimaryDown));
+    ask_for_failover(&mut snapshot, 1, 2);
+    assert_eq!(steps(&snapshot), ["takeover 1>2"]);
+
+    let mut snapshot = cluster("0:primary,missing 1:replica-of-0,syncing 2:replica-of-1,syncing", 1, 0);
+    live(&mut snapshot, 2).keys = 5;
     ask_for_failover(&mut snapshot, 1, 2);
     assert_eq!(steps(&snapshot), ["takeover 1>2"]);
 }
