@@ -268,10 +268,22 @@ pub fn may_hand_slots<'t>(
     // A primary that has been succeeded without hearing of it is about to drop all that it holds.
     for end in [source, target] {
         let kept = cluster.shards.get(&end.id).map(|shard| shard.slots.union(&cluster.moving)).unwrap_or_default();
-        // One that a replica still holds for failed may be succeeded at any moment.
-        let mut replicas = cluster.shards.get(&end.id).into_iter().flat_map(|shard| &shard.replicas);
-        let is_doubted = replicas.any(|replica| replica.view.peers.get(&end.id).is_some_and(|peer| peer.failed));
-        agreed(cluster, end.slots.minus(&kept).is_empty() && !is_doubted, end.id)?;
+        agreed(cluster, end.slots.minus(&kept).is_empty(), end.id)?;
+        // While a replica and a voter still hold it for failed, it may be succeeded at any moment.
+        let doubters = || {
+            let all = cluster.agreement.doubters(end.id).map(|(viewer, _)| viewer);
+            all.filter(|viewer| viewer.view.peers.get(&end.id).is_some_and(|peer| peer.failed))
+        };
+        if doubters().any(|node| node.follows() == Some(end.id)) && doubters().any(|node| !node.slots.is_empty()) {
+            return Err(Reason::Disagreement.blocks(
+                format!(
+                    "{} is still held for failed by {}",
+                    cluster.name(end.id),
+                    cluster.names(doubters().map(|node| node.id))
+                ),
+                "This passes within two node timeouts; if not, check that they reach its bus port",
+            ));
+        }
     }
     let shared =
         cluster.nodes.values().any(|node| node.is_primary() && node.id != source.id && node.epoch == source.epoch);

@@ -1,6 +1,6 @@
 //! The operator's orders: a failover, a recovery, a pause.
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Shard};
 use super::draft::Draft;
 use super::placement::Placement;
 use super::{loss, primaries};
@@ -58,6 +58,14 @@ fn fail_over(
     let name = cluster.name(to);
     let node = cluster.nodes.get(&to).ok_or_else(|| format!("{name} does not answer"))?;
     if node.is_primary() {
+        let is_left =
+            |shard: &Shard| shard.id != from && cluster.living_heir(shard.id).is_some_and(|heir| heir.id == to);
+        if node.slots.is_empty() && cluster.serving().any(is_left) {
+            return Err(format!(
+                "{name} is a primary now, but had missed a failover and claims no slots; once they count as lost, \
+                 `attache recover --accept-data-loss` gives them to it, with the keys that it has"
+            ));
+        }
         // Done only once its peers agree: a replica can think itself promoted without having won.
         if cluster.agreement.among_voters(to) {
             (draft.answer, draft.chosen) = (Some(Answer::Done), Some(to));
@@ -69,6 +77,7 @@ fn fail_over(
     if node.follows() != Some(from) || (shard.id != from && shard.primary.is_some()) {
         return Err(format!("{name} is no longer a replica of {}", cluster.name(from)));
     }
+    let is_linked = node.in_sync() && !cluster.is_overwritten(node) && !cluster.nodes.contains_key(&from);
     match cluster.missing.get(&shard.id) {
         None if shard.slots.is_empty() => return Err(format!("{} has no slots yet", cluster.name(from))),
         None if !node.in_sync() => return Err(format!("{name} is not in sync; wait until it is")),
@@ -76,7 +85,7 @@ fn fail_over(
             return Err(format!("{name} is surplus or leaving, and would have to give the role back"));
         }
         None => primaries::elect(cluster, shard, node, Purpose::Request, draft),
-        Some(missing) if missing.absent.why.is_alive() || (node.in_sync() && !cluster.is_overwritten(node)) => {
+        Some(missing) if missing.absent.why.is_alive() || is_linked => {
             return Err(format!(
                 "{} does not answer the leader but still runs, so a takeover would lose writes; stop it first",
                 cluster.name(shard.id)

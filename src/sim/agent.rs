@@ -14,6 +14,7 @@ use super::scheduler::State;
 use super::world::World;
 use crate::model::{
     AgentId, FailoverMode, Member, Plan, Planned, Purpose, Record, SlotSet, Snapshot, SpecState, Step, StoredRecord,
+    Transfer,
 };
 use crate::plan;
 
@@ -237,6 +238,7 @@ impl World {
                     self.expect_crashes();
                     self.ledger.given_up(&self.net, slots);
                 }
+                Step::Assign { node, .. } | Step::Move(Transfer { to: node, .. }) => self.ledger.raised((*node).into()),
                 Step::Forget { node, .. } => self.ledger.forgotten(&self.net, (*node).into()),
                 _ => {}
             }

@@ -127,6 +127,11 @@ impl Ledger {
         self.twins.retain(|(id, _)| net.find(*id).is_some_and(|at| net[at].is_primary()));
     }
 
+    /// The leader gives this node slots, so a rise of its epoch is the leader's doing.
+    pub fn raised(&mut self, id: Id) {
+        self.twins.retain(|(twin, _)| *twin != id);
+    }
+
     /// The keys that a move had taken to a target go with it, if it stays away for longer than anyone waits.
     pub fn abandoned(&mut self, net: &Network, among: &[At], at: At) {
         let (importing, astray) = (net[at].importing.values().collect(), self.astray_on(net, among, at));

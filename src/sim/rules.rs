@@ -202,13 +202,20 @@ impl Audit<'_> {
         Rule::NoSpecNoChange.unless(obeyed || left > told.replicas / told.primaries, step, "nobody asked for fewer")
     }
 
-    /// How many of its replicas in sync a primary has dropped since it was read, on hearing that they are banned.
+    /// How many of its replicas in sync a primary has dropped since it was read, as it does when it hears of a ban.
     fn just_dropped(&self, primary: At) -> usize {
         let (world, net) = (self.world, &self.world.net);
         let read = self.snapshot.nodes.get(&net[primary].id.into());
         let was_known = |&at: &At| read.is_some_and(|node| node.view.peers.contains_key(&net[at].id.into()));
         let is_copy = |&at: &At| world.is_up(at) && net[at].in_sync() && net[at].follows() == Some(net[primary].id);
-        world.ours().into_iter().filter(is_copy).filter(was_known).filter(|&at| !world.is_known(at)).count()
+        let stays = |at: At| self.plan.steps.iter().all(|one| one.step != Step::Reset { node: net[at].id.into() });
+        world
+            .ours()
+            .into_iter()
+            .filter(is_copy)
+            .filter(was_known)
+            .filter(|&at| !world.is_known(at) && stays(at))
+            .count()
     }
 
     /// Whether `new` now serves what the replica is a copy of.
@@ -232,7 +239,8 @@ impl Audit<'_> {
         Rule::AbsenceIsNotDeath.unless(!self.is_followed(id), step, "a live replica follows it")?;
         // A claim counts if it stands now, or stood when its node was read.
         let claims = world.ours().into_iter().filter(|&at| net[at].id != id).map(|at| net[at].slots());
-        let claimed: SlotSet = claims.chain(self.snapshot.nodes.values().map(|node| &node.slots)).collect();
+        let read = self.snapshot.nodes.values().filter(|node| node.id != id.into());
+        let claimed: SlotSet = claims.chain(read.map(|node| &node.slots)).collect();
         let Step::Forget { on, .. } = step else { return Ok(()) };
         let credited = on.iter().filter_map(|viewer| net[self.at(*viewer)?].rows.get(&id)).map(|row| &row.slots);
         Rule::OnlyCopy.unless(credited.collect::<SlotSet>().minus(&claimed).is_empty(), step, "it owns slots")

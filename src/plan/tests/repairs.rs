@@ -141,5 +141,7 @@ fn no_keys_go_to_a_target_whose_replica_may_be_about_to_be_elected() {
     live(&mut snapshot, 0).migrating.insert(node(1), "7".parse().unwrap());
     assert_eq!(moves(&snapshot), ["move 1 0>1"]);
     mislead(&mut snapshot, 2, |view| view.peers.get_mut(&node(1)).unwrap().failed = true);
+    assert_eq!(moves(&snapshot), ["move 1 0>1"]);
+    mislead(&mut snapshot, 0, |view| view.peers.get_mut(&node(1)).unwrap().failed = true);
     assert_eq!(moves(&snapshot), NOTHING);
 }

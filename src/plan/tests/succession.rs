@@ -1,7 +1,8 @@
 //! Primaries that have been succeeded, and nodes that have not heard of it.
 
 use super::scenario::{
-    NOTHING, ask_for_failover, cluster, has, live, mislead, moves, node, outwait, record_move, record_of, resets, steps,
+    NOTHING, accept_losses, ask_for_failover, cluster, has, live, mislead, moves, node, outwait, record_move,
+    record_of, resets, steps,
 };
 use crate::model::{Absence, Answer, Link, Reason, Role, SlotSet};
 use crate::plan::{local, plan};
@@ -204,4 +205,15 @@ fn an_heir_is_given_only_the_slots_that_are_known_to_have_come_to_its_shard() {
         source.slots = source.slots.union(&taken);
     });
     assert!(steps(&snapshot).contains(&"assign 200 1".into()));
+}
+
+#[test]
+fn a_takeover_that_brought_no_slots_back_is_not_reported_as_done() {
+    let mut snapshot = cluster("0:primary,missing 1:replica-of-0,syncing 2:slotless", 1, 1);
+    record_of(&mut snapshot).nodes.get_mut(&node(2)).unwrap().shard = node(0);
+    live(&mut snapshot, 2).keys = 5;
+    ask_for_failover(&mut snapshot, 1, 2);
+    assert!(matches!(plan(&snapshot).answer, Some(Answer::Refused(why)) if why.contains("attache recover")));
+    accept_losses(&mut snapshot);
+    assert_eq!(steps(&snapshot), ["assign 16384 2"]);
 }
