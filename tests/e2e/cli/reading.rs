@@ -14,7 +14,7 @@ async fn status_lists_the_nodes_by_shard_follows_changes_and_fails_once_stale() 
     assert_has(&fails(&cluster, 1, &["status"]).await?, &["No agent is in the roster", "2 primaries, 2 replicas"]);
     let watch = start(&cluster, &["status", "--watch", "--json"])?;
     cluster.add_nodes(3).await?;
-    printed(&watch, "too-few-nodes").await?;
+    printed(&watch, "1 missing").await?;
     assert_has(&done(&cluster, &["status"]).await?, &["cache: not converged", "blocking too-few-nodes", "1 missing"]);
 
     let mut shape = cluster.resize(2, 2).await?;
