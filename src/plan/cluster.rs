@@ -1,5 +1,6 @@
 //! Makes sense of a snapshot: which nodes are ours, and which shards they form.
 
+mod moves;
 mod succession;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +31,8 @@ pub struct Cluster<'a> {
     pub open: SlotSet,
     /// Other slots that no answering node claims.
     pub unclaimed: SlotSet,
+    /// What is left of the recorded moves that no mark may show.
+    pub orphaned_moves: Vec<Transfer>,
     pub agreement: Agreement<'a>,
     members: BTreeMap<NodeId, &'a Member>,
     /// For a former primary, the replica that has taken its place since the record was written.
@@ -127,6 +130,7 @@ impl<'a> Cluster<'a> {
             shards: BTreeMap::new(),
             open: SlotSet::default(),
             unclaimed: SlotSet::default(),
+            orphaned_moves: Vec::new(),
             snapshot,
             record,
             nodes,
@@ -138,6 +142,7 @@ impl<'a> Cluster<'a> {
         cluster.find_missing();
         cluster.find_heirs();
         cluster.find_dependants();
+        cluster.orphaned_moves = cluster.recorded_moves().filter_map(|transfer| cluster.orphaned(transfer)).collect();
         cluster
     }
 
@@ -234,6 +239,11 @@ impl<'a> Cluster<'a> {
         replica.in_sync() && primary.is_some_and(is_replaced)
     }
 
+    /// The replica's link is up, and leads to its own primary.
+    pub fn is_linked(&self, replica: &Node) -> bool {
+        replica.in_sync() && !self.is_overwritten(replica)
+    }
+
     /// Enough of the primaries answer to hold an election.
     pub fn has_quorum(&self) -> bool {
         let voters = || self.shards.values().filter(|shard| !shard.slots.is_empty());
@@ -251,11 +261,6 @@ impl<'a> Cluster<'a> {
 
     pub fn recorded(&self, node: NodeId) -> Option<&'a Recorded> {
         self.record?.nodes.get(&node)
-    }
-
-    /// The moves that may have been started, by this leader or an earlier one.
-    pub fn recorded_moves(&self) -> impl Iterator<Item = &'a Transfer> + use<'a> {
-        self.record.into_iter().flat_map(|record| &record.moves)
     }
 
     pub fn is_spare(&self, node: NodeId) -> bool {

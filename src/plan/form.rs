@@ -142,10 +142,10 @@ fn finish(
     let mut substitutes: Vec<_> = cluster.newcomers.keys().copied().filter(|id| cluster.is_managed(*id)).collect();
     substitutes.sort_by_key(|id| std::cmp::Reverse(cluster.index(*id)));
     let mut founders = founders.to_vec();
+    let may_form = guard::may_form(cluster).is_ok();
     let is_gone = |founder: &Founder| {
         let absent = cluster.missing.get(&founder.node).map(|missing| missing.absent);
-        absent.is_some_and(|absent| absent.why == Absence::Replaced || cluster.snapshot.is_overdue(absent))
-            && guard::may_form(cluster).is_ok()
+        may_form && absent.is_some_and(|absent| absent.why == Absence::Replaced || cluster.snapshot.is_overdue(absent))
     };
     for founder in founders.iter_mut().filter(|founder| is_gone(founder)) {
         founder.node = substitutes.pop().unwrap_or(founder.node);

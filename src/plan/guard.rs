@@ -1,7 +1,6 @@
 //! The safety rules. Each says whether a step may be taken now, and if not, what it waits for.
 
 use super::cluster::{Cluster, Missing, Shard};
-use super::repair;
 use crate::model::{Absence, Condition, Node, NodeId, Peer, Reason, SlotSet, Transfer};
 
 type Verdict = Result<(), Condition>;
@@ -35,7 +34,7 @@ pub fn is_settled<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, 
         let message = format!("the primary {} does not answer", cluster.name(shard.id));
         return Err(Reason::NodeMissing.blocks(message, "Check that it runs"));
     };
-    let open = repair::open_on(cluster, shard, primary);
+    let open = cluster.open_on(shard, primary);
     if !open.is_empty() {
         return Err(Reason::SlotsOpen.blocks(
             format!("{} has {} half moved or claimed twice", cluster.name(shard.id), open.describe()),
@@ -151,11 +150,11 @@ fn holds_nothing(cluster: &Cluster, shard: &Shard, node: &Node) -> Verdict {
         return agreed(cluster, false, shard.id);
     }
     // A predecessor that has come back claims the slots of this missing primary, whose replica has the later writes.
-    if let Some(missing) = cluster.missing.get(&shard.id).filter(|missing| !missing.credited.is_empty()) {
-        let is_linked = node.in_sync() && !cluster.is_overwritten(node);
-        if node.keys > 0 && (is_linked || !cluster.snapshot.is_overdue(missing.absent)) {
-            return Err(awaited(cluster, shard.id));
-        }
+    if let Some(missing) = cluster.missing.get(&shard.id).filter(|missing| !missing.credited.is_empty())
+        && node.keys > 0
+        && (cluster.is_linked(node) || !cluster.snapshot.is_overdue(missing.absent))
+    {
+        return Err(awaited(cluster, shard.id));
     }
     if node.is_primary() && !node.is_empty() {
         return Err(Reason::NodeRefused.blocks(

@@ -28,16 +28,6 @@ pub fn freshest<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Option<&'a Node> {
     synced.filter(|node| !cluster.is_overwritten(node)).max_by_key(|node| (node.offset, std::cmp::Reverse(node.id)))
 }
 
-/// Slots that their owners still mark as migrating to this shard, by owner.
-pub fn inbound(cluster: &Cluster, shard: &Shard) -> Vec<(NodeId, SlotSet)> {
-    let sources = cluster.nodes.values().filter(|node| node.is_primary());
-    let marks = sources.flat_map(|node| node.migrating.iter().map(move |(to, slots)| (node, *to, slots)));
-    marks
-        .filter(|(_, to, _)| cluster.successor(*to) == Some(shard.id))
-        .map(|(node, _, slots)| (node.id, slots.intersect(&node.slots)))
-        .collect()
-}
-
 fn headless(cluster: &Cluster, placement: &Placement, shard: &Shard, missing: &Missing, draft: &mut Draft) {
     let name = cluster.name(shard.id);
     if draft.electing.contains(&shard.id) {
@@ -62,7 +52,7 @@ fn headless(cluster: &Cluster, placement: &Placement, shard: &Shard, missing: &M
             ),
         ));
     }
-    let inbound = inbound(cluster, shard);
+    let inbound = cluster.inbound(shard);
     let slots = inbound.iter().map(|(_, slots)| slots).chain([&shard.slots]).collect::<SlotSet>();
     let holders = || cluster.missing_replicas(shard.id).chain([missing]);
     let overdue = holders().all(|holder| cluster.snapshot.is_overdue(holder.absent))
@@ -109,7 +99,7 @@ fn is_promotable(cluster: &Cluster, shard: &Shard) -> bool {
 fn promote(cluster: &Cluster, shard: &Shard, missing: &Missing, to: &Node, draft: &mut Draft) {
     let name = cluster.name(shard.id);
     let absent = missing.absent;
-    let cut_off = !shard.replicas.iter().any(|node| node.in_sync() && !cluster.is_overwritten(node));
+    let cut_off = !shard.replicas.iter().any(|node| cluster.is_linked(node));
     // Redis holds no election for a primary without slots, even if its replica has keys from a move.
     let unelectable = to.view.peers.get(&shard.id).is_none_or(|peer| peer.slots.is_empty());
     let dead = cut_off && absent.since >= OWN_AGENTS_TURN && (absent.why.is_dead() || (unelectable && missing.failed));
@@ -170,8 +160,7 @@ fn ownerless(cluster: &Cluster, placement: &Placement, mut slots: SlotSet, draft
     // A replica whose primary died before it had told anyone of its slots has their keys. Only a primary takes slots.
     let mut unnamed = cluster.shards.values().filter(|shard| !shard.serving && shard.primary.is_none());
     let holder = unnamed.find_map(|shard| {
-        let is_cut_off = |node: &Node| !node.in_sync() || cluster.is_overwritten(node);
-        let node = freshest(cluster, shard).filter(|node| node.keys > 0 && is_cut_off(node))?;
+        let node = freshest(cluster, shard).filter(|node| node.keys > 0 && !cluster.is_linked(node))?;
         guard::may_take_over(cluster, shard, node).ok().map(|()| (shard.id, node.id))
     });
     if let Some((from, to)) = holder.filter(|_| overdue && !slots.is_empty() && !draft.has_election()) {

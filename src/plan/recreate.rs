@@ -64,8 +64,7 @@ fn orphan(cluster: &Cluster, lost: &SlotSet) -> Option<(NodeId, NodeId)> {
     cluster.shards.values().filter(|shard| !shard.serving && shard.primary.is_none()).find_map(|shard| {
         let is_fit = |node: &&Node| {
             let claim = node.view.peers.get(&shard.id).filter(|_| node.follows() == Some(shard.id));
-            let is_cut_off = !node.in_sync() || cluster.is_overwritten(node);
-            node.keys > 0 && is_cut_off && claim.is_some_and(|claim| claim.slots.minus(lost).is_empty())
+            node.keys > 0 && !cluster.is_linked(node) && claim.is_some_and(|claim| claim.slots.minus(lost).is_empty())
         };
         let best = shard.replicas.iter().copied().filter(is_fit).max_by_key(|node| (node.has_synced(), node.offset));
         best.map(|node| (shard.id, node.id))

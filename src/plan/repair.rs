@@ -2,13 +2,13 @@
 
 use super::cluster::{Cluster, Shard};
 use super::draft::Draft;
-use super::{guard, loss};
+use super::guard;
 use crate::model::{Absent, Flavor, Node, NodeId, Purpose, Reason, SlotSet, Step, Transfer, TransferKind};
 
 pub fn plan(cluster: &Cluster, draft: &mut Draft) {
     let primaries = || cluster.shards.values().filter_map(|shard| Some((shard, shard.primary?)));
     let importers: Vec<_> = primaries().filter(|(_, node)| !node.importing.is_empty()).collect();
-    let orphaned = orphaned_moves(cluster);
+    let orphaned = &cluster.orphaned_moves;
     if cluster.open.is_empty() && orphaned.is_empty() {
         return;
     }
@@ -55,17 +55,6 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
     }
 }
 
-/// The half-moved or disputed slots of which a shard may hold keys, but for those of a running move.
-pub fn open_on(cluster: &Cluster, shard: &Shard, primary: &Node) -> SlotSet {
-    let mut open = vec![primary.slots.union(&primary.open_slots()).intersect(&cluster.open)];
-    if !cluster.open.is_empty() {
-        open.extend(loss::inbound(cluster, shard).into_iter().map(|(_, slots)| slots));
-    }
-    let unmarked = orphaned_moves(cluster).into_iter().filter(|one| one.from == shard.id || one.to == shard.id);
-    open.extend(unmarked.map(|transfer| transfer.slots));
-    open.iter().collect::<SlotSet>().minus(&cluster.moving)
-}
-
 /// A primary that starts from an old dump marks as importing every slot of which it finds keys and is not the owner.
 /// Finishing such a move would bring back the keys that were deleted since.
 fn old_copies(cluster: &Cluster, node: &Node, owner: &Node) -> SlotSet {
@@ -92,7 +81,7 @@ fn left_by_the_dead(cluster: &Cluster, node: &Node, counts: impl Fn(&Absent) -> 
 
 /// The slot that a source keeps for now. Without any it may become a replica, and drop its keys of slots that are coming.
 fn last_slot(cluster: &Cluster, source: &Node) -> SlotSet {
-    let open = cluster.shards.get(&source.id).map(|shard| open_on(cluster, shard, source)).unwrap_or_default();
+    let open = cluster.shards.get(&source.id).map(|shard| cluster.open_on(shard, source)).unwrap_or_default();
     let staying = source.slots.minus(&cluster.moving);
     let is_at_risk = staying.minus(&open).is_empty() && !open.minus(&source.slots).is_empty();
     staying.ranges().last().filter(|_| is_at_risk).map(|range| *range.end()).into_iter().collect()
@@ -135,22 +124,6 @@ fn finish(cluster: &Cluster, source: &Node, target: &Shard, slots: SlotSet, draf
     }
 }
 
-/// What is left of the recorded moves that no mark may show. Redis does not replicate the marks, so once both ends have
-/// failed over, only the record knows that the target's successor may hold keys.
-fn orphaned_moves(cluster: &Cluster) -> Vec<Transfer> {
-    cluster.recorded_moves().filter_map(|transfer| orphaned(cluster, transfer)).collect()
-}
-
-fn orphaned(cluster: &Cluster, transfer: &Transfer) -> Option<Transfer> {
-    let (from, to) = (cluster.shard_of(transfer.from)?, cluster.shard_of(transfer.to)?);
-    let slots = transfer.slots.intersect(&from.slots);
-    let both = from.id != transfer.from && to.id != transfer.to;
-    // The repair of such a move can be cut off before it has marked anything.
-    let unfinished = transfer.kind == TransferKind::Repair && from.id != transfer.from && to.primary.is_some();
-    let is_orphaned = (both || unfinished) && from.id != to.id && !slots.is_empty();
-    is_orphaned.then_some(Transfer { from: from.id, to: to.id, slots, kind: TransferKind::Repair })
-}
-
 /// Whether the record must go on naming a move that is no longer running.
 pub fn is_unresolved(cluster: &Cluster, transfer: &Transfer) -> bool {
     let may_return = |end: NodeId| match cluster.shard_of(end) {
@@ -165,5 +138,5 @@ pub fn is_unresolved(cluster: &Cluster, transfer: &Transfer) -> bool {
         || transfer.slots.overlaps(&cluster.open)
         || may_return(transfer.from)
         || may_return(transfer.to)
-        || orphaned(cluster, transfer).is_some()
+        || cluster.orphaned(transfer).is_some()
 }

@@ -77,7 +77,7 @@ fn fail_over(
     if node.follows() != Some(from) || (shard.id != from && shard.primary.is_some()) {
         return Err(format!("{name} is no longer a replica of {}", cluster.name(from)));
     }
-    let is_linked = node.in_sync() && !cluster.is_overwritten(node) && !cluster.nodes.contains_key(&from);
+    let is_linked = cluster.is_linked(node) && !cluster.nodes.contains_key(&from);
     match cluster.missing.get(&shard.id) {
         None if shard.slots.is_empty() => return Err(format!("{} has no slots yet", cluster.name(from))),
         None if !node.in_sync() => return Err(format!("{name} is not in sync; wait until it is")),
