@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::agent::Agent;
+use super::consul::TTL;
 use super::observe::Observer;
 use super::redis::{At, Id, Life, Port};
 use super::rules::{Audit, Violation, describe};
@@ -25,6 +26,7 @@ pub struct Watch {
     /// The nodes that it knew then, itself included.
     peers: Vec<(Id, Port)>,
     dead_since: Option<Duration>,
+    pub session_lost_at: Option<Duration>,
     leaving_since: Option<Duration>,
     /// The agent has asked for a failover since.
     has_asked: bool,
@@ -75,7 +77,8 @@ impl World {
         let is_target = record.get().is_some_and(|record| record.moves.iter().any(|transfer| transfer.to == me));
         let needed = server.is_primary() && (!server.slots().is_empty() || !server.importing.is_empty() || is_target);
         let ours = record.get().is_none_or(|record: &Record| record.nodes.contains_key(&me));
-        let anybody_stays = ours && self.consul.members().any(|member| !member.leaving);
+        let is_roster_whole = watch.session_lost_at.is_none_or(|at| self.net.now - at >= TTL);
+        let anybody_stays = ours && (!is_roster_whole || self.consul.members().any(|member| !member.leaving));
         let followed = server.rows.values().any(|row| row.follows == Some(server.id) && row.connected);
         let waited = self.net.now - *watch.leaving_since.get_or_insert(self.net.now);
         if !needed || (connected && !anybody_stays) || (!connected && !followed) {

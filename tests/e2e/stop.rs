@@ -1,8 +1,8 @@
 //! Planned stops: an agent that is told to stop hands its node's work over first.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use lab::{Cluster, Shard, Signal, Workload};
+use lab::{Cluster, Disk, Shard, Signal, Workload, eventually};
 
 use crate::ATTACHE;
 
@@ -39,6 +39,22 @@ async fn a_primary_hands_over_while_consul_is_down() -> Result<()> {
     cluster.consul.kill();
 
     assert_hands_over(&mut cluster, &shape.shards[1]).await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_primary_hands_over_though_it_is_the_first_back_in_a_roster_that_consul_lost() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let shard = cluster.resize(3, 3).await?.shards.remove(1);
+    (0..6).filter(|node| *node != shard.primary).for_each(|node| cluster[node].agent().pause());
+    cluster.consul.restart(Disk::Wiped).await?;
+    eventually("the one agent to lead", async || {
+        ensure!(cluster.consul.get(&cluster.key("attache/leader")).await?.is_some());
+        Ok(())
+    })
+    .await?;
+
+    assert_hands_over(&mut cluster, &shard).await?;
     cluster.finish()
 }
 

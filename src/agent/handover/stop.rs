@@ -12,7 +12,7 @@ use crate::agent::contact::Errand;
 use crate::agent::state::Agent;
 use crate::agent::{follow, journal};
 use crate::clock;
-use crate::consul::Contents;
+use crate::consul::{Contents, Session};
 use crate::model::{FailoverMode, Purpose, Snapshot, Status, Step, StoredRecord};
 use crate::observe::{Depth, Observer, Reading};
 use crate::plan::local;
@@ -109,6 +109,12 @@ fn is_needed(agent: &Agent, own: &Reading) -> bool {
     nodes.own.follows.is_none() && (!nodes.own.slots.is_empty() || !nodes.importing.is_empty() || is_target)
 }
 
+/// What cost this agent its entry may have cost the others theirs, and they need a moment to write them again.
+fn is_roster_whole(agent: &Agent, contents: &Contents) -> bool {
+    contents.members.iter().any(|member| member.agent == agent.id)
+        && agent.session_lost_at.borrow().is_none_or(|at| at.elapsed() >= Session::TTL)
+}
+
 fn anybody_stays(agent: &Agent, contents: &Contents, own: &Reading) -> bool {
     let record = contents.record.get();
     // A node that was refused has no claim on this cluster's nodes.
@@ -117,6 +123,7 @@ fn anybody_stays(agent: &Agent, contents: &Contents, own: &Reading) -> bool {
         |id| record.and_then(|record| record.nodes.get(id)).is_none_or(|recorded| recorded.host.is_none());
     let mut peers = own.nodes.view.peers.iter().filter(|(id, peer)| **id != own.nodes.id && peer.connected);
     is_ours
-        && (contents.members.iter().any(|member| !member.leaving && member.agent != agent.id)
+        && (!is_roster_whole(agent, contents)
+            || contents.members.iter().any(|member| !member.leaving && member.agent != agent.id)
             || peers.any(|(id, peer)| peer.follows == Some(own.nodes.id) && is_run_by_others(id)))
 }
