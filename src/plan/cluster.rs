@@ -177,7 +177,8 @@ impl<'a> Cluster<'a> {
                 continue;
             }
             let credited: SlotSet = rows.iter().map(|row| &row.slots).collect();
-            let (slots, epoch) = (credited.intersect(&free), rows.iter().map(|row| row.epoch).max().unwrap_or(0));
+            let epoch = rows.iter().map(|row| row.epoch).max().unwrap_or(0);
+            let slots = self.less_given_away(*id, epoch, credited.intersect(&free));
             free = free.minus(&slots);
             if !slots.is_empty() {
                 self.shards.insert(*id, Shard::new(*id, None, slots.clone()));
@@ -234,7 +235,9 @@ impl<'a> Cluster<'a> {
         let primary = replica.follows().and_then(|primary| self.missing.get(&primary));
         let known = replica.follows().and_then(|primary| replica.view.peers.get(&primary));
         let is_replaced = |primary: &Missing| {
-            primary.absent.why == Absence::Replaced || known.is_some_and(|row| row.address.is_none())
+            primary.absent.why == Absence::Replaced
+                || known.is_some_and(|row| row.address.is_none())
+                || self.snapshot.nodes.values().any(|other| replica.upstream.as_ref() == Some(&other.address))
         };
         replica.in_sync() && primary.is_some_and(is_replaced)
     }

@@ -42,9 +42,11 @@ pub fn is_settled<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, 
         ));
     }
     // Its claim may be older than that of a successor that is silent. Voters that joined since know of no such claim.
-    let outranks = |(_, missing): &(&NodeId, &Missing)| {
-        missing.epoch > primary.epoch
-            && missing.credited.overlaps(&shard.slots)
+    // Nodes that joined under the successor do, but pass for strangers if the record is from before their time.
+    let outranks = |(id, missing): &(&NodeId, &Missing)| {
+        let mut told = cluster.strangers.iter().filter_map(|stranger| stranger.view.peers.get(id));
+        let is_later = |epoch, slots: &SlotSet| epoch > primary.epoch && slots.overlaps(&shard.slots);
+        (is_later(missing.epoch, &missing.credited) || told.any(|row| is_later(row.epoch, &row.slots)))
             && !cluster.snapshot.is_overdue(missing.absent)
     };
     match cluster.missing.iter().find(outranks) {
@@ -201,7 +203,7 @@ pub fn may_take_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
         *id != shard.id
             && cluster.missing.contains_key(id)
             && peer.epoch > claim.epoch
-            && peer.slots.overlaps(&claim.slots)
+            && cluster.less_given_away(*id, peer.epoch, peer.slots.clone()).overlaps(&claim.slots)
     };
     let outranked = cluster.agreement.views().any(|view| view.peers.iter().any(outranks));
     agreed(cluster, !claimed_elsewhere && !outranked, shard.id)

@@ -115,6 +115,12 @@ impl Ledger {
             let astray = self.astray_on(net, among, at);
             self.excuse(|key| net[at].serves(key) || astray.contains(&key), &[0; KEY_COUNT]);
         }
+        // A target that knows of no owner for the slots of its moved keys claims them, loses them, and drops the keys.
+        if kept && net[at].is_primary() {
+            let owned = net[at].rows.values().map(|row| &row.slots).chain(net[at].importing.values()).collect();
+            let astray = self.astray_on(net, among, at);
+            self.excuse(|key| !holds(&owned, key) && astray.contains(&key), &[0; KEY_COUNT]);
+        }
     }
 
     /// A primary that died before it had settled a shared epoch may do so when it is back, and outrank its successor.
@@ -166,6 +172,13 @@ impl Ledger {
         let away = net.servers.iter().filter(|server| server.slots().overlaps(slots) && !self.strict);
         self.void.extend(away.map(|server| (server.id, server.own().epoch)));
         self.excuse(|key| holds(slots, key), &[0; KEY_COUNT]);
+    }
+
+    /// The operator removes a primary of a second cluster, which a restored record does not name.
+    pub fn disowned(&mut self, net: &Network, among: &[At], at: At) {
+        let astray = |key| among.iter().all(|&other| net[other].keys[key] < self.promised[key]);
+        let lost: Vec<_> = (0..KEY_COUNT).filter(|&key| holds(net[at].slots(), key) && astray(key)).collect();
+        self.excuse(|key| lost.contains(&key), &[0; KEY_COUNT]);
     }
 
     /// The cluster goes on without this node.

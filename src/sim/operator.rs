@@ -96,16 +96,20 @@ impl World {
         let has_strays = |node: &NodeStatus| node.role == Standing::Primary && node.slots.is_empty() && node.keys > 0;
         let refused = plan.nodes.iter().filter(|node| node.role == Standing::Refused || has_strays(node));
         let refused: Vec<_> = refused.filter_map(|node| self.net.find(node.id?.into())).collect();
-        let others: Vec<_> =
-            self.ours().into_iter().filter(|at| !refused.contains(at)).map(|at| self.net[at].id).collect();
+        let accepted: Vec<_> = self.ours().into_iter().filter(|at| !refused.contains(at)).collect();
+        let others: Vec<_> = accepted.iter().map(|&at| self.net[at].id).collect();
         for at in refused {
             let server = &self.net[at];
             let old_copy = server
                 .follows()
                 .map_or(server.key_count() == 0 && server.slots().is_empty(), |id| others.contains(&id));
             let is_whole = plan.conditions.iter().all(|condition| condition.reason != Reason::SlotsUnavailable);
-            let tied = old_copy && is_whole && others.iter().any(|id| server.rows.contains_key(id));
+            let is_related = others.iter().any(|id| server.rows.contains_key(id));
+            let tied = old_copy && is_whole && is_related;
             if !tied && self.allocations[at].state == State::Running && self.is_stalled() {
+                if !is_related && server.rows.len() > 1 {
+                    self.ledger.disowned(&self.net, &accepted, at);
+                }
                 self.stop(at, false);
             }
         }

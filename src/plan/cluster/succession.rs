@@ -58,6 +58,25 @@ impl<'a> Cluster<'a> {
         self.missing.get(&old).is_none_or(|old| epoch >= old.epoch)
     }
 
+    /// Takes from a dead primary's slots those that its successor does not claim, and the replica of another dead one
+    /// would. A view that missed their move keeps them under the epoch that the former owner reached afterwards.
+    pub fn less_given_away(&self, dead: NodeId, epoch: u64, slots: SlotSet) -> SlotSet {
+        let shard = |id| self.recorded(id).map(|recorded| recorded.shard);
+        let succeeds = |node: &&Node| {
+            let is_kin = shard(node.id) == Some(dead) || shard(dead) == Some(node.id);
+            is_kin && node.epoch > epoch && !node.slots.is_empty()
+        };
+        if slots.is_empty() || !self.nodes.values().any(succeeds) {
+            return slots;
+        }
+        let claims = self.nodes.values().filter(|node| node.keys > 0).filter_map(|replica| {
+            let primary = replica.follows().filter(|id| *id != dead && self.snapshot.absent.contains_key(id))?;
+            let is_other_shard = shard(primary).is_some_and(|other| other != dead && Some(other) != shard(dead));
+            replica.view.peers.get(&primary).filter(|_| is_other_shard)
+        });
+        slots.minus(&claims.map(|claim| &claim.slots).collect())
+    }
+
     /// What a primary still claims, though a former replica took it over, fell silent, and has a copy that answers.
     /// Redis may never tell the primary: it takes the others' word only with an epoch that is new to it.
     pub(super) fn passed_on(&self, primary: &Node) -> SlotSet {

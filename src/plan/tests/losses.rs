@@ -1,9 +1,9 @@
 //! Slots of which no copy answers.
 
 use super::scenario::{
-    NOTHING, accept_losses, ask_for_failover, cluster, live, mislead, node, outwait, record_move, steps,
+    NOTHING, accept_losses, ask_for_failover, cluster, live, mislead, node, outwait, record_move, record_of, steps,
 };
-use crate::model::{Action, Answer, SlotSet};
+use crate::model::{Absence, Action, Answer, Link, Role, SlotSet};
 use crate::plan::plan;
 
 #[test]
@@ -84,4 +84,23 @@ fn a_recovery_that_no_node_can_take_is_refused() {
     ask_for_failover(&mut snapshot, 0, 0);
     snapshot.request.as_mut().unwrap().action = Action::Recover { slots: plan(&snapshot).lost };
     assert!(matches!(plan(&snapshot).answer, Some(Answer::Refused(why)) if why.contains("promote a replica")));
+}
+
+#[test]
+fn slots_that_a_succeeded_primary_gave_away_stay_with_the_shard_that_has_their_keys() {
+    let mut snapshot = cluster("3:slotless,missing 0:primary 1:primary,missing 2:replica-of-1 4:empty", 2, 1);
+    accept_losses(&mut snapshot);
+    live(&mut snapshot, 2).keys = 5;
+    live(&mut snapshot, 2).role = Role::Replica { of: node(1), link: Link::Broken };
+    snapshot.absent.get_mut(&node(1)).unwrap().why = Absence::Silent;
+    live(&mut snapshot, 0).epoch = 20;
+    record_of(&mut snapshot).nodes.get_mut(&node(3)).unwrap().shard = node(0);
+    mislead(&mut snapshot, 0, |view| {
+        let slots = view.peers.get_mut(&node(1)).unwrap().slots.take(100);
+        let former = view.peers.get_mut(&node(3)).unwrap();
+        (former.slots, former.epoch) = (slots, 19);
+    });
+    assert_eq!(plan(&snapshot).lost, SlotSet::default());
+    ask_for_failover(&mut snapshot, 1, 2);
+    assert!(steps(&snapshot).contains(&"takeover 1>2".into()));
 }

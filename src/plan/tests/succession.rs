@@ -1,10 +1,12 @@
 //! Primaries that have been succeeded, and nodes that have not heard of it.
 
+use std::time::Duration;
+
 use super::scenario::{
     NOTHING, accept_losses, ask_for_failover, cluster, has, live, mislead, moves, node, outwait, record_move,
     record_of, resets, steps,
 };
-use crate::model::{Absence, Answer, Link, Reason, Role, SlotSet};
+use crate::model::{Absence, Answer, Link, Peer, Reason, Role, SlotSet};
 use crate::plan::{local, plan};
 
 #[test]
@@ -216,4 +218,25 @@ fn a_takeover_that_brought_no_slots_back_is_not_reported_as_done() {
     assert!(matches!(plan(&snapshot).answer, Some(Answer::Refused(why)) if why.contains("attache recover")));
     accept_losses(&mut snapshot);
     assert_eq!(steps(&snapshot), ["assign 16384 2"]);
+}
+
+#[test]
+fn a_replica_that_is_linked_to_another_answering_node_does_not_prove_its_primary_alive() {
+    let mut snapshot = cluster("0:primary,missing 1:replica-of-0 2:empty", 1, 1);
+    snapshot.absent.get_mut(&node(0)).unwrap().why = Absence::Refused;
+    ask_for_failover(&mut snapshot, 0, 1);
+    assert!(matches!(plan(&snapshot).answer, Some(Answer::Refused(_))));
+    live(&mut snapshot, 1).upstream = "n2:7000".parse().ok();
+    assert!(steps(&snapshot).contains(&"takeover 0>1".into()));
+}
+
+#[test]
+fn a_predecessor_hands_nothing_over_while_a_node_outside_the_record_remembers_its_successor() {
+    let mut snapshot = cluster("0:primary,leaving 1:replica-of-0 2:slotless,missing 3:empty", 1, 1);
+    snapshot.absent.get_mut(&node(2)).unwrap().since = Duration::ZERO;
+    assert!(steps(&snapshot).contains(&"plain 0>1".into()));
+    let row = snapshot.nodes[&node(0)].view.peers[&node(2)].clone();
+    let successor = Peer { slots: SlotSet::all(), epoch: 9, ..row };
+    mislead(&mut snapshot, 3, |view| drop(view.peers.insert(node(2), successor)));
+    assert!(!steps(&snapshot).contains(&"plain 0>1".into()));
 }
