@@ -9,23 +9,29 @@ use crate::model::{Event, History};
 /// The history is for people, and must not hold up a handover.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-/// Appends, fenced by `session` if the events are a leader's. If Consul is slow or away, the log alone has them.
-pub async fn append_briefly(agent: &Agent, session: Option<&Session>, events: Vec<Event>) {
+/// Appends, fenced by `session` if the events are a leader's. If Consul is away, the log alone has them. If it is slow,
+/// they are given back, for a caller that has time to try again.
+pub async fn append_briefly(agent: &Agent, session: Option<&Session>, mut events: Vec<Event>) -> Vec<Event> {
     if events.is_empty() {
-        return;
+        return events;
     }
-    if let Ok(Err(error)) = tokio::time::timeout(PATIENCE, append(agent, session, events)).await {
-        tracing::debug!("the history was not written: {error}");
+    match tokio::time::timeout(PATIENCE, append(agent, session, &events)).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => tracing::debug!("the history was not written: {error}"),
+        Err(_) => return events.split_off(events.len().saturating_sub(History::KEPT)),
     }
+    Vec::new()
 }
 
-async fn append(agent: &Agent, session: Option<&Session>, events: Vec<Event>) -> Result<(), Error> {
+async fn append(agent: &Agent, session: Option<&Session>, events: &[Event]) -> Result<(), Error> {
     let store = &agent.config.store;
     // A dead primary's agent writes beside the leader, so either can lose a check-and-set.
     for _ in 0..3 {
         let stored = store.read::<History>(Key::History, 0).await?;
         let mut history = stored.value?.unwrap_or_default();
-        events.iter().cloned().for_each(|event| history.push(event));
+        // A write that was not waited for may have landed.
+        let unwritten: Vec<_> = events.iter().filter(|event| !history.events.contains(event)).cloned().collect();
+        unwritten.into_iter().for_each(|event| history.push(event));
         let written = match session {
             Some(session) => store.write_as_leader(session, Key::History, &history, stored.index).await?.is_some(),
             None => store.write(Key::History, &history, stored.index).await?,

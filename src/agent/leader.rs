@@ -16,7 +16,7 @@ use crate::consul::{Contents, Session};
 use crate::execute::mover::Mover;
 use crate::execute::{Fence, Runner};
 use crate::lease::Lease;
-use crate::model::{Address, Backlog, Condition, Plan, Snapshot, Step};
+use crate::model::{Address, Backlog, Condition, Event, Plan, Snapshot, Step};
 use crate::observe::{Depth, Observation, Observer};
 use crate::plan::plan;
 
@@ -44,6 +44,8 @@ struct Term<'a> {
     go_lock: GoLock<'a>,
     /// Those of the last plan.
     conditions: Vec<Condition>,
+    /// Events that Consul was too slow to add to the history.
+    unwritten: Vec<Event>,
     /// When they or anything else last changed.
     changed_at: Instant,
 }
@@ -67,6 +69,7 @@ pub async fn lead(agent: &Agent, session: &Session, lease: Lease) {
         publisher: Publisher::new(agent, session),
         go_lock: GoLock::new(agent, session),
         conditions: Vec::new(),
+        unwritten: Vec::new(),
         changed_at: Instant::now(),
     };
     let (keys, seeds) = (watch::Sender::new(None), watch::Sender::new(None));
@@ -82,8 +85,8 @@ pub async fn lead(agent: &Agent, session: &Session, lease: Lease) {
         }
     };
     let _ = timeout(WINDING_DOWN, halted).await;
-    let Term { mut runner, .. } = term;
-    let events = runner.take_events();
+    let Term { mut runner, unwritten, .. } = term;
+    let events = [unwritten, runner.take_events()].concat();
     drop(runner);
     journal::append_briefly(agent, Some(session), events).await;
 }
@@ -168,7 +171,8 @@ impl Term<'_> {
         }
         plan.conditions.extend(self.runner.failures().filter(|_| !plan.converged));
         let progress = self.runner.progress(unstarted(&plan, &observation.snapshot, &self.runner));
-        journal::append_briefly(self.agent, Some(self.session), self.runner.take_events()).await;
+        let events = [std::mem::take(&mut self.unwritten), self.runner.take_events()].concat();
+        self.unwritten = journal::append_briefly(self.agent, Some(self.session), events).await;
         let converged = plan.converged;
         self.publisher.publish(contents, &observation.snapshot, plan, progress).await;
         // A large cluster is not read more than a third of the time.

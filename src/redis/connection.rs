@@ -88,8 +88,8 @@ impl Connector {
         let connector = TlsConnector::from(tls.config().map_err(Fault::TlsFile)?);
         let mut stream = connector.connect(name, socket).await.map_err(io_fault)?;
         // Under TLS 1.3 a server rejects our certificate after the handshake, and redis-rs would report only that the
-        // connection closed. One exchange of our own brings the alert out.
-        stream.write_all(b"PING\r\n").await.map_err(io_fault)?;
+        // connection closed. One exchange of our own brings the alert out, even if the server has hung up already.
+        stream.write_all(b"PING\r\n").await.ok();
         while stream.read_u8().await.map_err(io_fault)? != b'\n' {}
         self.start(stream, address, endpoint).await
     }
