@@ -45,7 +45,8 @@ async fn assert_told_apart(cluster: &mut Cluster, cases: impl IntoIterator<Item 
         cluster.start_agent(0)?;
 
         let says_all = |text: &str| message.iter().all(|part| text.contains(part)) && text.contains(remedy);
-        let conditions = eventually(&format!("{reason} with {message:?} and {remedy:?}"), async || {
+        let about_access = |reason: &str| ["consul-", "redis-", "spec-"].iter().any(|kind| reason.starts_with(kind));
+        eventually(&format!("{reason} with {message:?} and {remedy:?}"), async || {
             let conditions = cluster[0].agent().status().await?.conditions();
             if conditions.iter().any(|found| found.message.contains(TOO_SLOW)) {
                 cluster.start_agent(0)?;
@@ -54,15 +55,15 @@ async fn assert_told_apart(cluster: &mut Cluster, cases: impl IntoIterator<Item 
             let told = conditions.iter().any(|found| found.reason == reason && says_all(&found.to_string()));
             ensure!(told, "/status has {conditions:#?}");
             ensure!(cluster[0].agent().log()[earlier..].lines().any(says_all), "it is not in the log");
-            Ok(conditions)
+            // The roster may hold the entry of the case before until its session expires.
+            for other in conditions {
+                ensure!(other.reason == reason || !about_access(&other.reason), "besides {reason}, it says: {other}");
+            }
+            Ok(())
         })
         .await?;
         println!("{reason} {message:?}: told after {:.2?}", started.elapsed());
 
-        let about_access = |reason: &str| ["consul-", "redis-", "spec-"].iter().any(|kind| reason.starts_with(kind));
-        for other in conditions {
-            ensure!(other.reason == reason || !about_access(&other.reason), "besides {reason}, it says: {other}");
-        }
         cluster[0].agent().ok("/live").await?;
         cluster[0].agent().stop().await?;
     }

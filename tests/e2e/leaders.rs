@@ -70,11 +70,18 @@ async fn steps_down(cluster: &Cluster, node: usize) -> Result<()> {
 }
 
 /// Each node's counters of the commands that move slots or keys. They count refused commands too.
-async fn changes_sent(cluster: &Cluster) -> Result<Vec<Option<String>>> {
+async fn changes_sent(cluster: &Cluster) -> Result<Vec<i64>> {
     let mut counters = Vec::new();
     for node in cluster.nodes() {
-        let mut stats = node.redis.info("commandstats").await?;
-        counters.extend(["cmdstat_cluster|setslot", "cmdstat_migrate"].map(|command| stats.remove(command)));
+        let stats = node.redis.info("commandstats").await?;
+        let sent = |command: &str| -> i64 {
+            let fields = stats.get(&format!("cmdstat_{command}")).into_iter().flat_map(|line| line.split(','));
+            let counts = fields.filter_map(|one| one.strip_prefix("calls=").or(one.strip_prefix("rejected_calls=")));
+            counts.filter_map(|count| count.parse::<i64>().ok()).sum()
+        };
+        // An agent whose read of its node has timed out tries its permissions again, with one of each of the three.
+        let checks = sent("cluster|set-config-epoch");
+        counters.extend(["cluster|setslot", "migrate"].map(|command| sent(command) - checks));
     }
     Ok(counters)
 }

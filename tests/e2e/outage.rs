@@ -168,7 +168,9 @@ async fn an_older_snapshot_shrinks_nothing_until_the_spec_is_written_again() -> 
 
 #[tokio::test]
 async fn three_consul_servers_may_lose_their_leader() -> Result<()> {
-    let servers = Consul::start_group(&Workspace::new()?, ConsulConfig::default(), 3).await?;
+    // At the lab's usual timing, a stall of half a second would change the leader before the test does.
+    let extra = Some(serde_json::json!({ "performance": { "raft_multiplier": 4 } }));
+    let servers = Consul::start_group(&Workspace::new()?, ConsulConfig { extra, ..Default::default() }, 3).await?;
     let mut followers = Vec::new();
     for server in &servers {
         if server.json("agent/self").await?["Stats"]["consul"]["leader"] == "false" {

@@ -148,7 +148,7 @@ async fn assert_spares(cluster: &Cluster, spares: Range<usize>) -> Result<()> {
     let shape = cluster.shape().await?;
     assert_eq!(shape.outsiders, Vec::from_iter(spares.clone()));
     for member in shape.members() {
-        assert_eq!(shape.view(member)?.rows.len(), shape.members().len(), "node {member} remembers a spare");
+        assert_eq!(shape.view(member)?.known(), shape.members().len(), "node {member} remembers a spare");
     }
     for spare in spares.clone() {
         assert_eq!(shape.view(spare)?.rows.len(), 1, "spare {spare} knows other nodes");

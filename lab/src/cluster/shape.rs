@@ -139,7 +139,7 @@ impl Shape {
         let members = self.members().into_iter().map(|node| self.seen(node)).collect::<Result<Vec<_>>>()?;
         for Seen { number, view, state_ok, .. } in &members {
             ensure!(state_ok, "the cluster_state of node {number} is not ok");
-            ensure!(view.rows.len() == members.len(), "node {number} knows {} nodes", view.rows.len());
+            ensure!(view.known() == members.len(), "node {number} knows {} nodes", view.known());
             for other in &members {
                 let own = other.view.myself();
                 let same =

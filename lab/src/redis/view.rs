@@ -41,6 +41,11 @@ pub struct Row {
 }
 
 impl View {
+    /// How many nodes it lists. Meeting a node that it knows already adds a row for a moment, which does not count.
+    pub fn known(&self) -> usize {
+        self.rows.iter().filter(|row| !row.is("handshake")).count()
+    }
+
     /// The server's own row.
     pub fn myself(&self) -> &Row {
         &self.rows[0]

@@ -242,11 +242,15 @@ async fn timeout_in_migrate(server: Server) -> Result<()> {
     let keys: Vec<_> = keys.collect();
     keys.iter().for_each(|key| _ = deletes.unlink(key));
     let mut connection = cluster[source].redis.connect().await?;
+    let bystander = cluster.nodes().iter().enumerate().find(|(node, _)| ![source, target].contains(node));
+    let bystander = &bystander.expect("a third node").1.redis;
     let (source, target) = (&cluster[source].redis, &cluster[target].redis);
+    let answers = async |redis: &lab::Redis| timeout(Duration::from_millis(300), redis.run(&["PING"])).await.is_ok();
     eventually("the source to be blocked", async || {
         target.pause();
         tokio::time::sleep(Duration::from_millis(400)).await;
-        let is_blocked = timeout(Duration::from_millis(300), source.run(&["PING"])).await.is_err();
+        // On a machine that is merely slow, the bystander is silent too.
+        let is_blocked = tokio::join!(answers(source), answers(bystander)) == (false, true);
         if !is_blocked {
             target.resume();
             tokio::time::sleep(Duration::from_millis(200)).await;
