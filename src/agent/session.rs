@@ -70,7 +70,7 @@ async fn keep(agent: &Agent, slot: &mut Option<Held>) -> Result<(), Error> {
         if store.client.renew_session(&held.session).await? {
             held.renewed = now;
         } else {
-            give_up(agent, slot);
+            *slot = None;
         }
     }
     let held = match slot {
@@ -87,15 +87,10 @@ async fn keep(agent: &Agent, slot: &mut Option<Held>) -> Result<(), Error> {
         } else {
             // Either the session is gone, or a restore of Consul left our key with an earlier one.
             store.client.destroy_session(&held.session).await?;
-            give_up(agent, slot);
+            *slot = None;
         }
     }
     Ok(())
-}
-
-fn give_up(agent: &Agent, slot: &mut Option<Held>) {
-    *slot = None;
-    update(&agent.session_lost_at, Some(Instant::now()));
 }
 
 fn member(agent: &Agent) -> Member {

@@ -27,8 +27,6 @@ pub struct Agent {
     /// The last record that Consul had, even if it has lost it since.
     pub record: Sender<KnownRecord>,
     pub session: Sender<Option<Tenure>>,
-    /// When Consul was last found to have lost its session.
-    pub session_lost_at: Sender<Option<Instant>>,
     /// When the first of its client certificates expires, as of its last announcement or attempt at one.
     pub certificate_expiry: Sender<Option<Timestamp>>,
     /// The `ModifyIndex` of the lock, which changes with the leader and when Consul loses its keys.
@@ -79,7 +77,6 @@ impl Agent {
             spec: Sender::default(),
             record: Sender::default(),
             session: Sender::default(),
-            session_lost_at: Sender::default(),
             certificate_expiry: Sender::default(),
             lock_index: Sender::default(),
             lock_problem: Sender::default(),

@@ -104,9 +104,6 @@ impl World {
         };
         let expires = now + TTL + self.net.up_to(TTL.as_millis() as u64);
         let session = self.consul.announce(agent.session, member, expires);
-        if agent.session.is_some_and(|old| old != session) {
-            agent.watch.session_lost_at = Some(now);
-        }
         (agent.session, agent.lease_until) = (Some(session), now + TTL);
 
         let store = &self.consul.store;

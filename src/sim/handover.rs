@@ -1,11 +1,12 @@
 //! A model of what an agent does for its own node when that dies or is to stop.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::agent::Agent;
 use super::consul::TTL;
 use super::observe::Observer;
-use super::redis::{At, Id, Life, Port};
+use super::redis::{At, Id, Life, Port, Row};
 use super::rules::{Audit, Violation, describe};
 use super::world::World;
 use crate::model::{Plan, Record, Snapshot, SpecState, Step, StoredRecord};
@@ -26,8 +27,8 @@ pub struct Watch {
     /// The nodes that it knew then, itself included.
     peers: Vec<(Id, Port)>,
     dead_since: Option<Duration>,
-    pub session_lost_at: Option<Duration>,
     leaving_since: Option<Duration>,
+    seen_leaving: BTreeSet<Id>,
     /// The agent has asked for a failover since.
     has_asked: bool,
 }
@@ -77,14 +78,18 @@ impl World {
         let is_target = record.get().is_some_and(|record| record.moves.iter().any(|transfer| transfer.to == me));
         let needed = server.is_primary() && (!server.slots().is_empty() || !server.importing.is_empty() || is_target);
         let ours = record.get().is_none_or(|record: &Record| record.nodes.contains_key(&me));
-        let is_roster_whole = watch.session_lost_at.is_none_or(|at| self.net.now - at >= TTL);
-        let anybody_stays = ours && (!is_roster_whole || self.consul.members().any(|member| !member.leaving));
+        let anybody_stays = ours && self.consul.members().any(|member| !member.leaving);
         let followed = server.rows.values().any(|row| row.follows == Some(server.id) && row.connected);
         let waited = self.net.now - *watch.leaving_since.get_or_insert(self.net.now);
-        if !needed || (connected && !anybody_stays) || (!connected && !followed) {
+        let leavers = self.consul.members().filter(|member| connected && member.leaving);
+        watch.seen_leaving.extend(leavers.filter_map(|member| member.node).map(Id::from));
+        let may_stay = |(id, row): (&Id, &Row)| *id != server.id && row.connected && !watch.seen_leaving.contains(id);
+        let is_unsure = ours && !anybody_stays && waited < TTL && server.rows.iter().any(may_stay);
+        if !needed || (connected && !anybody_stays && !is_unsure) || (!connected && !followed) {
             return Ok(waited >= LINGER);
         }
         if !watch.has_asked && (!connected || waited >= LEADERS_TURN) {
+            let record = if is_unsure { StoredRecord::None } else { record };
             let (members, record) = if connected { (self.roster(), record) } else { Default::default() };
             let snapshot = Observer::default().look(self, members, record, SpecState::default(), &watch.peers, |_| ());
             if let Ok(step) = local::stopping(&snapshot, me) {

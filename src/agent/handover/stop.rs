@@ -1,5 +1,6 @@
 //! Holds up this agent's exit until its node is no longer needed, and hands over by itself if no leader does.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::agent::state::Agent;
 use crate::agent::{follow, journal};
 use crate::clock;
 use crate::consul::{Contents, Session};
-use crate::model::{FailoverMode, Purpose, Snapshot, Status, Step, StoredRecord};
+use crate::model::{FailoverMode, NodeId, Purpose, Snapshot, Status, Step, StoredRecord};
 use crate::observe::{Depth, Observer, Reading};
 use crate::plan::local;
 
@@ -36,10 +37,14 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
     let began = Instant::now();
     let mut observer = Observer::new(agent.connector.clone());
     let (mut needed_at, mut may_ask, mut next_look) = (began, true, began);
+    let mut seen_leaving = BTreeSet::new();
+    let patience = Session::TTL.min(agent.config.stop_timeout.saturating_sub(LINGER));
     loop {
         sleep(POLL).await;
         let local = agent.local.borrow().clone();
         let contents = roster.borrow().clone();
+        let members = contents.iter().flat_map(|contents| &contents.members);
+        seen_leaving.extend(members.filter(|member| member.leaving).filter_map(|member| member.node));
         let is_dead = local.silence.as_ref().is_some_and(|(error, _)| error.absence().is_dead());
         let Some(own) = local.last.filter(|_| !is_dead || local.handing_over) else { return };
         if local.handing_over {
@@ -52,7 +57,8 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
             continue;
         }
         needed_at = Instant::now();
-        if contents.as_deref().is_some_and(|contents| !anybody_stays(agent, contents, &own)) {
+        let company = contents.as_deref().map(|contents| company(agent, contents, &own, &seen_leaving));
+        if company == Some(Company::Nobody) || (company == Some(Company::Unsure) && began.elapsed() >= patience) {
             return info!("no other node is staying, so there is nobody to hand over to");
         }
         let cut_off = contents.is_none() && (agent.is_cut_off() || began.elapsed() >= LEADERS_TURN);
@@ -60,7 +66,12 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
             continue;
         }
         observer.recall(&own);
-        let snapshot = contents.as_deref().map(snapshot_of).unwrap_or_default();
+        let mut snapshot = contents.as_deref().map(snapshot_of).unwrap_or_default();
+        snapshot.grace = agent.config.grace;
+        if company == Some(Company::Unsure) {
+            // By the record, a replica whose agent is away is not to be relied on. It is still better than none.
+            snapshot.record = StoredRecord::None;
+        }
         let observation = observer.observe(snapshot, &[], Depth::Full).await;
         match local::stopping(&observation.snapshot, own.nodes.id) {
             // Redis guards a plain failover itself. Two that hold writes by hand could release each other's hold.
@@ -109,21 +120,31 @@ fn is_needed(agent: &Agent, own: &Reading) -> bool {
     nodes.own.follows.is_none() && (!nodes.own.slots.is_empty() || !nodes.importing.is_empty() || is_target)
 }
 
-/// What cost this agent its entry may have cost the others theirs, and they need a moment to write them again.
-fn is_roster_whole(agent: &Agent, contents: &Contents) -> bool {
-    contents.members.iter().any(|member| member.agent == agent.id)
-        && agent.session_lost_at.borrow().is_none_or(|at| at.elapsed() >= Session::TTL)
+/// Whether any other node is staying.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Company {
+    Staying,
+    /// Nodes run whose agents are not in the roster and have not said that they leave. Consul may have lost them.
+    Unsure,
+    Nobody,
 }
 
-fn anybody_stays(agent: &Agent, contents: &Contents, own: &Reading) -> bool {
+fn company(agent: &Agent, contents: &Contents, own: &Reading, seen_leaving: &BTreeSet<NodeId>) -> Company {
     let record = contents.record.get();
     // A node that was refused has no claim on this cluster's nodes.
-    let is_ours = record.is_none_or(|record| record.nodes.contains_key(&own.nodes.id));
+    if record.is_some_and(|record| !record.nodes.contains_key(&own.nodes.id)) {
+        return Company::Nobody;
+    }
     let is_run_by_others =
         |id| record.and_then(|record| record.nodes.get(id)).is_none_or(|recorded| recorded.host.is_none());
-    let mut peers = own.nodes.view.peers.iter().filter(|(id, peer)| **id != own.nodes.id && peer.connected);
-    is_ours
-        && (!is_roster_whole(agent, contents)
-            || contents.members.iter().any(|member| !member.leaving && member.agent != agent.id)
-            || peers.any(|(id, peer)| peer.follows == Some(own.nodes.id) && is_run_by_others(id)))
+    let peers = || own.nodes.view.peers.iter().filter(|(id, peer)| **id != own.nodes.id && peer.connected);
+    if contents.members.iter().any(|member| !member.leaving && member.agent != agent.id)
+        || peers().any(|(id, peer)| peer.follows == Some(own.nodes.id) && is_run_by_others(id))
+    {
+        Company::Staying
+    } else if peers().any(|(id, _)| !seen_leaving.contains(id)) {
+        Company::Unsure
+    } else {
+        Company::Nobody
+    }
 }
