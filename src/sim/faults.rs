@@ -126,7 +126,10 @@ impl World {
             EndSession => self.allocations[at].agent.iter().flat_map(|a| a.session).for_each(|s| self.consul.end(s)),
             StopConsul => self.consul.down_until = Some(now + self.net.up_to(40_000)),
             WipeConsul => self.replace_consul(Store::default()),
-            RestoreConsul => self.replace_consul(self.backup.clone()),
+            RestoreConsul => {
+                self.restored = self.backup.record.as_ref().map(|record| record.nodes.keys().copied().collect());
+                self.replace_consul(self.backup.clone());
+            }
             Bar => {
                 self.allocations[at].barred = true;
                 self.after(at, 500..30_000, Timer::Unbar);

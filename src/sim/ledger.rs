@@ -118,8 +118,10 @@ impl Ledger {
         // A target that knows of no owner for the slots of its moved keys claims them, loses them, and drops the keys.
         if kept && net[at].is_primary() {
             let owned = net[at].rows.values().map(|row| &row.slots).chain(net[at].importing.values()).collect();
-            let astray = self.astray_on(net, among, at);
-            self.excuse(|key| !holds(&owned, key) && astray.contains(&key), &[0; KEY_COUNT]);
+            let outranks = |owner: At| owner != at && net[owner].own().epoch >= claim.1;
+            let mut astray = self.astray_on(net, among, at);
+            astray.retain(|&key| !holds(&owned, key) && self.owner(net, among, key).is_some_and(outranks));
+            self.excuse(|key| astray.contains(&key), &[0; KEY_COUNT]);
         }
     }
 

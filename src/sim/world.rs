@@ -12,7 +12,7 @@ use super::rules::{Rule, Verdict};
 use super::sabotage::Sabotage;
 use super::scheduler::{Allocation, Job, OLD, State};
 use super::trace::Trace;
-use crate::model::{Condition, OnDataLoss, Phase, SLOT_COUNT, Spec};
+use crate::model::{Condition, NodeId, OnDataLoss, Phase, SLOT_COUNT, Spec};
 
 /// `--grace`.
 pub const GRACE: Duration = Duration::from_secs(30);
@@ -52,6 +52,8 @@ pub struct World {
     pub net: Network,
     pub consul: Consul,
     pub backup: Store,
+    /// The nodes of the record that a restore of Consul last brought back.
+    pub restored: Option<Vec<NodeId>>,
     pub job: Job,
     pub allocations: Vec<Allocation>,
     pub ledger: Ledger,
@@ -100,6 +102,7 @@ impl World {
         Self {
             consul: Consul::default(),
             backup: Store::default(),
+            restored: None,
             job: Job { count: 0, version: OLD, hosts, zones, busy_until: Duration::ZERO },
             allocations: Vec::new(),
             ledger: Ledger::new(weather != Weather::Crashes),

@@ -62,10 +62,8 @@ impl<'a> Cluster<'a> {
     /// would. A view that missed their move keeps them under the epoch that the former owner reached afterwards.
     pub fn less_given_away(&self, dead: NodeId, epoch: u64, slots: SlotSet) -> SlotSet {
         let shard = |id| self.recorded(id).map(|recorded| recorded.shard);
-        let succeeds = |node: &&Node| {
-            let is_kin = shard(node.id) == Some(dead) || shard(dead) == Some(node.id);
-            is_kin && node.epoch > epoch && !node.slots.is_empty()
-        };
+        let is_kin = |id| id == dead || shard(id) == Some(dead) || shard(dead) == Some(id);
+        let succeeds = |node: &&Node| is_kin(node.id) && node.epoch > epoch && !node.slots.is_empty();
         if slots.is_empty() || !self.nodes.values().any(succeeds) {
             return slots;
         }
@@ -74,7 +72,9 @@ impl<'a> Cluster<'a> {
             let is_other_shard = shard(primary).is_some_and(|other| other != dead && Some(other) != shard(dead));
             replica.view.peers.get(&primary).filter(|_| is_other_shard)
         });
-        slots.minus(&claims.map(|claim| &claim.slots).collect())
+        // Slots that came to it are another matter: its successor has their keys, with or without the news.
+        let came: SlotSet = self.recorded_moves().filter(|one| is_kin(one.to)).map(|one| &one.slots).collect();
+        slots.minus(&claims.map(|claim| &claim.slots).collect::<SlotSet>().minus(&came))
     }
 
     /// What a primary still claims, though a former replica took it over, fell silent, and has a copy that answers.

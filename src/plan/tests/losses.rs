@@ -103,4 +103,6 @@ fn slots_that_a_succeeded_primary_gave_away_stay_with_the_shard_that_has_their_k
     assert_eq!(plan(&snapshot).lost, SlotSet::default());
     ask_for_failover(&mut snapshot, 1, 2);
     assert!(steps(&snapshot).contains(&"takeover 1>2".into()));
+    record_move(&mut snapshot, 1, 3, "8192-8291");
+    assert!(!steps(&snapshot).contains(&"takeover 1>2".into()));
 }
