@@ -12,7 +12,7 @@ TEST_TMPDIR ?= $(shell grep -s ' /dev/shm ' /proc/mounts | grep -qv noexec && df
 
 # The simulator runs the planner some hundred thousand times, so this one test program is built optimised.
 SIMULATE = cargo test --locked --workspace --lib --config profile.dev.package.attache.debug-assertions=false \
-	--config profile.dev.package.attache.opt-level=$(1) --
+	--config profile.dev.package.attache.opt-level=$(1) $(2) --
 
 .PHONY: test lint servers bench bench-quick
 
@@ -77,9 +77,12 @@ bench-quick:
 
 .PHONY: soak chaos
 
+# Slower to build, and half as fast again to run.
+IN_ONE_PIECE = --config profile.dev.package.attache.codegen-units=1 --config profile.dev.package.attache.incremental=false
+
 ## Simulates a million seeds. SEEDS=5000 runs fewer, and SEEDS=17..18 just one; a seed that fails prints its trace.
 soak:
-	SEEDS=$(or $(SEEDS),1000000) $(call SIMULATE,3) --nocapture sim::tests::every_seed
+	SEEDS=$(or $(SEEDS),1000000) $(call SIMULATE,3,$(IN_ONE_PIECE)) --nocapture sim::tests::every_seed
 
 ## Deals 200 faults to real servers. CHAOS_FLAGS="--seed 7 --faults 50 --server valkey-9" changes that.
 chaos: servers
