@@ -31,6 +31,9 @@ async fn append(agent: &Agent, session: Option<&Session>, events: &[Event]) -> R
         let mut history = stored.value?.unwrap_or_default();
         // A write that was not waited for may have landed.
         let unwritten: Vec<_> = events.iter().filter(|event| !history.events.contains(event)).cloned().collect();
+        if unwritten.is_empty() {
+            break;
+        }
         unwritten.into_iter().for_each(|event| history.push(event));
         let written = match session {
             Some(session) => store.write_as_leader(session, Key::History, &history, stored.index).await?.is_some(),

@@ -4,6 +4,7 @@ mod agreement;
 mod allocation;
 mod cluster;
 mod draft;
+pub mod farewell;
 mod form;
 mod guard;
 mod health;

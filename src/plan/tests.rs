@@ -5,4 +5,5 @@ mod losses;
 mod races;
 mod repairs;
 mod scenario;
+mod stops;
 mod succession;

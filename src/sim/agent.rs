@@ -7,7 +7,7 @@ use super::handover::Watch;
 use super::health::Health;
 use super::mover::Move;
 use super::observe::{self, Observer};
-use super::redis::{At, Network};
+use super::redis::{At, Network, holds};
 use super::rules::{Audit, Rule, Verdict, describe, given_up};
 use super::sabotage::Sabotage;
 use super::scheduler::State;
@@ -53,6 +53,10 @@ impl Agent {
         Self { paused: false, session, id, lease_until, spec, told, record, watch, health, term }
     }
 
+    pub fn id(&self) -> AgentId {
+        AgentId(self.id.to_string())
+    }
+
     pub fn leads(&self) -> bool {
         self.term.is_some()
     }
@@ -91,7 +95,7 @@ impl World {
     fn check_in(&mut self, agent: &mut Agent, at: At, leaving: bool) {
         let (now, allocation) = (self.net.now, &self.allocations[at]);
         let member = Member {
-            agent: AgentId(agent.id.to_string()),
+            agent: agent.id(),
             address: observe::address(self.net[at].port),
             node: agent.watch.node.map(Into::into),
             host: allocation.host.to_string(),
@@ -229,6 +233,11 @@ impl World {
             self.ledger.given_up(&self.net, &given_up(snapshot, plan));
         }
         for Planned { step, purpose } in &plan.steps {
+            if let Step::Found { node, slots, .. } = step
+                && holds(slots, 0)
+            {
+                self.founders.insert(*node);
+            }
             match step {
                 Step::FailOver { from, mode: FailoverMode::Takeover, .. } if *purpose == Purpose::Request => {
                     self.ledger.overruled = Some((*from).into())

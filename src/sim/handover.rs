@@ -1,23 +1,19 @@
 //! A model of what an agent does for its own node when that dies or is to stop.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::agent::Agent;
-use super::consul::TTL;
-use super::observe::Observer;
-use super::redis::{At, Id, Life, Port, Row};
+use super::observe::{Observer, view};
+use super::redis::{At, Id, Life, Port};
 use super::rules::{Audit, Violation, describe};
+use super::scheduler::STOP_TIMEOUT;
 use super::world::World;
-use crate::model::{Plan, Record, Snapshot, SpecState, Step, StoredRecord};
+use crate::model::{AgentId, Plan, Snapshot, SpecState, Step, StoredRecord};
+use crate::plan::farewell::{Company, Farewell, LINGER};
 use crate::plan::local;
 
 /// After this, a crash is left to the leader and to Redis.
 const CRASH_EFFORT: Duration = Duration::from_secs(5);
-/// A stopping agent that sees no handover in this time acts without the leader.
-const LEADERS_TURN: Duration = Duration::from_secs(3);
-/// Time for the leader to hear that a node is leaving, and for the steps that it had planned to arrive.
-const LINGER: Duration = Duration::from_millis(600);
 
 /// What an agent remembers of its node.
 #[derive(Default)]
@@ -27,8 +23,8 @@ pub struct Watch {
     /// The nodes that it knew then, itself included.
     peers: Vec<(Id, Port)>,
     dead_since: Option<Duration>,
-    leaving_since: Option<Duration>,
-    seen_leaving: BTreeSet<Id>,
+    /// When it was told to stop, and what it has seen since.
+    leaving: Option<(Duration, Farewell)>,
     /// The agent has asked for a failover since.
     has_asked: bool,
 }
@@ -49,8 +45,8 @@ impl World {
         if self.net[at].life == Life::Down {
             Ok(self.after_crash(&mut agent.watch, node)? && leaving)
         } else if leaving {
-            let record = agent.stored_record(self);
-            self.before_stop(&mut agent.watch, at, record)
+            let (id, record) = (agent.id(), agent.stored_record(self));
+            self.before_stop(id, &mut agent.watch, at, record)
         } else {
             Ok(false)
         }
@@ -72,25 +68,21 @@ impl World {
         Ok(false)
     }
 
-    fn before_stop(&mut self, watch: &mut Watch, at: At, record: StoredRecord) -> Result<bool, Violation> {
+    fn before_stop(&mut self, id: AgentId, watch: &mut Watch, at: At, record: StoredRecord) -> Result<bool, Violation> {
         let (server, connected) = (&self.net[at], self.consul.is_up());
         let me = server.id.into();
         let is_target = record.get().is_some_and(|record| record.moves.iter().any(|transfer| transfer.to == me));
         let needed = server.is_primary() && (!server.slots().is_empty() || !server.importing.is_empty() || is_target);
-        let ours = record.get().is_none_or(|record: &Record| record.nodes.contains_key(&me));
-        let anybody_stays = ours && self.consul.members().any(|member| !member.leaving);
         let followed = server.rows.values().any(|row| row.follows == Some(server.id) && row.connected);
-        let waited = self.net.now - *watch.leaving_since.get_or_insert(self.net.now);
-        let leavers = self.consul.members().filter(|member| connected && member.leaving);
-        watch.seen_leaving.extend(leavers.filter_map(|member| member.node).map(Id::from));
-        let may_stay = |(id, row): (&Id, &Row)| *id != server.id && row.connected && !watch.seen_leaving.contains(id);
-        let is_unsure = ours && !anybody_stays && waited < TTL && server.rows.iter().any(may_stay);
-        if !needed || (connected && !anybody_stays && !is_unsure) || (!connected && !followed) {
+        let (since, farewell) = watch.leaving.get_or_insert_with(|| (self.net.now, Farewell::new(id, STOP_TIMEOUT)));
+        let (waited, roster) = (self.net.now - *since, connected.then(|| self.roster()));
+        let company = farewell.company(roster.as_deref(), record.get(), (me, &view(server)), waited);
+        if !needed || matches!(company, Company::Nobody | Company::Overdue) || (!connected && !followed) {
             return Ok(waited >= LINGER);
         }
-        if !watch.has_asked && (!connected || waited >= LEADERS_TURN) {
-            let record = if is_unsure { StoredRecord::None } else { record };
-            let (members, record) = if connected { (self.roster(), record) } else { Default::default() };
+        if !watch.has_asked && (!connected || waited >= farewell.leaders_turn()) {
+            let record = if company == Company::Staying { record } else { StoredRecord::None };
+            let members = farewell.with_leavers(&roster.unwrap_or_default());
             let snapshot = Observer::default().look(self, members, record, SpecState::default(), &watch.peers, |_| ());
             if let Ok(step) = local::stopping(&snapshot, me) {
                 watch.has_asked = self.act_alone(&step, &snapshot)?;

@@ -108,7 +108,7 @@ impl World {
             let tied = old_copy && is_whole && is_related;
             if !tied && self.allocations[at].state == State::Running && self.is_stalled() {
                 let is_unnamed = |named: &Vec<NodeId>| server.rows.keys().all(|id| !named.contains(&(*id).into()));
-                if !is_related && self.restored.as_ref().is_some_and(is_unnamed) {
+                if !is_related && self.founders.len() > 1 && self.restored.as_ref().is_some_and(is_unnamed) {
                     self.ledger.disowned(&self.net, &accepted, at);
                 }
                 self.stop(at, false);

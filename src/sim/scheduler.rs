@@ -10,7 +10,7 @@ use super::world::{GRACE, Weather, World};
 use crate::model::{Flavor, Version};
 
 /// `--stop-timeout`.
-const STOP_TIMEOUT: Duration = Duration::from_secs(25);
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(25);
 /// `min_healthy_time`.
 const MIN_HEALTHY: Duration = Duration::from_secs(2);
 /// The least time that a crashed Redis stays down.

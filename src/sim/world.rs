@@ -1,6 +1,6 @@
 //! One run: a seed decides the set-up and every event; then the trouble stops, and the cluster must come to rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -54,6 +54,8 @@ pub struct World {
     pub backup: Store,
     /// The nodes of the record that a restore of Consul last brought back.
     pub restored: Option<Vec<NodeId>>,
+    /// The nodes that were given the first key's slot in a forming: one for each cluster.
+    pub founders: BTreeSet<NodeId>,
     pub job: Job,
     pub allocations: Vec<Allocation>,
     pub ledger: Ledger,
@@ -103,6 +105,7 @@ impl World {
             consul: Consul::default(),
             backup: Store::default(),
             restored: None,
+            founders: BTreeSet::new(),
             job: Job { count: 0, version: OLD, hosts, zones, busy_until: Duration::ZERO },
             allocations: Vec::new(),
             ledger: Ledger::new(weather != Weather::Crashes),

@@ -1,8 +1,6 @@
 //! Holds up this agent's exit until its node is no longer needed, and hands over by itself if no leader does.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -13,16 +11,11 @@ use crate::agent::contact::Errand;
 use crate::agent::state::Agent;
 use crate::agent::{follow, journal};
 use crate::clock;
-use crate::consul::{Contents, Session};
-use crate::model::{FailoverMode, NodeId, Purpose, Snapshot, Status, Step, StoredRecord};
+use crate::consul::Contents;
+use crate::model::{FailoverMode, Purpose, Snapshot, Status, Step, StoredRecord};
 use crate::observe::{Depth, Observer, Reading};
+use crate::plan::farewell::{Company, Farewell, LINGER};
 use crate::plan::local;
-
-/// The lock may be held by a leader that is dead, so a leaving agent waits no longer than this for it.
-const LEADERS_TURN: Duration = Duration::from_secs(3);
-/// Time for the leader to hear that this node is leaving, for a promotion already under way to show, and for clients
-/// to be redirected.
-const LINGER: Duration = Duration::from_millis(600);
 
 /// Returns when the node may be stopped. Until then, `waiting` says why not.
 pub async fn before_stop(agent: &Agent, waiting: &mut String) {
@@ -37,14 +30,11 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
     let began = Instant::now();
     let mut observer = Observer::new(agent.connector.clone());
     let (mut needed_at, mut may_ask, mut next_look) = (began, true, began);
-    let mut seen_leaving = BTreeSet::new();
-    let patience = Session::TTL.min(agent.config.stop_timeout.saturating_sub(LINGER));
+    let mut farewell = Farewell::new(agent.id.clone(), agent.config.stop_timeout);
     loop {
         sleep(POLL).await;
         let local = agent.local.borrow().clone();
         let contents = roster.borrow().clone();
-        let members = contents.iter().flat_map(|contents| &contents.members);
-        seen_leaving.extend(members.filter(|member| member.leaving).filter_map(|member| member.node));
         let is_dead = local.silence.as_ref().is_some_and(|(error, _)| error.absence().is_dead());
         let Some(own) = local.last.filter(|_| !is_dead || local.handing_over) else { return };
         if local.handing_over {
@@ -57,18 +47,27 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
             continue;
         }
         needed_at = Instant::now();
-        let company = contents.as_deref().map(|contents| company(agent, contents, &own, &seen_leaving));
-        if company == Some(Company::Nobody) || (company == Some(Company::Unsure) && began.elapsed() >= patience) {
-            return info!("no other node is staying, so there is nobody to hand over to");
+        let members = contents.as_ref().map(|contents| contents.members.as_slice());
+        let record = contents.as_ref().and_then(|contents| contents.record.get());
+        let company = farewell.company(members, record, (own.nodes.id, &own.nodes.view), began.elapsed());
+        match company {
+            Company::Nobody => return info!("no other node is staying, so there is nobody to hand over to"),
+            Company::Overdue => {
+                let why = if waiting.is_empty() { "no replica has taken over" } else { waiting };
+                return warn!("stopping without a handover: {why}, and Consul shows no leader that could see to it");
+            }
+            Company::Unknown | Company::Staying | Company::Unsure => {}
         }
-        let cut_off = contents.is_none() && (agent.is_cut_off() || began.elapsed() >= LEADERS_TURN);
-        if !may_ask || Instant::now() < next_look || !(cut_off || began.elapsed() >= LEADERS_TURN) {
+        let has_turn = began.elapsed() >= farewell.leaders_turn();
+        let cut_off = company == Company::Unknown && (agent.is_cut_off() || has_turn);
+        if !may_ask || Instant::now() < next_look || !(cut_off || has_turn) {
             continue;
         }
         observer.recall(&own);
         let mut snapshot = contents.as_deref().map(snapshot_of).unwrap_or_default();
         snapshot.grace = agent.config.grace;
-        if company == Some(Company::Unsure) {
+        snapshot.members = farewell.with_leavers(&snapshot.members);
+        if company == Company::Unsure {
             // By the record, a replica whose agent is away is not to be relied on. It is still better than none.
             snapshot.record = StoredRecord::None;
         }
@@ -118,33 +117,4 @@ fn is_needed(agent: &Agent, own: &Reading) -> bool {
     let is_target =
         agent.record.borrow().get().is_some_and(|record| record.moves.iter().any(|transfer| transfer.to == nodes.id));
     nodes.own.follows.is_none() && (!nodes.own.slots.is_empty() || !nodes.importing.is_empty() || is_target)
-}
-
-/// Whether any other node is staying.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Company {
-    Staying,
-    /// Nodes run whose agents are not in the roster and have not said that they leave. Consul may have lost them.
-    Unsure,
-    Nobody,
-}
-
-fn company(agent: &Agent, contents: &Contents, own: &Reading, seen_leaving: &BTreeSet<NodeId>) -> Company {
-    let record = contents.record.get();
-    // A node that was refused has no claim on this cluster's nodes.
-    if record.is_some_and(|record| !record.nodes.contains_key(&own.nodes.id)) {
-        return Company::Nobody;
-    }
-    let is_run_by_others =
-        |id| record.and_then(|record| record.nodes.get(id)).is_none_or(|recorded| recorded.host.is_none());
-    let peers = || own.nodes.view.peers.iter().filter(|(id, peer)| **id != own.nodes.id && peer.connected);
-    if contents.members.iter().any(|member| !member.leaving && member.agent != agent.id)
-        || peers().any(|(id, peer)| peer.follows == Some(own.nodes.id) && is_run_by_others(id))
-    {
-        Company::Staying
-    } else if peers().any(|(id, _)| !seen_leaving.contains(id)) {
-        Company::Unsure
-    } else {
-        Company::Nobody
-    }
 }
