@@ -25,12 +25,15 @@ pub async fn append_briefly(agent: &Agent, session: Option<&Session>, mut events
 
 async fn append(agent: &Agent, session: Option<&Session>, events: &[Event]) -> Result<(), Error> {
     let store = &agent.config.store;
+    // Repeats are folded as the history folds them, so that they can be found in it.
+    let mut folded = History::default();
+    events.iter().for_each(|event| folded.push(event.clone()));
     // A dead primary's agent writes beside the leader, so either can lose a check-and-set.
     for _ in 0..3 {
         let stored = store.read::<History>(Key::History, 0).await?;
         let mut history = stored.value?.unwrap_or_default();
         // A write that was not waited for may have landed.
-        let unwritten: Vec<_> = events.iter().filter(|event| !history.events.contains(event)).cloned().collect();
+        let unwritten: Vec<_> = folded.events.iter().filter(|event| !history.events.contains(event)).cloned().collect();
         if unwritten.is_empty() {
             break;
         }

@@ -101,7 +101,7 @@ async fn leave(agent: &Agent) -> anyhow::Result<()> {
             format_duration(limit)
         );
     }
-    info!("the node may be stopped");
+    info!("no longer holding up the stop");
     Ok(())
 }
 

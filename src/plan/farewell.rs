@@ -41,9 +41,12 @@ impl Farewell {
         Self { agent, last_moment: stop_timeout.saturating_sub(LINGER), leavers: BTreeMap::new(), unsure_since: None }
     }
 
-    /// How long the handover is left to the leader. However short the timeout, the agent gets a turn of its own.
-    pub fn leaders_turn(&self) -> Duration {
-        LEADERS_TURN.min(self.last_moment / 2)
+    /// How long the handover is left to the leader. Of a short timeout the agent keeps time for one try of its own, or
+    /// half if no leader is in sight.
+    pub fn leaders_turn(&self, is_led: bool) -> Duration {
+        let half = self.last_moment / 2;
+        let kept = if is_led { LINGER.min(half) } else { half };
+        LEADERS_TURN.min(self.last_moment - kept)
     }
 
     /// Takes in the roster, if Consul gives it, `waited` after the signal. `view` is that of this agent's node, `me`.
@@ -78,8 +81,11 @@ impl Farewell {
         let recorded = |id| record.and_then(|record| record.nodes.get(id));
         let peers = || view.peers.iter().filter(|(id, peer)| **id != me && peer.connected);
         if record.is_some() && recorded(&me).is_none() {
-            // A stranger has no claim on this cluster's nodes. One that knows them may be newer than a restored record.
-            return if peers().any(|(id, _)| recorded(id).is_some()) { Company::Unsure } else { Company::Nobody };
+            // A stranger has no claim on this cluster's nodes. One that knows them, or has a replica, may be newer than
+            // a restored record.
+            let has_heir = peers().any(|(id, peer)| peer.follows == Some(me) && !self.leavers.contains_key(id));
+            let is_acquainted = peers().any(|(id, _)| recorded(id).is_some());
+            return if has_heir || is_acquainted { Company::Unsure } else { Company::Nobody };
         }
         let is_run_by_others = |id| recorded(id).is_none_or(|recorded| recorded.host.is_none());
         if roster.iter().any(|member| !member.leaving && member.agent != self.agent)

@@ -80,7 +80,7 @@ impl World {
         if !needed || matches!(company, Company::Nobody | Company::Overdue) || (!connected && !followed) {
             return Ok(waited >= LINGER);
         }
-        if !watch.has_asked && (!connected || waited >= farewell.leaders_turn()) {
+        if !watch.has_asked && (!connected || waited >= farewell.leaders_turn(true)) {
             let record = if company == Company::Staying { record } else { StoredRecord::None };
             let members = farewell.with_leavers(&roster.unwrap_or_default());
             let snapshot = Observer::default().look(self, members, record, SpecState::default(), &watch.peers, |_| ());

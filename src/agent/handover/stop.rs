@@ -37,6 +37,10 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
         let contents = roster.borrow().clone();
         let is_dead = local.silence.as_ref().is_some_and(|(error, _)| error.absence().is_dead());
         let Some(own) = local.last.filter(|_| !is_dead || local.handing_over) else { return };
+        // Asked of a replica too: it may yet be promoted, and must know by then who has left.
+        let members = contents.as_ref().map(|contents| contents.members.as_slice());
+        let record = contents.as_ref().and_then(|contents| contents.record.get());
+        let company = farewell.company(members, record, (own.nodes.id, &own.nodes.view), began.elapsed());
         if local.handing_over {
             continue;
         }
@@ -47,18 +51,16 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
             continue;
         }
         needed_at = Instant::now();
-        let members = contents.as_ref().map(|contents| contents.members.as_slice());
-        let record = contents.as_ref().and_then(|contents| contents.record.get());
-        let company = farewell.company(members, record, (own.nodes.id, &own.nodes.view), began.elapsed());
         match company {
-            Company::Nobody => return info!("no other node is staying, so there is nobody to hand over to"),
+            Company::Nobody => return info!("nobody to hand over to: no node that could take over is staying"),
             Company::Overdue => {
                 let why = if waiting.is_empty() { "no replica has taken over" } else { waiting };
-                return warn!("stopping without a handover: {why}, and Consul shows no leader that could see to it");
+                return warn!("stopping without a handover: {why}");
             }
             Company::Unknown | Company::Staying | Company::Unsure => {}
         }
-        let has_turn = began.elapsed() >= farewell.leaders_turn();
+        let is_led = contents.as_deref().is_some_and(is_led);
+        let has_turn = began.elapsed() >= farewell.leaders_turn(is_led);
         let cut_off = company == Company::Unknown && (agent.is_cut_off() || has_turn);
         if !may_ask || Instant::now() < next_look || !(cut_off || has_turn) {
             continue;
@@ -74,7 +76,7 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
         let observation = observer.observe(snapshot, &[], Depth::Full).await;
         match local::stopping(&observation.snapshot, own.nodes.id) {
             // Redis guards a plain failover itself. Two that hold writes by hand could release each other's hold.
-            Ok(Step::FailOver { mode: FailoverMode::Held, .. }) if contents.as_deref().is_some_and(is_led) => {}
+            Ok(Step::FailOver { mode: FailoverMode::Held, .. }) if is_led => {}
             Ok(step) => {
                 let event = attempt(agent, step, Purpose::Handover, &observation).await;
                 may_ask = event.is_none();

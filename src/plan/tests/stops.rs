@@ -37,13 +37,14 @@ fn the_wait_for_lost_agents_counts_from_their_loss() {
 }
 
 #[test]
-fn an_agent_has_its_own_turn_before_it_gives_up_however_short_the_timeout() {
+fn an_agent_has_its_own_turn_within_a_short_timeout() {
     let snapshot = cluster(SHARDS, 3, 2);
-    for stop_timeout in [1.0, 3.5, 25.0] {
+    for (stop_timeout, led, unled) in [(1.0, 200, 200), (3.5, 2300, 1450), (25.0, 3000, 3000)] {
         let mut farewell = farewell(&snapshot, stop_timeout);
-        let turn = farewell.leaders_turn().as_secs_f32();
+        assert_eq!([true, false].map(|is_led| farewell.leaders_turn(is_led).as_millis()), [led, unled]);
+        let turn = farewell.leaders_turn(true).as_secs_f32();
         assert_eq!(company(&mut farewell, &snapshot, Some(1), 0.0), Company::Unsure);
-        assert_eq!(company(&mut farewell, &snapshot, Some(1), turn * 1.5), Company::Unsure);
+        assert_eq!(company(&mut farewell, &snapshot, Some(1), turn + 0.1), Company::Unsure);
         assert_eq!(company(&mut farewell, &snapshot, Some(1), stop_timeout - 0.5), Company::Overdue);
     }
 }
@@ -75,6 +76,9 @@ fn the_role_passes_over_a_replica_whose_agent_has_left() {
 fn a_primary_that_a_restored_record_lacks_waits_but_a_stranger_does_not() {
     let mut snapshot = cluster(SHARDS, 3, 2);
     record_of(&mut snapshot).nodes.remove(&node(0));
+    assert_eq!(company(&mut farewell(&snapshot, 25.0), &snapshot, Some(5), 0.0), Company::Unsure);
+
+    record_of(&mut snapshot).nodes.clear();
     assert_eq!(company(&mut farewell(&snapshot, 25.0), &snapshot, Some(5), 0.0), Company::Unsure);
 
     mislead(&mut snapshot, 0, |view| view.peers.retain(|id, _| *id == node(0)));
