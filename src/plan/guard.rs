@@ -1,7 +1,7 @@
 //! The safety rules. Each says whether a step may be taken now, and if not, what it waits for.
 
 use super::cluster::{Cluster, Missing, Shard};
-use crate::model::{Absence, Condition, Node, NodeId, Peer, Reason, SlotSet, Transfer};
+use crate::model::{Absence, Condition, Node, NodeId, Peer, Reason, SlotSet, Transfer, View};
 
 type Verdict = Result<(), Condition>;
 
@@ -190,8 +190,9 @@ pub fn may_fail_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
 }
 
 /// A replica that takes over unelected claims its primary's slots as it knows them. If it has missed the end of a
-/// move, it takes slots back from their new owner, which then drops their keys.
-pub fn may_take_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
+/// move, it takes slots back from their new owner, which then drops their keys. Should that one be down too, only the
+/// primary's `last` view may tell.
+pub fn may_take_over(cluster: &Cluster, shard: &Shard, to: &Node, last: Option<&View>) -> Verdict {
     let claim = to.follows().and_then(|primary| to.view.peers.get(&primary));
     let Some(claim) = claim else { return agreed(cluster, false, shard.id) };
     // A source can still claim slots that the dead primary had taken from it, if it did not hear of that.
@@ -201,10 +202,18 @@ pub fn may_take_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
     // A view that merely lacks the claim is no objection: the dead primary will never tell it better.
     let outranks = |(id, peer): (&NodeId, &Peer)| {
         *id != shard.id
-            && cluster.missing.contains_key(id)
+            && cluster.snapshot.absent.contains_key(id)
             && peer.epoch > claim.epoch
             && cluster.less_given_away(*id, peer.epoch, peer.slots.clone()).overlaps(&claim.slots)
     };
+    if let Some((owner, _)) = last.and_then(|view| view.peers.iter().find(|row| outranks(*row))) {
+        let message = format!(
+            "{} would take back slots that went to {}, which does not answer; start that node before any failover",
+            cluster.name(to.id),
+            cluster.name(*owner)
+        );
+        return Err(Reason::NodeMissing.blocks(message, "Start it again"));
+    }
     let outranked = cluster.agreement.views().any(|view| view.peers.iter().any(outranks));
     agreed(cluster, !claimed_elsewhere && !outranked, shard.id)
 }
@@ -232,9 +241,8 @@ pub fn may_keep_moving(cluster: &Cluster, from: &Shard, to: &Shard, desired: usi
     depends(cluster, to.id)?;
     // A replica that is syncing or silent may be a copy in a moment. A primary that is leaving cannot wait for it.
     let staying = from.nodes().filter(|node| !cluster.is_leaving(node.id));
-    let unseen = cluster
-        .missing_replicas(from.id)
-        .filter(|replica| replica.absent.why.is_alive() || !(replica.failed || replica.absent.why.is_dead()));
+    let is_gone = |replica: &Missing| replica.absent.why.is_dead() || (replica.failed && !replica.heard);
+    let unseen = cluster.missing_replicas(from.id).filter(|replica| replica.absent.why.is_alive() || !is_gone(replica));
     let needed = desired.min(match cluster.is_leaving(from.id) {
         true => staying.filter(|node| from.is_copy(node)).count(),
         false => staying.count() + unseen.count(),

@@ -2,7 +2,7 @@
 
 use super::cluster::{Cluster, Shard};
 use super::{guard, loss, primaries};
-use crate::model::{FailoverMode, NodeId, Phase, Record, Recorded, Snapshot, Step};
+use crate::model::{FailoverMode, NodeId, Phase, Record, Recorded, Snapshot, Step, View};
 
 /// The stored record if there is one, and else one of the nodes that know `node`.
 fn record_around(snapshot: &Snapshot, node: NodeId) -> Record {
@@ -40,17 +40,18 @@ pub fn stopping(snapshot: &Snapshot, me: NodeId) -> Result<Step, String> {
     Ok(Step::FailOver { from: me, to: to.id, mode: primaries::mode(&cluster, shard, to) })
 }
 
-/// The failover for a primary whose process is known to be dead, or why there is none now.
-pub fn crashed(snapshot: &Snapshot, dead: NodeId) -> Result<Step, String> {
-    decide(snapshot, dead, true)
+/// The failover for a primary whose process is known to be dead, or why there is none now. `last` is its view when it
+/// last answered.
+pub fn crashed(snapshot: &Snapshot, dead: NodeId, last: &View) -> Result<Step, String> {
+    decide(snapshot, dead, last, true)
 }
 
 /// The same, after an election that was not won.
-pub fn crashed_and_unelected(snapshot: &Snapshot, dead: NodeId) -> Result<Step, String> {
-    decide(snapshot, dead, false)
+pub fn crashed_and_unelected(snapshot: &Snapshot, dead: NodeId, last: &View) -> Result<Step, String> {
+    decide(snapshot, dead, last, false)
 }
 
-fn decide(snapshot: &Snapshot, dead: NodeId, may_elect: bool) -> Result<Step, String> {
+fn decide(snapshot: &Snapshot, dead: NodeId, last: &View, may_elect: bool) -> Result<Step, String> {
     let record = record_around(snapshot, dead);
     let cluster = Cluster::new(snapshot, Some(&record));
     let shard = own_shard(&cluster, dead).ok_or("nothing depends on it")?;
@@ -67,7 +68,7 @@ fn decide(snapshot: &Snapshot, dead: NodeId, may_elect: bool) -> Result<Step, St
     // A replica that does not answer may be winning an election of its own.
     let takeover = match cluster.missing_replicas(dead).any(|replica| !replica.absent.why.is_dead()) {
         true => Err("one of its replicas does not answer".to_owned()),
-        false => guard::may_take_over(&cluster, shard, to).map_err(|waiting| waiting.message),
+        false => guard::may_take_over(&cluster, shard, to, Some(last)).map_err(|waiting| waiting.message),
     };
     match takeover {
         Ok(()) => step(FailoverMode::Takeover),

@@ -161,7 +161,7 @@ fn ownerless(cluster: &Cluster, placement: &Placement, mut slots: SlotSet, draft
     let mut unnamed = cluster.shards.values().filter(|shard| !shard.serving && shard.primary.is_none());
     let holder = unnamed.find_map(|shard| {
         let node = freshest(cluster, shard).filter(|node| node.keys > 0 && !cluster.is_linked(node))?;
-        guard::may_take_over(cluster, shard, node).ok().map(|()| (shard.id, node.id))
+        guard::may_take_over(cluster, shard, node, None).ok().map(|()| (shard.id, node.id))
     });
     if let Some((from, to)) = holder.filter(|_| overdue && !slots.is_empty() && !draft.has_election()) {
         draft.electing.insert(from);

@@ -107,7 +107,7 @@ fn fail_over(
             }
             draft.electing.insert(shard.id);
             let step = Step::FailOver { from, to, mode: FailoverMode::Takeover };
-            draft.attempt(super::guard::may_take_over(cluster, shard, node), step, Purpose::Request);
+            draft.attempt(super::guard::may_take_over(cluster, shard, node, None), step, Purpose::Request);
         }
     }
     Ok(())

@@ -126,7 +126,7 @@ impl World {
         self.consul.lock.take_if(|holder| *holder == session && agent.term.is_none());
         if self.consul.lock.is_none() && !leaving {
             self.net.note(format_args!("consul: the agent of {:?} leads", self.net[at].id));
-            self.terms += 1;
+            (self.terms, self.elected_at) = (self.terms + 1, now);
             self.consul.lock = Some(session);
             let (observer, moves, in_flight, electing) = Default::default();
             agent.term = Some(Term { number: self.terms, session, observer, moves, in_flight, electing });

@@ -8,7 +8,7 @@ use super::redis::{At, Id, Life, Port};
 use super::rules::{Audit, Violation, describe};
 use super::scheduler::STOP_TIMEOUT;
 use super::world::World;
-use crate::model::{AgentId, Plan, Snapshot, SpecState, Step, StoredRecord};
+use crate::model::{AgentId, Plan, Snapshot, SpecState, Step, StoredRecord, View};
 use crate::plan::farewell::{Company, Farewell, LINGER};
 use crate::plan::local;
 
@@ -22,6 +22,8 @@ pub struct Watch {
     pub node: Option<Id>,
     /// The nodes that it knew then, itself included.
     peers: Vec<(Id, Port)>,
+    /// Its view then, and the revision of that.
+    last: (u64, View),
     dead_since: Option<Duration>,
     /// When it was told to stop, and what it has seen since.
     leaving: Option<(Duration, Farewell)>,
@@ -29,10 +31,20 @@ pub struct Watch {
     has_asked: bool,
 }
 
+impl Watch {
+    /// When the agent noticed that it was told to stop.
+    pub(super) fn leaving_since(&self) -> Option<Duration> {
+        self.leaving.as_ref().map(|(since, _)| *since)
+    }
+}
+
 impl World {
     pub(super) fn look_at_own_node(&self, watch: &mut Watch, at: At) {
         let server = &self.net[at];
         if self.reach(server.port).is_ok() {
+            if (watch.node, watch.last.0) != (Some(server.id), server.revision) {
+                watch.last = (server.revision, view(server));
+            }
             watch.node = Some(server.id);
             watch.peers = server.rows.iter().filter_map(|(id, row)| Some((*id, row.port?))).collect();
             watch.has_asked &= watch.dead_since.take().is_none();
@@ -62,7 +74,7 @@ impl World {
         if !local::is_needed(&snapshot, dead.into()) || !local::has_heir(&snapshot, dead.into()) {
             return Ok(true);
         }
-        if let Ok(step) = decide(&snapshot, dead.into()) {
+        if let Ok(step) = decide(&snapshot, dead.into(), &watch.last.1) {
             watch.has_asked |= self.act_alone(&step, &snapshot)?;
         }
         Ok(false)

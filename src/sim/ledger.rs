@@ -16,6 +16,7 @@ pub struct Ledger {
     strict: bool,
     /// Claims, as node and epoch, that the cluster has gone on without. Clients no longer heed them.
     void: BTreeSet<(Id, u64)>,
+    forgotten: BTreeSet<Id>,
     /// Succeeded primaries that have restarted with an epoch that another primary has too.
     twins: BTreeSet<(Id, u64)>,
     /// The primary whose replica the operator has last asked to take over, whatever that replica holds.
@@ -31,6 +32,7 @@ impl Ledger {
             writes: 0,
             strict,
             void: BTreeSet::new(),
+            forgotten: BTreeSet::new(),
             twins: BTreeSet::new(),
             overruled: None,
             unrecorded: Default::default(),
@@ -186,6 +188,11 @@ impl Ledger {
     /// The cluster goes on without this node.
     pub fn forgotten(&mut self, net: &Network, id: Id) {
         self.void.extend(net.find(id).map(|at| (id, net[at].own().epoch)));
+        self.forgotten.insert(id);
+    }
+
+    pub fn is_forgotten(&self, id: Id) -> bool {
+        self.forgotten.contains(&id)
     }
 
     /// From now on, the events named here take promises back.

@@ -113,8 +113,12 @@ impl Audit<'_> {
                 let (Some(from), Some(to)) = (self.at(transfer.from), self.at(transfer.to)) else { return Ok(()) };
                 let readable = net[from].version.can_send_to(net[to].version);
                 Rule::MakeBeforeBreak.unless(readable, step, "the target is an older server")?;
-                let is_going = |&at: &At| self.is_leaving(at) || !(self.answers(at) || self.is_heard(at));
-                let going = world.replicas_of(net[from].id).into_iter().filter(is_going).count();
+                // One that has begun to follow since it was read will halt the move at the next look.
+                let read = |at: At| self.snapshot.nodes.get(&net[at].id.into());
+                let is_new = |at: At| read(at).is_some_and(|node| node.follows() != Some(transfer.from));
+                let is_going = |&at: &At| self.is_leaving(at) || is_new(at) || !(self.answers(at) || self.is_heard(at));
+                let in_sync = world.replicas_of(net[from].id).into_iter().filter(|&at| net[at].in_sync());
+                let going = in_sync.filter(is_going).count();
                 let least = world.copies(from).saturating_sub(going).min(self.desired_copies());
                 let forced = self.is_leaving(from);
                 Rule::MakeBeforeBreak.unless(
@@ -165,9 +169,19 @@ impl Audit<'_> {
             let is_lacking = |key: usize| held(key) && !self.at(*node).is_some_and(|heir| has_as_much(heir, key));
             server.id != (*node).into() && (0..server.keys.len()).any(|key| claims(key) && is_lacking(key))
         };
-        // A node that was forgotten and has come back is refused, and left untouched.
-        let lists = |other: At, at: At| other != at && self.answers(other) && net[other].rows.contains_key(&net[at].id);
-        let is_listed = |at: At| world.ours().into_iter().any(|other| lists(other, at)) || net[at].rows.len() == 1;
+        // Nodes that were forgotten and have come back are refused, and left untouched. So are a second cluster's.
+        let is_named =
+            |at: At| self.snapshot.record.get().is_some_and(|all| all.nodes.contains_key(&net[at].id.into()));
+        let are_forgotten =
+            |both: [At; 2]| both.iter().all(|&at| world.ledger.is_forgotten(net[at].id) && !is_named(at));
+        let lists = |other: At, at: At| {
+            other != at
+                && self.answers(other)
+                && net[other].rows.contains_key(&net[at].id)
+                && !are_forgotten([other, at])
+        };
+        let is_alone = |at: At| net[at].rows.len() == 1 && (is_named(at) || !world.is_disowned(at));
+        let is_listed = |at: At| world.ours().into_iter().any(|other| lists(other, at)) || is_alone(at);
         let answering = world.ours().into_iter().any(|at| self.answers(at) && holds_data(at) && is_listed(at));
         Rule::OnlyCopy.unless(!answering, step, "a node that answers holds their keys")
     }

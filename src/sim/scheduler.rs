@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::agent::Agent;
+use super::consul::TTL;
 use super::redis::{At, Disk, Life};
 use super::rules::{Rule, Verdict};
 use super::world::{GRACE, Weather, World};
@@ -197,7 +198,11 @@ impl World {
     fn finish_stop(&mut self, at: At, sticky: bool) -> Verdict {
         let (id, keys) = (self.net[at].id, self.net[at].key_count());
         let holds_data = !self.net[at].slots().is_empty() && keys > 0 && !self.allocations[at].stranger;
-        if holds_data && self.allocations[at].agent.as_ref().is_some_and(|agent| agent.paused) {
+        // One that woke late has not had the time that a lost leader's session takes to end.
+        let needed = if self.net.now - self.elected_at < STOP_TIMEOUT { TTL * 2 } else { Duration::ZERO };
+        let woke_late = |agent: &Agent| agent.watch.leaving_since().is_none_or(|since| self.net.now - since < needed);
+        let was_frozen = self.allocations[at].agent.as_ref().is_some_and(|agent| agent.paused || woke_late(agent));
+        if self.weather != Weather::Crashes && holds_data && was_frozen {
             self.net.note(format_args!("nomad: the agent of {id:?} was frozen, so its stop is a crash"));
             self.expect_crashes();
         }

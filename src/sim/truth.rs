@@ -3,7 +3,7 @@
 use super::ledger::is_replaced;
 use super::redis::{At, Id, Life};
 use super::world::World;
-use crate::model::{SLOT_COUNT, SlotSet};
+use crate::model::{NodeId, SLOT_COUNT, SlotSet};
 
 impl World {
     pub(super) fn is_up(&self, at: At) -> bool {
@@ -21,6 +21,12 @@ impl World {
             self.reach(self.net[other].port) == Ok(other) && self.net[other].rows.contains_key(&self.net[at].id)
         };
         self.ours().into_iter().any(|other| other != at && knows(other) && self.is_owner(other))
+    }
+
+    /// It is of a second cluster, of which a restored record names nothing.
+    pub(super) fn is_disowned(&self, at: At) -> bool {
+        let is_unnamed = |named: &Vec<NodeId>| self.net[at].rows.keys().all(|id| !named.contains(&(*id).into()));
+        self.founders.len() > 1 && self.restored.as_ref().is_some_and(is_unnamed)
     }
 
     /// It claims slots, and has not been succeeded.

@@ -72,6 +72,8 @@ pub struct World {
     pub move_speed: usize,
     /// How many leaders there have been.
     pub terms: u32,
+    /// When the last of them took the lock.
+    pub elected_at: Duration,
     /// When a step was last planned or under way, or the record changed.
     pub worked_at: Duration,
     /// The same, but for introductions, which go on for as long as two nodes disagree.
@@ -117,6 +119,7 @@ impl World {
             events_left: dice.u32(1..=12),
             move_speed: [5, 15, 60][dice.usize(..3)],
             terms: 0,
+            elected_at: Duration::ZERO,
             worked_at: Duration::ZERO,
             progress_at: Duration::ZERO,
             upgraded_at: Duration::ZERO,

@@ -29,7 +29,8 @@ pub async fn after_crash(agent: &Agent, dead: &Reading) {
         if snapshot.nodes.contains_key(&id) || !local::is_needed(snapshot, id) {
             break;
         }
-        match if forced { local::crashed_and_unelected(snapshot, id) } else { local::crashed(snapshot, id) } {
+        let decide = if forced { local::crashed_and_unelected } else { local::crashed };
+        match decide(snapshot, id, &dead.nodes.view) {
             Ok(step) => {
                 let force = matches!(step, Step::FailOver { mode: FailoverMode::Force, .. });
                 let event = attempt(agent, step, Purpose::Crash, &observation).await;

@@ -175,7 +175,7 @@ fn a_dead_primarys_agent_forces_an_election_or_takes_over_where_none_can_be_won(
         let mut snapshot = cluster(text, 1, 1);
         snapshot.absent.get_mut(&node(0)).unwrap().why = why;
         snapshot.nodes.get_mut(&node(3)).unwrap().role = Role::Replica { of: node(0), link: Link::Broken };
-        local::crashed(&snapshot, node(0)).ok().map(|step| step.describe(|_| "n".into()))
+        local::crashed(&snapshot, node(0), &Default::default()).ok().map(|step| step.describe(|_| "n".into()))
     };
     let three = "0:primary,missing 1:primary 2:primary 3:replica-of-0";
     assert!(mode(three, Absence::Refused).unwrap().ends_with("(force)"));

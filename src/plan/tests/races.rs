@@ -1,6 +1,6 @@
 //! Snapshots taken between two events, and what Redis leaves behind when it misses one.
 
-use super::scenario::{NOTHING, cluster, has, live, mislead, node, outwait, record_of, resets, steps};
+use super::scenario::{NOTHING, cluster, has, live, mislead, moves, node, outwait, record_of, resets, steps};
 use crate::model::{Absence, Node, Reason, Snapshot, Step};
 use crate::plan::plan;
 
@@ -130,4 +130,21 @@ fn a_founder_that_is_lost_after_the_spec_was_lowered_leaves_its_slots_to_another
     assert_eq!(steps(&snapshot), NOTHING);
     snapshot.spec.good.as_mut().unwrap().primaries = 1;
     assert_eq!(steps(&snapshot), ["assign 8192 0"]);
+}
+
+#[test]
+fn a_silent_replica_counts_as_a_copy_of_slots_to_be_moved_while_any_node_hears_it() {
+    let staying = "0:primary 1:primary 2:replica-of-0,syncing 3:replica-of-1,syncing";
+    let mut snapshot = cluster(&format!("{staying} 4:primary 5:replica-of-4,missing"), 2, 2);
+    snapshot.absent.get_mut(&node(5)).unwrap().why = Absence::Silent;
+    let judge = |snapshot: &mut Snapshot, viewer, is_heard: bool| {
+        mislead(snapshot, viewer, |view| {
+            let row = view.peers.get_mut(&node(5)).unwrap();
+            (row.connected, row.failed, row.suspected) = (is_heard, !is_heard, false);
+        });
+    };
+    (0..5).for_each(|viewer| judge(&mut snapshot, viewer, false));
+    assert_eq!(moves(&snapshot).len(), 2);
+    judge(&mut snapshot, 4, true);
+    assert_eq!(moves(&snapshot), NOTHING);
 }

@@ -6,7 +6,7 @@ use super::scenario::{
     NOTHING, accept_losses, ask_for_failover, cluster, has, live, mislead, moves, node, outwait, record_move,
     record_of, resets, steps,
 };
-use crate::model::{Absence, Answer, Link, Peer, Reason, Role, SlotSet};
+use crate::model::{Absence, Answer, Link, Peer, Reason, Role, SlotSet, StoredRecord, View};
 use crate::plan::{local, plan};
 
 #[test]
@@ -23,12 +23,31 @@ fn a_replica_that_has_copied_a_stranger_at_its_primarys_address_is_no_heir() {
     let mut snapshot = cluster("0:primary,missing 1:replica-of-0 2:replica-of-0", 1, 2);
     snapshot.absent.get_mut(&node(0)).unwrap().why = Absence::Replaced;
     live(&mut snapshot, 2).role = Role::Replica { of: node(0), link: Link::Broken };
-    let heir = local::crashed(&snapshot, node(0)).unwrap().describe(|id| (id == node(2)).to_string());
+    let heir = local::crashed(&snapshot, node(0), &View::default()).unwrap().describe(|id| (id == node(2)).to_string());
     assert_eq!(heir, "fail over from false to true (takeover)");
 
     let mut snapshot = cluster("0:primary,missing 1:replica-of-0", 1, 1);
     snapshot.absent.get_mut(&node(0)).unwrap().why = Absence::Replaced;
     assert!(has(&plan(&snapshot), Reason::SlotsUnavailable));
+}
+
+#[test]
+fn a_replica_does_not_take_over_slots_that_only_its_dead_primary_knew_to_have_moved() {
+    let mut snapshot = cluster("0:primary,missing 1:slotless,missing 2:replica-of-0", 2, 1);
+    snapshot.absent.values_mut().for_each(|absent| absent.why = Absence::Refused);
+    live(&mut snapshot, 2).role = Role::Replica { of: node(0), link: Link::Broken };
+    let mut last = View::clone(&snapshot.nodes[&node(2)].view);
+    assert!(local::crashed(&snapshot, node(0), &last).is_ok());
+    let moved = last.peers.get_mut(&node(0)).unwrap().slots.take(100);
+    let target = last.peers.get_mut(&node(1)).unwrap();
+    (target.slots, target.epoch) = (moved, 9);
+    assert!(local::crashed(&snapshot, node(0), &last).unwrap_err().contains("slots that went to n1:7000"));
+    mislead(&mut snapshot, 2, |view| drop(view.peers.remove(&node(1))));
+    snapshot.record = StoredRecord::None;
+    assert!(local::crashed(&snapshot, node(0), &last).is_err());
+    // The slots may have come back since that view was read, which raised the epoch.
+    mislead(&mut snapshot, 2, |view| view.peers.get_mut(&node(0)).unwrap().epoch = 10);
+    assert!(local::crashed(&snapshot, node(0), &last).is_ok());
 }
 
 #[test]
