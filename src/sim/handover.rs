@@ -43,10 +43,9 @@ impl World {
         let server = &self.net[at];
         if self.reach(server.port).is_ok() {
             if (watch.node, watch.last.0) != (Some(server.id), server.revision) {
-                watch.last = (server.revision, view(server));
+                (watch.node, watch.last) = (Some(server.id), (server.revision, view(server)));
+                watch.peers = server.rows.iter().filter_map(|(id, row)| Some((*id, row.port?))).collect();
             }
-            watch.node = Some(server.id);
-            watch.peers = server.rows.iter().filter_map(|(id, row)| Some((*id, row.port?))).collect();
             watch.has_asked &= watch.dead_since.take().is_none();
         }
     }

@@ -8,7 +8,7 @@ use std::fmt;
 use super::redis::{At, Id, Life, Row};
 use super::world::World;
 use crate::model::{
-    Absence, Action, FailoverMode, NodeId, OnDataLoss, Phase, Plan, SlotSet, Snapshot, Spec, Step, TransferKind,
+    Absence, Action, FailoverMode, Node, NodeId, OnDataLoss, Phase, Plan, SlotSet, Snapshot, Spec, Step, TransferKind,
 };
 
 /// What a run can break.
@@ -114,8 +114,7 @@ impl Audit<'_> {
                 let readable = net[from].version.can_send_to(net[to].version);
                 Rule::MakeBeforeBreak.unless(readable, step, "the target is an older server")?;
                 // One that has begun to follow since it was read will halt the move at the next look.
-                let read = |at: At| self.snapshot.nodes.get(&net[at].id.into());
-                let is_new = |at: At| read(at).is_some_and(|node| node.follows() != Some(transfer.from));
+                let is_new = |at: At| self.read(at).is_some_and(|node| node.follows() != Some(transfer.from));
                 let is_going = |&at: &At| self.is_leaving(at) || is_new(at) || !(self.answers(at) || self.is_heard(at));
                 let in_sync = world.replicas_of(net[from].id).into_iter().filter(|&at| net[at].in_sync());
                 let going = in_sync.filter(is_going).count();
@@ -198,7 +197,7 @@ impl Audit<'_> {
         let unique = orphan && !world.ledger.only_on(net, &world.ours(), at).is_empty();
         Rule::OnlyCopy.unless(!unique, step, "no other node has all its writes")?;
         // The executor passes over the reset of a replica that has finished its sync since it was read.
-        let was_in_sync = self.snapshot.nodes.get(&net[at].id.into()).is_none_or(|node| node.in_sync());
+        let was_in_sync = self.read(at).is_none_or(|node| node.in_sync());
         let counts = net[at].in_sync() && (was_in_sync || !matches!(step, Step::Reset { .. })) && world.is_known(at);
         let Some(primary) = primary.filter(|&primary| counts && world.is_owner(primary)) else {
             return Ok(());
@@ -219,7 +218,7 @@ impl Audit<'_> {
     /// How many of its replicas in sync a primary has dropped since it was read, as it does when it hears of a ban.
     fn just_dropped(&self, primary: At) -> usize {
         let (world, net) = (self.world, &self.world.net);
-        let read = self.snapshot.nodes.get(&net[primary].id.into());
+        let read = self.read(primary);
         let was_known = |&at: &At| read.is_some_and(|node| node.view.peers.contains_key(&net[at].id.into()));
         let is_copy = |&at: &At| world.is_up(at) && net[at].in_sync() && net[at].follows() == Some(net[primary].id);
         let stays = |at: At| self.plan.steps.iter().all(|one| one.step != Step::Reset { node: net[at].id.into() });
@@ -333,14 +332,22 @@ impl Audit<'_> {
         self.world.net.find(node.into())
     }
 
+    /// The server as it was read for this plan.
+    fn read(&self, at: At) -> Option<&Node> {
+        self.snapshot.nodes.get(&self.world.net[at].id.into())
+    }
+
     fn answers(&self, at: At) -> bool {
-        self.snapshot.nodes.contains_key(&self.world.net[at].id.into())
+        self.read(at).is_some()
     }
 
     /// A node that has begun to follow it since it was read has nothing of its data to lose.
     fn is_followed(&self, id: Id) -> bool {
-        let read = |at: At| self.snapshot.nodes.get(&self.world.net[at].id.into());
-        self.world.replicas_of(id).into_iter().filter_map(read).any(|node| node.follows() == Some(id.into()))
+        self.world
+            .replicas_of(id)
+            .into_iter()
+            .filter_map(|at| self.read(at))
+            .any(|node| node.follows() == Some(id.into()))
     }
 
     /// Some node that answers has its present address.
