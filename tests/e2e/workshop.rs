@@ -5,6 +5,9 @@ use lab::{Access, Cluster, Disk, Host, Login, Pki, Proxy, Redis, Server, Workloa
 
 use crate::ATTACHE;
 
+/// In slot 3300.
+const KEY_OF_THE_FIRST_SHARD: &str = "b";
+
 #[tokio::test]
 async fn the_ledger_follows_a_failover_and_notices_lost_keys() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
@@ -13,10 +16,15 @@ async fn the_ledger_follows_a_failover_and_notices_lost_keys() -> Result<()> {
     let data = cluster.load(1_000).await?;
     let ledger = cluster.ledger(Workload::confirmed());
     ledger.progress().await?;
+    // The ledger's own clients may see no redirect: a failover disconnects those in WAIT, and they ask for a new map.
+    let mut idle = cluster.client();
+    idle.call::<bool>(&["EXISTS", KEY_OF_THE_FIRST_SHARD]).await?;
 
     cluster.fail_over_by_hand(shape.shards[0].replicas[0]).await?;
+    idle.call::<bool>(&["EXISTS", KEY_OF_THE_FIRST_SHARD]).await?;
+    assert_eq!(idle.redirects, 1);
     ledger.progress().await?;
-    assert!(ledger.verify().await?.redirects > 0);
+    ledger.verify().await?;
     data.verify(&mut cluster.client()).await?;
 
     let ledger = cluster.ledger(Workload::confirmed());
