@@ -65,6 +65,11 @@ fn awaited(cluster: &Cluster, successor: NodeId) -> Condition {
     )
 }
 
+/// The replica has data of a missing primary that is still waited for.
+fn is_kept_for(cluster: &Cluster, replica: &Node, primary: &Missing) -> bool {
+    replica.keys > 0 && (cluster.is_linked(replica) || !cluster.snapshot.is_overdue(primary.absent))
+}
+
 fn agreed(cluster: &Cluster, agreed: bool, node: NodeId) -> Verdict {
     if agreed {
         return Ok(());
@@ -108,6 +113,14 @@ fn depends(cluster: &Cluster, node: NodeId) -> Verdict {
 /// Only an empty primary or a copy of the same shard is made a replica, and never of a newer server.
 pub fn may_replicate(cluster: &Cluster, node: &Node, primary: &Node) -> Verdict {
     flows(cluster, primary, node)?;
+    // Two replicas can succeed one primary in the same epoch, and neither claim then outranks the other.
+    let is_rival = |missing: &Missing| missing.epoch >= primary.epoch && missing.credited.overlaps(&primary.slots);
+    if let Some((rival, missing)) = node.follows().and_then(|id| cluster.missing.get_key_value(&id))
+        && is_rival(missing)
+        && is_kept_for(cluster, node, missing)
+    {
+        return Err(awaited(cluster, *rival));
+    }
     let known = node.view.peers.get(&primary.id).is_some_and(|peer| peer.connected && peer.follows.is_none());
     agreed(cluster, known, primary.id)
 }
@@ -153,8 +166,7 @@ fn holds_nothing(cluster: &Cluster, shard: &Shard, node: &Node) -> Verdict {
     }
     // A predecessor that has come back claims the slots of this missing primary, whose replica has the later writes.
     if let Some(missing) = cluster.missing.get(&shard.id).filter(|missing| !missing.credited.is_empty())
-        && node.keys > 0
-        && (cluster.is_linked(node) || !cluster.snapshot.is_overdue(missing.absent))
+        && is_kept_for(cluster, node, missing)
     {
         return Err(awaited(cluster, shard.id));
     }
@@ -335,9 +347,15 @@ pub fn may_forget(cluster: &Cluster, id: NodeId, missing: &Missing, replaced: bo
     if cluster.nodes.values().any(|node| node.follows() == Some(id)) {
         return wait("no replica follows it");
     }
-    if cluster.nodes.values().any(marked)
-        || cluster.recorded_moves().any(|transfer| transfer.from == id || transfer.to == id)
-    {
+    // A target that still credits a dead source stays down, so the repair would wait for this as this waits for it.
+    // Once the marks name the slots' present owner instead, they show the move without the dead one.
+    let holds_up_repair = |transfer: &Transfer| {
+        missing.credited.overlaps(&transfer.slots)
+            && cluster.orphaned(transfer).is_none()
+            && !cluster.nodes.values().any(|node| node.importing.contains_key(&id))
+    };
+    let names_it = |transfer: &Transfer| transfer.to == id || (transfer.from == id && !holds_up_repair(transfer));
+    if cluster.nodes.values().any(marked) || cluster.recorded_moves().any(names_it) {
         return wait("its move is repaired");
     }
     // Where a live node claims its slots unheeded, that is a predecessor come back, and this one has the later writes.

@@ -39,10 +39,15 @@ pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
             (_, true) => "holds keys",
             (_, false) => "holds keys and belongs to another cluster",
         };
-        draft.note(refusal(Reason::NodeRefused.blocks(
-            format!("{} {cause}, and is left untouched", cluster.name(node.id)),
-            "Check --redis-addr and --cluster. To use the node, start it with an empty data folder",
-        )));
+        let remedy = match node.keys {
+            0 => "Check --redis-addr and --cluster. To use the node, start it with an empty data folder",
+            _ => {
+                "Check --redis-addr and --cluster. If Consul was restored, its keys may be this cluster's latest, so \
+                 compare them first. To use the node without them, start it with an empty data folder"
+            }
+        };
+        let message = format!("{} {cause}, and is left untouched", cluster.name(node.id));
+        draft.note(refusal(Reason::NodeRefused.blocks(message, remedy)));
     }
     if let Some(spec) = placement.spec.filter(|_| placement.short > 0) {
         draft.note(Reason::TooFewNodes.blocks(

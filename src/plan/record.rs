@@ -8,7 +8,9 @@ use crate::model::{NodeId, Record, Recorded, Step};
 /// What to remember of a node.
 pub fn entry(cluster: &Cluster, node: NodeId) -> Recorded {
     // A dead primary that views still credit with slots is a shard of its own, but who succeeded it must not be lost.
-    let shard = cluster.living_heir(node).map(|heir| heir.id).or_else(|| cluster.successor(node));
+    // The same goes for one that is back and has yet to hear of its successor.
+    let heir = cluster.living_heir(node).map(|heir| heir.id).or_else(|| cluster.unheard_heir(node));
+    let shard = heir.or_else(|| cluster.successor(node));
     Recorded {
         address: cluster.address(node).cloned(),
         index: cluster.index(node),

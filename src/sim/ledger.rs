@@ -52,7 +52,9 @@ impl Ledger {
         };
         let Some(mut at) = self.owner(net, among, key).filter(serving) else { return };
         // Clients that are split between two claimants are beyond any promise.
-        let is_rival = |other: &At| serving(other) && holds(net[*other].slots(), key) && !net[*other].has_marks();
+        let is_moving =
+            |at: At| net[at].migrating.values().chain(net[at].importing.values()).any(|set| holds(set, key));
+        let is_rival = |other: &At| serving(other) && holds(net[*other].slots(), key) && !is_moving(*other);
         if among.iter().any(|other| *other != at && is_rival(other)) {
             return;
         }
@@ -178,7 +180,7 @@ impl Ledger {
         self.excuse(|key| holds(slots, key), &[0; KEY_COUNT]);
     }
 
-    /// The operator removes a primary of a second cluster, which a restored record does not name.
+    /// The operator removes a primary that a restored record does not name, and that knows none of the accepted nodes.
     pub fn disowned(&mut self, net: &Network, among: &[At], at: At) {
         let astray = |key| among.iter().all(|&other| net[other].keys[key] < self.promised[key]);
         let lost: Vec<_> = (0..KEY_COUNT).filter(|&key| holds(net[at].slots(), key) && astray(key)).collect();

@@ -39,6 +39,12 @@ impl<'a> Cluster<'a> {
         heir.filter(|heir| self.missing.contains_key(&node) && self.may_succeed(heir.epoch, node))
     }
 
+    /// Who, by the record, has taken the place of a primary that answers and still claims that one's slots.
+    pub fn unheard_heir(&self, node: NodeId) -> Option<NodeId> {
+        let (old, heir) = (self.nodes.get(&node)?, self.shard_of(self.recorded(node)?.shard)?);
+        (heir.id != node && heir.slots.overlaps(&old.slots)).then_some(heir.id)
+    }
+
     /// Finds the recorded replicas that are primaries now. Of two in one shard, the later is the heir.
     pub(super) fn find_heirs(&mut self) {
         let epoch_as_primary = |id| match self.nodes.get(id) {

@@ -6,7 +6,7 @@ use super::scenario::{
     NOTHING, accept_losses, ask_for_failover, cluster, has, live, mislead, moves, node, outwait, record_move,
     record_of, resets, steps,
 };
-use crate::model::{Absence, Answer, Link, Peer, Reason, Role, SlotSet, StoredRecord, View};
+use crate::model::{Absence, Answer, Link, Peer, Reason, Role, SlotSet, Snapshot, StoredRecord, View};
 use crate::plan::{local, plan};
 
 #[test]
@@ -258,4 +258,53 @@ fn a_predecessor_hands_nothing_over_while_a_node_outside_the_record_remembers_it
     let successor = Peer { slots: SlotSet::all(), epoch: 9, ..row };
     mislead(&mut snapshot, 3, |view| drop(view.peers.insert(node(2), successor)));
     assert!(!steps(&snapshot).contains(&"plain 0>1".into()));
+}
+
+#[test]
+fn the_record_keeps_the_heir_of_a_primary_that_is_back_and_has_not_heard_of_it() {
+    let mut snapshot = cluster("0:slotless 1:primary", 1, 1);
+    record_of(&mut snapshot).nodes.get_mut(&node(0)).unwrap().shard = node(1);
+    let recorded_shard = |snapshot: &Snapshot| plan(snapshot).record.map_or(node(1), |next| next.nodes[&node(0)].shard);
+    assert_eq!(recorded_shard(&snapshot), node(0));
+    live(&mut snapshot, 0).slots = SlotSet::all();
+    live(&mut snapshot, 1).epoch = 9;
+    assert_eq!(recorded_shard(&snapshot), node(1));
+    live(&mut snapshot, 0).epoch = 10;
+    assert_eq!(recorded_shard(&snapshot), node(0));
+}
+
+#[test]
+fn the_replica_of_a_silent_primary_does_not_follow_a_rival_of_the_same_epoch() {
+    let mut snapshot = cluster("0:primary 1:slotless,missing 2:replica-of-1,syncing", 1, 1);
+    record_of(&mut snapshot).nodes.get_mut(&node(1)).unwrap().shard = node(0);
+    live(&mut snapshot, 2).keys = 5;
+    mislead(&mut snapshot, 2, |view| {
+        let rival = view.peers.get_mut(&node(1)).unwrap();
+        (rival.slots, rival.epoch) = (SlotSet::all(), 7);
+    });
+    let follows = |snapshot: &Snapshot| steps(snapshot).contains(&"2 follows 0".into());
+    live(&mut snapshot, 0).epoch = 8;
+    assert!(follows(&snapshot));
+    live(&mut snapshot, 0).epoch = 7;
+    assert!(!follows(&snapshot));
+    outwait(&mut snapshot);
+    assert!(follows(&snapshot));
+}
+
+#[test]
+fn a_dead_source_that_keeps_its_target_down_is_forgotten_once_the_marks_name_its_predecessor() {
+    let mut snapshot = cluster("0:primary 1:primary 2:slotless,missing", 2, 0);
+    let open: SlotSet = "0-99".parse().unwrap();
+    record_move(&mut snapshot, 2, 1, "0-99");
+    live(&mut snapshot, 0).migrating.insert(node(1), open.clone());
+    outwait(&mut snapshot);
+    let forgets = |snapshot: &Snapshot| steps(snapshot).contains(&"forget 2".into());
+    assert!(!forgets(&snapshot));
+    mislead(&mut snapshot, 1, |view| {
+        let slots = std::mem::take(&mut view.peers.get_mut(&node(0)).unwrap().slots);
+        view.peers.get_mut(&node(2)).unwrap().slots = slots;
+    });
+    assert!(forgets(&snapshot));
+    live(&mut snapshot, 1).importing.insert(node(2), open);
+    assert!(!forgets(&snapshot));
 }
