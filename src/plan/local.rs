@@ -18,15 +18,24 @@ fn own_shard<'c, 'a>(cluster: &'c Cluster<'a>, node: NodeId) -> Option<&'c Shard
     cluster.shards.get(&node).filter(|shard| shard.serving)
 }
 
-/// Whether the cluster still looks to this node for some keys.
-pub fn is_needed(snapshot: &Snapshot, node: NodeId) -> bool {
-    let record = record_around(snapshot, node);
-    own_shard(&Cluster::new(snapshot, Some(&record)), node).is_some()
+/// Whether the cluster may still look to a dead node for some keys. `last` is its view when it last answered.
+pub fn may_be_needed(snapshot: &Snapshot, dead: NodeId, last: &View) -> bool {
+    let record = record_around(snapshot, dead);
+    let cluster = Cluster::new(snapshot, Some(&record));
+    // When all who know of its slots are slow to answer, no view credits it with any.
+    let had_unclaimed = last.peers.get(&dead).is_some_and(|own| own.slots.overlaps(&cluster.unclaimed));
+    own_shard(&cluster, dead).is_some() || (had_unclaimed && has_slow_replica(snapshot, dead, last))
 }
 
-/// Whether a replica answers that could take this node's place.
-pub fn has_heir(snapshot: &Snapshot, node: NodeId) -> bool {
-    snapshot.nodes.values().any(|peer| peer.follows() == Some(node) && peer.has_synced())
+/// Whether a replica could take a dead node's place, now or at a later look.
+pub fn may_have_heir(snapshot: &Snapshot, dead: NodeId, last: &View) -> bool {
+    snapshot.nodes.values().any(|peer| peer.follows() == Some(dead) && peer.has_synced())
+        || has_slow_replica(snapshot, dead, last)
+}
+
+fn has_slow_replica(snapshot: &Snapshot, dead: NodeId, last: &View) -> bool {
+    let is_slow = |replica| snapshot.absent.get(replica).is_some_and(|absent| !absent.why.is_dead());
+    last.peers.iter().any(|(replica, peer)| peer.follows == Some(dead) && is_slow(replica))
 }
 
 /// The failover for a primary that was told to stop and has no leader at hand, or why there is none now.
@@ -40,8 +49,7 @@ pub fn stopping(snapshot: &Snapshot, me: NodeId) -> Result<Step, String> {
     Ok(Step::FailOver { from: me, to: to.id, mode: primaries::mode(&cluster, shard, to) })
 }
 
-/// The failover for a primary whose process is known to be dead, or why there is none now. `last` is its view when it
-/// last answered.
+/// The failover for a primary whose process is known to be dead, or why there is none now.
 pub fn crashed(snapshot: &Snapshot, dead: NodeId, last: &View) -> Result<Step, String> {
     decide(snapshot, dead, last, true)
 }
@@ -54,7 +62,7 @@ pub fn crashed_and_unelected(snapshot: &Snapshot, dead: NodeId, last: &View) -> 
 fn decide(snapshot: &Snapshot, dead: NodeId, last: &View, may_elect: bool) -> Result<Step, String> {
     let record = record_around(snapshot, dead);
     let cluster = Cluster::new(snapshot, Some(&record));
-    let shard = own_shard(&cluster, dead).ok_or("nothing depends on it")?;
+    let shard = own_shard(&cluster, dead).ok_or("no node that answers knows of its slots")?;
     if !cluster.missing.get(&dead).is_some_and(|missing| missing.absent.why.is_dead()) {
         return Err("it is not known to be dead".into());
     }

@@ -70,10 +70,11 @@ impl World {
         let snapshot =
             Observer::default().look(self, Vec::new(), StoredRecord::None, SpecState::default(), &watch.peers, |_| ());
         let decide = if watch.has_asked { local::crashed_and_unelected } else { local::crashed };
-        if !local::is_needed(&snapshot, dead.into()) || !local::has_heir(&snapshot, dead.into()) {
+        let (dead, last) = (dead.into(), &watch.last.1);
+        if !local::may_be_needed(&snapshot, dead, last) || !local::may_have_heir(&snapshot, dead, last) {
             return Ok(true);
         }
-        if let Ok(step) = decide(&snapshot, dead.into(), &watch.last.1) {
+        if let Ok(step) = decide(&snapshot, dead, last) {
             watch.has_asked |= self.act_alone(&step, &snapshot)?;
         }
         Ok(false)

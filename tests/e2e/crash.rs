@@ -35,6 +35,23 @@ async fn the_only_primary_is_succeeded() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_only_primary_is_succeeded_by_a_replica_that_is_slow_to_answer() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let shard = cluster.resize(1, 1).await?.shards.remove(0);
+    let (primary, replica) = (&cluster[shard.primary], &cluster[shard.replicas[0]]);
+    primary.agent().ready().await?;
+
+    replica.redis.pause();
+    primary.redis.kill();
+    // Longer than the agent waits for a peer in one look.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    replica.redis.resume();
+
+    cluster.successor(&shard).await?;
+    cluster.finish()
+}
+
+#[tokio::test]
 async fn one_of_two_primaries_is_succeeded_without_a_quorum() -> Result<()> {
     survives_the_kill_of(1, (2, 2)).await
 }

@@ -19,18 +19,18 @@ const CRASH_EFFORT: Duration = Duration::from_secs(5);
 
 /// Promotes a replica of the node that last said `dead`, without Consul.
 pub async fn after_crash(agent: &Agent, dead: &Reading) {
-    let id = dead.nodes.id;
+    let (id, last) = (dead.nodes.id, &dead.nodes.view);
     let mut observer = Observer::new(agent.connector.with_timeout(PEER_TIMEOUT));
     observer.recall(dead);
     let (deadline, mut forced, mut events) = (Instant::now() + CRASH_EFFORT, false, Vec::new());
     loop {
         let observation = observer.observe(Snapshot::default(), &[], Depth::Full).await;
         let snapshot = &observation.snapshot;
-        if snapshot.nodes.contains_key(&id) || !local::is_needed(snapshot, id) {
+        if snapshot.nodes.contains_key(&id) || !local::may_be_needed(snapshot, id, last) {
             break;
         }
         let decide = if forced { local::crashed_and_unelected } else { local::crashed };
-        match decide(snapshot, id, &dead.nodes.view) {
+        match decide(snapshot, id, last) {
             Ok(step) => {
                 let force = matches!(step, Step::FailOver { mode: FailoverMode::Force, .. });
                 let event = attempt(agent, step, Purpose::Crash, &observation).await;
@@ -40,7 +40,7 @@ pub async fn after_crash(agent: &Agent, dead: &Reading) {
                     break;
                 }
             }
-            Err(why) if Instant::now() >= deadline || !may_have_heir(snapshot, dead) => {
+            Err(why) if Instant::now() >= deadline || !local::may_have_heir(snapshot, id, last) => {
                 warn!("the primary at {} has died, and cannot be replaced from here: {why}", agent.config.address());
                 break;
             }
@@ -52,12 +52,4 @@ pub async fn after_crash(agent: &Agent, dead: &Reading) {
         sleep(POLL).await;
     }
     journal::append_briefly(agent, None, events).await;
-}
-
-/// A replica that was too slow for one look may answer at the next.
-fn may_have_heir(snapshot: &Snapshot, dead: &Reading) -> bool {
-    let id = dead.nodes.id;
-    let is_slow = |replica| snapshot.absent.get(replica).is_some_and(|absent| !absent.why.is_dead());
-    local::has_heir(snapshot, id)
-        || dead.nodes.view.peers.iter().any(|(replica, peer)| peer.follows == Some(id) && is_slow(replica))
 }

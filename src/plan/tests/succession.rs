@@ -308,3 +308,13 @@ fn a_dead_source_that_keeps_its_target_down_is_forgotten_once_the_marks_name_its
     live(&mut snapshot, 1).importing.insert(node(2), open);
     assert!(!forgets(&snapshot));
 }
+
+#[test]
+fn a_dead_primarys_agent_looks_again_while_its_only_replica_is_slow() {
+    let last = View::clone(&cluster("0:primary 1:replica-of-0", 1, 1).nodes[&node(0)].view);
+    let mut snapshot = cluster("0:primary,missing 1:replica-of-0,missing", 1, 1);
+    snapshot.absent.get_mut(&node(1)).unwrap().why = Absence::Silent;
+    assert!(local::may_be_needed(&snapshot, node(0), &last) && local::may_have_heir(&snapshot, node(0), &last));
+    snapshot.absent.get_mut(&node(1)).unwrap().why = Absence::Refused;
+    assert!(!local::may_be_needed(&snapshot, node(0), &last));
+}
