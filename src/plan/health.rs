@@ -24,7 +24,9 @@ pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
         severity: if placement.short > 0 { Severity::Blocking } else { Severity::Warning },
         ..condition
     };
-    for member in &snapshot.members {
+    // A spare's node stops a moment before its agent is seen to leave the roster.
+    let is_spent = |member: &Member| member.leaving && member.node.is_none_or(|id| cluster.recorded(id).is_none());
+    for member in snapshot.members.iter().filter(|member| !is_spent(member)) {
         let moved =
             member.node.and_then(|id| snapshot.nodes.get(&id)).is_some_and(|node| node.address != member.address);
         match member.problem.clone().filter(|_| !moved) {

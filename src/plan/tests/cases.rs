@@ -111,6 +111,19 @@ fn a_leaving_primary_hands_over_to_a_replica_or_else_gives_its_slots_away() {
 }
 
 #[test]
+fn a_spare_that_is_being_stopped_is_no_lapse() {
+    let silent = |text| {
+        let mut snapshot = cluster(text, 1, 0);
+        snapshot.nodes.remove(&node(1));
+        let member = snapshot.members.iter_mut().find(|member| member.node == Some(node(1))).unwrap();
+        member.problem = Some(Reason::RedisUnreachable.blocks("it refuses connections", "Start it"));
+        plan(&snapshot)
+    };
+    assert!(has(&silent("0:primary 1:spare"), Reason::RedisUnreachable));
+    assert!(!silent("0:primary 1:spare,leaving").conditions.iter().any(|condition| condition.is_blocking()));
+}
+
+#[test]
 fn a_pause_holds_back_all_but_a_handover() {
     let paused = |mut snapshot: Snapshot| {
         snapshot.pause = Some(Pause { reason: "backup".into(), since: Timestamp(0) });
