@@ -76,8 +76,11 @@ pub async fn run(agent: &Agent) {
                     at.elapsed() >= if was_denied.is_some() { AT_REST } else { CHECK_PERMISSIONS_EVERY }
                 });
                 if is_due || died || local.silence.is_some() {
-                    local.denied = denied(&reading).await;
-                    checked_at = Some(Instant::now());
+                    (local.denied, checked_at) = match reading.connection.check_permissions().await {
+                        // Without an answer the last verdict stands, and the check is made again at the next look.
+                        Err(error) if !matches!(error.fault, Fault::Permission(_)) => (local.denied, None),
+                        verdict => (verdict.err(), Some(Instant::now())),
+                    };
                 }
                 (local.last, local.silence, armed) = (Some(reading), None, true);
             }
@@ -118,10 +121,6 @@ async fn warn_without_del(Reading { connection, .. }: &Reading) {
             connection.address()
         );
     }
-}
-
-async fn denied(reading: &Reading) -> Option<Error> {
-    reading.connection.check_permissions().await.err().filter(|error| matches!(error.fault, Fault::Permission(_)))
 }
 
 fn interval(agent: &Agent, local: &Local, armed: bool, changed_at: Instant) -> Duration {
