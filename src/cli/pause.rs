@@ -1,5 +1,7 @@
 //! `attache pause` and `attache resume`: stop and restart all changes of shape.
 
+use std::sync::Arc;
+
 use anyhow::{Result, anyhow, ensure};
 use tokio::time::timeout;
 
@@ -9,7 +11,7 @@ use super::read::{self, Feed};
 use super::request::Patience;
 use crate::clock;
 use crate::consul::{Key, Store};
-use crate::model::{Pause, Status};
+use crate::model::{Pause, Reason, Status};
 
 const LONGEST_REASON: usize = 500;
 
@@ -57,7 +59,10 @@ pub async fn pause(args: PauseArgs) -> Result<()> {
         }
     };
     let at_rest = |status: &Status| status.paused.is_some() && status.progress.is_none();
-    confirm(&store, "the pause is stored", &args.patience, at_rest).await?;
+    let status = confirm(&store, "the pause is stored", &args.patience, at_rest).await?;
+    if status.conditions.iter().any(|condition| condition.reason == Reason::SlotsOpen) {
+        output::note("Some slots are half moved, and stay so until `attache resume`; `attache status` names them.");
+    }
     output::say(format!("{} is paused since {}: {}", store.cluster, pause.since, pause.reason))
 }
 
@@ -72,18 +77,26 @@ pub async fn resume(args: ResumeArgs) -> Result<()> {
     output::say(format!("{} has resumed. It was paused since {}: {}", store.cluster, pause.since, pause.reason))
 }
 
-/// Waits until a status that is not stale shows the change.
-async fn confirm(store: &Store, done: &str, patience: &Patience, shows: impl Fn(&Status) -> bool) -> Result<()> {
+/// Waits until a status that is not stale shows the change, and gives that status.
+async fn confirm(
+    store: &Store,
+    done: &str,
+    patience: &Patience,
+    shows: impl Fn(&Status) -> bool,
+) -> Result<Arc<Status>> {
     let (mut feed, mut why) = (Feed::new(store), anyhow!("Consul has not answered"));
-    let mut check = async || -> Result<()> {
+    let mut check = async || -> Result<Arc<Status>> {
         let report = read::report(store, &feed.next().await?)?;
         read::believe(&report)?;
         ensure!(shows(&report.status), "{}", report.status.summary);
-        Ok(())
+        Ok(report.status)
     };
     let shown = async {
-        while let Err(error) = check().await {
-            why = error;
+        loop {
+            match check().await {
+                Ok(status) => break status,
+                Err(error) => why = error,
+            }
         }
     };
     let waited = timeout(*patience.timeout, shown).await;

@@ -39,11 +39,26 @@ async fn scale_confirms_a_spec_that_came_back_with_a_restore_of_consul() -> Resu
     cluster.resize(1, 1).await?;
     cluster.consul.restore(&snapshot).await?;
     cluster.condition("spec-rewound").await?;
-    assert_has(&fails(&cluster, 1, &["wait", "--for", "drained", "--timeout", "3s"]).await?, &["spec-rewound"]);
+    assert_has(&fails(&cluster, 1, &["wait", "--for", "drained", "--timeout", "6s"]).await?, &["spec-rewound"]);
 
     done(&cluster, &["scale", "--primaries", "1", "--replicas", "0"]).await?;
     done(&cluster, &["wait", "--for", "drained"]).await?;
     assert_eq!(cluster.shape().await?.outsiders, [1]);
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn pause_says_when_it_holds_up_the_repair_of_half_moved_slots() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let shards = cluster.resize(2, 0).await?.shards;
+    let warns = async || anyhow::Ok(cluster.attache(&["pause"]).await?.stderr.contains("half moved"));
+    assert!(!warns().await?);
+
+    let target = cluster[shards[1].primary].redis.id().await?;
+    cluster[shards[0].primary].redis.run(&["CLUSTER", "SETSLOT", "0", "MIGRATING", &target]).await?;
+    cluster.condition("slots-open").await?;
+
+    assert!(warns().await?);
     cluster.finish()
 }
 
