@@ -52,10 +52,17 @@ impl Ledger {
         };
         let Some(mut at) = self.owner(net, among, key).filter(serving) else { return };
         // Clients that are split between two claimants are beyond any promise.
-        let is_moving =
-            |at: At| net[at].migrating.values().chain(net[at].importing.values()).any(|set| holds(set, key));
-        let is_rival = |other: &At| serving(other) && holds(net[*other].slots(), key) && !is_moving(*other);
+        let is_rival = |other: &At| serving(other) && holds(net[*other].slots(), key) && !net[*other].has_marks();
         if among.iter().any(|other| *other != at && is_rival(other)) {
+            return;
+        }
+        // So are those of a successor whose predecessor has not heard of it, and is about to hand the slot to a third.
+        let hands_it_on = |other: &At| {
+            let old = &net[*other];
+            let is_unaware = old.rows.get(&net[at].id).is_some_and(|row| row.follows == Some(old.id));
+            serving(other) && is_unaware && old.migrating.values().any(|slots| holds(slots, key))
+        };
+        if !self.strict && among.iter().any(hands_it_on) {
             return;
         }
         // So are those of a primary that has a successor or a rival, and has not heard of it.
