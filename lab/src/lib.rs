@@ -36,6 +36,6 @@ pub use crate::process::{Output, Process, Signal};
 pub use crate::proxy::Proxy;
 pub use crate::redis::{Access, Addr, Disk, Host, Login, Redis, RedisConfig};
 pub use crate::servers::{Server, Tool};
-pub use crate::status::Status;
+pub use crate::status::{Condition, Status};
 pub use crate::wait::{eventually, eventually_within, throughout};
 pub use crate::workspace::Workspace;

@@ -26,6 +26,11 @@ impl Process {
         Ok(Duration::from_nanos(stats.filter_map(|stat| stat.split(' ').next()?.parse::<u64>().ok()).sum()))
     }
 
+    /// Its main thread waits for something other than a core.
+    pub fn is_asleep(&self) -> Result<bool> {
+        Ok(fs::read_to_string(format!("/proc/{}/status", self.pid()))?.contains("State:\tS"))
+    }
+
     fn figure(&self, file: &str, name: &str) -> Result<u64> {
         let path = format!("/proc/{}/{file}", self.pid());
         let text = fs::read_to_string(&path).with_context(|| format!("reading {path}"))?;

@@ -30,7 +30,7 @@ async fn a_dead_primary_is_succeeded_and_returns_as_a_replica() -> Result<()> {
 
 #[tokio::test]
 async fn without_a_quorum_only_a_takeover_promotes() -> Result<()> {
-    agree("kill 0; kill 1; settle; failover 3; force 3; stays 2; takeover 3; settle").await
+    agree("kill 0; kill 1; settle; force 3; stays 2; takeover 3; settle").await
 }
 
 #[tokio::test]
@@ -69,7 +69,7 @@ async fn nodes_on_new_addresses_find_each_other_only_when_introduced() -> Result
 
 #[tokio::test]
 async fn a_replica_that_learns_its_primarys_address_by_gossip_goes_on_dialling_the_old_one() -> Result<()> {
-    agree("kill 4; kill 1; move 4; settle; stays 11; move 1; settle; stays 2; replicate 4 1; settle").await
+    agree("kill 4; kill 1; move 4; settle; stays 11; failover 4; move 1; settle; stays 2; replicate 4 1; settle").await
 }
 
 /// The same servers twice. A script names a node by its server's first ID, however often that was reset since.

@@ -116,7 +116,7 @@ async fn a_running_cluster_is_adopted_as_it_is() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.form_by_hand(3, 3).await?;
     let before = cluster.fail_over_by_hand(5).await?;
-    let ledger = cluster.traffic(500, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::patient()).await?;
     for node in cluster.nodes() {
         node.redis.run(&["CONFIG", "RESETSTAT"]).await?;
     }

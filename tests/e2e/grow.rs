@@ -12,7 +12,7 @@ use crate::ATTACHE;
 async fn a_new_shard_gets_its_replica_first_and_then_a_fair_share_of_slots() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(3, 3).await?;
-    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    let ledger = cluster.traffic(1_000, Workload::patient()).await?;
 
     cluster.set_spec_with(4, 4, "max-keys-per-second: 30").await?;
     cluster.add_nodes(2).await?;
@@ -31,7 +31,7 @@ async fn a_new_shard_gets_its_replica_first_and_then_a_fair_share_of_slots() -> 
 async fn several_primaries_join_in_one_plan_that_moves_no_slot_twice() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(3, 0).await?;
-    let ledger = cluster.traffic(500, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::patient()).await?;
 
     let after = cluster.resize(6, 0).await?;
 

@@ -9,10 +9,10 @@ pub async fn run(cluster: &mut Cluster) -> Result<()> {
     let dataset = cluster.load(200).await?;
 
     let ledger = cluster.ledger(Workload::default());
-    let stopped = cluster.resize(3, 3).await?.shards[0].primary;
-    cluster[stopped].stop().await?;
-    ensure!(!cluster.shape().await?.primaries().contains(&stopped));
-    cluster.add_replacement(stopped).await?;
+    let stopped = cluster.resize(3, 3).await?.shards.remove(0);
+    cluster[stopped.primary].stop().await?;
+    ensure!(cluster.shape().await?.primaries().contains(&stopped.replicas[0]), "the primary did not hand over");
+    cluster.add_replacement(stopped.primary).await?;
     let crashed = cluster.converged().await?.shards.remove(1);
     ledger.verify().await?;
 

@@ -100,6 +100,8 @@ async fn with_most_primaries_gone_a_replica_takes_over_on_the_word_of_the_operat
     let ledger = cluster.traffic(KEYS, Workload::confirmed()).await?;
     let shards = &before.shards[1..];
 
+    // A kill waits for its process to end, and between two the cluster would still have a quorum.
+    shards.iter().for_each(|shard| cluster[shard.primary].redis.pause());
     shards.iter().for_each(|shard| cluster[shard.primary].kill());
     let stuck = cluster.condition("no-quorum").await?;
     assert!(stuck.remedy.contains("attache failover"), "{stuck}");

@@ -22,9 +22,12 @@ async fn form(cluster: &mut Cluster, primaries: usize, replicas: usize) -> Resul
 /// Fails if a scheduler would have a reason to restart a member, or if any node's role or slots have changed.
 async fn undisturbed(cluster: &Cluster, before: &Shape) -> Result<()> {
     for node in before.members() {
-        for route in ["/live", "/ready", "/clusterinfo/state/ok"] {
+        for route in ["/live", "/ready"] {
             cluster[node].agent().ok(route).await.with_context(|| format!("node {node}"))?;
         }
+        // This route reports one slow read at once. `/ready` fails if the silence lasts.
+        let (code, why) = cluster[node].agent().get("/clusterinfo/state/ok").await?;
+        ensure!(code == 200 || why.contains("does not answer"), "node {node}: {why}");
     }
     let now = cluster.shape().await?;
     ensure!(now.shards == before.shards, "the shards have changed:\n{now}");
@@ -46,7 +49,7 @@ async fn a_long_outage_disturbs_nothing() -> Result<()> {
     let length = Duration::from_secs(std::env::var("OUTAGE_SECONDS").map_or(Ok(45), |seconds| seconds.parse())?);
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = form(&mut cluster, 2, 1).await?;
-    let ledger = cluster.traffic(200, Workload::default()).await?;
+    let ledger = cluster.traffic(200, Workload::patient()).await?;
     let lines = |cluster: &Cluster| cluster[0].agent().log().lines().count();
     let lines_before = lines(&cluster);
 
@@ -99,7 +102,7 @@ async fn a_consul_that_lost_its_data_is_filled_again_and_the_spares_form_no_seco
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.add_nodes(4).await?;
     let before = form(&mut cluster, 1, 1).await?;
-    let ledger = cluster.traffic(200, Workload::default()).await?;
+    let ledger = cluster.traffic(200, Workload::patient()).await?;
 
     // The worst order: the spares, which are enough for the spec, find the empty Consul before any member does.
     before.members().into_iter().for_each(|node| cluster[node].agent().pause());
@@ -180,7 +183,7 @@ async fn three_consul_servers_may_lose_their_leader() -> Result<()> {
     let mut cluster = Cluster::on(followers[0].clone(), "cache", ATTACHE);
     cluster.add_node(|node| _ = node.flags.set("--consul-addr", followers[1].url())).await?;
     let before = form(&mut cluster, 2, 1).await?;
-    let ledger = cluster.traffic(200, Workload::default()).await?;
+    let ledger = cluster.traffic(200, Workload::patient()).await?;
     let old_leader = cluster.consul.json("status/leader").await?;
 
     undisturbed_while(&cluster, &before, async {

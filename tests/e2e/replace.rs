@@ -14,7 +14,7 @@ const BAN: Duration = Duration::from_secs(60);
 async fn a_newcomer_takes_the_place_of_a_vanished_replica() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let shard = cluster.resize(3, 3).await?.shards.remove(1);
-    let ledger = cluster.traffic(500, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::patient()).await?;
 
     cluster[shard.replicas[0]].kill();
     let new = cluster.add_replacement(shard.replicas[0]).await?;

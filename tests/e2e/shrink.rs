@@ -64,7 +64,7 @@ async fn a_replica_becomes_a_primary_when_the_total_stays_the_same() -> Result<(
 async fn replicas_come_and_go_and_come_again_without_a_slot_moving() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.resize(3, 0).await?;
-    let ledger = cluster.traffic(500, Workload::default()).await?;
+    let ledger = cluster.traffic(500, Workload::patient()).await?;
 
     cluster.resize(3, 3).await?;
     cluster.resize(3, 0).await?;

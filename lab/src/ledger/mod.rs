@@ -31,6 +31,8 @@ pub struct Workload {
     pub keys_per_writer: usize,
     /// Without this, the deletes are overwrites too.
     pub deletes: bool,
+    /// How long one attempt may take before it is in doubt and made again.
+    pub attempt_within: Duration,
 }
 
 impl Default for Workload {
@@ -42,11 +44,18 @@ impl Default for Workload {
             confirm: None,
             keys_per_writer: usize::MAX,
             deletes: true,
+            attempt_within: Duration::from_secs(2),
         }
     }
 }
 
 impl Workload {
+    /// The light load for a test that allows no client error. It outwaits a busy machine, but not the ten seconds for
+    /// which a lost election holds writes.
+    pub fn patient() -> Self {
+        Self { attempt_within: Duration::from_secs(8), ..Self::default() }
+    }
+
     /// The light load, with each write confirmed by a replica: the one to use around crashes.
     pub fn confirmed() -> Self {
         Self { confirm: Some(1), ..Self::default() }

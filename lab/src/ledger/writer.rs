@@ -11,8 +11,6 @@ use super::entry::{Entry, Outcome, Write};
 use super::{Report, Shared, Workload};
 use crate::client::{Client, Failure};
 
-/// How long one attempt may take before it is in doubt and made again.
-const ATTEMPT_WITHIN: Duration = Duration::from_secs(2);
 /// How long a client tries one write before it goes on to the next.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 const CONFIRM_WITHIN: Duration = Duration::from_millis(100);
@@ -29,7 +27,7 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn new(mut client: Client, workload: Workload, shared: Arc<Shared>) -> Self {
-        client.timeout = ATTEMPT_WITHIN;
+        client.timeout = workload.attempt_within;
         let prefix = format!("ledger:{:08x}", fastrand::u32(..));
         Self { client, workload, shared, prefix, reusable: Vec::new(), report: Report::default() }
     }

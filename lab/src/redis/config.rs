@@ -61,6 +61,8 @@ impl RedisConfig {
             format!("bind {}", self.host.ip()),
             "save \"\"".into(),
             format!("appendonly {}", if self.persistent { "yes" } else { "no" }),
+            // Otherwise Redis puts off writing the file while a sync is pending, and a kill loses acknowledged writes.
+            "appendfsync always".into(),
             "repl-diskless-sync-delay 0".into(),
             "cluster-enabled yes".into(),
             format!("cluster-announce-ip {}", self.host.ip()),

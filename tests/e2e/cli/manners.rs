@@ -17,7 +17,7 @@ async fn a_mistyped_cluster_name_lists_those_that_exist_and_writes_nothing() -> 
         cluster.consul.put(key, "primary-count: 1\nreplica-count: 0").await?;
     }
     let commands = ["status", "status --watch", "plan", "doctor", "history", "pause", "resume", "failover 0"];
-    for command in commands.into_iter().chain(["recover --accept-data-loss", "wait --for drained --timeout 3s"]) {
+    for command in commands.into_iter().chain(["recover --accept-data-loss", "wait --for drained --timeout 6s"]) {
         let error = fails(&cluster, 1, &command.split(' ').collect::<Vec<_>>()).await?;
         assert!(error.contains("no cluster \"cache\"") && error.ends_with(": caches, accounts"), "{error}");
     }
@@ -67,7 +67,7 @@ async fn consuls_own_variables_are_enough_and_a_denied_key_is_not_taken_for_a_mi
     run(attache("wait --for drained", token)).await?.success()?;
 
     let blinkered = secure.create_token(r#"key "service/cache/scaling" { policy = "read" }"#).await?;
-    let wait = run(attache("wait --for drained --timeout 3s", &blinkered.secret)).await?;
+    let wait = run(attache("wait --for drained --timeout 6s", &blinkered.secret)).await?;
     assert!(wait.code == Some(1) && wait.stderr.contains("denied access"), "{}", wait.text());
 
     let mut help = attache("status --help", token);

@@ -39,7 +39,7 @@ async fn status_lists_the_nodes_by_shard_follows_changes_and_fails_once_stale() 
     let last = json(&cluster, &["status"]).await?;
     assert!(last["stale"] == true && last["converged"] == true, "{last}");
     for command in
-        [&["plan"][..], &["doctor", "--ignore", "few-primaries"], &["failover", "0"], &["wait", "--timeout", "2s"]]
+        [&["plan"][..], &["doctor", "--ignore", "few-primaries"], &["failover", "0"], &["wait", "--timeout", "6s"]]
     {
         assert_has(&fails(&cluster, 1, command).await?, &["is stale"]);
     }

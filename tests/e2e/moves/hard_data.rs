@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lab::redis::SLOTS;
-use lab::{Client, Cluster, Server, Shape, eventually};
+use lab::{Client, Cluster, Condition, Server, Shape, eventually};
 use redis::{Cmd, FromRedisValue, Value};
 use tokio::time::timeout;
 
@@ -125,8 +125,7 @@ async fn a_key_of_200_mb_stays_behind_alone_until_it_can_move_without_a_failover
 
     cluster.set_spec(4, 4).await?;
     cluster.add_nodes(2).await?;
-    let condition = cluster.condition("move-failed").await?;
-    assert!(condition.message.contains("slot 0 ") && condition.remedy.contains("cluster-node-timeout"), "{condition}");
+    move_fails(&cluster, |why| why.message.contains("slot 0 ") && why.remedy.contains("cluster-node-timeout")).await?;
     let rest_moved =
         |shape: &Shape| shape.slots_moved_since(&before) == SLOTS / 4 - 1 && shape.with_open_slots().is_empty();
     cluster.shape_where("every other slot to have moved", rest_moved).await?;
@@ -189,6 +188,16 @@ async fn a_target_too_small_for_an_atomic_move_evicts_nothing_and_stops_it() -> 
     full_target(Server::Redis8).await
 }
 
+/// Waits for a move to fail for the expected cause. On a busy machine, one may time out before that.
+async fn move_fails(cluster: &Cluster, is_expected: impl Fn(&Condition) -> bool) -> Result<()> {
+    eventually("the move to fail", async || {
+        let status = cluster.status().await?;
+        ensure!(status.conditions().iter().any(|why| why.reason == "move-failed" && is_expected(why)), "{status}");
+        Ok(())
+    })
+    .await
+}
+
 async fn full_target(server: Server) -> Result<()> {
     const KEYS: usize = 600;
     let mut cluster = cluster_of(server, "auto").await?;
@@ -200,9 +209,8 @@ async fn full_target(server: Server) -> Result<()> {
     cluster.set_spec(2, 0).await?;
     cluster.add_nodes(1).await?;
 
-    let condition = cluster.condition("move-failed").await?;
-    let names_slot = condition.message.contains("slot 0 ") || condition.message.contains("(0-");
-    assert!(names_slot && condition.message.contains("maxmemory"), "{condition}");
+    let names_slot = |message: &str| message.contains("slot 0 ") || message.contains("(0-");
+    move_fails(&cluster, |why| names_slot(&why.message) && why.message.contains("maxmemory")).await?;
     cluster.configure("maxmemory", "0").await?;
     cluster.converged().await?;
     assert_eq!(keys_in(&cluster, 1, FIRST).await?, KEYS);
@@ -242,15 +250,13 @@ async fn timeout_in_migrate(server: Server) -> Result<()> {
     let keys: Vec<_> = keys.collect();
     keys.iter().for_each(|key| _ = deletes.unlink(key));
     let mut connection = cluster[source].redis.connect().await?;
-    let bystander = cluster.nodes().iter().enumerate().find(|(node, _)| ![source, target].contains(node));
-    let bystander = &bystander.expect("a third node").1.redis;
     let (source, target) = (&cluster[source].redis, &cluster[target].redis);
     let answers = async |redis: &lab::Redis| timeout(Duration::from_millis(300), redis.run(&["PING"])).await.is_ok();
     eventually("the source to be blocked", async || {
         target.pause();
         tokio::time::sleep(Duration::from_millis(400)).await;
-        // On a machine that is merely slow, the bystander is silent too.
-        let is_blocked = tokio::join!(answers(source), answers(bystander)) == (false, true);
+        // A source that merely waits for a core is silent too, but not asleep.
+        let is_blocked = !answers(source).await && source.is_asleep()?;
         if !is_blocked {
             target.resume();
             tokio::time::sleep(Duration::from_millis(200)).await;

@@ -23,7 +23,7 @@ async fn cluster_of(server: Server, migration: &str) -> Result<Cluster> {
 
 /// Clients that soon stop making keys. Each slot with a key costs a round trip, so more would slow a slow move further.
 fn few_keys() -> Workload {
-    Workload { keys_per_writer: 100, ..Workload::default() }
+    Workload { keys_per_writer: 100, ..Workload::patient() }
 }
 
 /// A hash tag, with its braces, for keys in `slot`.

@@ -98,7 +98,7 @@ async fn progress_reaches_the_status_the_wait_and_the_metrics() -> Result<()> {
     assert!(figure("slots_done") > 0.0 && figure("slots_total") == 8_192.0, "{progress}");
     assert!((900.0..1_100.0).contains(&figure("keys_total")), "{progress}");
     assert!((1.0..15.0).contains(&figure("keys_per_second")) && figure("seconds_left") > 50.0, "{progress}");
-    for command in [&["status"][..], &["wait", "--timeout", "2s"]] {
+    for command in [&["status"][..], &["wait", "--timeout", "6s"]] {
         let text = cluster.attache(command).await?.text();
         assert!(["of 8,192 slots", "keys/s", " left"].iter().all(|part| text.contains(part)), "{text}");
     }
