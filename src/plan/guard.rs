@@ -113,16 +113,20 @@ fn depends(cluster: &Cluster, node: NodeId) -> Verdict {
 /// Only an empty primary or a copy of the same shard is made a replica, and never of a newer server.
 pub fn may_replicate(cluster: &Cluster, node: &Node, primary: &Node) -> Verdict {
     flows(cluster, primary, node)?;
-    // Two replicas can succeed one primary in the same epoch, and neither claim then outranks the other.
-    let is_rival = |missing: &Missing| missing.epoch >= primary.epoch && missing.credited.overlaps(&primary.slots);
-    if let Some((rival, missing)) = node.follows().and_then(|id| cluster.missing.get_key_value(&id))
-        && is_rival(missing)
-        && is_kept_for(cluster, node, missing)
-    {
-        return Err(awaited(cluster, *rival));
-    }
+    follows_no_rival(cluster, node, primary)?;
     let known = node.view.peers.get(&primary.id).is_some_and(|peer| peer.connected && peer.follows.is_none());
     agreed(cluster, known, primary.id)
+}
+
+/// Two replicas can succeed one primary in the same epoch, and neither claim then outranks the other.
+fn follows_no_rival(cluster: &Cluster, node: &Node, primary: &Node) -> Verdict {
+    let is_rival = |missing: &Missing| missing.epoch >= primary.epoch && missing.credited.overlaps(&primary.slots);
+    match node.follows().and_then(|id| cluster.missing.get_key_value(&id)) {
+        Some((rival, missing)) if is_rival(missing) && is_kept_for(cluster, node, missing) => {
+            Err(awaited(cluster, *rival))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Make before break: a replica is reset only if its shard keeps the desired copies without it and without `going`.
@@ -141,7 +145,7 @@ pub fn may_release(cluster: &Cluster, shard: &Shard, node: &Node, going: &[NodeI
     if !shard.serving {
         return holds_nothing(cluster, shard, node);
     }
-    is_settled(cluster, shard)?;
+    follows_no_rival(cluster, node, is_settled(cluster, shard)?)?;
     // A copy that the voters do not know could not be elected.
     let stays = |id: NodeId| id != node.id && !going.contains(&id) && cluster.agreement.among_voters(id);
     let left = copies(cluster, shard).iter().filter(|copy| stays(copy.id)).count();
@@ -348,9 +352,10 @@ pub fn may_forget(cluster: &Cluster, id: NodeId, missing: &Missing, replaced: bo
         return wait("no replica follows it");
     }
     // A target that still credits a dead source stays down, so the repair would wait for this as this waits for it.
-    // Once the marks name the slots' present owner instead, they show the move without the dead one.
+    // The move can do without its name once the target answers, and neither a mark nor a search for heirs uses it.
     let holds_up_repair = |transfer: &Transfer| {
         missing.credited.overlaps(&transfer.slots)
+            && cluster.shard_of(transfer.to).is_some_and(|target| target.primary.is_some())
             && cluster.orphaned(transfer).is_none()
             && !cluster.nodes.values().any(|node| node.importing.contains_key(&id))
     };

@@ -47,9 +47,11 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
             draft.take(Step::Clear { node: shard.id, slots }, Purpose::Repair);
         }
     }
-    if !cluster.open.is_empty() {
+    let unmarked = orphaned.iter().map(|transfer| &transfer.slots).collect::<SlotSet>().minus(&cluster.moving);
+    let open = cluster.open.union(&unmarked);
+    if !open.is_empty() {
         draft.note(Reason::SlotsOpen.blocks(
-            format!("{} half moved or claimed twice", cluster.open.describe()),
+            format!("{} half moved or claimed twice", open.describe()),
             "This is repaired by itself, unless a move-failed condition or a pause says why not",
         ));
     }

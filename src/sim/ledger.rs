@@ -56,11 +56,14 @@ impl Ledger {
         if among.iter().any(|other| *other != at && is_rival(other)) {
             return;
         }
-        // So are those of a successor whose predecessor has not heard of it, and is about to hand the slot to a third.
-        let hands_it_on = |other: &At| {
-            let old = &net[*other];
-            let is_unaware = old.rows.get(&net[at].id).is_some_and(|row| row.follows == Some(old.id));
-            serving(other) && is_unaware && old.migrating.values().any(|slots| holds(slots, key))
+        // So are those of a source's successor, while neither end of the move has heard of it.
+        let hands_it_on = |&source: &At| {
+            let is_unaware = |end: At| {
+                let follows = net[end].rows.get(&net[at].id).and_then(|row| row.follows);
+                net[end].life == Life::Running && follows == Some(net[source].id)
+            };
+            let mut targets = net[source].migrating.iter().filter(|(_, slots)| holds(slots, key));
+            is_unaware(source) && targets.any(|(target, _)| net.find(*target).is_some_and(is_unaware))
         };
         if !self.strict && among.iter().any(hands_it_on) {
             return;
@@ -187,7 +190,7 @@ impl Ledger {
         self.excuse(|key| holds(slots, key), &[0; KEY_COUNT]);
     }
 
-    /// The operator removes a primary that a restored record does not name, and that knows none of the accepted nodes.
+    /// The operator removes a primary that is refused because a restored record does not name it.
     pub fn disowned(&mut self, net: &Network, among: &[At], at: At) {
         let astray = |key| among.iter().all(|&other| net[other].keys[key] < self.promised[key]);
         let lost: Vec<_> = (0..KEY_COUNT).filter(|&key| holds(net[at].slots(), key) && astray(key)).collect();

@@ -6,7 +6,7 @@ use super::observe::address;
 use super::redis::Life;
 use super::scheduler::State;
 use super::world::{GRACE, World};
-use crate::model::{Action, NodeId, NodeStatus, OnDataLoss, Plan, Reason, Request, Spec, Standing, Timestamp};
+use crate::model::{Action, NodeStatus, OnDataLoss, Plan, Reason, Request, Spec, Standing, Timestamp};
 
 /// The default `--timeout` of `attache failover` and `attache recover`.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -107,8 +107,7 @@ impl World {
             let is_related = others.iter().any(|id| server.rows.contains_key(id));
             let tied = old_copy && is_whole && is_related;
             if !tied && self.allocations[at].state == State::Running && self.is_stalled() {
-                let is_unnamed = |named: &Vec<NodeId>| !named.contains(&server.id.into());
-                if !is_related && self.restored.as_ref().is_some_and(is_unnamed) {
+                if !is_related && (self.is_disowned(at) || self.is_crowded_out(at, &accepted)) {
                     self.ledger.disowned(&self.net, &accepted, at);
                 }
                 self.stop(at, false);

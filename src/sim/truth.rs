@@ -29,6 +29,12 @@ impl World {
         self.founders.len() > 1 && self.restored.as_ref().is_some_and(is_unnamed)
     }
 
+    /// A restored record does not name it, but names an earlier node that runs, and so keeps it from being adopted.
+    pub(super) fn is_crowded_out(&self, at: At, accepted: &[At]) -> bool {
+        let is_named = |at: At| self.restored.as_ref().is_some_and(|named| named.contains(&self.net[at].id.into()));
+        !is_named(at) && accepted.iter().any(|&other| is_named(other) && self.net[other].life == Life::Running)
+    }
+
     /// It claims slots, and has not been succeeded.
     pub(super) fn is_owner(&self, at: At) -> bool {
         !self.net[at].slots().is_empty() && !is_replaced(&self.net, &self.ours(), self.net[at].id)

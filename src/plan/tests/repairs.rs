@@ -1,7 +1,7 @@
 //! Moves that were cut off.
 
-use super::scenario::{NOTHING, cluster, live, mislead, moves, node, outwait, record_move, record_of, steps};
-use crate::model::{Node, SlotSet, Transfer, TransferKind};
+use super::scenario::{NOTHING, cluster, has, live, mislead, moves, node, outwait, record_move, record_of, steps};
+use crate::model::{Node, Reason, SlotSet, Transfer, TransferKind};
 use crate::plan::plan;
 
 #[test]
@@ -105,6 +105,7 @@ fn a_repair_is_recorded_while_it_waits_and_outlives_a_failover_of_its_source() {
     assert_eq!(moves(&snapshot), NOTHING);
     record_of(&mut snapshot).moves = waiting;
     assert_eq!(moves(&snapshot), ["move 1 2>1"]);
+    assert!(has(&plan(&snapshot), Reason::SlotsOpen));
 }
 
 #[test]

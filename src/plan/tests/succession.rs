@@ -6,7 +6,7 @@ use super::scenario::{
     NOTHING, accept_losses, ask_for_failover, cluster, has, live, mislead, moves, node, outwait, record_move,
     record_of, resets, steps,
 };
-use crate::model::{Absence, Answer, Link, Peer, Reason, Role, SlotSet, Snapshot, StoredRecord, View};
+use crate::model::{Absence, Answer, Link, Peer, Reason, Role, SlotSet, Snapshot, Spec, StoredRecord, View};
 use crate::plan::{local, plan};
 
 #[test]
@@ -287,8 +287,14 @@ fn the_replica_of_a_silent_primary_does_not_follow_a_rival_of_the_same_epoch() {
     assert!(follows(&snapshot));
     live(&mut snapshot, 0).epoch = 7;
     assert!(!follows(&snapshot));
+    let mut surplus = snapshot.clone();
+    mislead(&mut surplus, 0, |view| view.peers.get_mut(&node(0)).unwrap().epoch = 7);
+    surplus.spec.good = Some(Spec::new(1, 0).unwrap());
+    assert_eq!(resets(&surplus), NOTHING);
     outwait(&mut snapshot);
+    outwait(&mut surplus);
     assert!(follows(&snapshot));
+    assert_eq!(resets(&surplus), ["reset 2"]);
 }
 
 #[test]
@@ -317,4 +323,17 @@ fn a_dead_primarys_agent_looks_again_while_its_only_replica_is_slow() {
     assert!(local::may_be_needed(&snapshot, node(0), &last) && local::may_have_heir(&snapshot, node(0), &last));
     snapshot.absent.get_mut(&node(1)).unwrap().why = Absence::Refused;
     assert!(!local::may_be_needed(&snapshot, node(0), &last));
+}
+
+#[test]
+fn a_dead_source_is_remembered_while_its_target_has_no_successor() {
+    let mut snapshot = cluster("0:primary 1:primary,missing 2:slotless,missing 3:replica-of-1,syncing", 2, 1);
+    mislead(&mut snapshot, 3, |view| {
+        let slots = std::mem::take(&mut view.peers.get_mut(&node(0)).unwrap().slots);
+        view.peers.get_mut(&node(2)).unwrap().slots = slots;
+    });
+    outwait(&mut snapshot);
+    assert!(steps(&snapshot).contains(&"forget 2".into()));
+    record_move(&mut snapshot, 2, 1, "0-99");
+    assert!(!steps(&snapshot).contains(&"forget 2".into()));
 }

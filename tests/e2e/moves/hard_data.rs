@@ -255,8 +255,8 @@ async fn timeout_in_migrate(server: Server) -> Result<()> {
     eventually("the source to be blocked", async || {
         target.pause();
         tokio::time::sleep(Duration::from_millis(400)).await;
-        // A source that merely waits for a core is silent too, but not asleep.
-        let is_blocked = !answers(source).await && source.is_asleep()?;
+        // A source that merely waits for a core is silent too, but not asleep. One that sleeps idly answers when asked.
+        let is_blocked = !answers(source).await && source.is_asleep()? && !answers(source).await;
         if !is_blocked {
             target.resume();
             tokio::time::sleep(Duration::from_millis(200)).await;
