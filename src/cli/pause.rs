@@ -61,7 +61,7 @@ pub async fn pause(args: PauseArgs) -> Result<()> {
     let at_rest = |status: &Status| status.paused.is_some() && status.progress.is_none();
     let status = confirm(&store, "the pause is stored", &args.patience, at_rest).await?;
     if status.conditions.iter().any(|condition| condition.reason == Reason::SlotsOpen) {
-        output::note("Some slots are half moved, and the pause holds up their repair; `attache status` names them.");
+        output::note("Some slots are half moved, and a pause can hold up their repair; `attache status` names them.");
     }
     output::say(format!("{} is paused since {}: {}", store.cluster, pause.since, pause.reason))
 }

@@ -96,6 +96,12 @@ fn is_promotable(cluster: &Cluster, shard: &Shard) -> bool {
     shard.primary.is_none() && freshest(cluster, shard).is_some()
 }
 
+/// A candidate counts the votes of those that it credits with slots, and may credit a dead node for its successor.
+fn sees_quorum(cluster: &Cluster, candidate: &Node) -> bool {
+    let voters = || candidate.view.peers.iter().filter(|(_, peer)| !peer.slots.is_empty());
+    2 * voters().filter(|(id, _)| cluster.nodes.contains_key(id)).count() > voters().count()
+}
+
 fn promote(cluster: &Cluster, shard: &Shard, missing: &Missing, to: &Node, draft: &mut Draft) {
     let name = cluster.name(shard.id);
     let absent = missing.absent;
@@ -103,7 +109,8 @@ fn promote(cluster: &Cluster, shard: &Shard, missing: &Missing, to: &Node, draft
     // Redis holds no election for a primary without slots, even if its replica has keys from a move.
     let unelectable = to.view.peers.get(&shard.id).is_none_or(|peer| peer.slots.is_empty());
     let dead = cut_off && absent.since >= OWN_AGENTS_TURN && (absent.why.is_dead() || (unelectable && missing.failed));
-    if !unelectable && !cluster.has_quorum() {
+    let has_votes = cluster.has_quorum() && sees_quorum(cluster, to);
+    if !unelectable && !has_votes {
         return draft.note(Reason::NoQuorum.blocks(
             format!("the primary {name} does not answer, and too few primaries are left to elect its replica"),
             format!("Start it again, or, if you are sure that it is down, run `attache failover {}`", to.address),

@@ -337,3 +337,14 @@ fn a_dead_source_is_remembered_while_its_target_has_no_successor() {
     record_move(&mut snapshot, 2, 1, "0-99");
     assert!(!steps(&snapshot).contains(&"forget 2".into()));
 }
+
+#[test]
+fn a_replica_that_credits_a_dead_predecessor_is_short_of_votes() {
+    let mut snapshot = cluster("0:primary 1:primary 2:primary,missing 3:replica-of-2 4:slotless,missing", 3, 1);
+    assert!(!has(&plan(&snapshot), Reason::NoQuorum));
+    mislead(&mut snapshot, 3, |view| {
+        let slots = std::mem::take(&mut view.peers.get_mut(&node(0)).unwrap().slots);
+        view.peers.get_mut(&node(4)).unwrap().slots = slots;
+    });
+    assert!(has(&plan(&snapshot), Reason::NoQuorum));
+}
