@@ -10,16 +10,17 @@ TEST_THREADS ?= 6
 # Some run programs from there.
 TEST_TMPDIR ?= $(shell grep -s ' /dev/shm ' /proc/mounts | grep -qv noexec && df -Pk /dev/shm | awk 'NR == 2 && $$4 > 2000000 { print $$6 }')
 
-# The simulator runs the planner some hundred thousand times, so this one test program is built optimised.
-SIMULATE = cargo test --locked --workspace --lib --config profile.dev.package.attache.debug-assertions=false \
-	--config profile.dev.package.attache.opt-level=$(1) $(2) --
+# Tests at optimisation level $(1). The simulator runs the planner some hundred thousand times, and unoptimised agents
+# starve the servers beside them.
+TEST = cargo test --locked --workspace --config profile.dev.package.attache.debug-assertions=false \
+	--config profile.dev.package.attache.opt-level=$(1)
 
 .PHONY: test lint servers bench bench-quick
 
 ## Everything that CI checks. ONLY=shrink runs just the tests with that in their names.
 test: servers lint
-	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) cargo test --locked --workspace --no-fail-fast -- --test-threads $(TEST_THREADS) --skip sim::tests $(ONLY)
-	$(if $(ONLY),,SEEDS=2000 $(call SIMULATE,1) sim::tests)
+	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(call TEST,1) --no-fail-fast -- --test-threads $(TEST_THREADS) --skip sim::tests $(ONLY)
+	$(if $(ONLY),,SEEDS=2000 $(call TEST,1) --lib -- sim::tests)
 
 ## Formatting, lints and types.
 lint:
@@ -82,7 +83,7 @@ IN_ONE_PIECE = --config profile.dev.package.attache.codegen-units=1 --config pro
 
 ## Simulates a million seeds. SEEDS=5000 runs fewer, and SEEDS=17..18 just one; a seed that fails prints its trace.
 soak:
-	SEEDS=$(or $(SEEDS),1000000) $(call SIMULATE,3,$(IN_ONE_PIECE)) --nocapture sim::tests::every_seed
+	SEEDS=$(or $(SEEDS),1000000) $(call TEST,3) $(IN_ONE_PIECE) --lib -- --nocapture sim::tests::every_seed
 
 ## Deals 200 faults to real servers. CHAOS_FLAGS="--seed 7 --faults 50 --server valkey-9" changes that.
 chaos: servers
