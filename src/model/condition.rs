@@ -12,7 +12,7 @@ pub enum Reason {
     SlotsLost,
     /// No copy of some slots answers, but one may yet return.
     SlotsUnavailable,
-    /// A primary is down, and too few primaries are left to elect its replica.
+    /// A primary is down, and too few primaries are left, or known to its replica, to elect that one.
     NoQuorum,
     /// A primary is down, and a replica has not taken over yet.
     PrimaryDown,

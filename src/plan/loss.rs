@@ -109,11 +109,18 @@ fn promote(cluster: &Cluster, shard: &Shard, missing: &Missing, to: &Node, draft
     // Redis holds no election for a primary without slots, even if its replica has keys from a move.
     let unelectable = to.view.peers.get(&shard.id).is_none_or(|peer| peer.slots.is_empty());
     let dead = cut_off && absent.since >= OWN_AGENTS_TURN && (absent.why.is_dead() || (unelectable && missing.failed));
-    let has_votes = cluster.has_quorum() && sees_quorum(cluster, to);
-    if !unelectable && !has_votes {
+    let shortfall = if !cluster.has_quorum() {
+        Some(("too few primaries are left to elect its replica", "Start it again"))
+    } else if !sees_quorum(cluster, to) {
+        let first = "Wait a node timeout, and check the replica's bus links. Then start the primary again";
+        Some(("its replica knows too few of the live primaries to be elected", first))
+    } else {
+        None
+    };
+    if let Some((why, first)) = shortfall.filter(|_| !unelectable) {
         return draft.note(Reason::NoQuorum.blocks(
-            format!("the primary {name} does not answer, and too few primaries are left to elect its replica"),
-            format!("Start it again, or, if you are sure that it is down, run `attache failover {}`", to.address),
+            format!("the primary {name} does not answer, and {why}"),
+            format!("{first}, or, if you are sure that it is down, run `attache failover {}`", to.address),
         ));
     }
     if dead && !draft.has_election() {

@@ -346,5 +346,7 @@ fn a_replica_that_credits_a_dead_predecessor_is_short_of_votes() {
         let slots = std::mem::take(&mut view.peers.get_mut(&node(0)).unwrap().slots);
         view.peers.get_mut(&node(4)).unwrap().slots = slots;
     });
-    assert!(has(&plan(&snapshot), Reason::NoQuorum));
+    let conditions = plan(&snapshot).conditions;
+    let short = conditions.iter().find(|condition| condition.reason == Reason::NoQuorum).unwrap();
+    assert!(short.message.contains("knows too few of the live primaries"), "{short:?}");
 }
