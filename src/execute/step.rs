@@ -92,6 +92,11 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
         Step::Replicate { node, primary } => {
             let (connection, vitals, now) = recheck(observation, *node).await?;
             ensure(now.own.follows.is_some() || is_empty(&vitals, &now))?;
+            // A replica that it follows may have been promoted since.
+            let followed = now.own.follows.and_then(|id| observation.snapshot.nodes.get(&id));
+            if let Some(replica) = followed.filter(|followed| !followed.is_primary()) {
+                recheck(observation, replica.id).await?;
+            }
             connection.replicate(*primary).await?;
         }
         Step::Mark { from, to, slots } => {

@@ -114,6 +114,7 @@ fn depends(cluster: &Cluster, node: NodeId) -> Verdict {
 pub fn may_replicate(cluster: &Cluster, node: &Node, primary: &Node) -> Verdict {
     flows(cluster, primary, node)?;
     follows_no_rival(cluster, node, primary)?;
+    follows_no_successor(cluster, node, primary)?;
     let known = node.view.peers.get(&primary.id).is_some_and(|peer| peer.connected && peer.follows.is_none());
     agreed(cluster, known, primary.id)
 }
@@ -127,6 +128,15 @@ fn follows_no_rival(cluster: &Cluster, node: &Node, primary: &Node) -> Verdict {
         }
         _ => Ok(()),
     }
+}
+
+/// The nodes are not read in the same instant, so a replica can show a failover that its two ends do not show yet.
+fn follows_no_successor(cluster: &Cluster, node: &Node, primary: &Node) -> Verdict {
+    let was_read_as_replica = |id: &NodeId| cluster.nodes.get(id).is_some_and(|followed| !followed.is_primary());
+    let Some(followed) = node.follows().filter(was_read_as_replica) else { return Ok(()) };
+    let row = node.view.peers.get(&followed).filter(|row| row.is_heard());
+    let succeeds = row.is_some_and(|row| row.epoch > primary.epoch && !row.slots.is_empty());
+    agreed(cluster, !succeeds, followed)
 }
 
 /// Make before break: a replica is reset only if its shard keeps the desired copies without it and without `going`.

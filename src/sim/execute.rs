@@ -47,6 +47,10 @@ impl World {
             Step::Replicate { node, primary } => {
                 let at = connect(self, node)?;
                 require(!self.net[at].is_primary() || self.is_empty(at), CHANGED)?;
+                let followed = self.net[at].follows().and_then(|id| snapshot.nodes.get(&id.into()));
+                if let Some(replica) = followed.filter(|followed| !followed.is_primary()) {
+                    self.connect(replica)?;
+                }
                 self.net.replicate(at, (*primary).into())
             }
             Step::Move(transfer) => {
