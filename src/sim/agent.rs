@@ -9,12 +9,10 @@ use super::mover::Move;
 use super::observe::{self, Observer};
 use super::redis::{At, Network, holds};
 use super::rules::{Audit, Rule, Verdict, describe, given_up};
-use super::sabotage::Sabotage;
 use super::scheduler::State;
 use super::world::World;
 use crate::model::{
     AgentId, FailoverMode, Member, Plan, Planned, Purpose, Record, SlotSet, Snapshot, SpecState, Step, StoredRecord,
-    Transfer,
 };
 use crate::plan;
 
@@ -23,6 +21,8 @@ const ELECTION: Duration = Duration::from_secs(5);
 
 pub struct Agent {
     pub paused: bool,
+    /// Its requests to Consul go unanswered, and it has not noticed.
+    pub unheard: bool,
     pub session: Option<Session>,
     id: u32,
     lease_until: Duration,
@@ -50,7 +50,7 @@ struct Term {
 impl Agent {
     pub fn new(id: u32) -> Self {
         let (session, lease_until, spec, told, record, watch, health, term) = Default::default();
-        Self { paused: false, session, id, lease_until, spec, told, record, watch, health, term }
+        Self { paused: false, unheard: false, session, id, lease_until, spec, told, record, watch, health, term }
     }
 
     pub fn id(&self) -> AgentId {
@@ -77,8 +77,10 @@ impl World {
         self.look_at_own_node(&mut agent.watch, at);
         // What it was doing when it was paused comes before it hears of anything.
         self.carry_on(&mut agent)?;
-        if self.consul.is_up() {
+        if self.consul.is_up() && !agent.unheard {
             self.check_in(&mut agent, at, leaving);
+        }
+        if self.consul.is_up() {
             self.lead(&mut agent)?;
         }
         self.judge_health(&mut agent.health, at, agent.record.as_ref())?;
@@ -135,23 +137,23 @@ impl World {
 
     /// Goes on with the steps and moves that are under way.
     fn carry_on(&mut self, agent: &mut Agent) -> Verdict {
-        // A new leader closes its predecessors' connections.
-        let fenced = |term: &mut Term| agent.lease_until <= self.net.now || term.number != self.terms;
-        agent.term.take_if(|term| self.sabotage != Some(Sabotage::IgnoreLease) && fenced(term));
+        agent.term.take_if(|_| agent.lease_until <= self.net.now);
         let Some(term) = &mut agent.term else { return Ok(()) };
-        if term.number != self.terms && (term.in_flight.is_some() || !term.moves.is_empty()) {
-            return Rule::OneActor.broken(format!("leader {} acts in the term of leader {}", term.number, self.terms));
+        if term.number != self.terms {
+            (term.in_flight, term.moves) = Default::default();
         }
         if let Some((snapshot, steps)) = term.in_flight.take() {
             steps.iter().for_each(|step| self.take_step(term, step, &snapshot));
         }
+        let heavy = self.heavy_key.filter(|_| !self.is_evacuating());
         for _ in 0..self.net.dice.usize(1..self.move_speed) {
             let Some(position) = self.net.dice.choice(0..term.moves.len()) else { break };
             (self.worked_at, self.progress_at) = (self.net.now, self.net.now);
             match self.goes_on(0.005) {
-                Ok(()) => term.moves[position].advance(&mut self.net),
+                Ok(()) => term.moves[position].advance(&mut self.net, heavy),
                 broken => term.moves[position].outcome = Some(broken),
             }
+            self.update_ledger();
         }
         for ended in term.moves.extract_if(.., |one| one.outcome.is_some()) {
             self.net.note(format_args!("mover: {} ends, {:?}", describe(&Step::Move(ended.transfer)), ended.outcome));
@@ -181,14 +183,15 @@ impl World {
         let doubts = members.iter().filter_map(|member| member.doubt);
         doubts.chain(record.get().and_then(|record| record.doubt)).for_each(|doubt| spec.share("scaling", doubt));
         let torn = self.net.chance(0.2);
+        let heavy = self.heavy_key.filter(|_| !self.is_evacuating());
         let meanwhile = |net: &mut Network| {
             if torn && net.chance(0.3) {
-                term.moves.iter_mut().for_each(|one| one.advance(net));
+                term.moves.iter_mut().for_each(|one| one.advance(net, heavy));
                 net.advance(Duration::from_millis(1));
             }
         };
         let mut snapshot = term.observer.look(self, members, record, spec, &[], meanwhile);
-        self.note_promotions();
+        self.update_ledger();
         snapshot.moving = term.moves.iter().map(|one| one.transfer.clone()).collect();
         (snapshot.pause, snapshot.request) = (self.consul.store.pause.clone(), self.consul.store.request.clone());
 
@@ -199,6 +202,16 @@ impl World {
         self.tally.plans += 1;
         self.tally.steps += plan.steps.len() as u64;
         self.narrate(&plan);
+        for at in snapshot.nodes.keys().filter_map(|id| self.net.find((*id).into())) {
+            let leader = &mut self.allocations[at].leader;
+            if *leader > term.number && plan.record.is_none() && !plan.steps.is_empty() {
+                return Rule::OneActor.broken(format!("leader {} acts in the term of leader {leader}", term.number));
+            }
+            *leader = term.number.max(*leader);
+        }
+        if agent.unheard {
+            return Ok(());
+        }
         // A doubted document may bring back the counts that were kept when it was doubted before.
         let later = snapshot.spec.doubt().and_then(|doubt| self.wishes.range(doubt.index + 1..).next());
         let told = self.least_wish_since(later.map_or(agent.told, |(index, _)| agent.told.min(*index)));
@@ -230,7 +243,7 @@ impl World {
     /// The operator's word releases the clients' promises.
     fn accept_losses(&mut self, snapshot: &Snapshot, plan: &Plan) {
         if !plan.lost.is_empty() {
-            self.ledger.given_up(&self.net, &given_up(snapshot, plan));
+            self.ledger.given_up(&self.net, &given_up(snapshot, plan), None);
         }
         for Planned { step, purpose } in &plan.steps {
             if let Step::Found { node, slots, .. } = step
@@ -239,16 +252,15 @@ impl World {
                 self.founders.insert(*node);
             }
             match step {
-                Step::FailOver { from, mode: FailoverMode::Takeover, .. } if *purpose == Purpose::Request => {
-                    self.ledger.overruled = Some((*from).into())
+                Step::FailOver { to, mode: FailoverMode::Takeover, .. } if *purpose == Purpose::Request => {
+                    self.ledger.chosen = Some((*to).into())
                 }
                 // The first cluster left no trace: Consul lost its keys while all the agents were away.
                 Step::Found { slots, .. } if snapshot.record.get().is_none() && self.is_second(slots) => {
                     self.expect_crashes();
-                    self.ledger.given_up(&self.net, slots);
+                    self.ledger.given_up(&self.net, slots, None);
                 }
-                Step::Assign { node, .. } | Step::Move(Transfer { to: node, .. }) => self.ledger.raised((*node).into()),
-                Step::Forget { node, .. } => self.ledger.forgotten(&self.net, (*node).into()),
+                Step::Forget { node, .. } => self.ledger.forgotten((*node).into()),
                 _ => {}
             }
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::mover::Move;
 use super::observe::port;
 use super::redis::{At, Id, KEY_COUNT, Mark, Order, Reply, Row, holds, require};
+use super::sabotage::Sabotage;
 use super::world::World;
 use crate::model::{FailoverMode, Node, NodeId, Peer, SlotSet, Snapshot, Step};
 
@@ -97,11 +98,15 @@ impl World {
                     )?;
                     if *mode == FailoverMode::Held {
                         require(self.net.catch_up(at), "the replica does not catch up")?;
-                        self.net[primary].holds_writes_until = self.net.now + HOLD;
+                        if self.sabotage != Some(Sabotage::SkipHold) {
+                            self.net[primary].holds_writes_until = self.net.now + HOLD;
+                        }
+                        let key = self.net.dice.usize(..KEY_COUNT);
+                        self.write(key);
                     }
                 }
                 let reply = self.net.fail_over(at, order);
-                self.note_promotions();
+                self.update_ledger();
                 reply
             }
             Step::Forget { node, on } => {

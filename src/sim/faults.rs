@@ -33,6 +33,12 @@ enum Event {
     RelocateAll,
     StopUnready,
     FailOverByHand,
+    BlackHole,
+    Misname,
+    ReuseAddress,
+    CopyDisk,
+    LockOut,
+    ForbidFailover,
 }
 
 use Event::*;
@@ -54,6 +60,8 @@ const CONTROL: &[Event] = &[
     Bar,
     Intrude,
     MoveByHand,
+    BlackHole,
+    Misname,
 ];
 const CRASHES: &[Event] = &[
     KillRedis,
@@ -70,6 +78,10 @@ const CRASHES: &[Event] = &[
     RelocateAll,
     StopUnready,
     FailOverByHand,
+    ReuseAddress,
+    CopyDisk,
+    LockOut,
+    ForbidFailover,
 ];
 
 impl World {
@@ -93,7 +105,9 @@ impl World {
         let mut running = self.running();
         running.retain(|&at| !self.allocations[at].stranger);
         let exposed = |at: &At| match event {
-            KillAgent | PauseAgent | EndSession => self.allocations[*at].agent.as_ref().is_some_and(|a| a.leads()),
+            KillAgent | PauseAgent | EndSession | BlackHole => {
+                self.allocations[*at].agent.as_ref().is_some_and(|a| a.leads())
+            }
             _ => self.net[*at].has_marks(),
         };
         let exposed: Vec<_> = running.iter().copied().filter(exposed).collect();
@@ -125,10 +139,10 @@ impl World {
             }
             EndSession => self.allocations[at].agent.iter().flat_map(|a| a.session).for_each(|s| self.consul.end(s)),
             StopConsul => self.consul.down_until = Some(now + self.net.up_to(40_000)),
-            WipeConsul => self.replace_consul(Store::default()),
+            WipeConsul => self.consul.replace(Store::default()),
             RestoreConsul => {
                 self.restored = self.backup.record.as_ref().map(|record| record.nodes.keys().copied().collect());
-                self.replace_consul(self.backup.clone());
+                self.consul.replace(self.backup.clone());
             }
             Bar => {
                 self.allocations[at].barred = true;
@@ -142,25 +156,50 @@ impl World {
                 self.after(at, delay..delay * 4, Timer::StartRedis(disk));
             }
             PauseRedis if runs => {
-                self.net[at].life = Life::Paused;
+                self.net.pause(at);
                 self.after(at, 500..30_000, Timer::ResumeRedis);
             }
             CutOff => {
-                self.net[at].cut_off = true;
+                self.net.cut_off(at);
                 self.after(at, 500..30_000, Timer::Reconnect);
             }
             LoseHost => self.lose_host(at),
             Relocate => self.relocate(at),
             RelocateAll => self.running().into_iter().for_each(|at| self.relocate(at)),
             FailOverByHand if runs && self.net[at].in_sync() => drop(self.net.fail_over(at, Order::Plain)),
+            BlackHole => {
+                self.allocations[at].agent.iter_mut().for_each(|agent| agent.unheard = true);
+                self.apply(EndSession, at);
+                self.after(at, 1_000..15_000, Timer::ResumeAgent);
+            }
+            Misname if self.neighbour.is_none() => self.misname(at),
+            ReuseAddress if runs && !self.net[at].is_primary() && self.neighbour.is_none() => self.reuse_address(at),
+            CopyDisk if self.is_undisturbed().and(self.is_converged()).is_ok() => self.copy_disk(at),
+            LockOut if !self.net[at].is_primary() => {
+                self.net[at].locked_out = true;
+                self.after(at, 20_000..120_000, Timer::Reconnect);
+            }
+            ForbidFailover if !self.net[at].is_primary() => {
+                self.net[at].no_failover = true;
+                self.after(at, 20_000..120_000, Timer::AllowFailover);
+            }
             _ => {}
         }
     }
 
-    fn replace_consul(&mut self, store: Store) {
-        let moves = self.consul.store.record.iter().flat_map(|record| &record.moves);
-        self.ledger.unrecorded(moves.map(|transfer| &transfer.slots).collect());
-        self.consul.replace(store);
+    /// A copy of a node's data folder is started on another port, with an agent, just as the counts change.
+    fn copy_disk(&mut self, at: At) {
+        let copy = self.place(self.allocations[at].index);
+        self.net.copy_disk(copy, at);
+        self.after(copy, 5_000..40_000, Timer::Evict);
+        self.allocations[copy].timers.push((self.net.now + Duration::from_secs(2), Timer::Scale));
+    }
+
+    /// An allocation dies with its disk, and the scheduler hears of it at once.
+    pub(super) fn lose(&mut self, at: At) {
+        self.halt(at);
+        self.ledger.destroyed(&self.net, &self.ours(), at);
+        (self.allocations[at].state, self.allocations[at].timers) = (State::Ended, Vec::new());
     }
 
     fn stop_somehow(&mut self, at: At) {
@@ -176,7 +215,9 @@ impl World {
         self.net.kill(at);
         let allocation = &mut self.allocations[at];
         allocation.agent = None;
-        allocation.timers.retain(|(_, timer)| matches!(timer, Timer::Reconnect | Timer::Unbar | Timer::Evict));
+        allocation.timers.retain(|(_, timer)| {
+            matches!(timer, Timer::Reconnect | Timer::Unbar | Timer::Evict | Timer::AllowFailover)
+        });
     }
 
     fn lose_host(&mut self, at: At) {
@@ -188,6 +229,9 @@ impl World {
                 self.allocations[other].state = State::Lost;
                 if self.net.dice.bool() && !self.allocations[other].stranger {
                     self.after(other, 5_000..120_000, Timer::Return);
+                } else {
+                    self.ledger.destroyed(&self.net, &self.ours(), other);
+                    self.allocations[other].timers.clear();
                 }
             }
         }
@@ -235,6 +279,7 @@ impl World {
             2 | 3 => self.net.migrate(from, to, key + command - 2),
             _ => self.net.mark(to, &slot, Mark::Owner(target)),
         });
+        self.update_ledger();
     }
 
     /// The time until the next event. They come in bursts, so that each strikes the repair of the last.

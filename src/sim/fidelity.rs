@@ -1,5 +1,7 @@
 //! Runs the same scripts on the model and on real Redis 7.2. Each command must be taken or refused by both, and at each
 //! `settle` the real servers must come to be just as the model's are: roles, slots, marks, keys and views.
+//!
+//! When a real replica stands by itself depends on the machine's pace, so none may until its script says `may-stand`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -22,7 +24,7 @@ const FORM: &str = "
 #[tokio::test]
 async fn a_dead_primary_is_succeeded_and_returns_as_a_replica() -> Result<()> {
     agree(
-        "kill 0; settle; set 3 0; restart 0; settle
+        "may-stand 3; kill 0; settle; set 3 0; restart 0; settle
          failover 4; settle; failover 4; replicate 2 3; replicate 5 0",
     )
     .await
@@ -30,7 +32,7 @@ async fn a_dead_primary_is_succeeded_and_returns_as_a_replica() -> Result<()> {
 
 #[tokio::test]
 async fn without_a_quorum_only_a_takeover_promotes() -> Result<()> {
-    agree("kill 0; kill 1; settle; force 3; stays 2; takeover 3; settle").await
+    agree("kill 0; kill 1; settle; force 3; stays 2; takeover 3; may-stand 4; settle").await
 }
 
 #[tokio::test]
@@ -69,7 +71,7 @@ async fn nodes_on_new_addresses_find_each_other_only_when_introduced() -> Result
 
 #[tokio::test]
 async fn a_replica_that_learns_its_primarys_address_by_gossip_goes_on_dialling_the_old_one() -> Result<()> {
-    agree("kill 4; kill 1; move 4; settle; stays 11; failover 4; move 1; settle; stays 2; replicate 4 1; settle").await
+    agree("kill 4; kill 1; move 4; may-stand 4; settle; stays 11; failover 4; move 1; settle; stays 2; replicate 4 1; settle").await
 }
 
 /// The same servers twice. A script names a node by its server's first ID, however often that was reset since.
@@ -87,7 +89,9 @@ async fn agree(script: &str) -> Result<()> {
     let mut twins = Twins { model, real: Vec::new(), ids: Vec::new() };
     for at in 0..6 {
         twins.model.start(OLD);
-        twins.real.push(Redis::start(&workspace, RedisConfig::default()).await?);
+        twins.model[at].no_failover = true;
+        let config = RedisConfig { extra: vec!["cluster-replica-no-failover yes".into()], ..RedisConfig::default() };
+        twins.real.push(Redis::start(&workspace, config).await?);
         twins.learn_id(at).await?;
     }
     for line in [FORM, script].iter().flat_map(|text| text.split([';', '\n'])).filter(|line| !line.trim().is_empty()) {
@@ -132,6 +136,10 @@ impl Twins {
                 self.model.relocate(at);
                 self.model.restart(at, Disk::Kept);
                 self.real[at].restart_elsewhere(lab::Disk::Kept).await?;
+            }
+            "may-stand" => {
+                self.model[at].no_failover = false;
+                self.real[at].run(&["CONFIG", "SET", "cluster-replica-no-failover", "no"]).await?;
             }
             "meet" => {
                 self.model.meet(at, self.model[number(2)].port);

@@ -4,6 +4,7 @@
 
 mod agent;
 mod consul;
+mod excuse;
 mod execute;
 mod faults;
 mod fidelity;
@@ -11,6 +12,7 @@ mod handover;
 mod health;
 mod ledger;
 mod mover;
+mod neighbour;
 mod observe;
 mod operator;
 mod redis;

@@ -9,6 +9,8 @@ use crate::model::{SlotSet, Transfer, TransferKind};
 /// How long a node may be silent before the move fails.
 const PATIENCE: Duration = Duration::from_secs(15);
 const RECHECK_AFTER: Duration = Duration::from_secs(1);
+/// Longer than a stop may take.
+const HEAVY_SLOT: Duration = Duration::from_secs(30);
 
 /// One transfer under way.
 pub struct Move {
@@ -25,6 +27,8 @@ pub struct Move {
     waiting_since: Duration,
     /// When the two ends were last seen to be in their roles.
     checked: Duration,
+    heavy: Option<usize>,
+    opened: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,11 +58,14 @@ impl Move {
             next: Phase::Choose,
             waiting_since: now,
             checked: now,
+            heavy: None,
+            opened: now,
         }
     }
 
-    /// Takes the next phase, or waits for a node that is silent.
-    pub fn advance(&mut self, net: &mut Network) {
+    /// Takes the next phase, or waits for a node that is silent. The key after `heavy` takes long to follow it.
+    pub fn advance(&mut self, net: &mut Network, heavy: Option<usize>) {
+        self.heavy = heavy;
         let halts = self.halted && self.transfer.kind == TransferKind::Fresh;
         self.outcome = match self.outcome {
             None if self.next == Phase::Choose && (self.left.is_empty() || halts) => Some(Ok(())),
@@ -86,6 +93,7 @@ impl Move {
         self.next = match self.next {
             Phase::Choose => self.choose(net, to)?,
             Phase::Import => {
+                self.opened = net.now;
                 let imported = self.window.minus(net[target].slots());
                 let uncredited = imported.minus(&credited(net, target, from));
                 for (slots, mark) in [(uncredited, Mark::Owner(from)), (imported, Mark::Importing(from))] {
@@ -98,8 +106,9 @@ impl Move {
             Phase::Migrate => net.mark(source, &self.window, Mark::Migrating(to)).map(|()| Phase::Drain(0))?,
             Phase::Drain(first) => {
                 let mut keys = (first..KEY_COUNT).filter(|&key| net[source].keys[key] > 0 && holds(&self.window, key));
-                let batch: Vec<_> = keys.by_ref().take(3).collect();
-                let next = keys.next().map_or(Phase::Confirm, Phase::Drain);
+                let held_back = self.heavy.map(|key| key + 1).filter(|_| net.now < self.opened + HEAVY_SLOT);
+                let batch: Vec<_> = keys.clone().take(3).take_while(|&key| Some(key) != held_back).collect();
+                let next = keys.nth(batch.len()).map_or(Phase::Confirm, Phase::Drain);
                 batch.into_iter().try_for_each(|key| net.migrate(source, target, key))?;
                 next
             }

@@ -107,8 +107,10 @@ impl World {
             let is_related = others.iter().any(|id| server.rows.contains_key(id));
             let tied = old_copy && is_whole && is_related;
             if !tied && self.allocations[at].state == State::Running && self.is_stalled() {
+                // The message lays the choice out: its keys, or those of the nodes that the record names.
+                let slots = server.slots().clone();
                 if !is_related && (self.is_disowned(at) || self.is_crowded_out(at, &accepted)) {
-                    self.ledger.disowned(&self.net, &accepted, at);
+                    self.ledger.given_up(&self.net, &slots, None);
                 }
                 self.stop(at, false);
             }

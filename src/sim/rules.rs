@@ -22,6 +22,7 @@ pub enum Rule {
     NoSpecNoChange,
     HealthLasts,
     PlanOnAgreement,
+    NoWorseThanRedis,
     /// `drained` and `converged` are true when they are reported.
     TrueStatus,
     /// No acknowledged write is lost, but for what a crash explains.
@@ -87,6 +88,9 @@ impl Audit<'_> {
         let (world, net) = (self.world, &self.world.net);
         let stranger = |node: &NodeId| net.find((*node).into()).is_some_and(|at| world.allocations[at].stranger);
         Rule::OneCluster.unless(!touched(step).iter().any(stranger), step, "that is a stranger")?;
+        let mut twins = world.ours().into_iter().filter(|&at| world.is_twin(at) && world.member(at).is_some());
+        let is_twin = twins.any(|at| world.is_up(at) && touched(step).contains(&net[at].id.into()));
+        Rule::OneCluster.unless(!is_twin, step, "two servers have that ID")?;
         match step {
             Step::Found { node, slots, .. } => self.found(step, *node, slots),
             Step::Assign { slots, .. } => self.assign(step, slots),
@@ -164,7 +168,8 @@ impl Audit<'_> {
                 gone.is_some_and(|primary| net.find(primary).is_none_or(|at| net[at].serves(key)))
             };
             let claims = |key| server.slots().overlaps(slots) || server.replication.has_synced && orphaned(key);
-            let has_as_much = |heir: At, key: usize| !server.is_primary() && net[heir].keys[key] >= server.keys[key];
+            let has_as_much =
+                |heir: At, key: usize| !server.is_primary() && server.keys[key] & !net[heir].keys[key] == 0;
             let is_lacking = |key: usize| held(key) && !self.at(*node).is_some_and(|heir| has_as_much(heir, key));
             server.id != (*node).into() && (0..server.keys.len()).any(|key| claims(key) && is_lacking(key))
         };
@@ -270,6 +275,8 @@ impl Audit<'_> {
     fn fail_over(&self, step: &Step, from: NodeId, to: NodeId, mode: FailoverMode) -> Verdict {
         let net = &self.world.net;
         let asked = self.snapshot.request.as_ref().is_some_and(|asked| asked.action == Action::FailOver { from, to });
+        let may_stand = asked || self.at(to).is_none_or(|to| !net[to].no_failover) || !self.plan.lost.is_empty();
+        Rule::NoWorseThanRedis.unless(may_stand, step, "Redis would not let it stand")?;
         match (mode, self.at(from)) {
             (FailoverMode::Plain | FailoverMode::Held, Some(from)) => {
                 Rule::PlanOnAgreement.unless(!net[from].has_marks(), step, "the primary has open slots")
@@ -377,7 +384,7 @@ pub fn given_up(snapshot: &Snapshot, plan: &Plan) -> SlotSet {
 }
 
 /// The nodes that a step changes or brings in.
-fn touched(step: &Step) -> Vec<NodeId> {
+pub fn touched(step: &Step) -> Vec<NodeId> {
     match *step {
         Step::Found { node, .. } | Step::Assign { node, .. } | Step::Clear { node, .. } | Step::Reset { node } => {
             vec![node]

@@ -13,8 +13,6 @@ pub enum Sabotage {
     RecreateUnasked,
     /// Take every replica for in sync.
     TrustUnsynced,
-    /// Go on acting after the lease has ended.
-    IgnoreLease,
     /// Take a node that does not answer the leader for dead.
     ForgetTheSilent,
     /// Read a missing or invalid spec as the smallest.
@@ -27,6 +25,8 @@ pub enum Sabotage {
     DrainedAtOnce,
     /// Hand over with `FORCE`, which does not wait for the replica.
     ForceHandover,
+    /// Hand over without holding the primary's writes.
+    SkipHold,
     /// Never forget a node.
     NeverForget,
 }

@@ -7,7 +7,7 @@ use super::agent::Agent;
 use super::consul::TTL;
 use super::redis::{At, Disk, Life};
 use super::rules::{Rule, Verdict};
-use super::world::{GRACE, Weather, World};
+use super::world::{Weather, World};
 use crate::model::{Flavor, Version};
 
 /// `--stop-timeout`.
@@ -46,6 +46,8 @@ pub struct Allocation {
     pub barred: bool,
     /// Since when its server has not run.
     pub away_since: Option<Duration>,
+    /// The latest leader that has connected to its server's process.
+    pub leader: u32,
     /// How often its server has been restarted.
     pub starts: u32,
     ready_since: Option<Duration>,
@@ -73,6 +75,9 @@ pub enum Timer {
     ResumeAgent,
     Reconnect,
     Unbar,
+    AllowFailover,
+    /// The operator writes new counts.
+    Scale,
     /// A lost host is back, and runs what it ran.
     Return,
     /// The scheduler notices that the allocation is one too many.
@@ -98,6 +103,7 @@ impl World {
             loading: false,
             barred: false,
             away_since: None,
+            leader: 0,
             starts: 0,
             ready_since: None,
         });
@@ -143,15 +149,12 @@ impl World {
             if self.allocations[at].state == State::Ended {
                 continue;
             }
-            if self.net[at].life == Life::Down || self.net[at].life == Life::Paused && !self.is_credited(at) {
-                self.ledger.outlived(&self.net, &self.ours(), at);
-            }
             let (ready, allocation) = (self.is_ready(at), &mut self.allocations[at]);
             allocation.ready_since = allocation.ready_since.or(Some(now)).filter(|_| ready);
             if self.net[at].life == Life::Running && !allocation.barred {
                 allocation.away_since = None;
-            } else if now - *allocation.away_since.get_or_insert(now) >= GRACE {
-                self.ledger.abandoned(&self.net, &self.ours(), at);
+            } else {
+                allocation.away_since.get_or_insert(now);
             }
             let allocation = &self.allocations[at];
             match allocation.state {
@@ -179,15 +182,6 @@ impl World {
         Ok(())
     }
 
-    /// Some running server knows that this one has slots, or is getting some.
-    fn is_credited(&self, at: At) -> bool {
-        let (net, id) = (&self.net, self.net[at].id);
-        let knows = |other: At| {
-            net[other].migrating.contains_key(&id) || net[other].rows.get(&id).is_some_and(|row| !row.slots.is_empty())
-        };
-        self.ours().into_iter().any(|other| self.is_up(other) && knows(other))
-    }
-
     /// Whether a node's data has anywhere to go. Where it has not, a stop is as bad as a crash.
     pub fn can_spare_one(&self) -> bool {
         let joined =
@@ -211,18 +205,18 @@ impl World {
         }
         self.net.note(format_args!("nomad: {id:?} has ended"));
         self.net.kill(at);
-        self.ledger.abandoned(&self.net, &self.ours(), at);
         let twin = self.running().iter().any(|&other| self.allocations[other].index == self.allocations[at].index);
         let allocation = &mut self.allocations[at];
         (allocation.agent, allocation.timers, allocation.state) = (None, Vec::new(), State::Ended);
-        (allocation.barred, self.net[at].cut_off) = (false, false);
+        allocation.barred = false;
+        (self.net[at].cut_off, self.net[at].locked_out, self.net[at].no_failover) = (false, false, false);
         if sticky && !twin && allocation.index < self.job.count {
             (allocation.state, self.net[at].version) = (State::Running, self.job.version);
             self.net.relocate(at);
             self.after(at, 500..1_000, Timer::StartRedis(Disk::Kept));
             self.after(at, 1_000..2_000, Timer::StartAgent);
-        } else if holds_data && !self.replicas_of(id).into_iter().any(|other| self.net[other].replication.has_synced) {
-            self.ledger.removed(&self.net, &self.ours(), at);
+        } else {
+            self.ledger.destroyed(&self.net, &self.ours(), at);
         }
         Ok(())
     }
@@ -236,8 +230,12 @@ impl World {
             Timer::StartAgent => allocation.agent = Some(Agent::new(self.net.dice.u32(..))),
             Timer::ResumeRedis if self.net[at].life == Life::Paused => self.net[at].life = Life::Running,
             Timer::ResumeRedis => {}
-            Timer::ResumeAgent => allocation.agent.iter_mut().for_each(|agent| agent.paused = false),
-            Timer::Reconnect => self.net[at].cut_off = false,
+            Timer::ResumeAgent => {
+                allocation.agent.iter_mut().for_each(|one| (one.paused, one.unheard) = (false, false))
+            }
+            Timer::Reconnect => (self.net[at].cut_off, self.net[at].locked_out) = (false, false),
+            Timer::AllowFailover => self.net[at].no_failover = false,
+            Timer::Scale => self.scale(),
             Timer::Unbar => allocation.barred = false,
             Timer::Return => {
                 let index = allocation.index;
@@ -258,6 +256,7 @@ impl World {
         self.ledger.restarting(&self.net, &self.ours(), at, kept);
         self.net.restart(at, disk);
         self.allocations[at].starts += 1;
+        self.allocations[at].leader = 0;
         self.allocations[at].stranger &= self.net[at].key_count() > 0 || !self.net[at].slots().is_empty();
         self.allocations[at].loading = kept && self.net.dice.bool();
         if self.allocations[at].loading {

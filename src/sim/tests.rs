@@ -81,13 +81,13 @@ fn each_rule_is_caught_when_it_is_broken() {
         (Sabotage::TrustStrangers, Rule::OneCluster),
         (Sabotage::RecreateUnasked, Rule::OnlyCopy),
         (Sabotage::TrustUnsynced, Rule::MakeBeforeBreak),
-        (Sabotage::IgnoreLease, Rule::OneActor),
         (Sabotage::ForgetTheSilent, Rule::AbsenceIsNotDeath),
         (Sabotage::ShrinkWithoutSpec, Rule::NoSpecNoChange),
         (Sabotage::EarnHealthAnew, Rule::HealthLasts),
         (Sabotage::OverlookMarks, Rule::PlanOnAgreement),
         (Sabotage::DrainedAtOnce, Rule::TrueStatus),
         (Sabotage::ForceHandover, Rule::Promise),
+        (Sabotage::SkipHold, Rule::Promise),
         (Sabotage::NeverForget, Rule::Convergence),
     ] {
         let verdict = |seed, sabotage| World::new(seed, sabotage, Trace::default()).run();

@@ -2,6 +2,7 @@
 
 use super::ledger::is_replaced;
 use super::redis::{At, Id, Life};
+use super::scheduler::State;
 use super::world::World;
 use crate::model::{NodeId, SLOT_COUNT, SlotSet};
 
@@ -33,6 +34,23 @@ impl World {
     pub(super) fn is_crowded_out(&self, at: At, accepted: &[At]) -> bool {
         let is_named = |at: At| self.restored.as_ref().is_some_and(|named| named.contains(&self.net[at].id.into()));
         !is_named(at) && accepted.iter().any(|&other| is_named(other) && self.net[other].life == Life::Running)
+    }
+
+    /// A primary is being stopped, and has no replica to take its place. Its slots must move in the time that is left.
+    pub(super) fn is_evacuating(&self) -> bool {
+        let is_stopping = |at: At| matches!(self.allocations[at].state, State::Stopping { .. });
+        let is_heir = |at: At| self.net[at].in_sync() && !is_stopping(at);
+        let mut stopping = (0..self.allocations.len()).filter(|&at| is_stopping(at) && self.net[at].is_primary());
+        stopping.any(|at| !self.replicas_of(self.net[at].id).into_iter().any(is_heir))
+    }
+
+    /// A copy of a node's data folder runs beside the node.
+    pub(super) fn has_twins(&self) -> bool {
+        self.ours().into_iter().any(|at| self.is_twin(at))
+    }
+
+    pub(super) fn is_twin(&self, at: At) -> bool {
+        self.net.find(self.net[at].id) != Some(at)
     }
 
     /// It claims slots, and has not been succeeded.

@@ -6,7 +6,9 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::consul::{Consul, Store};
+use super::excuse::Excuse;
 use super::ledger::Ledger;
+use super::neighbour::Neighbour;
 use super::redis::{At, KEY_COUNT, Life, Network, Server, Settings};
 use super::rules::{Rule, Verdict};
 use super::sabotage::Sabotage;
@@ -20,6 +22,8 @@ pub const GRACE: Duration = Duration::from_secs(30);
 const BOUND: Duration = Duration::from_secs(600);
 /// How long it must then plan nothing: past the grace period and Redis's ban on forgotten nodes.
 const REST: Duration = Duration::from_secs(70);
+
+const TICK: Duration = Duration::from_millis(1);
 
 /// Which events a run has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +42,9 @@ pub struct Tally {
     pub events: u64,
     pub plans: u64,
     pub steps: u64,
+    pub writes: u64,
+    /// How many writes each excuse let go.
+    pub excused: [u64; Excuse::ALL.len()],
 }
 
 impl std::ops::AddAssign for Tally {
@@ -45,6 +52,8 @@ impl std::ops::AddAssign for Tally {
         self.events += other.events;
         self.plans += other.plans;
         self.steps += other.steps;
+        self.writes += other.writes;
+        std::iter::zip(&mut self.excused, other.excused).for_each(|(sum, count)| *sum += count);
     }
 }
 
@@ -58,6 +67,7 @@ pub struct World {
     pub founders: BTreeSet<NodeId>,
     pub job: Job,
     pub allocations: Vec<Allocation>,
+    pub neighbour: Option<Neighbour>,
     pub ledger: Ledger,
     pub weather: Weather,
     /// What the operator last asked for, and the index of that write.
@@ -70,6 +80,8 @@ pub struct World {
     pub events_left: u32,
     /// The most phases of moves that fit into one round.
     pub move_speed: usize,
+    /// The first key of a slot that takes longer to move than a stop may take.
+    pub heavy_key: Option<usize>,
     /// How many leaders there have been.
     pub terms: u32,
     /// When the last of them took the lock.
@@ -110,6 +122,7 @@ impl World {
             founders: BTreeSet::new(),
             job: Job { count: 0, version: OLD, hosts, zones, busy_until: Duration::ZERO },
             allocations: Vec::new(),
+            neighbour: None,
             ledger: Ledger::new(weather != Weather::Crashes),
             weather,
             wish: Spec { primaries: 1, replicas: 0, on_data_loss, max_keys_per_second: None },
@@ -118,6 +131,7 @@ impl World {
             spares: u32::from(dice.u8(..5) == 0),
             events_left: dice.u32(1..=12),
             move_speed: [5, 15, 60][dice.usize(..3)],
+            heavy_key: (dice.u8(..3) == 0).then(|| dice.usize(..KEY_COUNT / 2) * 2),
             terms: 0,
             elected_at: Duration::ZERO,
             worked_at: Duration::ZERO,
@@ -145,10 +159,11 @@ impl World {
             self.strike();
             self.events_left -= 1;
             let next = self.net.now + self.lull();
-            while self.net.now < next {
-                let span = self.pace().min(next - self.net.now);
+            while self.net.now < next || self.has_twins() {
+                let span = self.pace().min(next.checked_sub(self.net.now).unwrap_or(Duration::MAX).max(TICK));
                 self.round(span)?;
                 if self.net.servers.iter().any(|server| server.life == Life::Running && server.has_marks())
+                    && !self.has_twins()
                     && self.net.chance(0.15)
                 {
                     break;
@@ -159,6 +174,7 @@ impl World {
         self.tidy_up();
         self.converge()?;
         self.rest()?;
+        (self.tally.writes, self.tally.excused) = (self.ledger.writes().into(), self.ledger.excused);
         self.ledger.verify(&self.net, &self.ours()).or_else(|(key, loss)| {
             self.followed_key = Some(key);
             Rule::Promise.broken(loss)
@@ -190,25 +206,26 @@ impl World {
     fn round(&mut self, span: Duration) -> Verdict {
         self.net.advance(span);
         self.consul.advance(self.net.now);
-        self.note_promotions();
+        self.update_ledger();
         self.schedule()?;
         self.lose_patience();
         for _ in 0..2 {
             let key = self.net.dice.usize(..KEY_COUNT);
             self.write(key);
         }
+        self.run_neighbour()?;
         let mut order: Vec<_> = (0..self.allocations.len()).collect();
         self.net.dice.shuffle(&mut order);
         order.into_iter().try_for_each(|at| self.run_agent(at))?;
         if let Some(key) = self.followed_key {
             let holders = self.ours().into_iter().map(|at| &self.net[at]).filter(|server| server.keys[key] > 0);
-            let values: Vec<_> = holders.map(|server| format!("{:?}={}", server.id, server.keys[key])).collect();
+            let values: Vec<_> = holders.map(|server| format!("{:?}={:b}", server.id, server.keys[key])).collect();
             self.net.trace.note_change(self.net.now, "key", values.join(" "));
         }
         Ok(())
     }
 
-    fn write(&mut self, key: usize) {
+    pub(super) fn write(&mut self, key: usize) {
         // Clients find the nodes by their health, which founders lack until they have met.
         if self.formed() {
             let ours = self.ours();
@@ -223,11 +240,9 @@ impl World {
             || record.is_some_and(|record| record.phase == Phase::Formed) && self.net.servers.iter().any(is_whole)
     }
 
-    pub(super) fn note_promotions(&mut self) {
-        for promotion in std::mem::take(&mut self.net.promotions) {
-            self.ledger.promoted(&self.net, &promotion);
-        }
-        self.ledger.settle_twins(&self.net);
+    pub(super) fn update_ledger(&mut self) {
+        let ours = self.ours();
+        self.ledger.catch_up(&mut self.net, &ours);
     }
 
     fn converge(&mut self) -> Verdict {
@@ -245,7 +260,7 @@ impl World {
     }
 
     /// Whether the scheduler and Consul have nothing more in store.
-    fn is_undisturbed(&self) -> Result<(), String> {
+    pub(super) fn is_undisturbed(&self) -> Result<(), String> {
         let busy = |allocation: &Allocation| {
             !allocation.timers.is_empty() || matches!(allocation.state, State::Stopping { .. })
         };
@@ -253,7 +268,12 @@ impl World {
         let placed = running.len() as u32 == self.wished_count() && self.consul.members().count() == running.len();
         let upgraded = running.iter().all(|&at| self.net[at].version == self.job.version) || !self.can_spare_one();
         let answered = self.consul.store.request.as_ref().is_none_or(|request| request.answer.is_some());
-        match (self.allocations.iter().any(busy) || !self.consul.is_up(), placed, upgraded, answered) {
+        match (
+            self.allocations.iter().any(busy) || !self.consul.is_up() || self.neighbour.is_some(),
+            placed,
+            upgraded,
+            answered,
+        ) {
             (true, ..) => Err("the scheduler is at work".into()),
             (_, false, ..) => Err("the job does not have its count".into()),
             (_, _, false, _) => Err("the upgrade is stuck".into()),

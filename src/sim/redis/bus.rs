@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{At, Id, KEY_COUNT, Life, NODE_TIMEOUT, Network, Port, Row, Server, Settings, holds};
+use super::{At, Grounds, Id, KEY_COUNT, Life, NODE_TIMEOUT, Network, Port, Row, Server, Settings, holds};
 use crate::model::SlotSet;
 
 impl Network {
@@ -96,6 +96,9 @@ impl Network {
     /// One message. It is ignored if the receiver does not know the sender.
     pub(super) fn deliver(&mut self, from: At, to: At) {
         let Ok([sender, receiver]) = self.servers.get_disjoint_mut([from, to]) else { return };
+        if sender.id == receiver.id {
+            return;
+        }
         let revisions = (sender.revision, receiver.revision);
         let Some(row) = receiver.rows.get_mut(&sender.id) else { return };
         receiver.current_epoch = receiver.current_epoch.max(sender.current_epoch);
@@ -103,9 +106,14 @@ impl Network {
             return;
         }
         let before = [sender.follows(), receiver.follows()];
+        let epoch = receiver.own().epoch;
         receiver.hear(sender, self.settings);
         receiver.correct(sender, self.settings);
         receiver.hear_gossip(sender, self.settings, self.now);
+        if self[to].own().epoch > epoch && !self[to].slots().is_empty() {
+            self.note(format_args!("redis: {:?} shared its epoch, and takes {}", self[to].id, self[to].own().epoch));
+            self.note_claim(to, Grounds::SharedEpoch, None);
+        }
         for (at, before) in [from, to].into_iter().zip(before) {
             if let Some(primary) = self[at].follows().filter(|primary| Some(*primary) != before) {
                 self.note(format_args!("redis: {:?} now follows {primary:?}", self[at].id));

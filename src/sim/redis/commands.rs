@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::server::set_mark;
-use super::{At, Id, KEY_COUNT, Life, NODE_TIMEOUT, Network, Port, Server, holds};
+use super::{At, Grounds, Happening, Id, KEY_COUNT, Life, NODE_TIMEOUT, Network, Port, Server, holds};
 use crate::model::SlotSet;
 
 /// Gossip does not bring a forgotten node back for this long.
@@ -82,6 +82,7 @@ impl Network {
         let fresh = Server::new(self.new_id(), self[at].port, self[at].version, self.dice.u32(..));
         let old = std::mem::replace(&mut self[at], fresh);
         (self[at].cut_off, self[at].candidacy.stood_at) = (old.cut_off, old.candidacy.stood_at);
+        (self[at].locked_out, self[at].no_failover) = (old.locked_out, old.no_failover);
         self.note(format_args!("redis: {:?} is now {:?}", old.id, self[at].id));
         Ok(())
     }
@@ -125,7 +126,9 @@ impl Network {
             server.follow(owner);
         } else if owner == server.id && server.importing.values().any(|importing| importing.overlaps(slots)) {
             set_mark(&mut server.importing, slots, None);
+            let epoch = server.own().epoch;
             server.bump_epoch();
+            self.note_claim(at, Grounds::Import(epoch), None);
             self.broadcast(at);
         }
         require(given == *slots, "it still holds keys of the slot")
@@ -141,6 +144,8 @@ impl Network {
         require(self[from].version.can_send_to(self[to].version), "the target cannot read the payload")?;
         let value = self[from].keys[key];
         if value > 0 {
+            let replaced = self[to].keys[key];
+            self.happenings.push(Happening::Migrated { from, to, key, replaced });
             self[to].set(key, value);
             self[to].has_received = true;
             self[from].set(key, 0);

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::{At, Id, Keys, Life, NODE_TIMEOUT, Network, Reply, Row, Wire};
-use crate::model::SlotSet;
+use super::{At, Grounds, Id, Life, NODE_TIMEOUT, Network, Reply, Row, Wire};
 
 /// A replica gives up an order to fail over after this long.
 const ORDER_LASTS: Duration = Duration::from_secs(5);
@@ -25,19 +24,6 @@ pub struct Candidacy {
     /// With the time at which it lapses.
     pub order: Option<(Order, Duration)>,
     due: Option<Duration>,
-}
-
-/// A replica took over.
-#[derive(Clone, Debug)]
-pub struct Promotion {
-    pub old: Id,
-    /// `None` if Redis did it unasked.
-    pub order: Option<Order>,
-    /// It had finished a sync with the old primary.
-    pub had_synced: bool,
-    pub stream: u32,
-    pub keys: Keys,
-    pub slots: SlotSet,
 }
 
 impl Network {
@@ -108,7 +94,7 @@ impl Network {
         let (now, server) = (self.now, &self[at]);
         let fresh = server.replication.wire == Wire::Up
             || server.replication.lost_at.is_some_and(|then| now - then < DATA_VALID_FOR);
-        if !fresh || server.rows[&primary].failed_at.is_none() {
+        if !fresh || server.no_failover || server.rows[&primary].failed_at.is_none() {
             self[at].candidacy.due = None;
             return false;
         }
@@ -147,18 +133,13 @@ impl Network {
 
     fn promote(&mut self, at: At, old: Id, order: Option<Order>) {
         let (stream, server) = (self.dice.u32(..), &mut self.servers[at]);
-        let (id, slots, had_synced) = (
-            server.id,
-            server.rows[&old].slots.clone(),
-            server.replication.has_synced || server.replication.lost_at.is_some(),
-        );
-        let (keys, followed) = (server.keys, server.replication.stream);
-        self.promotions.push(Promotion { old, order, had_synced, stream: followed, keys, slots: slots.clone() });
+        let (id, slots) = (server.id, server.rows[&old].slots.clone());
         let own = server.edit(id);
         (own.is_replica, own.follows) = (false, None);
         server.give(&slots, id);
-        server.replication.branch(stream);
         server.candidacy.order = None;
+        self.note_claim(at, order.map_or(Grounds::Election, Grounds::Order), Some(old));
+        self[at].replication.branch(stream);
         self.note(format_args!("redis: {id:?} succeeds {old:?} in epoch {}", self[at].own().epoch));
         self.broadcast(at);
     }

@@ -5,6 +5,7 @@
 mod bus;
 mod commands;
 mod election;
+mod happening;
 mod replication;
 mod server;
 
@@ -14,7 +15,8 @@ use std::time::Duration;
 use fastrand::Rng;
 
 pub use self::commands::{Mark, Reply, require};
-pub use self::election::{Order, Promotion};
+pub use self::election::Order;
+pub use self::happening::{Claim, Grounds, Happening};
 pub use self::replication::Wire;
 pub use self::server::{Id, KEY_COUNT, Keys, Life, Port, Row, Server, holds, slot_of};
 use super::trace::Trace;
@@ -55,8 +57,8 @@ pub struct Network {
     pub trace: Trace,
     /// The chance that a message which is due has not arrived yet.
     pub lateness: f32,
-    /// Promotions that nobody has taken note of.
-    pub promotions: Vec<Promotion>,
+    /// What nobody has taken note of yet.
+    pub happenings: Vec<Happening>,
     /// Who last listened on each port.
     ports: Vec<At>,
     ids: u16,
@@ -64,8 +66,8 @@ pub struct Network {
 
 impl Network {
     pub fn new(settings: Settings, dice: Rng, trace: Trace) -> Self {
-        let (servers, promotions, ports, now) = Default::default();
-        Self { servers, settings, now, dice, trace, lateness: 0.0, promotions, ports, ids: 0 }
+        let (servers, happenings, ports, now) = Default::default();
+        Self { servers, settings, now, dice, trace, lateness: 0.0, happenings, ports, ids: 0 }
     }
 
     /// Starts an empty server on a port of its own.
@@ -78,7 +80,48 @@ impl Network {
 
     /// Ends a server's process. What it held stays in place, for [`restart`](Self::restart) to keep or drop.
     pub fn kill(&mut self, at: At) {
+        self.stop_writes(at);
         self[at].life = Life::Down;
+    }
+
+    /// Freezes a server's process.
+    pub fn pause(&mut self, at: At) {
+        self.stop_writes(at);
+        self[at].life = Life::Paused;
+    }
+
+    /// Keeps all other servers from reaching this one.
+    pub fn cut_off(&mut self, at: At) {
+        self.stop_writes(at);
+        self[at].cut_off = true;
+    }
+
+    fn stop_writes(&mut self, at: At) {
+        if self[at].life == Life::Running && !self[at].cut_off {
+            self[at].stopped_at = self.now;
+        }
+    }
+
+    /// Starts `copy` anew from a copy of another server's disk.
+    pub fn copy_disk(&mut self, copy: At, original: At) {
+        self[copy] = self[original].clone();
+        self.relocate(copy);
+        self.restart(copy, Disk::Kept);
+    }
+
+    /// Has a server listen where a dead one did.
+    pub fn take_port(&mut self, at: At, dead: At) {
+        let (id, port) = (self[at].id, self[dead].port);
+        (self[at].port, self.ports[port]) = (port, at);
+        self[at].edit(id).port = Some(port);
+    }
+
+    /// Whether a server would acknowledge a write to a slot that it serves.
+    pub fn takes_writes(&self, at: At) -> bool {
+        let server = &self[at];
+        server.life == Life::Running
+            && server.holds_writes_until <= self.now
+            && server.state_ok(self.settings, self.now)
     }
 
     /// Starts a server again on its port.

@@ -79,6 +79,7 @@ impl Network {
     fn pull(&mut self, at: At) {
         let now = self.now;
         let source = self.source(at).filter(|&source| self[source].is_primary() || self[source].in_sync());
+        let source = source.filter(|_| !self[at].locked_out);
         let broken = source.is_none_or(|source| self[at].in_sync() && !self.is_streaming(at, source));
         if broken {
             let replication = &mut self[at].replication;

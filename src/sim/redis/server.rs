@@ -12,8 +12,8 @@ use crate::model::{NodeId, SLOT_COUNT, SlotSet, Version};
 /// A few keys stand for all data. They come two to a slot, so that a slot can be half moved.
 pub const KEY_COUNT: usize = 64;
 
-/// Each key's value, which counts the writes to it; 0 if the key is absent.
-pub type Keys = [u32; KEY_COUNT];
+/// Each key is a set, with a bit for each member; 0 if the key is absent.
+pub type Keys = [u64; KEY_COUNT];
 
 /// Stands for a server's address.
 pub type Port = usize;
@@ -107,6 +107,12 @@ pub struct Server {
     pub life: Life,
     /// No other server reaches it, though clients and agents do.
     pub cut_off: bool,
+    /// When it last died, froze or was cut off.
+    pub stopped_at: Duration,
+    /// Its primary refuses it, as with a wrong `masterauth`.
+    pub locked_out: bool,
+    /// `cluster-replica-no-failover`.
+    pub no_failover: bool,
     /// Its own row included.
     pub rows: BTreeMap<Id, Row>,
     /// Grows with every change to `rows`.
@@ -139,6 +145,9 @@ impl Server {
             version,
             life: Life::Running,
             cut_off: false,
+            stopped_at: Duration::ZERO,
+            locked_out: false,
+            no_failover: false,
             rows: [(id, Row { port: Some(port), connected: true, ..Row::default() })].into(),
             revision: 1,
             current_epoch: 0,
@@ -204,6 +213,10 @@ impl Server {
         holds(self.slots(), key) || self.importing.values().any(|slots| holds(slots, key))
     }
 
+    pub fn is_migrating(&self, key: usize) -> bool {
+        self.migrating.values().any(|slots| holds(slots, key))
+    }
+
     pub fn has_marks(&self) -> bool {
         !(self.migrating.is_empty() && self.importing.is_empty())
     }
@@ -222,7 +235,7 @@ impl Server {
     }
 
     /// Writes or deletes a key.
-    pub fn set(&mut self, key: usize, value: u32) {
+    pub fn set(&mut self, key: usize, value: u64) {
         self.keys[key] = value;
         self.replication.offset += 1;
     }

@@ -1,0 +1,179 @@
+//! The only reasons for which the ledger lets an acknowledged write go. But for the operator's word, each is played
+//! here on real servers that have no agent, and they must lose the write too.
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::future::try_join_all;
+use lab::{Disk, Redis, RedisConfig, Workspace, eventually};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Excuse {
+    /// The successor of a primary that died or fell silent had not received it. If attache chose that successor unasked,
+    /// the write is from the primary's last seconds.
+    Unreplicated,
+    /// A primary took it, from a client or from `MIGRATE`, before it heard that it had been succeeded unplanned.
+    Deposed,
+    /// Redis itself gave the highest epoch to a node that lacks it.
+    Outranked,
+    /// Its primary came back without its keys, and the replicas copied that.
+    RestartedEmpty,
+    /// The last server that had it has lost its disk.
+    NoCopyLeft,
+    /// A source was succeeded unplanned. Replicas have no marks, so the successor served a key that had moved.
+    Unmarked,
+    /// A copy of a live node's data folder was started, and took it.
+    Twin,
+    /// The operator gave the slots up, or chose a node that lacks it.
+    OperatorsWord,
+}
+
+impl Excuse {
+    pub const ALL: [Self; 8] = [
+        Self::Unreplicated,
+        Self::Deposed,
+        Self::Outranked,
+        Self::RestartedEmpty,
+        Self::NoCopyLeft,
+        Self::Unmarked,
+        Self::Twin,
+        Self::OperatorsWord,
+    ];
+
+    /// What loses such a write on three servers that have only Redis. `lost N` reads the key from server N.
+    fn script(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Unreplicated => "own 0 0; follow 1 0; kill 1; write 0; kill 0; start 1; takeover 1; lost 1",
+            Self::Deposed => {
+                "own 0 0; follow 1 0; kill 0; takeover 1; kill 1; start 0; write 0; start 1; follows 0; lost 1"
+            }
+            // Of two primaries with one epoch, the one with the lower ID takes a new one when they first meet.
+            Self::Outranked => {
+                "own 0 0; own 2 1; follow 1 0; kill 0; takeover 1; meet 1 2; write 1; kill 1
+                 start 0; meet 0 2; outranks 0; start 1; follows 1; lost 0"
+            }
+            Self::RestartedEmpty => "own 0 0; follow 1 0; write 0; holds 1; wipe 0; own 0 0; lost 1",
+            Self::NoCopyLeft => "own 0 0; write 0; wipe 0; own 0 0; lost 0",
+            Self::Unmarked => {
+                "own 0 0; follow 1 0; meet 0 2; meet 1 2; write 0; holds 1; migrate 0 2; lost 1; kill 0; takeover 1
+                 write 1; migrate 1 2; close 2; lost 2"
+            }
+            Self::Twin => "own 0 0; copy 0 1; write 1; kill 1; lost 0",
+            Self::OperatorsWord => return None,
+        })
+    }
+}
+
+const KEY: &str = "key";
+
+#[tokio::test]
+async fn redis_alone_loses_every_write_that_the_ledger_excuses() -> Result<()> {
+    let plays = Excuse::ALL
+        .into_iter()
+        .filter_map(|excuse| Some((excuse, excuse.script()?)))
+        .map(async |(excuse, script)| play(script).await.with_context(|| format!("for the excuse {excuse:?}")));
+    try_join_all(plays).await.map(drop)
+}
+
+async fn play(script: &str) -> Result<()> {
+    let workspace = Workspace::new()?;
+    let extra = vec!["cluster-require-full-coverage no".into(), "cluster-replica-no-failover yes".into()];
+    let config = RedisConfig { persistent: true, node_timeout: lab::wait::PATIENCE, extra, ..RedisConfig::default() };
+    let mut servers = Vec::new();
+    for _ in 0..3 {
+        let redis = Redis::start(&workspace, config.clone()).await?;
+        servers.push((redis.id().await?, redis));
+    }
+    servers.sort_by(|a, b| a.0.cmp(&b.0));
+    let mut stage = Stage { servers: servers.into_iter().map(|(_, redis)| redis).collect(), acknowledged: 0 };
+    for line in script.split([';', '\n']) {
+        stage.play(&line.split_whitespace().collect::<Vec<_>>()).await.with_context(|| format!("at {line:?}"))?;
+    }
+    workspace.finish();
+    Ok(())
+}
+
+/// Servers in the order of their IDs, and how many members have been added to the key.
+struct Stage {
+    servers: Vec<Redis>,
+    acknowledged: usize,
+}
+
+impl Stage {
+    async fn play(&mut self, words: &[&str]) -> Result<()> {
+        let number = |position: usize| words.get(position).and_then(|word| word.parse().ok()).unwrap_or(0);
+        let (at, second): (usize, usize) = (number(1), number(2));
+        let (redis, other) = (&self.servers[at], &self.servers[second]);
+        let slot = usize::from(lab::redis::slot_of(KEY.as_bytes()));
+        let insist = async |on: &Redis, words: &[&str]| eventually(words[1], async || on.run(words).await).await;
+        match words[0] {
+            "own" => {
+                redis.run(&["CLUSTER", "SET-CONFIG-EPOCH", "1"]).await?;
+                redis.run(&["CLUSTER", "ADDSLOTS", &(slot + second).to_string()]).await
+            }
+            "meet" => meet(redis, other).await,
+            "follow" => {
+                meet(redis, other).await?;
+                redis.run(&["CLUSTER", "REPLICATE", &other.id().await?]).await?;
+                let id = redis.id().await?;
+                let is_known = async || anyhow::Ok(other.view().await?.row(&id).is_some_and(|row| row.is("slave")));
+                until(async || Ok(redis.is_in_sync().await? && is_known().await?)).await
+            }
+            "write" => {
+                insist(redis, &["SADD", KEY, &self.acknowledged.to_string()]).await?;
+                self.acknowledged += 1;
+                Ok(())
+            }
+            "takeover" => redis.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]).await,
+            "migrate" => {
+                let (slot, port) = (slot.to_string(), other.addr().port.to_string());
+                insist(other, &["CLUSTER", "SETSLOT", &slot, "NODE", &redis.id().await?]).await?;
+                other.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &redis.id().await?]).await?;
+                redis.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &other.id().await?]).await?;
+                insist(redis, &["MIGRATE", &other.addr().host, &port, KEY, "0", "5000", "REPLACE"]).await
+            }
+            "close" => redis.run(&["CLUSTER", "SETSLOT", &slot.to_string(), "NODE", &redis.id().await?]).await,
+            "follows" => until(async || Ok(redis.view().await?.myself().is("slave"))).await,
+            "outranks" => until(async || Ok(redis.view().await?.myself().epoch > 2)).await,
+            "holds" => until(async || Ok(members(redis).await? == self.acknowledged)).await,
+            "lost" => until(async || Ok(members(redis).await? < self.acknowledged)).await,
+            "kill" => {
+                redis.kill();
+                Ok(())
+            }
+            "start" => self.servers[at].restart(Disk::Kept).await,
+            "wipe" => self.servers[at].restart(Disk::Wiped).await,
+            "copy" => {
+                other.kill();
+                std::fs::copy(redis.folder().join("nodes.conf"), other.folder().join("nodes.conf"))?;
+                self.servers[second].restart(Disk::Kept).await
+            }
+            other => bail!("{other} is not a command"),
+        }
+    }
+}
+
+/// Returns once each knows the other, and the highest epoch that the other knows.
+async fn meet(one: &Redis, other: &Redis) -> Result<()> {
+    one.meet(other).await?;
+    let (id, other_id) = (one.id().await?, other.id().await?);
+    let epoch = async |redis: &Redis| redis.cluster_info("cluster_current_epoch").await;
+    until(async || {
+        let known = one.view().await?.row(&other_id).is_some() && other.view().await?.row(&id).is_some();
+        Ok(known && epoch(one).await? == epoch(other).await?)
+    })
+    .await
+}
+
+/// How many members of the key a server has, be it a primary or a replica.
+async fn members(redis: &Redis) -> Result<usize> {
+    let mut read = redis::pipe();
+    let (count,) = read.cmd("READONLY").ignore().cmd("SCARD").arg(KEY).query_async(&mut redis.connect().await?).await?;
+    Ok(count)
+}
+
+async fn until(holds: impl AsyncFn() -> Result<bool>) -> Result<()> {
+    eventually("the servers to get there", async || {
+        ensure!(holds().await?, "they have not");
+        Ok(())
+    })
+    .await
+}
