@@ -1,4 +1,6 @@
 //! A cluster-aware client that hides nothing: it follows redirects, and reports every other failure by kind.
+//!
+//! Like a real client, it keeps its slot map until a node redirects it or fails, so it writes to any node that accepts.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -158,6 +160,11 @@ impl Client {
         let mut wait = redis::pipe();
         wait.cmd("WAIT").arg(replicas).arg(limit.as_millis().max(1));
         matches!(self.exchange(&addr, &wait).await, Ok(Value::Int(count)) if count >= replicas as i64)
+    }
+
+    /// The node that was last sent a command.
+    pub fn last_used(&self) -> Option<&Addr> {
+        self.last_used.as_deref()
     }
 
     async fn follow(&mut self, slot: usize, command: &Cmd) -> Result<Value, Failure> {

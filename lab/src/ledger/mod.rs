@@ -12,13 +12,13 @@ use anyhow::{Result, ensure};
 use tokio::task::JoinSet;
 
 pub use self::entry::Promise;
-pub use self::report::Report;
+pub use self::report::{Loss, Report};
 use self::writer::Writer;
 use crate::client::Client;
 use crate::dataset::Dataset;
 use crate::wait::eventually;
 
-/// How the clients write. Seven writes in ten make a key, two overwrite one, and one deletes one.
+/// How the clients write. Seven writes in ten make a key, two append to one, and one deletes one.
 #[derive(Clone, Debug)]
 pub struct Workload {
     /// How many clients write, each one command at a time and to keys of its own.
@@ -27,10 +27,12 @@ pub struct Workload {
     pub pause: Option<Duration>,
     /// Follow each write with `WAIT` for this many replicas, so that [`Promise::Confirmed`] covers it.
     pub confirm: Option<usize>,
-    /// How many keys a client makes before it only overwrites and deletes.
+    /// How many keys a client makes before it only appends and deletes.
     pub keys_per_writer: usize,
-    /// Without this, the deletes are overwrites too.
+    /// Without this, the deletes are appends too.
     pub deletes: bool,
+    /// Keep all keys in this slot.
+    pub slot: Option<u16>,
     /// How long one attempt may take before it is in doubt and made again.
     pub attempt_within: Duration,
 }
@@ -44,6 +46,7 @@ impl Default for Workload {
             confirm: None,
             keys_per_writer: usize::MAX,
             deletes: true,
+            slot: None,
             attempt_within: Duration::from_secs(2),
         }
     }

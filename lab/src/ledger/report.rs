@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use redis::{Cmd, FromRedisValue};
 
-use super::entry::{Entry, Promise};
+use super::entry::{Breach, Entry, Promise, Tokens, tokens};
 use crate::client::{Client, Failure};
 use crate::redis::slot_of;
 
@@ -29,6 +29,16 @@ pub struct Report {
     pub(super) entries: Vec<Entry>,
 }
 
+/// A key that breaks the promise.
+#[derive(Clone, Debug)]
+pub struct Loss {
+    pub key: String,
+    /// When the last of its lost writes was first attempted; `None` if it holds what nobody wrote.
+    pub written_at: Option<SystemTime>,
+    /// What it holds, and each write that is lost.
+    pub description: String,
+}
+
 impl Report {
     /// The latency that this share of writes stayed within: 0.99 gives the 99th percentile.
     pub fn latency(&self, share: f64) -> Duration {
@@ -48,15 +58,23 @@ impl Report {
         promise: Promise,
         slots: impl Fn(u16) -> bool,
     ) -> Result<Vec<String>> {
-        let entries: Vec<_> = self.entries.iter().filter(|entry| slots(slot_of(entry.key.as_bytes()))).collect();
+        let losses = self.losses(client, promise, |key| slots(slot_of(key.as_bytes()))).await?;
+        Ok(losses.into_iter().map(|loss| loss.description).collect())
+    }
+
+    /// Reads some of the keys back, and returns those that break the promise.
+    pub async fn losses(
+        &self,
+        client: &mut Client,
+        promise: Promise,
+        keys: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Loss>> {
+        let entries: Vec<_> = self.entries.iter().filter(|entry| keys(&entry.key)).collect();
         let mut lost = Vec::new();
         for batch in entries.chunks(5_000) {
             let reads: Vec<_> = batch.iter().map(|entry| (&entry.key, Cmd::get(&entry.key))).collect();
             for (entry, reply) in batch.iter().zip(client.pipeline(&reads).await?) {
-                let found = Option::<u64>::from_redis_value(reply)?;
-                if !entry.allows(found, promise) {
-                    lost.push(describe(entry, found));
-                }
+                lost.extend(loss(entry, &tokens(Option::from_redis_value(reply)?)?, promise));
             }
         }
         Ok(lost)
@@ -78,12 +96,23 @@ impl Report {
     }
 }
 
-fn describe(entry: &Entry, found: Option<u64>) -> String {
-    let writes = entry.writes.iter().map(|write| {
-        format!("{:?} {:?} at {}", write.value, write.outcome, humantime::format_rfc3339_millis(write.at))
-    });
-    let slot = slot_of(entry.key.as_bytes());
-    format!("{} in slot {slot} holds {found:?} after {}", entry.key, writes.collect::<Vec<_>>().join(", "))
+fn loss(entry: &Entry, found: &Tokens, promise: Promise) -> Option<Loss> {
+    let (mut lines, mut times) = (Vec::new(), Vec::new());
+    for breach in entry.breaches(found, promise) {
+        let (serial, what) = match breach {
+            Breach::Missing(serial) => (serial, "is missing"),
+            Breach::Undone(serial) => (serial, "was a delete, and is undone"),
+            Breach::Unwritten(serial) => (serial, "was never made"),
+        };
+        let write = entry.writes.iter().find(|write| write.serial == serial);
+        let when = write.map(|write| format!(" ({:?}, {})", write.outcome, humantime::format_rfc3339_millis(write.at)));
+        lines.push(format!("write {serial}{} {what}", when.unwrap_or_default()));
+        times.push(write.map(|write| write.at));
+    }
+    let (key, slot) = (entry.key.clone(), slot_of(entry.key.as_bytes()));
+    let description = format!("{key} in slot {slot} holds {found:?}: {}", lines.join(", "));
+    let written_at = times.into_iter().collect::<Option<Vec<_>>>().and_then(|times| times.into_iter().max());
+    (!lines.is_empty()).then_some(Loss { key, written_at, description })
 }
 
 impl fmt::Display for Report {

@@ -4,7 +4,7 @@ mod config;
 mod connection;
 mod view;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use redis::aio::MultiplexedConnection;
 
 pub use self::config::{Host, RedisConfig};
 pub use self::connection::{Access, Addr, Login};
-pub use self::view::{Row, SLOTS, View, slot_of};
+pub use self::view::{Row, SLOTS, View, slot_of, tag_of};
 use crate::process::{self, Process};
 use crate::wait::eventually;
 use crate::{Workspace, ports};
@@ -69,7 +69,28 @@ impl Site {
 impl Redis {
     /// Starts an empty server on ports of its own, and waits until it answers.
     pub async fn start(workspace: &Workspace, config: RedisConfig) -> Result<Self> {
-        let site = Site::new(workspace, workspace.next_name("redis"), &config)?;
+        Self::start_on(Site::new(workspace, workspace.next_name("redis"), &config)?, config).await
+    }
+
+    /// Starts another, empty server on the ports of this one, which must have ended.
+    pub async fn start_another_here(&self) -> Result<Self> {
+        let Site { workspace, addr, bus_port, .. } = &self.site;
+        let name = workspace.next_name("redis");
+        let site = Site { workspace: workspace.clone(), name, addr: addr.clone(), bus_port: *bus_port };
+        Self::start_on(site, self.config.clone()).await
+    }
+
+    /// Starts a server on ports of its own from a copy of this one's data folder, and so with the same node ID.
+    pub async fn start_copy(&self) -> Result<Self> {
+        let workspace = &self.site.workspace;
+        let site = Site::new(workspace, workspace.next_name("redis"), &self.config)?;
+        let mut copy = process::command("cp");
+        copy.arg("-R").arg(self.folder()).arg(workspace.path().join(&site.name));
+        process::run(copy).await?.success()?;
+        Self::start_on(site, self.config.clone()).await
+    }
+
+    async fn start_on(site: Site, config: RedisConfig) -> Result<Self> {
         let redis = Self { process: site.spawn(&config)?, site, config };
         redis.answering().await?;
         Ok(redis)
@@ -151,6 +172,16 @@ impl Redis {
         self.call(&["DBSIZE"]).await
     }
 
+    /// The names of the keys that the server holds in a slot.
+    pub async fn keys_in(&self, slot: u16) -> Result<BTreeSet<String>> {
+        self.call(&["CLUSTER", "GETKEYSINSLOT", &slot.to_string(), &i32::MAX.to_string()]).await
+    }
+
+    /// How many keys the server holds in a slot.
+    pub async fn key_count_in(&self, slot: u16) -> Result<usize> {
+        self.call(&["CLUSTER", "COUNTKEYSINSLOT", &slot.to_string()]).await
+    }
+
     /// Whether the server is a replica whose link to its primary is up.
     pub async fn is_in_sync(&self) -> Result<bool> {
         Ok(self.info("replication").await?.get("master_link_status").is_some_and(|link| link == "up"))
@@ -158,11 +189,19 @@ impl Redis {
 
     /// How many times the server has run a command, named as `INFO commandstats` does: `migrate`, `cluster|meet`.
     pub async fn times_called(&self, command: &str) -> Result<u64> {
-        let stats = self.info("commandstats").await?;
-        let counts = stats.get(&format!("cmdstat_{command}")).map_or("", String::as_str);
-        let count = |name| counts.split(',').find_map(|count| count.strip_prefix(name)).unwrap_or("0").parse::<u64>();
-        // An agent tries its permissions with calls that are meant to fail.
-        Ok(count("calls=")? - count("failed_calls=")?)
+        Ok(self.calls().await?.remove(command).unwrap_or(0))
+    }
+
+    /// The same for every command that it has run.
+    pub async fn calls(&self) -> Result<BTreeMap<String, u64>> {
+        let mut calls = BTreeMap::new();
+        for (name, counts) in self.info("commandstats").await? {
+            let count =
+                |name| counts.split(',').find_map(|count| count.strip_prefix(name)).unwrap_or("0").parse::<u64>();
+            // An agent tries its permissions with calls that are meant to fail.
+            calls.insert(name.trim_start_matches("cmdstat_").to_owned(), count("calls=")? - count("failed_calls=")?);
+        }
+        Ok(calls)
     }
 
     /// Introduces this server to another, as an operator would by hand.

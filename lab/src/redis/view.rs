@@ -19,6 +19,12 @@ pub fn slot_of(key: &[u8]) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key)) % SLOTS as u16
 }
 
+/// A hash tag, with its braces, for keys in `slot`.
+pub fn tag_of(slot: u16) -> String {
+    let mut tags = (0_u32..).map(|number| format!("{{{number}}}"));
+    tags.find(|tag| usize::from(slot_of(tag.as_bytes())) == usize::from(slot) % SLOTS).unwrap_or_default()
+}
+
 /// What one server believes about all nodes.
 #[derive(Clone, Debug)]
 pub struct View {
