@@ -1,5 +1,6 @@
 //! Runs a seeded schedule of faults on real servers, under clients that keep a ledger. docs/testing.md has the method.
 
+mod excuse;
 mod schedule;
 mod stage;
 
@@ -14,7 +15,6 @@ use self::schedule::Episode;
 pub use self::schedule::Fault;
 use self::stage::Stage;
 use crate::ledger::Promise;
-use crate::redis::slot_of;
 use crate::{Dataset, Report, Server, Workload};
 
 /// Enough keys that a move, at the spec's rate limit, lasts long enough to be struck.
@@ -28,7 +28,7 @@ pub struct Outcome {
     pub acknowledged: u64,
     /// Crashes that struck a primary while it had slots open.
     pub crashes_in_moves: usize,
-    /// Keys of those slots that lost a promised write, which is a limit of Redis's `MIGRATE`.
+    /// Keys of those slots that lost a promised write in a way that Redis alone does.
     pub lost_in_open_slots: usize,
     /// The longest time from the end of an episode's faults to convergence.
     pub slowest_recovery: Duration,
@@ -38,8 +38,8 @@ pub struct Outcome {
 struct Account {
     report: Report,
     promise: Promise,
-    /// Slots that a crash has found open since.
-    excused: BTreeSet<u16>,
+    /// The keys whose loss was excused. They are not read again.
+    excused: BTreeSet<String>,
 }
 
 /// Runs whole episodes until there are `enough`. Fails if a promised write is lost or the cluster does not converge.
@@ -61,10 +61,8 @@ pub async fn run(attache: &Path, server: Server, seed: u64, enough: impl Fn(&Out
 }
 
 async fn play(stage: &mut Stage, episode: &Episode, outcome: &mut Outcome) -> Result<Account> {
-    let (promise, workload) = match episode.crashes {
-        true => (Promise::Confirmed, Workload::confirmed()),
-        false => (Promise::Acknowledged, Workload::default()),
-    };
+    let promise = episode.promise();
+    let workload = if promise == Promise::Confirmed { Workload::confirmed() } else { Workload::default() };
     let ledger = stage.cluster.ledger(workload);
     ledger.progress().await?;
     for strike in &episode.strikes {
@@ -81,7 +79,7 @@ async fn play(stage: &mut Stage, episode: &Episode, outcome: &mut Outcome) -> Re
     outcome.slowest_recovery = outcome.slowest_recovery.max(start.elapsed());
     ledger.progress().await?;
     let report = ledger.stop().await;
-    ensure!(!episode.crashes || report.confirmed > 0, "no replica confirmed any write: {report}");
+    ensure!(promise == Promise::Acknowledged || report.confirmed > 0, "no replica confirmed any write: {report}");
     say(format_args!("episode {} converged after {:.1?}: {report}", outcome.episodes, start.elapsed()));
     outcome.acknowledged += report.acknowledged;
     Ok(Account { report, promise, excused: BTreeSet::new() })
@@ -89,17 +87,25 @@ async fn play(stage: &mut Stage, episode: &Episode, outcome: &mut Outcome) -> Re
 
 /// Reads back every key that the run has written.
 async fn audit(stage: &mut Stage, dataset: Dataset, accounts: &mut [Account], outcome: &mut Outcome) -> Result<()> {
-    let (open, client) = (std::mem::take(&mut stage.open_at_crash), &mut stage.cluster.client());
-    outcome.crashes_in_moves += usize::from(!open.is_empty());
-    for Account { report, promise, excused } in accounts {
-        let struck = |slot| open.contains(&slot) && !excused.contains(&slot);
-        outcome.lost_in_open_slots += report.lost_in(client, *promise, struck).await?.len();
-        excused.extend(&open);
-        let lost = report.lost_in(client, *promise, |slot| !excused.contains(&slot)).await?;
+    let (exposure, client) = (stage.exposure.take(), &mut stage.cluster.client());
+    outcome.crashes_in_moves += usize::from(exposure.is_some());
+    let latest = accounts.len() - 1;
+    for (episode, Account { report, promise, excused }) in accounts.iter_mut().enumerate() {
+        let mut lost = Vec::new();
+        for loss in report.losses(client, *promise, |key| !excused.contains(key)).await? {
+            if exposure.as_ref().is_some_and(|exposure| exposure.excuses(&loss, episode == latest)) {
+                say(format_args!("excused: {}", loss.description));
+                outcome.lost_in_open_slots += 1;
+                excused.insert(loss.key);
+            } else {
+                lost.push(loss.description);
+            }
+        }
         ensure!(lost.is_empty(), "{} keys lost a write:\n{}", lost.len(), lost[..lost.len().min(10)].join("\n"));
     }
     let damaged = dataset.damaged(client).await?;
-    let unexplained: Vec<_> = damaged.iter().filter(|key| !open.contains(&slot_of(key.as_bytes()))).collect();
+    let is_excused = |key: &str| exposure.as_ref().is_some_and(|exposure| exposure.was_only_on_target(key));
+    let unexplained: Vec<_> = damaged.iter().filter(|key| !is_excused(key)).collect();
     ensure!(unexplained.is_empty(), "{} old keys are damaged, such as {}", unexplained.len(), unexplained[0]);
     outcome.lost_in_open_slots += damaged.len();
     if damaged.is_empty() { Ok(()) } else { dataset.load(client).await }

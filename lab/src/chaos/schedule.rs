@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::ledger::Promise;
+
 /// One thing that is done to the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -54,11 +56,17 @@ const CRASHES: [Fault; 7] =
 /// Faults that strike one after the other, and are then undone together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Episode {
-    /// Redis itself is struck, so only the writes that a replica confirmed must survive.
-    pub crashes: bool,
     pub strikes: Vec<Strike>,
     /// How long the faults last after the last has struck.
     pub hold: Duration,
+}
+
+impl Episode {
+    /// Only a primary that dies or stalls can take unreplicated writes with it. Losing a replica excuses nothing.
+    pub fn promise(&self) -> Promise {
+        let fails_primary = |strike: &Strike| matches!(strike.fault, KillPrimary | PausePrimary | LoseHost);
+        if self.strikes.iter().any(fails_primary) { Promise::Confirmed } else { Promise::Acknowledged }
+    }
 }
 
 /// A fault, its moment and its victim.
@@ -90,6 +98,6 @@ pub fn episodes(seed: u64) -> impl Iterator<Item = Episode> {
         let strikes = faults.into_iter().map(strike).collect();
         // One in four outlasts a session and a node timeout.
         let hold = Duration::from_millis(if dice.u8(..4) == 0 { dice.u64(12_000..22_000) } else { dice.u64(..3_000) });
-        Episode { crashes, strikes, hold }
+        Episode { strikes, hold }
     })
 }

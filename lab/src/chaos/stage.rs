@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::Fault;
+use super::excuse::Exposure;
 use crate::{Cluster, Disk, Proxy, Server, Shard, Signal, eventually, eventually_within};
 
 /// Each has as many replicas as primaries, and a quorum that survives one crash.
@@ -18,8 +19,8 @@ const RECOVERY: Duration = Duration::from_secs(300);
 
 pub(super) struct Stage {
     pub cluster: Cluster,
-    /// The slots that a primary had half moved when it was struck.
-    pub open_at_crash: BTreeSet<u16>,
+    /// The keys that were half moved when a primary last crashed.
+    pub exposure: Option<Exposure>,
     shards: usize,
     /// Each node's way to Consul.
     proxies: Vec<Proxy>,
@@ -37,9 +38,9 @@ impl Stage {
         cluster.defaults.redis.server = server;
         // A handover may have to wait for a frozen leader's session to end.
         cluster.defaults.flags.set("--stop-timeout", "80s");
-        let (open_at_crash, proxies, placed) = Default::default();
+        let (exposure, proxies, placed) = Default::default();
         let shards = SHARD_COUNTS[0];
-        let mut stage = Self { cluster, open_at_crash, shards, proxies, placed, stopping: None, crashed: None };
+        let mut stage = Self { cluster, exposure, shards, proxies, placed, stopping: None, crashed: None };
         stage.scale().await?;
         stage.cluster.converged().await?;
         Ok(stage)
@@ -118,14 +119,14 @@ impl Stage {
                 redis.kill();
                 self.crashed = Some((node, None, disk));
             }
-            Fault::PausePrimary => self.freeze(node).await?,
+            Fault::PausePrimary => self.freeze(shard).await?,
             Fault::KillPrimary => {
-                self.freeze(node).await?;
+                self.freeze(shard).await?;
                 self.cluster[node].redis.kill();
                 self.crashed = Some((node, Some(shard.clone()), disk));
             }
             _ => {
-                self.freeze(node).await?;
+                self.freeze(shard).await?;
                 self.cluster[node].kill();
                 self.replace(node).await?;
             }
@@ -133,15 +134,12 @@ impl Stage {
         Ok(Some(format!("node {node}")))
     }
 
-    /// Pauses a primary, which holds its moves still while the other ends say which slots are open.
-    async fn freeze(&mut self, node: usize) -> Result<()> {
-        let id = self.cluster[node].redis.id().await?;
-        self.cluster[node].redis.pause();
-        for other in self.cluster.running() {
-            let view = self.cluster[other].redis.view().await?;
-            let marks = view.myself().open_slots.iter().filter(|mark| mark.contains(&id));
-            self.open_at_crash.extend(marks.filter_map(|mark| mark[1..].split('-').next()?.parse::<u16>().ok()));
-        }
+    /// Pauses a primary, which holds its moves still while the other nodes say where the keys are.
+    async fn freeze(&mut self, shard: &Shard) -> Result<()> {
+        let primary = &self.cluster[shard.primary].redis;
+        let id = primary.id().await?;
+        primary.pause();
+        self.exposure = Exposure::of(&self.cluster, shard, &id).await?;
         Ok(())
     }
 
