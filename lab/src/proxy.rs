@@ -1,9 +1,14 @@
-//! A TCP proxy whose connections can be cut or frozen, to stand between one process and a server.
+//! A TCP proxy whose connections can be cut, frozen or delayed, to stand between one process and a server.
+
+use std::time::Duration;
 
 use anyhow::Result;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{Instant, sleep_until};
 
 use crate::ports;
 use crate::redis::Addr;
@@ -25,13 +30,18 @@ pub struct Proxy {
 impl Proxy {
     /// Listens on a port of its own, and forwards to `target`.
     pub async fn start(target: Addr) -> Result<Self> {
+        Self::delaying(target, Duration::ZERO).await
+    }
+
+    /// The same, with every byte held back for `delay` in each direction.
+    pub async fn delaying(target: Addr, delay: Duration) -> Result<Self> {
         let addr = Addr::loopback(ports::one()?);
         let listener = TcpListener::bind(addr.to_string()).await?;
         let (link, state) = watch::channel(Link::Open);
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(forward(client, target.clone(), state.clone()));
+                connections.spawn(forward(client, target.clone(), delay, state.clone()));
                 while connections.try_join_next().is_some() {}
             }
         });
@@ -65,12 +75,17 @@ impl Drop for Proxy {
     }
 }
 
-async fn forward(mut client: TcpStream, target: Addr, mut link: watch::Receiver<Link>) -> Result<()> {
+async fn forward(mut client: TcpStream, target: Addr, delay: Duration, mut link: watch::Receiver<Link>) -> Result<()> {
     let mut copy = std::pin::pin!(async {
         let mut server = TcpStream::connect(target.to_string()).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        tokio::io::copy_bidirectional(&mut client, &mut server).await?;
+        if delay.is_zero() {
+            tokio::io::copy_bidirectional(&mut client, &mut server).await?;
+        } else {
+            let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+            tokio::try_join!(copy_late(from_client, to_server, delay), copy_late(from_server, to_client, delay))?;
+        }
         Ok(())
     });
     loop {
@@ -83,5 +98,49 @@ async fn forward(mut client: TcpStream, target: Addr, mut link: watch::Receiver<
             changed = link.changed() => changed?,
             result = &mut copy, if state == Link::Open => return result,
         }
+    }
+}
+
+/// Reads on while earlier bytes wait, so that the delay does not limit the throughput.
+async fn copy_late(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, delay: Duration) -> Result<()> {
+    let (sender, mut in_flight) = mpsc::channel(1_024);
+    let read = async move {
+        let mut buffer = vec![0; 64 * 1_024];
+        while let length @ 1.. = from.read(&mut buffer).await? {
+            sender.send((Instant::now() + delay, buffer[..length].to_vec())).await?;
+        }
+        anyhow::Ok(())
+    };
+    let write = async {
+        while let Some((due, bytes)) = in_flight.recv().await {
+            sleep_until(due).await;
+            to.write_all(&bytes).await?;
+        }
+        Ok(to.shutdown().await?)
+    };
+    tokio::try_join!(read, write).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_delayed_exchange_arrives_whole_and_late_in_both_directions() -> Result<()> {
+        let (server, delay) = (TcpListener::bind("127.0.0.1:0").await?, Duration::from_millis(30));
+        let proxy = Proxy::delaying(Addr::loopback(server.local_addr()?.port()), delay).await?;
+        let (start, mut client) = (Instant::now(), TcpStream::connect(proxy.addr().to_string()).await?);
+        client.write_all(b"hello").await?;
+        client.shutdown().await?;
+        let (mut accepted, _) = server.accept().await?;
+        let (mut heard, mut said) = accepted.split();
+        tokio::io::copy(&mut heard, &mut said).await?;
+        said.shutdown().await?;
+
+        let mut echo = String::new();
+        client.read_to_string(&mut echo).await?;
+        assert_eq!(echo, "hello");
+        assert!(start.elapsed() >= 2 * delay);
+        Ok(())
     }
 }
