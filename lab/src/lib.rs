@@ -27,7 +27,7 @@ pub mod workspace;
 
 pub use crate::agent::{Agent, Flags};
 pub use crate::client::Client;
-pub use crate::cluster::{Cluster, Node, NodeConfig, Shape, Shard};
+pub use crate::cluster::{BigSlot, Cluster, End, Node, NodeConfig, Shape, Shard};
 pub use crate::consul::{Consul, ConsulConfig};
 pub use crate::dataset::Dataset;
 pub use crate::ledger::{Ledger, Report, Workload};

@@ -1,5 +1,7 @@
 //! Changes made straight on the Redis nodes, as a person or another tool would make them behind attache's back.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 
 use super::{Cluster, Shape};
@@ -22,9 +24,18 @@ impl Cluster {
 
     /// Makes a cluster with even slots of empty nodes. Each shard is given as its primary and then its replicas.
     pub async fn join_by_hand(&self, shards: &[Vec<usize>]) -> Result<()> {
+        self.join_by_hand_with(shards, |shard| SLOTS * shard / shards.len()..SLOTS * (shard + 1) / shards.len()).await
+    }
+
+    /// The same, with the slots that `slots_of` gives for each shard's position.
+    pub async fn join_by_hand_with(
+        &self,
+        shards: &[Vec<usize>],
+        slots_of: impl Fn(usize) -> Range<usize>,
+    ) -> Result<()> {
         let nodes = shards.concat();
         for (position, shard) in shards.iter().enumerate() {
-            let slots: Vec<_> = (SLOTS * position / shards.len()..SLOTS * (position + 1) / shards.len()).collect();
+            let slots: Vec<_> = slots_of(position).collect();
             let mut commands = redis::pipe();
             commands.cmd("CLUSTER").arg("SET-CONFIG-EPOCH").arg(position + 1).cmd("CLUSTER").arg("ADDSLOTS").arg(slots);
             commands.exec_async(&mut self[shard[0]].redis.connect().await?).await?;

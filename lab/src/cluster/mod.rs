@@ -12,10 +12,12 @@
 //! # }
 //! ```
 
+mod big_slot;
 mod by_hand;
 mod node;
 mod operator;
 mod shape;
+mod stored;
 
 use std::ops::{Index, IndexMut, Range};
 use std::path::{Path, PathBuf};
@@ -23,10 +25,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 
+pub use self::big_slot::{BigSlot, End};
 pub use self::node::{Node, NodeConfig};
 pub use self::shape::{Shape, Shard};
+pub use self::stored::Event;
 use crate::client::{Client, Seeds};
-use crate::wait::PATIENCE;
+use crate::wait::{PATIENCE, eventually};
 use crate::{Agent, Consul, ConsulConfig, Dataset, Flags, Ledger, Redis, Workload, Workspace};
 
 /// Nodes are numbered in the order of their arrival and never renumbered: `cluster[2]` is the third.
@@ -66,6 +70,12 @@ impl Cluster {
     /// The cluster's name in Consul.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Gives the agents and commands that start from now on another `--cluster`.
+    pub fn rename(&mut self, name: &str) {
+        self.name = name.to_owned();
+        self.consul_flags.set("--cluster", name);
     }
 
     /// The folder that holds every log and data file.
@@ -124,12 +134,18 @@ impl Cluster {
         Ok(first..self.nodes.len())
     }
 
+    /// Takes in a server that the caller has started. It has no agent yet.
+    pub fn add_server(&mut self, redis: Redis) -> usize {
+        self.enlist(redis, self.defaults.clone())
+    }
+
     fn enlist(&mut self, redis: Redis, config: NodeConfig) -> usize {
         let taken: Vec<_> = self.running().into_iter().map(|node| self[node].index).collect();
         let lowest_free = (0..taken.len()).find(|index| !taken.contains(index)).unwrap_or(taken.len());
         let index = config.index.unwrap_or(lowest_free);
         let host = config.host.unwrap_or_else(|| format!("host-{}", self.nodes.len()));
-        self.nodes.push(Node { agent: None, redis, index, host, zone: config.zone, flags: config.flags });
+        let NodeConfig { zone, flags, attache, .. } = config;
+        self.nodes.push(Node { agent: None, redis, index, host, zone, flags, attache });
         self.publish_seeds();
         self.nodes.len() - 1
     }
@@ -140,7 +156,8 @@ impl Cluster {
         let mut flags = self.consul_flags.clone();
         flags.extend(&self[node].agent_flags(self.workspace())?);
         let name = format!("agent-{}-{node}", self.name);
-        self[node].agent = Some(Agent::spawn(self.workspace(), &name, &self.attache, &flags)?);
+        let attache = self[node].attache.as_ref().unwrap_or(&self.attache);
+        self[node].agent = Some(Agent::spawn(self.workspace(), &name, attache, &flags)?);
         self.publish_seeds();
         Ok(())
     }
@@ -148,6 +165,34 @@ impl Cluster {
     /// Starts the agents of several nodes in the same instant.
     pub fn start_agents(&mut self, nodes: impl IntoIterator<Item = usize>) -> Result<()> {
         nodes.into_iter().try_for_each(|node| self.start_agent(node))
+    }
+
+    /// Starts one node's agent and, once it leads, those of all other running nodes, and waits until it knows them. Set
+    /// a spec that changes the shape only after this, or the leader plans for the agents that it has seen so far.
+    pub async fn start_agents_led_by(&mut self, leader: usize) -> Result<()> {
+        self.start_agent(leader)?;
+        ensure!(self.leader().await? == leader, "another agent leads already");
+        self.start_agents(self.running().into_iter().filter(|&node| node != leader))?;
+        eventually("the leader to know every agent", async || {
+            let status = self.status().await?;
+            let rows = status["nodes"].as_array().into_iter().flatten();
+            let known = rows.filter(|row| row["agent"] == true && row["id"].is_string()).count();
+            ensure!(known == self.running().len(), "it knows {known}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Makes a cluster by hand and has agents adopt it, so that the roles are known: the primaries are the first nodes,
+    /// and the replicas are dealt out to them in turn.
+    pub async fn form_led_by(&mut self, leader: usize, primaries: usize, replicas: usize) -> Result<Shape> {
+        self.form_by_hand(primaries, replicas).await?;
+        self.set_spec(primaries, replicas).await?;
+        self.start_agents_led_by(leader).await?;
+        for node in self.running() {
+            self[node].agent().ready().await?;
+        }
+        self.converged().await
     }
 
     /// Tells the clients of the running nodes' addresses. Starting a node or an agent does so by itself.

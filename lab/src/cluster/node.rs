@@ -1,5 +1,7 @@
 //! One allocation: a Redis, its agent, and where the scheduler has placed them.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 
 use crate::{Agent, Flags, Redis, RedisConfig, Workspace};
@@ -15,13 +17,15 @@ pub struct NodeConfig {
     pub zone: Option<String>,
     /// Flags for the agent, which win over the lab's. By default, a short `--grace`.
     pub flags: Flags,
+    /// The agent's binary, if it is not the cluster's.
+    pub attache: Option<PathBuf>,
 }
 
 impl Default for NodeConfig {
     fn default() -> Self {
         let mut flags = Flags::default();
         flags.set("--grace", "2s");
-        Self { redis: RedisConfig::default(), index: None, host: None, zone: None, flags }
+        Self { redis: RedisConfig::default(), index: None, host: None, zone: None, flags, attache: None }
     }
 }
 
@@ -35,6 +39,7 @@ pub struct Node {
     pub host: String,
     pub zone: Option<String>,
     pub flags: Flags,
+    pub attache: Option<PathBuf>,
 }
 
 impl Node {
