@@ -9,6 +9,8 @@ mod diagnosis;
 mod dropin;
 mod form;
 mod grow;
+mod handover;
+mod harm;
 mod http;
 mod job_file;
 mod leaders;

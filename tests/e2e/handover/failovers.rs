@@ -1,0 +1,152 @@
+//! Planned failovers hold writes instead of calling an election; crashes and leaders are dealt with at once.
+
+use anyhow::{Context, Result, ensure};
+use lab::cluster::Event;
+use lab::{Cluster, Disk, Output, Proxy, Workload, eventually};
+
+use crate::ATTACHE;
+
+#[tokio::test]
+async fn a_planned_failover_holds_writes_and_calls_no_election_even_for_a_node_that_just_restarted() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.form_led_by(1, 3, 1).await?;
+    cluster.disable_redis_failover().await?;
+    let ledger = cluster.traffic(200, Workload::patient()).await?;
+
+    for (from, to) in [(0, 3), (3, 0)] {
+        cluster[to].stop().await?;
+        cluster[to].redis.restart(Disk::Kept).await?;
+        cluster.start_agent(to)?;
+        cluster[to].agent().ready().await?;
+        cluster.converged().await?;
+        let holds = cluster[from].redis.times_called("client|pause").await?;
+
+        fail_over_to(&cluster, to).await?.success()?;
+
+        assert_eq!(cluster.shape().await?.owner(0)?.primary, to);
+        let counters: String = cluster[to].redis.call(&["CLUSTER", "INFO"]).await?;
+        assert!(!counters.contains("auth-req_sent"), "node {to} stood for election");
+        assert!(cluster[from].redis.times_called("client|pause").await? > holds, "writes were not held");
+        cluster.converged().await?;
+    }
+
+    assert_all_done(&cluster, 2).await?;
+    ledger.verify().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_planned_failover_whose_replica_cannot_catch_up_fails_and_lets_writes_go_on() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.form_led_by(1, 3, 1).await?;
+    cluster.disable_redis_failover().await?;
+    let (primary, replica) = (&cluster[0].redis, &cluster[3].redis);
+    let ledger = cluster.traffic(200, Workload::patient()).await?;
+    // Its link stays up, and it applies nothing.
+    replica.run(&["CLIENT", "PAUSE", "600000", "WRITE"]).await?;
+    ledger.progress().await?;
+    let releases = primary.times_called("client|unpause").await?;
+
+    let failed = eventually("the step to fail", async || {
+        cluster.failovers().await?.into_iter().find(|event| event.outcome == "failed").context("none has")
+    });
+    // The command may wait on, since a step that fails is tried again.
+    let asked = async {
+        let output = fail_over_to(&cluster, 3).await?;
+        ensure!(output.code != Some(0), "the failover succeeded: {}", output.text());
+        std::future::pending().await
+    };
+    tokio::select! {
+        failed = failed => failed?,
+        asked = asked => return asked,
+    };
+
+    assert_eq!(replica.times_called("cluster|failover").await?, 0, "the replica was told to take over");
+    assert!(primary.times_called("client|unpause").await? > releases, "the hold was not released");
+    ledger.progress().await?;
+    assert_eq!(cluster.shape().await?.owner(0)?.primary, 0);
+    replica.run(&["CLIENT", "UNPAUSE"]).await?;
+    ledger.verify().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn primaries_that_die_together_with_their_agents_are_succeeded_together_with_no_failed_step() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let shards = cluster.form_led_by(4, 5, 2).await?.shards;
+    cluster.disable_redis_failover().await?;
+    let dataset = cluster.load(200).await?;
+    let dead = &shards[..2];
+    eventually("the replicas to have the keys", async || {
+        for shard in dead {
+            let [primary, replica] = [shard.primary, shard.replicas[0]].map(|node| &cluster[node].redis);
+            ensure!(replica.key_count().await? == primary.key_count().await?, "one lacks some");
+        }
+        Ok(())
+    })
+    .await?;
+
+    // The leader finds both dead at its next look.
+    cluster[4].agent().pause();
+    dead.iter().for_each(|shard| cluster[shard.primary].agent().kill());
+    dead.iter().for_each(|shard| cluster[shard.primary].redis.kill());
+    cluster[4].agent().resume();
+
+    for shard in dead {
+        cluster.successor(shard).await?;
+    }
+    let failovers = assert_all_done(&cluster, 2).await?;
+    let first_end = failovers.iter().map(|event| event.started_at + event.duration_ms).min();
+    let last_start = failovers.iter().map(|event| event.started_at).max();
+    assert!(last_start <= first_end, "one waited for the other: {failovers:#?}");
+    dataset.verify(&mut cluster.client()).await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_leader_that_cannot_learn_of_its_lost_session_stops_when_it_meets_its_successor() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let proxy = Proxy::start(cluster.consul.addr().clone()).await?;
+    let old = cluster.add_node(|node| _ = node.flags.set("--consul-addr", format!("http://{}", proxy.addr()))).await?;
+    assert_eq!(cluster.leader().await?, old);
+    cluster.resize(1, 1).await?;
+
+    proxy.freeze();
+    cluster.end_session(old).await?;
+
+    let farewell = eventually("the old leader to stop", async || {
+        let log = cluster[old].agent().log();
+        log.lines().find(|line| line.contains("no longer the leader")).map(str::to_owned).context("it has not")
+    })
+    .await?;
+    assert!(!farewell.contains("could not be renewed"), "it led until its lease ran out: {farewell}");
+    assert_ne!(cluster.leader().await?, old);
+    eventually("only the successor to be connected", async || {
+        for node in cluster.nodes() {
+            let clients: String = node.redis.call(&["CLIENT", "LIST"]).await?;
+            let mut names: Vec<_> =
+                clients.split(' ').filter(|field| field.starts_with("name=attache-leader:cache:")).collect();
+            names.dedup();
+            ensure!(names.len() == 1, "a node has the connections {names:?}");
+        }
+        Ok(())
+    })
+    .await?;
+    proxy.mend();
+    cluster.converged().await?;
+    cluster.finish()
+}
+
+async fn fail_over_to(cluster: &Cluster, node: usize) -> Result<Output> {
+    cluster.attache(&["failover", &cluster[node].redis.addr().to_string()]).await
+}
+
+/// The history comes to have so many failovers, and none failed.
+async fn assert_all_done(cluster: &Cluster, count: usize) -> Result<Vec<Event>> {
+    let failovers = eventually("the history to have the failovers", async || {
+        Some(cluster.failovers().await?).filter(|failovers| failovers.len() >= count).context("it has too few")
+    })
+    .await?;
+    assert!(failovers.iter().all(|event| event.outcome == "done"), "{failovers:#?}");
+    Ok(failovers)
+}
