@@ -89,3 +89,9 @@ soak:
 chaos: servers
 	cargo build --locked --workspace --bin attache --bin chaos
 	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) "$${CARGO_TARGET_DIR:-target}/debug/chaos" "$${CARGO_TARGET_DIR:-target}/debug/attache" $(CHAOS_FLAGS)
+
+.PHONY: upgrade-check
+
+## Rolls a cluster under writes from the last release to this build and back. UPGRADE_FLAGS="--server valkey-9" changes the server.
+upgrade-check: servers
+	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) scripts/upgrade-check $(UPGRADE_FLAGS)
