@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use lab::Server;
 
+use crate::handover::Handover;
 use crate::results::Figures;
 use crate::{life, reshard};
 
@@ -18,6 +19,7 @@ pub enum Case {
     Move(Move, Contender),
     Form { attache: bool },
     Outage { crash: bool, attache: bool },
+    Handover(Handover),
     Rest,
     Scale { nodes: usize },
 }
@@ -107,6 +109,7 @@ impl Case {
         for crash in [false, true] {
             cases.extend([true, false].map(|attache| Self::Outage { crash, attache }));
         }
+        cases.extend(Handover::all().into_iter().map(Self::Handover));
         cases.extend([Self::Rest, Self::Scale { nodes: 10 }, Self::Scale { nodes: 100 }]);
         cases
     }
@@ -122,6 +125,7 @@ impl Case {
             Self::Move(change, contender) => reshard::run(change, contender, binary).await,
             Self::Form { attache } => life::form(attache, binary).await,
             Self::Outage { crash, attache } => life::outage(crash, attache, binary).await,
+            Self::Handover(handover) => handover.run(binary).await,
             Self::Rest => life::rest(binary).await,
             Self::Scale { nodes } => life::scale(nodes, binary).await,
         }
@@ -141,6 +145,7 @@ impl fmt::Display for Case {
             Self::Outage { crash, attache } => {
                 write!(f, "outage/{}/{}", if crash { "crash" } else { "stop" }, who(attache, "plain-redis"))
             }
+            Self::Handover(handover) => handover.fmt(f),
             Self::Rest => f.write_str("rest"),
             Self::Scale { nodes } => write!(f, "scale/{nodes}"),
         }

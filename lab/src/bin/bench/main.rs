@@ -4,6 +4,7 @@
 mod case;
 mod chart;
 mod floors;
+mod handover;
 mod life;
 mod peers;
 mod reshard;
