@@ -1,6 +1,6 @@
 //! The right to change the cluster, for as long as the lock is certainly ours.
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 /// Checked just before each write to a node. It runs on the monotonic clock, so a process that was paused finds it
@@ -8,16 +8,27 @@ use tokio::time::Instant;
 #[derive(Clone, Debug)]
 pub struct Lease {
     deadline: watch::Receiver<Instant>,
+    doubts: mpsc::UnboundedSender<Doubt>,
 }
+
+/// A request to read the lock again. It is answered only if the lock is still held.
+pub type Doubt = oneshot::Sender<()>;
 
 impl Lease {
     /// A lease that lasts until the latest deadline sent, and ends when the sender is dropped.
-    pub fn new(deadline: watch::Receiver<Instant>) -> Self {
-        Self { deadline }
+    pub fn new(deadline: watch::Receiver<Instant>) -> (Self, mpsc::UnboundedReceiver<Doubt>) {
+        let (doubts, receiver) = mpsc::unbounded_channel();
+        (Self { deadline, doubts }, receiver)
     }
 
     pub fn is_valid(&self) -> bool {
         self.deadline.has_changed().is_ok() && Instant::now() < *self.deadline.borrow()
+    }
+
+    /// Has the lock read again, on a sign of a later leader. Tells whether it is still ours.
+    pub async fn confirm(&self) -> bool {
+        let (doubt, answer) = oneshot::channel();
+        self.doubts.send(doubt).is_ok() && answer.await.is_ok()
     }
 
     /// Returns once the lease is no longer valid.

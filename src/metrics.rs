@@ -116,6 +116,11 @@ impl Scrape {
         let known = STANDINGS.map(|role| ([role.to_string()], having(role).count() as f64));
         self.labelled("cluster_nodes", "All nodes that the leader knows of.", ["role"], known);
 
+        let states = status.shards.iter().map(|shard| ([shard.name.to_string(), shard.state.to_string()], 1.0));
+        self.labelled("cluster_shard_state", "1 for the state that each shard is in.", ["shard", "state"], states);
+        let slots = status.shards.iter().map(|shard| ([shard.name.to_string()], shard.slots.len() as f64));
+        self.labelled("cluster_shard_slots", "The slots that each shard owns.", ["shard"], slots);
+
         let keys = having(Standing::Primary).map(|node| node.keys as f64).sum::<f64>();
         self.gauge("cluster_keys", "Keys on all primaries.", keys);
         let most = |of: fn(&NodeStatus) -> Option<f64>| status.nodes.iter().filter_map(of).reduce(f64::max);

@@ -1,5 +1,6 @@
 //! Holds the modules to their direction of imports, and the planner to its purity.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// Each module of `src/`, and those of ours that it may use. A module comes after all that it uses.
@@ -68,6 +69,44 @@ fn imports_go_one_way() {
         for used in imports(&text).filter(|used| *used != module) {
             assert!(allowed.split_whitespace().any(|name| name == used), "{} uses {used}", path.display());
         }
+    }
+}
+
+/// The files of `folder` that `text`, the file at `path`, imports. Naming an item of a `mod.rs` imports that file.
+fn imported_files(path: &Path, text: &str, folder: &Path) -> Vec<PathBuf> {
+    let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+    let directory = path.parent().unwrap();
+    let parent = if path.ends_with("mod.rs") { directory.parent().unwrap() } else { directory };
+    let own = format!("crate::{}::", folder.file_name().unwrap().display());
+    let file = |within: &Path, name: &str| {
+        let choices = [within.join(format!("{name}.rs")), within.join(name).join("mod.rs"), within.join("mod.rs")];
+        choices.into_iter().find(|choice| choice.exists())
+    };
+    let named = |prefix: &str, within: &Path| {
+        let text = code.replace("crate::", "").replace(prefix, "crate::");
+        imports(&text).filter_map(|name| file(within, name)).collect::<Vec<_>>()
+    };
+    let children =
+        code.lines().filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';'));
+    let mut files = [named("super::", parent), named(&own.replace("crate::", "use "), folder)].concat();
+    files.extend(children.filter_map(|name| file(directory, name)));
+    files.retain(|file| file != path && file.starts_with(folder));
+    files
+}
+
+#[test]
+fn no_files_of_the_planner_the_agent_or_the_executor_import_each_other_in_a_circle() {
+    let is_test = |path: &Path| path.iter().any(|part| part == "tests" || part == "tests.rs");
+    for module in ["plan", "agent", "execute"] {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module);
+        let files = sources().into_iter().filter(|(own, path, _)| own == module && !is_test(path));
+        let mut left: BTreeMap<_, _> =
+            files.map(|(_, path, text)| (path.clone(), imported_files(&path, &text, &folder))).collect();
+        assert!(left.values().map(Vec::len).sum::<usize>() > 2 * left.len(), "the imports of {module} were not found");
+        while let Some(leaf) = left.iter().find(|(_, used)| used.iter().all(|file| !left.contains_key(file))) {
+            left.remove(&leaf.0.clone());
+        }
+        assert!(left.is_empty(), "these files are in a circle, or import one: {:#?}", left.keys());
     }
 }
 

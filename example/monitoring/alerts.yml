@@ -13,7 +13,7 @@ groups:
       - alert: AttacheShardDown
         expr: |
           max by (cluster) (
-            attache_conditions{reason=~"slots-unavailable|no-quorum|primary-down|cluster-down", severity="blocking"}
+            attache_conditions{reason=~"slots-unavailable|stale-primary|no-quorum|primary-down|cluster-down", severity="blocking"}
           ) > 0
         for: 1m
         labels: { severity: critical }

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+/// The longest wait between two of the leader's rounds.
+pub const AT_REST: Duration = Duration::from_secs(2);
+
 /// The whole seconds since the agent's start.
 pub struct Beat {
     first: Instant,

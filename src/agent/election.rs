@@ -3,20 +3,24 @@
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
-use super::contact::{Contact, Errand};
-use super::state::{Agent, Tenure, update};
+use super::consul_retry::ConsulRetry;
+use super::state::{Agent, ConsulTask, Tenure, update};
 use super::{follow, leader, legacy};
 use crate::consul::{Key, Session, Stored};
 use crate::lease::Lease;
-use crate::model::{Leader, Reason};
+use crate::model::Leader;
+use crate::redis::Term;
 
 /// During the lock delay the lock looks free and cannot be taken.
 const TRY_EVERY: Duration = Duration::from_millis(250);
 /// An agent that cannot use its own node can hardly use the others, so it lets healthier ones go first.
 const HANDICAP: Duration = Duration::from_secs(1);
+
+/// A leader that has met a later one, and gets no word from Consul within this time, takes the lock for lost.
+const CONFIRM_WITHIN: Duration = Duration::from_secs(1);
 
 /// Who holds the lock.
 #[derive(Clone, PartialEq)]
@@ -28,7 +32,7 @@ enum Lock {
 
 pub async fn run(agent: &Agent) {
     let lock = watch::Sender::new(Lock::Unread);
-    let watch = follow::key(agent, Errand::Lock, Key::Leader, |entry| {
+    let watch = follow::key(agent, ConsulTask::Lock, Key::Leader, |entry| {
         update(&agent.lock_index, entry.map_or(0, |entry| entry.modify_index));
         let holder = Stored::<Leader>::of(entry.filter(|entry| entry.session.is_some()));
         update(&agent.lock_problem, holder.error().map(|error| error.condition()));
@@ -37,26 +41,9 @@ pub async fn run(agent: &Agent) {
     tokio::join!(watch, stand(agent, &lock));
 }
 
-/// Its credentials for Redis do not work.
-pub fn is_unfit(agent: &Agent) -> bool {
-    let reason = agent.local.borrow().problem().map(|problem| problem.reason);
-    matches!(reason, Some(Reason::RedisTls | Reason::RedisAuth | Reason::RedisPermission))
-}
-
-/// This agent, as the lock and the status name it.
-pub fn candidate(agent: &Agent) -> Leader {
-    let config = &agent.config;
-    Leader {
-        agent: agent.id.clone(),
-        address: config.address().clone(),
-        host: config.host.clone(),
-        index: config.index,
-    }
-}
-
 async fn stand(agent: &Agent, lock: &watch::Sender<Lock>) {
     let store = &agent.config.store;
-    let mut contact = Contact::new(agent, Errand::Candidacy);
+    let mut retry = ConsulRetry::new(agent, ConsulTask::Candidacy);
     let (mut lock_changes, mut session_changes, mut leaving) =
         (lock.subscribe(), agent.session.subscribe(), agent.leaving.subscribe());
     loop {
@@ -65,25 +52,25 @@ async fn stand(agent: &Agent, lock: &watch::Sender<Lock>) {
         match (holder, tenure) {
             (Lock::Held(holder), Some(tenure)) if holder == tenure.session => {
                 // The request that took the lock may have seemed to fail.
-                contact.check(Ok(())).await;
+                retry.check(Ok(())).await;
                 let resigned = agent.is_leaving() || term(agent, tenure, lock).await;
                 legacy::unlock(agent, &holder).await;
                 if resigned
-                    && contact.check(store.client.release(&store.path(Key::Leader), &holder).await).await.is_some()
+                    && retry.check(store.client.release(&store.path(Key::Leader), &holder).await).await.is_some()
                 {
                     let _ = lock_changes.wait_for(|now| *now != Lock::Held(holder.clone())).await;
                 }
                 continue;
             }
             (Lock::Free, Some(tenure)) if !agent.is_leaving() => {
-                if is_unfit(agent) {
+                if agent.is_unfit() {
                     sleep(HANDICAP).await;
                 }
-                contact.check(store.lock(&tenure.session, &candidate(agent)).await).await;
-                let _ = tokio::time::timeout(TRY_EVERY, lock_changes.changed()).await;
+                retry.check(store.lock(&tenure.session, &agent.as_leader()).await).await;
+                let _ = timeout(TRY_EVERY, lock_changes.changed()).await;
                 continue;
             }
-            _ => drop(contact.check(Ok(())).await),
+            _ => drop(retry.check(Ok(())).await),
         }
         tokio::select! {
             _ = lock_changes.changed() => {}
@@ -95,9 +82,23 @@ async fn stand(agent: &Agent, lock: &watch::Sender<Lock>) {
 
 /// Leads until the lease or the lock is lost. Tells whether the agent rather gave up of its own accord.
 async fn term(agent: &Agent, tenure: Tenure, lock: &watch::Sender<Lock>) -> bool {
+    // What it last heard of the lock may be outdated, as when it has just given way to a later leader.
+    if !matches!(agent.config.store.holds_lock(&tenure.session).await, Ok(true)) {
+        sleep(TRY_EVERY).await;
+        return false;
+    }
     info!("now the leader of {}", agent.config.store.cluster);
     let deadline = watch::Sender::new(tenure.until);
-    let lease = Lease::new(deadline.subscribe());
+    let (lease, mut doubts) = Lease::new(deadline.subscribe());
+    let (store, term) = (&agent.config.store, Term(*agent.lock_index.borrow()));
+    // A restore of Consul lowers the index, so a higher one on a node is a reason to ask, and no proof.
+    let confirm = async {
+        while let Some(doubt) = doubts.recv().await
+            && matches!(timeout(CONFIRM_WITHIN, store.holds_lock(&tenure.session)).await, Ok(Ok(true)))
+        {
+            let _ = doubt.send(());
+        }
+    };
     let (mut lock, mut renewals) = (lock.subscribe(), agent.session.subscribe());
     let extend = async {
         loop {
@@ -113,7 +114,8 @@ async fn term(agent: &Agent, tenure: Tenure, lock: &watch::Sender<Lock>) -> bool
         () = lease.ended() => Some("its session could not be renewed in time"),
         () = extend => Some("its session has ended"),
         _ = lock.wait_for(|holder| *holder != ours) => Some("the lock was taken from it"),
-        () = leader::lead(agent, &tenure.session, lease.clone()) => None,
+        () = confirm => Some("a later leader is connected to the nodes"),
+        () = leader::lead(agent, &tenure.session, agent.connector.for_leader(term, lease.clone())) => None,
     };
     agent.led.send_replace(None);
     info!("no longer the leader: {}", why.unwrap_or("it gives the lock up"));

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::contact::{Contact, Errand};
-use super::state::{Agent, KnownRecord, update};
+use super::consul_retry::ConsulRetry;
+use super::state::{Agent, ConsulTask, update};
 use crate::consul::{Contents, Entry, Key, Stored};
 use crate::model::Record;
 
@@ -17,13 +17,13 @@ const BREATH: Duration = Duration::from_millis(10);
 const HELD: Duration = Duration::from_secs(1);
 
 /// Hands each state of a key to `seen`, for ever.
-pub async fn key(agent: &Agent, errand: Errand, key: Key, mut seen: impl FnMut(Option<&Entry>)) {
+pub async fn key(agent: &Agent, task: ConsulTask, key: Key, mut seen: impl FnMut(Option<&Entry>)) {
     let store = &agent.config.store;
-    let (mut contact, path, mut index) = (Contact::new(agent, errand), store.path(key), 0);
+    let (mut retry, path, mut index) = (ConsulRetry::new(agent, task), store.path(key), 0);
     loop {
         let asked = Instant::now();
         // After a failure Consul may be back with lower indexes, and would hold a query for the old one.
-        let listing = contact.check(store.client.get(&path, index).await).await;
+        let listing = retry.check(store.client.get(&path, index).await).await;
         index = listing.map_or(0, |listing| {
             seen(listing.entries.first());
             if listing.index < index { 0 } else { listing.index }
@@ -35,7 +35,7 @@ pub async fn key(agent: &Agent, errand: Errand, key: Key, mut seen: impl FnMut(O
 /// Keeps [`Agent::spec`] up to date.
 pub async fn spec(agent: &Agent) {
     let path = agent.config.store.path(Key::Scaling);
-    key(agent, Errand::Spec, Key::Scaling, |entry| {
+    key(agent, ConsulTask::Spec, Key::Scaling, |entry| {
         let mut state = agent.spec.borrow().clone();
         state.read(&path, entry.map(|entry| (entry.modify_index, entry.value.as_slice())));
         if let Some(spec) = state.good.filter(|_| state.good != agent.spec.borrow().good) {
@@ -48,24 +48,24 @@ pub async fn spec(agent: &Agent) {
 
 /// Keeps [`Agent::record`] up to date.
 pub async fn record(agent: &Agent) {
-    key(agent, Errand::Record, Key::Record, |entry| match Stored::<Record>::of(entry).value {
-        Ok(Some(record)) => update(&agent.record, KnownRecord::Some(Arc::new(record))),
-        _ if *agent.record.borrow() == KnownRecord::Unread => update(&agent.record, KnownRecord::None),
-        _ => {}
+    key(agent, ConsulTask::Record, Key::Record, |entry| {
+        let (stored, mut state) = (Stored::<Record>::of(entry), agent.record.borrow().clone());
+        state.read(stored.get().map(|record| (stored.index, record)));
+        update(&agent.record, state);
     })
     .await;
 }
 
 /// Sends each state of all the cluster's keys. Only the leader and an agent that is leaving need that much.
-pub async fn contents(agent: &Agent, errand: Errand, channel: &watch::Sender<Option<Arc<Contents>>>) {
-    let (mut contact, mut index) = (Contact::new(agent, errand), 0);
+pub async fn contents(agent: &Agent, task: ConsulTask, channel: &watch::Sender<Option<Arc<Contents>>>) {
+    let (mut retry, mut index) = (ConsulRetry::new(agent, task), 0);
     loop {
         let asked = Instant::now();
         let read = agent.config.store.contents(index).await;
         if read.is_err() {
             channel.send_replace(None);
         }
-        index = contact.check(read).await.map_or(0, |contents| {
+        index = retry.check(read).await.map_or(0, |contents| {
             let next = if contents.index < index { 0 } else { contents.index };
             channel.send_replace(Some(Arc::new(contents)));
             next

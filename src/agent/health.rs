@@ -5,9 +5,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::condition_log::ConditionLog;
-use super::contact::Errand;
-use super::node::Local;
-use super::state::{Agent, KnownRecord, update};
+use super::local::Local;
+use super::state::{Agent, ConsulTask, update};
 use crate::model::{AgentStatus, Reason, Record, Standing};
 use crate::observe::Reading;
 use crate::plan::readiness::{Look, Own, Readiness};
@@ -61,11 +60,11 @@ impl Health {
             (_, Some((error, _))) if matches!(error.fault, Fault::ClusterModeOff) => Standing::Refused,
             _ => Standing::Missing,
         };
-        // Every errand meets the same outage; the first speaks for all.
+        // Every task meets the same outage; the first speaks for all.
         let mut conditions: Vec<_> = troubles.values().cloned().collect();
         conditions.sort_by_key(|condition| condition.reason);
         conditions.dedup_by_key(|condition| condition.reason);
-        conditions.extend(spec.problem.clone().filter(|_| !troubles.contains_key(&Errand::Spec)));
+        conditions.extend(spec.problem.clone().filter(|_| !troubles.contains_key(&ConsulTask::Spec)));
         conditions.extend(local.problem());
         conditions.extend(agent.lock_problem.borrow().clone());
         conditions.extend(led.iter().flat_map(|status| status.conditions.clone()));
@@ -84,7 +83,7 @@ impl Health {
             not_ready_because,
             leader: led.is_some(),
             leaving: agent.is_leaving(),
-            consul_reachable: *record != KnownRecord::Unread
+            consul_reachable: record.is_read()
                 && troubles.values().all(|trouble| trouble.reason == Reason::ConsulDenied),
             spec: spec.good,
             certificate_expiry: *agent.certificate_expiry.borrow(),

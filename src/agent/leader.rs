@@ -6,26 +6,24 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::contact::Errand;
-use super::desk::Desk;
+use super::beat::AT_REST;
 use super::legacy::{self, GoLock};
 use super::publisher::Publisher;
-use super::state::Agent;
-use super::{election, follow, journal};
+use super::record_store::RecordStore;
+use super::state::{Agent, ConsulTask};
+use super::{follow, journal};
 use crate::consul::{Contents, Session};
+use crate::execute::Runner;
 use crate::execute::mover::Mover;
-use crate::execute::{Fence, Runner};
-use crate::lease::Lease;
-use crate::model::{Address, Backlog, Condition, Event, Plan, Snapshot, Step};
+use crate::model::{Address, Backlog, Condition, Event, Plan, Snapshot, Step, StoredRecord};
 use crate::observe::{Depth, Observation, Observer};
 use crate::plan::plan;
+use crate::redis::Connector;
 
 /// From just after a change, when the next is likely soon, to a second later.
 const AT_WORK: [Duration; 2] = [Duration::from_millis(30), Duration::from_millis(150)];
 const WHILE_MOVING: Duration = Duration::from_millis(250);
 const WHILE_BLOCKED: Duration = Duration::from_secs(1);
-/// The longest wait between two rounds.
-pub const AT_REST: Duration = Duration::from_secs(2);
 /// How long after a change the next is watched for closely. Redis's longest fixed wait is 5 s.
 const RESTLESS: Duration = Duration::from_secs(7);
 /// A leader that resigns gives its moves this long to close their slots. Its successor repairs the rest.
@@ -39,7 +37,7 @@ struct Term<'a> {
     session: &'a Session,
     observer: Observer,
     runner: Runner,
-    desk: Desk<'a>,
+    records: RecordStore<'a>,
     publisher: Publisher<'a>,
     go_lock: GoLock<'a>,
     /// Those of the last plan.
@@ -51,12 +49,9 @@ struct Term<'a> {
 }
 
 /// Leads until this agent had better not.
-pub async fn lead(agent: &Agent, session: &Session, lease: Lease) {
-    let fence = Fence::new(&agent.config.store.cluster);
-    let connector = agent.connector.leased(fence.client_name(), lease);
+pub async fn lead(agent: &Agent, session: &Session, connector: Connector) {
     let runner = Runner::new(
         agent.config.address().clone(),
-        fence,
         Mover::new(agent.config.migration, connector.clone()),
         agent.metrics.clone(),
     );
@@ -65,7 +60,7 @@ pub async fn lead(agent: &Agent, session: &Session, lease: Lease) {
         session,
         observer: Observer::new(connector),
         runner,
-        desk: Desk::new(agent, session),
+        records: RecordStore::new(agent, session),
         publisher: Publisher::new(agent, session),
         go_lock: GoLock::new(agent, session),
         conditions: Vec::new(),
@@ -74,12 +69,16 @@ pub async fn lead(agent: &Agent, session: &Session, lease: Lease) {
     };
     let (keys, seeds) = (watch::Sender::new(None), watch::Sender::new(None));
     tokio::select! {
-        () = follow::contents(agent, Errand::Roster, &keys) => {}
+        () = follow::contents(agent, ConsulTask::Roster, &keys) => {}
         () = legacy::follow_services(agent, &seeds) => {}
         () = term.run(keys.subscribe(), seeds.subscribe()) => {}
     }
     term.runner.halt_all();
     let halted = async {
+        // Its own node's handover, or another's, must not wait for a slot.
+        if agent.is_leaving() {
+            term.runner.suspend_all().await;
+        }
         while !term.runner.moving().is_empty() {
             term.runner.any_move_ended().await;
         }
@@ -101,7 +100,7 @@ impl Term<'_> {
             let contents = keys.borrow_and_update().clone();
             let addresses = seeds.borrow_and_update().clone();
             let spec_is_read =
-                *spec.borrow_and_update() != Default::default() || troubles.borrow().contains_key(&Errand::Spec);
+                *spec.borrow_and_update() != Default::default() || troubles.borrow().contains_key(&ConsulTask::Spec);
             let mut wait = WHILE_BLOCKED;
             match contents.as_deref().zip(addresses).filter(|_| spec_is_read && !agent.is_cut_off()) {
                 Some((contents, _)) if self.should_yield(contents) => return,
@@ -137,7 +136,7 @@ impl Term<'_> {
 
     /// Another agent would make a better leader.
     fn should_yield(&self, contents: &Contents) -> bool {
-        election::is_unfit(self.agent)
+        self.agent.is_unfit()
             && contents.members.iter().any(|member| {
                 member.agent != self.agent.id && !member.leaving && member.node.is_some() && member.problem.is_none()
             })
@@ -148,8 +147,8 @@ impl Term<'_> {
         const AGAIN: (Duration, Depth) = (Duration::ZERO, Depth::Full);
         let began = Instant::now();
         // The moves are listed before the nodes are read, so that no mark of theirs passes for a stray one.
-        let snapshot = Snapshot { moving: self.runner.moving(), ..self.desk.snapshot(contents) };
-        let observation = self.observer.observe(snapshot, seeds, depth).await;
+        let snapshot = Snapshot { moving: self.runner.moving(), ..self.records.snapshot(contents) };
+        let mut observation = self.observer.observe(snapshot, seeds, depth).await;
         let mut plan = plan(&observation.snapshot);
         let effort = began.elapsed();
         let changed = plan.conditions != self.conditions;
@@ -160,7 +159,7 @@ impl Term<'_> {
         if changed {
             (self.conditions, self.changed_at) = (plan.conditions.clone(), Instant::now());
         }
-        match self.act(contents, &observation, &plan).await {
+        match self.act(contents, &mut observation, &plan).await {
             Ok(Acted::LookAgain) => return AGAIN,
             Ok(Acted::Steps) => self.changed_at = Instant::now(),
             Ok(Acted::Nothing) => {}
@@ -191,7 +190,7 @@ impl Term<'_> {
     async fn act(
         &mut self,
         contents: &Contents,
-        observation: &Observation,
+        observation: &mut Observation,
         plan: &Plan,
     ) -> Result<Acted, Option<Condition>> {
         if self.runner.fence(plan, observation).await {
@@ -202,7 +201,10 @@ impl Term<'_> {
         } else if self.go_lock.take().await.map_err(Some)? {
             return Ok(Acted::LookAgain);
         }
-        self.desk.store(contents, plan).await?;
+        self.records.store(contents, plan).await?;
+        if let Some(record) = &plan.record {
+            observation.snapshot.record = StoredRecord::Present(record.clone());
+        }
         self.runner.set_rate(observation.snapshot.wanted().and_then(|spec| spec.max_keys_per_second));
         Ok(if self.runner.run(&plan.steps, observation).await { Acted::Steps } else { Acted::Nothing })
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::sync::watch;
 
-use super::contact::{Contact, Errand};
-use super::state::{Agent, update};
+use super::consul_retry::ConsulRetry;
+use super::state::{Agent, ConsulTask, update};
 use crate::consul::Session;
 use crate::model::{Address, Condition, Reason};
 
@@ -18,10 +18,10 @@ pub async fn follow_services(agent: &Agent, seeds: &watch::Sender<Option<Vec<Add
         seeds.send_replace(Some(Vec::new()));
         return std::future::pending().await;
     };
-    let mut contact = Contact::new(agent, Errand::Services);
+    let mut retry = ConsulRetry::new(agent, ConsulTask::Services);
     loop {
         let lists = legacy.services.iter().map(|service| agent.config.store.client.service_addresses(service));
-        if let Some(lists) = contact.check(try_join_all(lists).await).await {
+        if let Some(lists) = retry.check(try_join_all(lists).await).await {
             let mut addresses = lists.concat();
             addresses.sort();
             addresses.dedup();
@@ -34,11 +34,11 @@ pub async fn follow_services(agent: &Agent, seeds: &watch::Sender<Option<Vec<Add
 /// Frees the Go tool's lock after a term, however that ended: the session may live on, and would keep it.
 pub async fn unlock(agent: &Agent, session: &Session) {
     let Some(legacy) = &agent.config.legacy else { return };
-    let mut contact = Contact::new(agent, Errand::Services);
+    let mut retry = ConsulRetry::new(agent, ConsulTask::Services);
     while let Err(error) = agent.config.store.client.release(&legacy.lock, session).await
         && error.condition().reason == Reason::ConsulUnreachable
     {
-        contact.check::<()>(Err(error)).await;
+        retry.check::<()>(Err(error)).await;
     }
 }
 

@@ -3,8 +3,7 @@
 mod beat;
 mod condition_log;
 mod config;
-mod contact;
-mod desk;
+mod consul_retry;
 mod election;
 mod follow;
 mod handover;
@@ -12,8 +11,10 @@ mod health;
 mod journal;
 mod leader;
 mod legacy;
+mod local;
 mod node;
 mod publisher;
+mod record_store;
 mod session;
 mod state;
 
@@ -21,12 +22,11 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 pub use config::{Config, Legacy};
-use contact::Errand;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use health::Health;
 use humantime::format_duration;
-use state::Agent;
+use state::{Agent, ConsulTask};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -63,6 +63,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         node::run(&agent).boxed_local(),
         follow::spec(&agent).boxed_local(),
         follow::record(&agent).boxed_local(),
+        record_store::undo_restores(&agent).boxed_local(),
         session::run(&agent).boxed_local(),
         election::run(&agent).boxed_local(),
         health.run(&agent, &status).boxed_local(),
@@ -115,7 +116,7 @@ async fn give_up(agent: &Agent) -> anyhow::Error {
         let limit = agent.config.spec_timeout?;
         sleep(limit).await;
         let spec = agent.spec.borrow().clone();
-        let cause = agent.troubles.borrow().get(&Errand::Spec).cloned().or(spec.problem);
+        let cause = agent.troubles.borrow().get(&ConsulTask::Spec).cloned().or(spec.problem);
         let cause = cause.map_or("Consul has not answered".to_owned(), |cause| cause.to_string());
         let path = agent.config.store.path(Key::Scaling);
         spec.good.is_none().then(|| anyhow!("no spec in {path} after {}: {cause}", format_duration(limit)))
@@ -136,6 +137,9 @@ async fn give_up(agent: &Agent) -> anyhow::Error {
 async fn say_goodbye(agent: &Agent) -> Option<()> {
     let store = &agent.config.store;
     let session = agent.session.borrow().clone()?.session;
+    if agent.is_leaving() {
+        let _ = timeout(GOODBYE / 2, record_store::note_leaving(agent)).await;
+    }
     store.client.release(&store.path(Key::Leader), &session).await.ok();
     store.client.destroy_session(&session).await.ok()
 }

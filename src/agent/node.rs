@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::handover;
+use super::local::Local;
 use super::state::Agent;
-use crate::model::Condition;
 use crate::observe::{self, Reading};
 use crate::redis::{Error, Fault};
 
@@ -16,31 +16,6 @@ const WHILE_LEAVING: Duration = Duration::from_millis(20);
 /// How long after a change another is expected.
 const RESTLESS: Duration = Duration::from_secs(3);
 const CHECK_PERMISSIONS_EVERY: Duration = Duration::from_secs(300);
-
-/// What is known of the agent's own node.
-#[derive(Clone, Default)]
-pub struct Local {
-    /// Its last answer, however old.
-    pub last: Option<Reading>,
-    /// Why it has not answered since, and since when.
-    pub silence: Option<(Error, Instant)>,
-    /// Commands that the agent may not run.
-    pub denied: Option<Error>,
-    /// It has died, and its role is being handed over.
-    pub handing_over: bool,
-}
-
-impl Local {
-    /// Its answer, if it answers.
-    pub fn now(&self) -> Option<&Reading> {
-        self.last.as_ref().filter(|_| self.silence.is_none())
-    }
-
-    /// What keeps the agent from using it.
-    pub fn problem(&self) -> Option<Condition> {
-        self.silence.as_ref().map(|(error, _)| error).or(self.denied.as_ref()).map(Error::condition)
-    }
-}
 
 /// Keeps [`Agent::local`] up to date.
 pub async fn run(agent: &Agent) {

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::election;
-use super::leader::AT_REST;
+use super::beat::AT_REST;
 use super::state::Agent;
 use crate::clock;
 use crate::consul::{Contents, Key, Session};
@@ -67,7 +66,8 @@ impl<'a> Publisher<'a> {
         Status {
             cluster: self.agent.config.store.cluster.clone(),
             identity: record.map(|record| record.identity),
-            leader: election::candidate(self.agent),
+            generation: Some(record.map_or(0, |record| record.generation)),
+            leader: self.agent.as_leader(),
             updated_at: now,
             spec,
             spec_index: snapshot.spec.index,
@@ -85,6 +85,7 @@ impl<'a> Publisher<'a> {
             lost_slots: plan.lost,
             paused: snapshot.pause.clone(),
             progress,
+            shards: plan.shards,
             nodes: plan.nodes,
             nodes_omitted: 0,
         }

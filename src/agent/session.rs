@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::contact::{Contact, Errand};
-use super::state::{Agent, Tenure, update};
+use super::consul_retry::ConsulRetry;
+use super::state::{Agent, ConsulTask, Tenure, update};
 use crate::consul::{Error, Session};
 use crate::model::Member;
 
@@ -30,7 +30,7 @@ impl Held {
 }
 
 pub async fn run(agent: &Agent) {
-    let mut contact = Contact::new(agent, Errand::Session);
+    let mut retry = ConsulRetry::new(agent, ConsulTask::Session);
     let (mut local, mut spec) = (agent.local.subscribe(), agent.spec.subscribe());
     let (mut leaving, mut lock) = (agent.leaving.subscribe(), agent.lock_index.subscribe());
     let mut held = None;
@@ -40,7 +40,7 @@ pub async fn run(agent: &Agent) {
             |held: &Held| Tenure { session: held.session.clone(), until: held.renewed + Session::TTL - MARGIN };
         let failed = result.is_err();
         update(&agent.session, held.as_ref().filter(|held| failed || held.announced.is_some()).map(tenure));
-        if contact.check(result).await.is_none() {
+        if retry.check(result).await.is_none() {
             held.iter_mut().for_each(|held| held.announced = None);
             continue;
         }

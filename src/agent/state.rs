@@ -6,26 +6,26 @@ use std::sync::Arc;
 use tokio::sync::watch::Sender;
 use tokio::time::Instant;
 
-use super::Config;
 use super::beat::Beat;
-use super::contact::Errand;
-use super::node::Local;
+use super::config::Config;
+use super::local::Local;
 use crate::consul::Session;
 use crate::metrics::Metrics;
-use crate::model::{AgentId, Condition, Record, SpecState, Status, Timestamp};
-use crate::redis::Connector;
+use crate::model::{AgentId, Condition, Leader, Reason, RecordState, SpecState, Status, Timestamp};
+use crate::redis::{Caller, Connector};
 
 pub struct Agent {
     pub id: AgentId,
     pub config: Config,
+    /// For its own node. The connection tells all who look there that the node is this agent's.
     pub connector: Connector,
     pub metrics: Metrics,
     pub beat: Beat,
     /// Its own node.
     pub local: Sender<Local>,
     pub spec: Sender<SpecState>,
-    /// The last record that Consul had, even if it has lost it since.
-    pub record: Sender<KnownRecord>,
+    /// The newest record that it has seen, even if Consul has lost it since.
+    pub record: Sender<RecordState>,
     pub session: Sender<Option<Tenure>>,
     /// When the first of its client certificates expires, as of its last announcement or attempt at one.
     pub certificate_expiry: Sender<Option<Timestamp>>,
@@ -35,28 +35,25 @@ pub struct Agent {
     pub lock_problem: Sender<Option<Condition>>,
     /// The cluster's status, while this agent leads.
     pub led: Sender<Option<Arc<Status>>>,
-    /// The errands whose last request to Consul failed. Each writes its own entry.
-    pub troubles: Sender<BTreeMap<Errand, Condition>>,
+    /// The tasks whose last request to Consul failed. Each writes its own entry.
+    pub troubles: Sender<BTreeMap<ConsulTask, Condition>>,
     /// Set when Consul has failed for longer than the agent was told to wait.
     pub given_up: Sender<Option<Condition>>,
     pub leaving: Sender<bool>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum KnownRecord {
-    #[default]
-    Unread,
-    None,
-    Some(Arc<Record>),
-}
-
-impl KnownRecord {
-    pub fn get(&self) -> Option<&Record> {
-        match self {
-            Self::Some(record) => Some(record),
-            Self::Unread | Self::None => None,
-        }
-    }
+/// What a task wants of Consul.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ConsulTask {
+    Spec,
+    Session,
+    Lock,
+    Candidacy,
+    Record,
+    Roster,
+    Services,
+    /// The roster, as a leaving agent watches it.
+    Shutdown,
 }
 
 /// A session in the roster, and until when Consul is sure to keep it.
@@ -68,9 +65,10 @@ pub struct Tenure {
 
 impl Agent {
     pub fn new(config: Config) -> Self {
+        let id = AgentId(format!("{:016x}", fastrand::u64(..)));
         Self {
-            id: AgentId(format!("{:016x}", fastrand::u64(..))),
-            connector: Connector::new(config.redis.clone()),
+            connector: Connector::new(config.redis.clone(), Caller::Agent(config.store.cluster.clone(), id.clone())),
+            id,
             metrics: Metrics::new(),
             beat: Beat::new(),
             local: Sender::default(),
@@ -88,13 +86,30 @@ impl Agent {
         }
     }
 
+    /// This agent, as the lock and the status name it.
+    pub fn as_leader(&self) -> Leader {
+        let config = &self.config;
+        Leader {
+            agent: self.id.clone(),
+            address: config.address().clone(),
+            host: config.host.clone(),
+            index: config.index,
+        }
+    }
+
+    /// Its credentials for Redis do not work.
+    pub fn is_unfit(&self) -> bool {
+        let reason = self.local.borrow().problem().map(|problem| problem.reason);
+        matches!(reason, Some(Reason::RedisTls | Reason::RedisAuth | Reason::RedisPermission))
+    }
+
     pub fn is_leaving(&self) -> bool {
         *self.leaving.borrow()
     }
 
     /// The roster and the lock cannot be relied on just now. A spec that cannot be read is a lesser matter.
     pub fn is_cut_off(&self) -> bool {
-        self.troubles.borrow().keys().any(|errand| !matches!(errand, Errand::Spec))
+        self.troubles.borrow().keys().any(|task| !matches!(task, ConsulTask::Spec))
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use super::connect::Target;
 use super::request::{self, Patience};
 use super::{output, read};
-use crate::model::{Action, Address, NodeId, NodeStatus, Standing, Status};
+use crate::model::{Action, Address, NodeId, NodeStatus, ShardState, Standing, Status};
 use crate::report::{name, name_of};
 
 /// Promote a replica. No write is lost if its primary answers; if not, the replica takes over with what it has.
@@ -18,7 +18,7 @@ use crate::report::{name, name_of};
   attache failover --cluster cache 10.0.0.5:6379
   attache failover --cluster cache 9f3a61c0")]
 pub struct Args {
-    /// The replica to promote, or a primary to replace by its best replica: an index, an address or the start of an ID
+    /// The replica to promote, a primary to replace by its best replica, or a stale primary to keep: an index, an address or the start of an ID
     node: Choice,
     #[command(flatten)]
     target: Target,
@@ -89,7 +89,9 @@ fn pair(status: &Status, choice: &Choice) -> Result<(NodeId, NodeId)> {
             bail!("several nodes have {choice}; name one by its ID: {}", listed.join(", "))
         }
     };
+    let stale = status.shards.iter().find(|shard| Some(shard.name) == node.shard && shard.state == ShardState::Stale);
     match (node.role, node.primary) {
+        (Standing::Primary, None) if let Some(shard) = stale => Ok((shard.primary, id)),
         (Standing::Replica, Some(primary)) => Ok((primary, id)),
         (Standing::Primary | Standing::Missing, None) => nodes()
             .filter(|(_, other)| other.role == Standing::Replica && other.primary == Some(id))

@@ -36,18 +36,19 @@ pub async fn run(args: Args) -> Result<()> {
         if history.events.is_empty() {
             text.line("No steps to show.");
         }
-        text.table(["STARTED", ">TOOK", "BY", "OUTCOME", "STEP"], history.events.iter().map(row));
+        text.table(["STARTED", ">TOOK", "BY", "OUTCOME", "SHARDS", "STEP"], history.events.iter().map(row));
         text
     })
 }
 
-fn row(event: &Event) -> [String; 5] {
+fn row(event: &Event) -> [String; 6] {
     let error = event.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
     [
         event.started_at.to_string(),
         report::duration(Duration::from_millis(event.duration_ms)),
         event.by.to_string(),
         event.outcome.to_string(),
+        event.shards.iter().map(ToString::to_string).collect::<Vec<_>>().join(","),
         format!("{}, because {}{error}", event.what, event.why),
     ]
 }

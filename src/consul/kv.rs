@@ -37,12 +37,20 @@ pub struct Listing {
 impl Client {
     /// Reads one key. Unless `after` is 0, it first waits for a change, for up to 10 s.
     pub async fn get(&self, key: &str, after: u64) -> Result<Listing, Error> {
-        self.read(ReadKeyRequest { key: key.to_owned(), ..Default::default() }, after).await
+        self.read(key, Request::of(&ReadKeyRequest { key: key.to_owned(), ..Default::default() }), after).await
+    }
+
+    /// Reads one key from a server that has just made sure that it still leads Consul.
+    pub async fn get_consistently(&self, key: &str) -> Result<Listing, Error> {
+        let mut request = Request::of(&ReadKeyRequest { key: key.to_owned(), ..Default::default() });
+        request.query.push(("consistent".into(), String::new()));
+        self.read(key, request, 0).await
     }
 
     /// Reads all keys under a prefix, like [`Self::get`]. Keys that the token may not read are left out in silence.
     pub async fn list(&self, prefix: &str, after: u64) -> Result<Listing, Error> {
-        self.read(ReadKeyRequest { key: prefix.to_owned(), recurse: Some(true), ..Default::default() }, after).await
+        let endpoint = ReadKeyRequest { key: prefix.to_owned(), recurse: Some(true), ..Default::default() };
+        self.read(prefix, Request::of(&endpoint), after).await
     }
 
     /// The names of all keys under a prefix.
@@ -107,15 +115,14 @@ impl Client {
         self.send(&endpoint.key, Request::of(&endpoint)).await?.json()
     }
 
-    async fn read(&self, endpoint: ReadKeyRequest, after: u64) -> Result<Listing, Error> {
-        let mut request = Request::of(&endpoint);
+    async fn read(&self, key: &str, mut request: Request, after: u64) -> Result<Listing, Error> {
         if after > 0 {
             request.wait = WAIT;
             request
                 .query
                 .extend([("index".into(), after.to_string()), ("wait".into(), format!("{}s", WAIT.as_secs()))]);
         }
-        let reply = self.send(&endpoint.key, request).await?;
+        let reply = self.send(key, request).await?;
         // A 404 without an index comes from something that is not Consul, and must not pass for a missing key.
         let index = reply.index.ok_or_else(|| reply.unexpected())?.max(1);
         let pairs: Vec<KVPair> = if reply.status == StatusCode::NOT_FOUND { Vec::new() } else { reply.json()? };

@@ -178,6 +178,12 @@ impl Store {
         self.client.acquire(&self.path(Key::Leader), encode(leader), session).await
     }
 
+    /// Whether the session holds the lock, by a read that no deposed Consul server answers.
+    pub async fn holds_lock(&self, session: &Session) -> Result<bool, Error> {
+        let listing = self.client.get_consistently(&self.path(Key::Leader)).await?;
+        Ok(listing.entries.first().is_some_and(|entry| entry.session.as_ref() == Some(session)))
+    }
+
     fn member_path(&self, agent: &str) -> String {
         format!("service/{}/attache/members/{agent}", self.cluster)
     }

@@ -69,7 +69,7 @@ async fn serve(Args { check_serv_addr: address, shutdown_grace, redis }: Args) -
     let listener = TcpListener::bind((address.host.as_str(), address.port)).await;
     let listener = listener.with_context(|| format!("cannot listen on {address}, the -check-serv-addr"))?;
     let node = Arc::new(Node {
-        connector: Connector::new(redis.settings()),
+        connector: Connector::new(redis.settings(), crate::redis::Caller::Unnamed),
         address: redis.redis_node_addr,
         idle: Mutex::default(),
         requests: watch::Sender::new(()),

@@ -1,8 +1,11 @@
 //! Times a step, and turns its outcome into a log line, a metric and an event of the history.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
+use super::recheck::StepError;
 use crate::clock;
 use crate::metrics::Metrics;
 use crate::model::{Address, Event, EventOutcome, Planned, Snapshot, Step, StepKind};
@@ -17,11 +20,15 @@ pub struct Attempt {
 impl Attempt {
     /// Starts the clock. `by` is the node of the agent that acts.
     pub fn begin(Planned { step, purpose }: &Planned, snapshot: &Snapshot, by: &Address) -> Self {
+        let mut shards: Vec<_> =
+            step.names().into_iter().filter_map(|node| snapshot.record.get()?.shard_of(node)).collect();
+        shards.dedup();
         let event = Event {
             started_at: clock::now(),
             duration_ms: 0,
             by: by.clone(),
             kind: step.kind(),
+            shards,
             what: step.describe(|node| snapshot.name(node)),
             why: purpose.to_string(),
             outcome: EventOutcome::Done,
@@ -44,5 +51,38 @@ impl Attempt {
             None => info!(why, duration_ms, "{outcome}: {what}"),
         }
         event
+    }
+}
+
+/// Forced elections that had not been won when their step returned. Each ends once a later snapshot shows its outcome.
+#[derive(Default)]
+pub struct Undecided(Vec<Attempt>);
+
+impl Undecided {
+    /// Redis gives a manual failover this long.
+    const ELECTION: Duration = Duration::from_secs(5);
+
+    pub fn add(&mut self, attempt: Attempt) {
+        if self.0.iter().all(|earlier| earlier.step != attempt.step) {
+            self.0.push(attempt);
+        }
+    }
+
+    /// Drops the election that a later step, which is done, has made pointless.
+    pub fn forget(&mut self, done: &Step) {
+        self.0.retain(|attempt| done.kind() != StepKind::Failover || attempt.step.names() != done.names());
+    }
+
+    pub fn settle(&mut self, snapshot: &Snapshot, metrics: &Metrics) -> Vec<Event> {
+        let has_won = |attempt: &Attempt| {
+            attempt.step.changes().iter().all(|to| snapshot.nodes.get(to).is_some_and(|to| to.is_primary()))
+        };
+        let ended = self.0.extract_if(.., |attempt| has_won(attempt) || attempt.began.elapsed() > Self::ELECTION);
+        let end = |attempt: Attempt| {
+            let outcome =
+                if has_won(&attempt) { Ok(EventOutcome::Done) } else { Err(StepError::Undecided.to_string()) };
+            attempt.end(outcome, metrics)
+        };
+        ended.map(end).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::step::{StepError, ensure, recheck};
+use super::recheck::{StepError, ensure, recheck};
 use crate::model::{NodeId, SlotSet};
 use crate::observe::Observation;
 use crate::redis::{Connection, Mark, Nodes, Vitals};

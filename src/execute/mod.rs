@@ -4,12 +4,14 @@ mod attempt;
 mod discard;
 mod failover;
 mod fence;
+mod handover;
 pub mod mover;
 mod moves;
+mod recheck;
 mod runner;
 mod step;
 
-pub use attempt::Attempt;
-pub use fence::Fence;
+pub use attempt::{Attempt, Undecided};
+pub use recheck::StepError;
 pub use runner::Runner;
-pub use step::{StepError, perform};
+pub use step::perform;

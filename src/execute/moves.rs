@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures::FutureExt;
-use futures::future::select_all;
+use futures::future::{join_all, select_all};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -27,6 +27,7 @@ struct Running<T> {
     transfer: Transfer,
     label: T,
     halt: CancellationToken,
+    suspend: CancellationToken,
     tally: Arc<Tally>,
     /// How much of the tally has been counted.
     counted: Backlog,
@@ -64,13 +65,16 @@ impl<T> Moves<T> {
             return;
         };
         let replicas = snapshot.nodes.values().filter(|node| node.in_sync() && node.follows() == Some(target.id));
-        let (halt, ended, tally) = (CancellationToken::new(), CancellationToken::new(), Arc::<Tally>::default());
+        let (suspend, ended, tally) = (CancellationToken::new(), CancellationToken::new(), Arc::<Tally>::default());
+        let halt = suspend.child_token();
         let job = Job {
             transfer: transfer.clone(),
             source: source.clone(),
             target: target.clone(),
             target_replicas: replicas.cloned().collect(),
             halt: halt.clone(),
+            suspend: suspend.clone(),
+            busy: Default::default(),
             tally: tally.clone(),
         };
         let expected_keys = source.keys_in(&transfer.slots);
@@ -84,6 +88,7 @@ impl<T> Moves<T> {
             transfer,
             label,
             halt,
+            suspend,
             tally,
             counted: Backlog::default(),
             expected_keys,
@@ -97,6 +102,16 @@ impl<T> Moves<T> {
             .iter()
             .filter(|running| chosen(running.transfer.from, running.transfer.to))
             .for_each(|running| running.halt.cancel());
+    }
+
+    /// Stops the moves of which an end is `chosen`, leaving their slots open. The future ends when they have.
+    pub fn suspend<F: Fn(NodeId) -> bool>(&self, chosen: F) -> impl Future<Output = ()> + use<T, F> {
+        let moves = self.running.iter().filter(|running| chosen(running.transfer.from) || chosen(running.transfer.to));
+        let ends = moves.map(|running| {
+            running.suspend.cancel();
+            running.task.ended.clone().cancelled_owned()
+        });
+        join_all(ends).map(drop)
     }
 
     pub async fn any_ended(&self) {

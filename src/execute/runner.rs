@@ -4,25 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use futures::future::join_all;
-use tokio::time::Instant;
+use futures::future::{OptionFuture, join_all};
+use tokio::time::{Instant, timeout};
 use tracing::{debug, info};
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, Undecided};
 use super::fence::Fence;
 use super::mover::{Ended, Mover};
 use super::moves::Moves;
-use super::step::{StepError, perform};
+use super::recheck::StepError;
+use super::step::perform;
 use crate::metrics::Metrics;
 use crate::model::{
-    Address, Backlog, Condition, Event, EventOutcome, NodeId, Plan, Planned, Progress, Purpose, Step, StepKind,
-    Transfer,
+    Address, Backlog, Condition, Event, EventOutcome, FailoverMode, NodeId, Plan, Planned, Progress, Purpose, Step,
+    StepKind, Transfer,
 };
 use crate::observe::Observation;
 
 /// A step takes about this long to show in the nodes' views, and is not repeated before.
 const EFFECT: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+/// A failover waits this long for the batches in flight, and then closes their connections.
+const LONGEST_BATCH: Duration = Duration::from_secs(5);
+/// Less than an agent lingers after it is told to stop.
+const PLAN_LASTS: Duration = Duration::from_millis(400);
 /// When a whole job is stopped, its agents hear of it one by one. The first must not drain its node into the rest.
 const BEFORE_DRAINING: Duration = Duration::from_secs(1);
 /// A drained node redirects the clients that have yet to hear of the move. Once reset, it answers them CLUSTERDOWN.
@@ -30,13 +35,13 @@ const BEFORE_RESETTING: Duration = Duration::from_secs(2);
 
 /// What makes two steps the same for pacing. A move that failed comes back with other slots.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Errand {
+enum StepKey {
     Move(NodeId, NodeId),
     Forget(NodeId),
     Other(Step),
 }
 
-impl From<&Step> for Errand {
+impl From<&Step> for StepKey {
     fn from(step: &Step) -> Self {
         match step {
             Step::Move(transfer) => Self::Move(transfer.from, transfer.to),
@@ -64,16 +69,18 @@ pub struct Runner {
     own: Address,
     metrics: Metrics,
     moves: Moves<Attempt>,
-    paces: BTreeMap<Errand, Pace>,
+    paces: BTreeMap<StepKey, Pace>,
     events: Vec<Event>,
     last_move_ended: Option<Instant>,
     fence: Fence,
+    undecided: Undecided,
 }
 
 impl Runner {
-    pub fn new(own: Address, fence: Fence, mover: Mover, metrics: Metrics) -> Self {
+    pub fn new(own: Address, mover: Mover, metrics: Metrics) -> Self {
         let moves = Moves::new(mover, metrics.clone());
-        Self { own, metrics, moves, paces: BTreeMap::new(), events: Vec::new(), last_move_ended: None, fence }
+        let (paces, events, fence, undecided) = Default::default();
+        Self { own, metrics, moves, paces, events, last_move_ended: None, fence, undecided }
     }
 
     /// Fences the nodes that the plan may use. Tells whether one was new: what it said before may be outdated.
@@ -84,10 +91,11 @@ impl Runner {
     /// Takes those of the steps that are due. Tells whether there was one.
     pub async fn run(&mut self, steps: &[Planned], observation: &Observation) -> bool {
         let now = Instant::now();
-        let planned: BTreeSet<Errand> = steps.iter().map(|planned| (&planned.step).into()).collect();
+        self.events.extend(self.undecided.settle(&observation.snapshot, &self.metrics));
+        let planned: BTreeSet<StepKey> = steps.iter().map(|planned| (&planned.step).into()).collect();
         let running: Vec<_> =
-            self.moves.transfers().iter().map(|transfer| Errand::Move(transfer.from, transfer.to)).collect();
-        self.paces.retain(|errand, pace| planned.contains(errand) || running.contains(errand) || pace.not_before > now);
+            self.moves.transfers().iter().map(|transfer| StepKey::Move(transfer.from, transfer.to)).collect();
+        self.paces.retain(|key, pace| planned.contains(key) || running.contains(key) || pace.not_before > now);
         let (mut commands, mut started) = (Vec::new(), false);
         for planned in steps {
             let drains = planned.purpose == Purpose::Handover && matches!(planned.step, Step::Move(_));
@@ -107,7 +115,21 @@ impl Runner {
                 step => {
                     pace.not_before = now + EFFECT;
                     let attempt = begin();
-                    commands.push(async move { (attempt, perform(step, observation).await) });
+                    let suspended = match *step {
+                        Step::FailOver { from, mode: FailoverMode::Held, .. } => {
+                            let ends = observation.snapshot.other_ends(from);
+                            Some(self.moves.suspend(move |end| end == from || ends.contains(&end)))
+                        }
+                        _ => None,
+                    };
+                    commands.push(async move {
+                        let _ = timeout(LONGEST_BATCH, OptionFuture::from(suspended)).await;
+                        // The replica may have been told to stop meanwhile.
+                        if matches!(step, Step::FailOver { .. }) && now.elapsed() > PLAN_LASTS {
+                            return (attempt, Err(StepError::Outdated));
+                        }
+                        (attempt, perform(step, observation).await)
+                    });
                 }
             }
         }
@@ -115,11 +137,24 @@ impl Runner {
         started |= !results.is_empty();
         for (attempt, result) in results {
             match result {
-                Ok(()) => self.end(attempt, Ok(EventOutcome::Done)),
+                Ok(()) => {
+                    self.undecided.forget(&attempt.step);
+                    self.end(attempt, Ok(EventOutcome::Done));
+                }
+                Err(StepError::Undecided) => self.undecided.add(attempt),
+                // Another agent was at the same nodes, and may have given way too.
+                Err(StepError::Outdated) if attempt.event.kind == StepKind::Failover => {
+                    drop(self.paces.remove(&(&attempt.step).into()))
+                }
                 Err(StepError::Outdated) => debug!("passed over, since a node has changed: {}", attempt.event.what),
                 Err(error) => {
                     let condition = error.condition(&attempt.event.what);
+                    let key = StepKey::from(&attempt.step);
                     self.end(attempt, Err((error.to_string(), condition)));
+                    // The step is no longer planned once its replica is silent, but its hold must still be shown.
+                    if let (StepError::NotDemoted(_), Some(pace)) = (error, self.paces.get_mut(&key)) {
+                        pace.not_before = now + LONGEST_BACKOFF * 2;
+                    }
                 }
             }
         }
@@ -170,6 +205,11 @@ impl Runner {
     /// Asks every move to close its slots and stop.
     pub fn halt_all(&self) {
         self.moves.halt(|_, _| true);
+    }
+
+    /// Stops every move after its batch in flight. The next leader closes the slots.
+    pub async fn suspend_all(&self) {
+        self.moves.suspend(|_| true).await;
     }
 
     pub fn set_rate(&self, keys_per_second: Option<NonZeroU32>) {

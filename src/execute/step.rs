@@ -4,55 +4,14 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
-use super::{discard, failover};
-use crate::model::{Condition, Node, NodeId, Peer, Reason, SlotSet, Step, View};
+use super::recheck::{StepError, ensure, reach, recheck};
+use super::{discard, failover, handover};
+use crate::model::{FailoverMode, NodeId, Peer, SlotSet, Step, View};
 use crate::observe::Observation;
-use crate::redis::{self, Connection, Fault, Mark, Nodes, Vitals};
+use crate::redis::{Mark, Nodes, Vitals};
 
 /// A large replica takes its time to drop its data.
 const RESET_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Why a step did not happen.
-#[derive(Debug, thiserror::Error)]
-pub enum StepError {
-    #[error(transparent)]
-    Redis(#[from] redis::Error),
-    /// No failure: the next plan sees the change.
-    #[error("the node has changed since it was observed")]
-    Outdated,
-    #[error("the replica did not catch up with its primary in time")]
-    Lagging,
-    #[error("the promotion was not confirmed in time")]
-    Unconfirmed,
-}
-
-impl StepError {
-    /// The failure of the step that `what` describes, with its remedy.
-    pub fn condition(&self, what: &str) -> Condition {
-        match self {
-            Self::Redis(error @ redis::Error { fault: Fault::Permission(_), .. }) => error.condition(),
-            _ => Reason::StepFailed
-                .blocks(format!("could not {what}: {self}"), "It is tried again; if this lasts, read the node's log"),
-        }
-    }
-}
-
-/// A node as it was observed, and the connection on which it was.
-pub(super) fn reach(observation: &Observation, id: NodeId) -> Result<(&Node, &Connection), StepError> {
-    observation.snapshot.nodes.get(&id).zip(observation.connections.get(&id)).ok_or(StepError::Outdated)
-}
-
-/// Reads a node again, and insists that it is the same node in the same role.
-pub(super) async fn recheck(observation: &Observation, id: NodeId) -> Result<(&Connection, Vitals, Nodes), StepError> {
-    let (node, connection) = reach(observation, id)?;
-    let (vitals, now) = connection.probe().await?;
-    ensure(now.id == id && now.own.follows == node.follows())?;
-    Ok((connection, vitals, now))
-}
-
-pub(super) fn ensure(unchanged: bool) -> Result<(), StepError> {
-    unchanged.then_some(()).ok_or(StepError::Outdated)
-}
 
 fn is_empty(vitals: &Vitals, now: &Nodes) -> bool {
     vitals.keys == 0 && now.own.slots.is_empty() && now.importing.is_empty()
@@ -71,10 +30,11 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
         }
         Step::Assign { node, slots } => {
             let (connection, _, now) = recheck(observation, *node).await?;
+            let slots = &slots.minus(&now.own.slots);
             let owners = || now.view.peers.iter().filter(|(_, peer)| peer.slots.overlaps(slots));
             // An owner that has come back since would drop its keys on hearing of this claim.
             let is_back = |id: &NodeId| observation.snapshot.absent.contains_key(id) && now.view.peers[id].is_heard();
-            ensure(!owners().any(|(id, _)| id == node || is_back(id)))?;
+            ensure(!owners().any(|(id, _)| is_back(id)))?;
             connection.bump_epoch().await?;
             connection
                 .claim(slots, &owners().map(|(_, peer)| &peer.slots).collect::<SlotSet>().intersect(slots))
@@ -104,6 +64,7 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
         }
         Step::Clear { node, slots } => recheck(observation, *node).await?.0.mark(slots, Mark::Stable).await?,
         Step::Discard { node, owner, slots } => discard::perform(observation, *node, *owner, slots).await?,
+        Step::FailOver { from, to, mode: FailoverMode::Held } => handover::perform(observation, *from, *to).await?,
         Step::FailOver { from, to, mode } => failover::perform(observation, *from, *to, *mode).await?,
         Step::Forget { node, on } => {
             let forget = async |viewer: &NodeId| {

@@ -12,6 +12,8 @@ pub enum Reason {
     SlotsLost,
     /// No copy of some slots answers, but one may yet return.
     SlotsUnavailable,
+    /// A primary is down, and an earlier or rival one serves its slots with other data.
+    StalePrimary,
     /// A primary is down, and too few primaries are left, or known to its replica, to elect that one.
     NoQuorum,
     /// A primary is down, and a replica has not taken over yet.
@@ -33,6 +35,10 @@ pub enum Reason {
     ClusterModeOff,
     /// A member's node holds keys or belongs to another cluster.
     NodeRefused,
+    /// Two running servers have one node ID.
+    DuplicateNode,
+    /// Agents of two clusters are connected to the same nodes.
+    OtherCluster,
     /// There is no record, and the members do not form exactly one whole cluster.
     SeveralClusters,
     /// The data would not fit the `maxmemory` of the nodes that are to hold it.
@@ -70,9 +76,10 @@ pub enum Reason {
 
 impl Reason {
     /// Every reason that this release raises, the gravest first.
-    pub const ALL: [Self; 36] = [
+    pub const ALL: [Self; 39] = [
         Self::SlotsLost,
         Self::SlotsUnavailable,
+        Self::StalePrimary,
         Self::NoQuorum,
         Self::PrimaryDown,
         Self::ConsulUnreachable,
@@ -89,6 +96,8 @@ impl Reason {
         Self::RedisPermission,
         Self::ClusterModeOff,
         Self::NodeRefused,
+        Self::DuplicateNode,
+        Self::OtherCluster,
         Self::SeveralClusters,
         Self::WouldNotFit,
         Self::VersionOrder,

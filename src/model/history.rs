@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, StepKind, Timestamp};
+use super::{Address, ShardId, StepKind, Timestamp};
 
 /// The latest events, the oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +32,9 @@ pub struct Event {
     /// The node whose agent took the step: the leader, or a primary's own agent on a crash.
     pub by: Address,
     pub kind: StepKind,
+    /// The shards of the nodes that it names.
+    #[serde(default)]
+    pub shards: Vec<ShardId>,
     pub what: String,
     pub why: String,
     pub outcome: EventOutcome,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, NodeId, SlotSet};
+use super::{Address, ClusterName, NodeId, SlotSet};
 
 /// A node that answered, in its own words.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,10 +20,8 @@ pub struct Node {
     pub endpoint: SocketAddr,
     pub bus_port: u16,
     pub role: Role,
-    /// How long the observer has seen it in this role, at least.
-    pub role_for: Duration,
-    /// This process has asked for votes before. Redis holds no new election soon after an earlier one.
-    pub has_stood: bool,
+    pub candidacy: Candidacy,
+    pub agents: Agents,
     /// The address that a replica dials.
     pub upstream: Option<Address>,
     /// How many replicas are connected to it, in sync or not.
@@ -73,6 +71,11 @@ impl Node {
         matches!(self.role, Role::Replica { link: Link::InSync | Link::Broken, .. })
     }
 
+    /// It is a replica whose pings to its primary have gone unanswered for the node timeout.
+    pub fn doubts_its_primary(&self) -> bool {
+        self.follows().and_then(|primary| self.view.peers.get(&primary)).is_some_and(|row| row.suspected || row.failed)
+    }
+
     /// It knows no other node.
     pub fn is_alone(&self) -> bool {
         self.view.peers.keys().all(|id| *id == self.id)
@@ -92,6 +95,30 @@ impl Node {
     pub fn open_slots(&self) -> SlotSet {
         self.migrating.values().chain(self.importing.values()).collect()
     }
+}
+
+/// What Redis weighs before it lets a replica stand for election.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Candidacy {
+    /// `cluster-replica-no-failover` is set.
+    pub forbidden: bool,
+    /// For how long its link has been down, or silent if it is up. Redis counts whole seconds.
+    pub data_age: Duration,
+    /// The highest `data_age` that its settings allow. `None` under `cluster-replica-validity-factor 0`.
+    pub valid_for: Option<Duration>,
+    /// This process has asked for votes before. Redis holds no new election soon after an earlier one.
+    pub has_stood: bool,
+}
+
+/// Whose agents are connected to a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Agents {
+    /// None of this cluster's sits beside it. False also if that could not be looked up.
+    pub is_unattended: bool,
+    /// The other clusters that have an agent beside it.
+    pub beside: Vec<ClusterName>,
+    /// The other clusters whose leaders read it.
+    pub leaders: Vec<ClusterName>,
 }
 
 /// A node's part in its shard.

@@ -4,14 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Doubt, NodeId, SlotSet, Spec, Transfer};
+use super::{Address, Doubt, NodeId, RecordedShard, ShardId, SlotSet, Spec, Transfer};
 
-/// Which nodes are this cluster. Redis is the truth about their roles and slots.
+/// Which nodes are this cluster, and which shard owns each slot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     /// Tells this cluster from one formed anew under the same name: the ID of one of its first nodes.
     pub identity: NodeId,
+    /// Grows with every write. The first release writes neither this nor `shards`.
+    #[serde(default)]
+    pub generation: u64,
     pub phase: Phase,
+    #[serde(default)]
+    pub shards: BTreeMap<ShardId, RecordedShard>,
     pub nodes: BTreeMap<NodeId, Recorded>,
     #[serde(default)]
     pub spares: BTreeSet<NodeId>,
@@ -28,8 +33,13 @@ pub struct Record {
 impl Record {
     /// A record with no nodes yet.
     pub fn new(identity: NodeId, phase: Phase) -> Self {
-        let (nodes, spares, moves) = Default::default();
-        Self { identity, phase, nodes, spares, moves, spec: None, doubt: None, chosen: None }
+        let (shards, nodes, spares, moves) = Default::default();
+        Self { identity, generation: 0, phase, shards, nodes, spares, moves, spec: None, doubt: None, chosen: None }
+    }
+
+    /// The shard that a node is a member of.
+    pub fn shard_of(&self, node: NodeId) -> Option<ShardId> {
+        self.nodes.get(&node)?.member_of
     }
 }
 
@@ -57,6 +67,41 @@ pub struct Recorded {
     /// Its host, if it ever had an agent. A node that never had one is run by someone else, such as the Go tool.
     pub host: Option<String>,
     pub zone: Option<String>,
-    /// Its shard's primary when last seen. That finds the successor of a primary that has died.
+    /// Its shard's primary. The first release knows shards by nothing else.
     pub shard: NodeId,
+    /// Written before the node is made a replica.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member_of: Option<ShardId>,
+    #[serde(default, skip_serializing_if = "Holding::is_unknown")]
+    pub holding: Holding,
+    /// Its agent was told to stop, and none has come since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leaving: bool,
+}
+
+impl Recorded {
+    /// A node of which nothing is known but that it belongs to the cluster.
+    pub fn unknown(id: NodeId) -> Self {
+        let (address, index, host, zone, member_of, holding, leaving) = Default::default();
+        Self { address, index, host, zone, shard: id, member_of, holding, leaving }
+    }
+}
+
+/// What a node's data is worth to its shard.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Holding {
+    /// It was in sync when the shard's primary last answered, or it was chosen to succeed that primary.
+    Copy,
+    /// The operator has chosen another node's data.
+    GivenUp,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl Holding {
+    fn is_unknown(&self) -> bool {
+        *self == Self::Unknown
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Address, Condition, Member, Node, NodeId, Pause, Record, Request, Spec, SpecState, Transfer};
+use super::{Address, Condition, Member, Node, NodeId, Pause, Record, Request, SlotSet, Spec, SpecState, Transfer};
 
 /// The spec, the roster, the record and what the nodes say.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,8 @@ pub struct Snapshot {
     pub nodes: BTreeMap<NodeId, Node>,
     /// Every node that the record, a member or a view names, and that did not answer.
     pub absent: BTreeMap<NodeId, Absent>,
+    /// The addresses of each ID that more than one process has. `nodes` has the one that the record knows.
+    pub twins: BTreeMap<NodeId, BTreeSet<Address>>,
     /// How long, without a break, some slot has had no answering node that claims it.
     pub unclaimed_for: Duration,
     /// The moves that this leader has under way, each as it was started.
@@ -41,6 +43,28 @@ impl Snapshot {
         !absent.why.is_alive() && absent.since >= self.grace
     }
 
+    /// The answering primaries that one may be giving slots to or taking slots from.
+    pub fn other_ends(&self, primary: NodeId) -> Vec<NodeId> {
+        let Some(own) = self.nodes.get(&primary) else { return Vec::new() };
+        let moves = self.moving.iter().chain(self.record.get().into_iter().flat_map(|record| &record.moves));
+        let recorded: BTreeSet<_> = moves.filter_map(|transfer| transfer.other_end(primary)).collect();
+        let imported: SlotSet = own.importing.values().collect();
+        let is_end = |node: &&Node| {
+            let is_marked = node.migrating.contains_key(&primary)
+                || node.importing.values().any(|slots| slots.overlaps(&own.slots));
+            is_marked
+                || own.migrating.contains_key(&node.id)
+                || node.slots.overlaps(&imported)
+                || recorded.contains(&node.id)
+        };
+        self.nodes
+            .values()
+            .filter(|node| node.is_primary() && node.id != primary)
+            .filter(is_end)
+            .map(|node| node.id)
+            .collect()
+    }
+
     /// Where a node answered, or was last known to be.
     pub fn address(&self, node: NodeId) -> Option<&Address> {
         let live = self.nodes.get(&node).map(|node| &node.address);
@@ -59,7 +83,7 @@ pub enum StoredRecord {
     #[default]
     None,
     Present(Record),
-    /// Consul has lost it, and this is the copy that the agent last saw.
+    /// Consul has lost it or has an older one, and this is the copy that the agent last saw.
     Remembered(Record),
     /// It must not be overwritten, and nothing can be planned without it.
     Unreadable,
@@ -80,8 +104,12 @@ pub struct Absent {
     /// Where it was last known to be.
     pub address: Option<Address>,
     pub why: Absence,
-    /// How long this observer has missed it.
+    /// How long this observer has seen no sign of its process.
     pub since: Duration,
+    /// How long ago it can last have taken a write, as far as the observer and its peers know.
+    pub quiet_for: Duration,
+    /// A replica that was in sync with it has reached this offset. 0 if that is not known.
+    pub offset: u64,
 }
 
 /// What happened at an absent node's last address.

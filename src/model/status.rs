@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, AgentId, ClusterName, Condition, Memory, NodeId, Pause, SlotSet, Spec, Timestamp, Version};
+use super::{
+    Address, AgentId, ClusterName, Condition, Memory, NodeId, Pause, ShardId, ShardStatus, SlotSet, Spec, Timestamp,
+    Version,
+};
 
 /// The cluster as its leader last saw it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,6 +15,9 @@ pub struct Status {
     pub cluster: ClusterName,
     /// The record's identity, once there is one.
     pub identity: Option<NodeId>,
+    /// The record's generation. A leader of the first release gives none.
+    #[serde(default)]
+    pub generation: Option<u64>,
     pub leader: Leader,
     pub updated_at: Timestamp,
     /// The spec that the leader works towards.
@@ -34,6 +40,8 @@ pub struct Status {
     pub paused: Option<Pause>,
     /// Present while slots are moving.
     pub progress: Option<Progress>,
+    #[serde(default)]
+    pub shards: Vec<ShardStatus>,
     pub nodes: Vec<NodeStatus>,
     /// How many nodes were left out of `nodes` to fit Consul's limit on a value.
     #[serde(default)]
@@ -103,6 +111,8 @@ pub struct NodeStatus {
     pub host: Option<String>,
     pub zone: Option<String>,
     pub role: Standing,
+    #[serde(default)]
+    pub shard: Option<ShardId>,
     /// The primary that it follows, or followed before it went missing.
     pub primary: Option<NodeId>,
     pub in_sync: bool,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Condition, NodeId, NodeStatus, Record, SlotSet};
+use super::{Answer, Condition, NodeId, NodeStatus, Record, ShardStatus, SlotSet};
 
 /// What to do now, and what stands in the way of the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,6 +24,7 @@ pub struct Plan {
     pub converged: bool,
     /// Lowering the job's count to the spec's total would stop only spares.
     pub drained: bool,
+    pub shards: Vec<ShardStatus>,
     /// Where each node stands.
     pub nodes: Vec<NodeStatus>,
 }
@@ -47,7 +48,7 @@ pub struct Planned {
 pub enum Step {
     /// Give a founder, which knows no other node, its first slots and an epoch of its own.
     Found { node: NodeId, slots: SlotSet, epoch: u64 },
-    /// Make a primary claim slots that no answering node claims, with a new highest epoch.
+    /// Make a primary claim slots that no other answering node claims, with a new highest epoch.
     Assign { node: NodeId, slots: SlotSet },
     /// Have `from` greet `to`. That introduces them, renews the address of `to`, and tells it how `from` stands.
     Meet { from: NodeId, to: NodeId },
@@ -101,6 +102,22 @@ impl Step {
             | Self::FailOver { to: node, mode: FailoverMode::Force | FailoverMode::Takeover, .. } => vec![node],
             Self::FailOver { from, to, .. } | Self::Move(Transfer { from, to, .. }) => vec![from, to],
             Self::Forget { .. } | Self::Halt { .. } => Vec::new(),
+        }
+    }
+
+    /// Every node that it names.
+    pub fn names(&self) -> Vec<NodeId> {
+        match *self {
+            Self::Found { node, .. } | Self::Assign { node, .. } | Self::Clear { node, .. } | Self::Reset { node } => {
+                vec![node]
+            }
+            Self::Replicate { node, primary: other } | Self::Discard { node, owner: other, .. } => vec![node, other],
+            Self::Forget { node, .. } => vec![node],
+            Self::Meet { from, to }
+            | Self::Move(Transfer { from, to, .. })
+            | Self::Halt { from, to }
+            | Self::Mark { from, to, .. }
+            | Self::FailOver { from, to, .. } => vec![from, to],
         }
     }
 
@@ -169,6 +186,13 @@ pub struct Transfer {
     pub kind: TransferKind,
 }
 
+impl Transfer {
+    /// If the node is one end, the other.
+    pub fn other_end(&self, node: NodeId) -> Option<NodeId> {
+        [(self.from, self.to), (self.to, self.from)].into_iter().find(|(end, _)| *end == node).map(|(_, other)| other)
+    }
+}
+
 /// Whether a move starts from closed slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -183,9 +207,8 @@ pub enum TransferKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FailoverMode {
-    /// `CLUSTER FAILOVER`: the primary holds writes until the replica has caught up and won an election.
-    Plain,
-    /// The same, for when an election could not be won: we hold the writes, wait for the replica, and take over.
+    /// We hold the primary's writes, wait for the replica, and have it take over with the marks of any open slots.
+    /// Redis's own `CLUSTER FAILOVER` needs an election, and holds the writes for ten seconds if that is lost.
     Held,
     /// An election without the primary, which is dead.
     Force,

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{join_all, select_all};
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
-use crate::model::Address;
-use crate::redis::{Connection, Connector, Error, Fault, Nodes, Vitals};
+use crate::model::{Address, Trail};
+use crate::redis::{Client, Connection, Connector, Error, Fault, Nodes, Vitals};
 
 /// What a node said.
 #[derive(Clone)]
@@ -16,6 +18,10 @@ pub struct Reading {
     pub connection: Connection,
     pub vitals: Vitals,
     pub nodes: Arc<Nodes>,
+    pub at: Instant,
+    pub trail: Trail,
+    /// attache's connections to it, and when they were listed; `None` if they never were.
+    pub clients: Option<(Arc<[Client]>, Instant)>,
 }
 
 enum Link {
@@ -35,13 +41,16 @@ impl Links {
     }
 
     /// Reads the addresses. Where `may_reuse` says so, a node's view is fetched only if its vitals hint at a change.
+    /// `list_every` says how old the list of a node's clients may be, if one is wanted.
     pub async fn read(
         &mut self,
         addresses: BTreeSet<Address>,
         may_reuse: impl Fn(&Address) -> bool,
+        list_every: impl Fn(&Reading) -> Option<Duration>,
     ) -> Vec<(Address, Result<Reading, Error>)> {
         let reads = addresses.into_iter().map(|address| {
             let (link, reuse, connector) = (self.links.remove(&address), may_reuse(&address), &self.connector);
+            let list_every = &list_every;
             async move {
                 let last = match link {
                     Some(Link::Open(reading)) => Some(*reading),
@@ -52,7 +61,12 @@ impl Links {
                     },
                     None => None,
                 };
-                let result = read(connector, &address, last, reuse).await;
+                let mut result = read(connector, &address, last, reuse).await;
+                if let Ok(reading) = &mut result
+                    && let Some(interval) = list_every(reading)
+                {
+                    Self::list_clients(reading, interval).await;
+                }
                 let link = match &result {
                     Ok(reading) => Some(Link::Open(Box::new(reading.clone()))),
                     Err(error) => matches!(error.fault, Fault::TimedOut).then(|| slow(connector, error.clone())),
@@ -66,6 +80,18 @@ impl Links {
             (address, result)
         };
         results.into_iter().map(keep).collect()
+    }
+
+    /// Lists attache's connections to a node that has just been read, unless that was done within `interval`. A node
+    /// with many clients is asked less often.
+    async fn list_clients(reading: &mut Reading, interval: Duration) {
+        let interval =
+            interval + (interval / 1_000).max(Duration::from_micros(500)) * reading.vitals.clients.saturating_sub(100);
+        if reading.clients.as_ref().is_none_or(|(_, at)| at.elapsed() >= interval)
+            && let Ok(clients) = reading.connection.clients().await
+        {
+            reading.clients = Some((clients.into(), Instant::now()));
+        }
     }
 
     /// Closes the connections that are no longer of use.
@@ -95,7 +121,7 @@ impl Links {
 }
 
 fn slow(connector: &Connector, error: Error) -> Link {
-    let (connector, address) = (connector.clone(), error.address.clone());
+    let (connector, address) = (connector.for_visit(), error.address.clone());
     let retry = async move { !matches!(connector.connect(&address).await, Err(Error { fault: Fault::TimedOut, .. })) };
     Link::Slow(error, tokio::spawn(retry))
 }
@@ -107,17 +133,29 @@ pub async fn read(
     last: Option<Reading>,
     reuse: bool,
 ) -> Result<Reading, Error> {
-    let connection = match last.filter(|last| !last.connection.is_closed()) {
-        Some(last) if reuse => {
-            let vitals = last.connection.vitals().await?;
-            if vitals.outline == last.vitals.outline {
-                return Ok(Reading { vitals, ..last });
-            }
-            last.connection
-        }
-        Some(last) => last.connection,
-        None => connector.connect(address).await?,
+    let last = last.filter(|last| !last.connection.is_closed());
+    let Some(last) = last else {
+        let connection = connector.connect(address).await?;
+        let (vitals, nodes) = connection.probe().await?;
+        return Ok(Reading {
+            connection,
+            vitals,
+            nodes: Arc::new(nodes),
+            at: Instant::now(),
+            trail: Trail::default(),
+            clients: None,
+        });
     };
-    let (vitals, nodes) = connection.probe().await?;
-    Ok(Reading { connection, vitals, nodes: Arc::new(nodes) })
+    let glance = if reuse { Some(last.connection.vitals().await?) } else { None };
+    let (vitals, nodes) = match glance.filter(|vitals| vitals.outline == last.vitals.outline) {
+        Some(vitals) => (Vitals { valid_for: last.vitals.valid_for, ..vitals }, last.nodes.clone()),
+        None => last.connection.probe().await.map(|(vitals, nodes)| (vitals, Arc::new(nodes)))?,
+    };
+    let is_same_stream = vitals.replication.id == last.vitals.replication.id;
+    let trail = if is_same_stream {
+        last.trail.advance(last.at.elapsed(), vitals.replication.offset)
+    } else {
+        Trail::default()
+    };
+    Ok(Reading { vitals, nodes, at: Instant::now(), trail, ..last })
 }

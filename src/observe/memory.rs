@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::Reading;
-use crate::model::{Absence, Absent, Address, Link, Node, NodeId, Role, SlotSet, Snapshot, View};
-use crate::redis::Replication;
+use super::links::Reading;
+use crate::model::{
+    Absence, Absent, Address, Agents, Candidacy, ClusterName, Link, Node, NodeId, Role, SlotSet, Snapshot, View,
+};
+use crate::redis::{Caller, Replication};
 
 #[derive(Default)]
 pub struct Memory {
@@ -21,12 +23,16 @@ pub struct Memory {
 struct Seen {
     address: Address,
     replication: Replication,
-    role_since: Instant,
+    /// When it was last known to run and take writes.
+    at: Instant,
+    settled_offset: u64,
 }
 
 impl Memory {
     pub fn recall(&mut self, reading: &Reading) {
-        self.see(reading);
+        if self.seen.get(&reading.nodes.id).is_none_or(|seen| seen.at < reading.at) {
+            self.see(reading);
+        }
         let peers = reading.nodes.view.peers.iter();
         self.recalled = peers.filter_map(|(id, peer)| Some((*id, peer.address.clone()?))).collect();
         self.recalled.insert(reading.nodes.id, reading.connection.address().clone());
@@ -41,12 +47,11 @@ impl Memory {
     }
 
     fn see(&mut self, reading: &Reading) {
-        let replication = reading.vitals.replication.clone();
-        let same_role =
-            self.seen.get(&reading.nodes.id).filter(|seen| seen.replication.is_primary == replication.is_primary);
-        let role_since = same_role.map_or_else(Instant::now, |seen| seen.role_since);
-        self.seen
-            .insert(reading.nodes.id, Seen { address: reading.connection.address().clone(), replication, role_since });
+        let (address, replication) = (reading.connection.address().clone(), reading.vitals.replication.clone());
+        self.seen.insert(
+            reading.nodes.id,
+            Seen { address, replication, at: reading.at, settled_offset: reading.trail.settled },
+        );
     }
 
     /// Takes in one round of readings, and writes the nodes and the absent into the snapshot.
@@ -55,16 +60,28 @@ impl Memory {
         snapshot: &mut Snapshot,
         found: &BTreeMap<NodeId, (Reading, Arc<View>)>,
         absences: BTreeMap<NodeId, (Option<Address>, Absence)>,
+        cluster: Option<&ClusterName>,
     ) {
         let now = Instant::now();
         found.values().for_each(|(reading, _)| self.see(reading));
         self.seen.retain(|id, _| found.contains_key(id) || absences.contains_key(id));
         self.missing_since.retain(|id, _| absences.contains_key(id));
         for (id, (address, why)) in absences {
-            let since = now - *self.missing_since.entry(id).or_insert(now);
-            snapshot.absent.insert(id, Absent { address, why, since });
+            // A server that is loading, or that bars us, is not away.
+            let missed = self.missing_since.entry(id).or_insert(now);
+            *missed = if why.is_alive() { now } else { *missed };
+            let since = now - *missed;
+            let mut seen = self.seen.get_mut(&id);
+            seen.iter_mut().filter(|_| why == Absence::Barred).for_each(|seen| seen.at = now);
+            let unanswered = |(peer, _): &(Reading, _)| Some(peer.vitals.now.since(*peer.nodes.unanswered.get(&id)?));
+            let estimates = found.values().filter_map(unanswered).chain(seen.as_ref().map(|seen| now - seen.at));
+            let offset = seen.filter(|seen| seen.replication.is_primary).map_or(0, |seen| seen.settled_offset);
+            snapshot
+                .absent
+                .insert(id, Absent { address, why, since, quiet_for: estimates.min().unwrap_or(since), offset });
         }
-        for (&id, (Reading { connection, vitals, nodes }, view)) in found {
+        for (&id, (reading, view)) in found {
+            let Reading { connection, vitals, nodes, .. } = reading;
             let role = nodes.own.follows.map_or(Role::Primary, |of| {
                 let (primary, why) = (self.seen.get(&of), snapshot.absent.get(&of).map(|absent| absent.why));
                 Role::Replica { of, link: link(&vitals.replication, primary.map(|seen| &seen.replication), why) }
@@ -75,8 +92,13 @@ impl Memory {
                 endpoint: connection.endpoint(),
                 bus_port: nodes.bus_port,
                 role,
-                role_for: self.seen.get(&id).map(|seen| seen.role_since.elapsed()).unwrap_or_default(),
-                has_stood: vitals.has_stood,
+                candidacy: Candidacy {
+                    forbidden: nodes.no_failover,
+                    data_age: vitals.replication.data_age,
+                    valid_for: vitals.valid_for,
+                    has_stood: vitals.has_stood,
+                },
+                agents: agents(reading, cluster),
                 upstream: vitals.replication.upstream.clone(),
                 attached: vitals.replication.attached,
                 slots: nodes.own.slots.clone(),
@@ -98,6 +120,21 @@ impl Memory {
         self.unclaimed_since = (!whole).then(|| self.unclaimed_since.unwrap_or(now));
         snapshot.unclaimed_for = self.unclaimed_since.map(|since| now - since).unwrap_or_default();
     }
+}
+
+/// Whose agents are connected to a node. Those of the first release do not say whose they are, and count as ours.
+fn agents(reading: &Reading, ours: Option<&ClusterName>) -> Agents {
+    let Some((clients, _)) = &reading.clients else { return Agents::default() };
+    let mut agents = Agents { is_unattended: true, ..Agents::default() };
+    for client in clients.iter() {
+        match &client.caller {
+            Caller::Agent(cluster, _) if Some(cluster) != ours => agents.beside.push(cluster.clone()),
+            Caller::Leader(cluster, _) if Some(cluster) != ours => agents.leaders.push(cluster.clone()),
+            Caller::Agent(..) | Caller::Unnamed => agents.is_unattended = false,
+            _ => {}
+        }
+    }
+    agents
 }
 
 /// How far a replica holds the data of its primary, which last said `primary` and may be absent now.

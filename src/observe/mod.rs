@@ -5,16 +5,20 @@ mod memory;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use links::Links;
 pub use links::{Reading, read};
 use memory::Memory;
 
-use crate::model::{Absence, Address, NodeId, Reason, Snapshot, View};
-use crate::redis::{Connection, Connector, Error};
+use crate::model::{Absence, Address, Member, NodeId, Reason, Snapshot, View};
+use crate::redis::{Caller, Connection, Connector, Error};
 
 /// How many views a glance fetches whether or not they seem to have changed. Marks show nowhere else.
 const VIEWS_A_GLANCE: usize = 4;
+
+/// How often the leader looks for other clusters' agents on its own nodes.
+const LIST_CLIENTS_EVERY: Duration = Duration::from_secs(10);
 
 /// How closely to look.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,12 +33,19 @@ pub enum Depth {
 pub struct Observation {
     pub snapshot: Snapshot,
     pub connections: BTreeMap<NodeId, Connection>,
+    /// For the steps that need connections of their own.
+    pub connector: Connector,
 }
 
 pub struct Observer {
+    connector: Connector,
+    /// It looks at no more than a failover needs.
+    is_hurried: bool,
     links: Links,
     memory: Memory,
     turn: usize,
+    /// The last search's twins. Their peers name now the one and now the other.
+    twins: BTreeMap<NodeId, BTreeSet<Address>>,
 }
 
 /// The state of one search for nodes.
@@ -46,11 +57,22 @@ struct Search {
     /// Every node that somebody names, with its addresses, the most trusted first.
     named: BTreeMap<NodeId, Vec<Address>>,
     views: HashSet<Arc<View>>,
+    twins: BTreeMap<NodeId, BTreeSet<Address>>,
+    /// The addresses at which the node that answered is its member's.
+    vouched: BTreeSet<Address>,
+    /// The addresses at which the node that answered is none of ours.
+    foreign: BTreeSet<Address>,
 }
 
 impl Observer {
     pub fn new(connector: Connector) -> Self {
-        Self { links: Links::new(connector), memory: Memory::default(), turn: 0 }
+        let (links, memory, twins) = (Links::new(connector.clone()), Memory::default(), BTreeMap::new());
+        Self { connector, is_hurried: false, links, memory, turn: 0, twins }
+    }
+
+    /// An observer for one failover, which waits no longer than `timeout` for a node.
+    pub fn hurried(connector: Connector, timeout: Duration) -> Self {
+        Self { is_hurried: true, links: Links::new(connector.with_timeout(timeout)), ..Self::new(connector) }
     }
 
     /// Starts from what another task has read, so that this node and its peers are looked for.
@@ -65,15 +87,29 @@ impl Observer {
 
     /// Fills in what the nodes say. `snapshot` has what Consul says, and `seeds` are further places to look.
     pub async fn observe(&mut self, mut snapshot: Snapshot, seeds: &[Address], depth: Depth) -> Observation {
-        let search = self.search(&snapshot, seeds, depth).await;
-        self.links.retain(|address| search.tried.contains_key(address));
+        let mut search = self.search(&snapshot, seeds, depth).await;
+        self.links.retain(|address| search.tried.contains_key(address) && !search.foreign.contains(address));
         for member in &mut snapshot.members {
             match search.tried.get(&member.address) {
+                Some(Ok(_)) if !search.vouched.contains(&member.address) => {}
                 Some(Ok(id)) => {
                     member.node = Some(*id);
                     member.problem.take_if(|problem| problem.reason == Reason::RedisUnreachable);
                 }
-                Some(Err(error)) => drop(member.problem.get_or_insert_with(|| error.condition())),
+                Some(Err(error)) => {
+                    member.problem.get_or_insert_with(|| error.condition());
+                    // A copy answers for a node that may only be slow, or cut off.
+                    let is_other = |(twin, _): &&(Reading, _)| !self.is_hurried && !is_beside(member, twin);
+                    if let Some((twin, _)) = member
+                        .node
+                        .and_then(|id| search.found.get(&id))
+                        .filter(is_other)
+                        .filter(|_| !error.absence().is_dead())
+                    {
+                        let addresses = [member.address.clone(), twin.connection.address().clone()];
+                        search.twins.entry(twin.nodes.id).or_default().extend(addresses);
+                    }
+                }
                 None => {}
             }
         }
@@ -82,9 +118,11 @@ impl Observer {
         let absences = absences
             .map(|(id, addresses)| (*id, (addresses.first().cloned(), search.absence(*id, addresses))))
             .collect();
-        self.memory.fill(&mut snapshot, &search.found, absences);
+        self.memory.fill(&mut snapshot, &search.found, absences, self.connector.cluster());
+        self.twins.clone_from(&search.twins);
+        snapshot.twins = search.twins;
         let connections = search.found.into_iter().map(|(id, (reading, _))| (id, reading.connection)).collect();
-        Observation { snapshot, connections }
+        Observation { snapshot, connections, connector: self.connector.clone() }
     }
 
     async fn search(&mut self, snapshot: &Snapshot, seeds: &[Address], depth: Depth) -> Search {
@@ -102,37 +140,43 @@ impl Observer {
         for (id, address) in self.memory.recalled() {
             self.name(&mut search, id, Some(address), false);
         }
-        let members: BTreeSet<_> = snapshot.members.iter().map(|member| &member.address).collect();
-        let vouched: BTreeSet<_> = members.iter().copied().chain(seeds).cloned().collect();
-        let mut wave = vouched.clone();
+        let members: BTreeMap<_, _> = snapshot.members.iter().map(|member| (&member.address, member)).collect();
+        let recorded = |id| snapshot.record.get().and_then(|record| record.nodes.get(&id));
+        let is_hurried = self.is_hurried;
+        let list_every = |reading: &Reading| match recorded(reading.nodes.id) {
+            None => Some(Duration::ZERO),
+            Some(_) => (!is_hurried).then_some(LIST_CLIENTS_EVERY),
+        };
+        let mut wave: BTreeSet<_> =
+            members.keys().copied().chain(seeds).chain(self.twins.values().flatten()).cloned().collect();
         loop {
-            let mut results = self.links.read(wave, |address| depth == Depth::Glance && !due.contains(address)).await;
-            results.sort_by_key(|(address, _)| !members.contains(address));
+            let may_reuse = |address: &Address| depth == Depth::Glance && !due.contains(address);
+            let mut results = self.links.read(wave, may_reuse, list_every).await;
+            results.sort_by_key(|(address, _)| !members.contains_key(address));
             for (address, result) in results {
-                search
-                    .tried
-                    .insert(address.clone(), result.as_ref().map(|reading| reading.nodes.id).map_err(Clone::clone));
-                // Whoever else has taken a dead node's address is none of our business.
-                if let Some(reading) = result
-                    .ok()
-                    .filter(|reading| vouched.contains(&address) || search.named.contains_key(&reading.nodes.id))
-                {
-                    self.take(&mut search, reading);
+                let id = result.as_ref().map(|reading| reading.nodes.id).map_err(Clone::clone);
+                search.tried.insert(address.clone(), id);
+                let Ok(reading) = result else { continue };
+                let is_vouched = members.get(&address).is_some_and(|member| vouches(member, &reading));
+                search.vouched.extend(is_vouched.then(|| address.clone()));
+                if is_vouched || seeds.contains(&address) || search.named.contains_key(&reading.nodes.id) {
+                    let is_known_here =
+                        recorded(reading.nodes.id).is_some_and(|node| node.address.as_ref() == Some(&address));
+                    self.take(&mut search, reading, is_known_here);
+                } else {
+                    // Whoever else has taken a dead node's address is none of our business.
+                    search.foreign.insert(address);
                 }
             }
-            let sought = search
-                .named
-                .iter()
-                .filter(|(id, _)| !search.found.contains_key(id))
-                .flat_map(|(_, addresses)| addresses);
-            wave = sought.filter(|address| !search.tried.contains_key(address)).cloned().collect();
+            wave =
+                search.sought(self.is_hurried).filter(|address| !search.tried.contains_key(address)).cloned().collect();
             if wave.is_empty() {
                 return search;
             }
         }
     }
 
-    fn take(&self, search: &mut Search, reading: Reading) {
+    fn take(&self, search: &mut Search, reading: Reading, is_known_here: bool) {
         let view = search.views.get(&reading.nodes.view).cloned().unwrap_or_else(|| {
             for (id, peer) in &reading.nodes.view.peers {
                 self.name(search, *id, peer.address.as_ref(), false);
@@ -142,7 +186,20 @@ impl Observer {
             search.views.insert(view.clone());
             view
         });
-        search.found.entry(reading.nodes.id).or_insert((reading, view));
+        let id = reading.nodes.id;
+        match search.found.get(&id) {
+            // One process can answer at two addresses.
+            Some((first, _)) if first.vitals.run_id == reading.vitals.run_id => return,
+            Some((first, _)) => {
+                let addresses = [first, &reading].map(|twin| twin.connection.address().clone());
+                search.twins.entry(id).or_default().extend(addresses);
+                if !is_known_here {
+                    return;
+                }
+            }
+            None => {}
+        }
+        search.found.insert(id, (reading, view));
     }
 
     /// An agent's word for its own node's address comes first, then where the node last answered.
@@ -155,7 +212,29 @@ impl Observer {
     }
 }
 
+/// A member vouches for a node, never for an address: by its ID, or by being connected to it.
+fn vouches(member: &Member, reading: &Reading) -> bool {
+    member.node == Some(reading.nodes.id) || is_beside(member, reading)
+}
+
+fn is_beside(member: &Member, reading: &Reading) -> bool {
+    let mut clients = reading.clients.iter().flat_map(|(clients, _)| clients.iter());
+    clients.any(|client| matches!(&client.caller, Caller::Agent(_, agent) if *agent == member.agent))
+}
+
 impl Search {
+    /// The addresses of the nodes that have not answered. Unless in a hurry, also those at which peers hear a node that
+    /// calls another address its own: a twin may run there.
+    fn sought(&self, is_hurried: bool) -> impl Iterator<Item = &Address> {
+        let missing = self.named.iter().filter(|(id, _)| !self.found.contains_key(id)).flat_map(|(_, all)| all);
+        let rows = self.views.iter().filter(move |_| !is_hurried).flat_map(|view| &view.peers);
+        let elsewhere = rows.filter(|(_, row)| row.is_heard()).filter_map(|(id, row)| {
+            let own = self.found.get(id)?.0.nodes.own.address.as_ref()?;
+            row.address.as_ref().filter(|address| *address != own)
+        });
+        missing.chain(elsewhere)
+    }
+
     /// The most hopeful of the things that happened at a node's addresses.
     fn absence(&self, id: NodeId, addresses: &[Address]) -> Absence {
         let given_up =

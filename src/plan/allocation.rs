@@ -113,7 +113,7 @@ impl Allocation {
             }
         }
         for (shard, bytes) in incoming.into_iter().filter_map(|(id, bytes)| Some((cluster.shards.get(&id)?, bytes))) {
-            let used = shard.primary.map_or(0, |primary| primary.memory.used);
+            let used = shard.primary().map_or(0, |primary| primary.memory.used);
             let needed = used.saturating_add(bytes);
             if let Some((node, max)) =
                 shard.nodes().find_map(|node| Some((node, node.memory.max.filter(|max| needed > *max)?)))

@@ -1,118 +1,49 @@
 //! Makes sense of a snapshot: which nodes are ours, and which shards they form.
 
-mod moves;
-mod succession;
-
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::agreement::Agreement;
+use super::membership::{self, Missing, Nodes};
+use super::ownership::{self, Ownership};
+use super::shard::Shard;
 use crate::model::{
-    Absence, Absent, Address, Member, Node, NodeId, Record, Recorded, SlotSet, Snapshot, Spec, Transfer,
+    Address, Member, Node, NodeId, Reason, Record, Recorded, SlotSet, Snapshot, Spec, Transfer, TransferKind,
 };
+
+/// By default a primary that has no writes to send pings its replicas this often.
+const REPLICATION_PING: Duration = Duration::from_secs(10);
 
 /// The snapshot, sorted out.
 pub struct Cluster<'a> {
     pub snapshot: &'a Snapshot,
     pub record: Option<&'a Record>,
     /// The nodes of this cluster that answered.
-    pub nodes: BTreeMap<NodeId, &'a Node>,
+    pub nodes: Nodes<'a>,
     /// The nodes of this cluster that did not.
     pub missing: BTreeMap<NodeId, Missing<'a>>,
-    /// Members' nodes that are empty and alone. Spares are among them.
-    pub newcomers: BTreeMap<NodeId, &'a Node>,
-    /// Members' nodes that are neither ours nor empty and alone.
+    /// Nodes that are empty and alone, and beside which only our agent sits. Spares are among them.
+    pub newcomers: Nodes<'a>,
+    /// Members' nodes that are neither ours nor free to join.
     pub strangers: Vec<&'a Node>,
-    /// By primary. An empty primary is a shard too, and so is a missing one on which something still depends.
+    /// By latest primary.
     pub shards: BTreeMap<NodeId, Shard<'a>>,
     /// Slots that a running move has or had in hand. Their marks and owners are its business.
     pub moving: SlotSet,
     /// Other slots that are marked or claimed twice.
     pub open: SlotSet,
-    /// Other slots that no answering node claims.
+    /// Other slots that no primary serves.
     pub unclaimed: SlotSet,
-    /// What is left of the recorded moves that no mark may show.
-    pub orphaned_moves: Vec<Transfer>,
+    /// The recorded moves that have stopped, and that no mark may show. Their ends are the present primaries.
+    pub unfinished: Vec<Transfer>,
     pub agreement: Agreement<'a>,
     members: BTreeMap<NodeId, &'a Member>,
-    /// For a former primary, the replica that has taken its place since the record was written.
-    heirs: BTreeMap<NodeId, NodeId>,
-}
-
-/// A node that did not answer, as the others see it.
-pub struct Missing<'a> {
-    pub absent: &'a Absent,
-    /// What some view gives it.
-    pub credited: SlotSet,
-    /// The part of that which neither an answering node claims, nor a missing one with a higher epoch.
-    pub slots: SlotSet,
-    /// The highest that a view gives it.
-    pub epoch: u64,
-    pub follows: Option<NodeId>,
-    /// Redis marks it failed, or has seen another node at its address, after which it never will.
-    pub failed: bool,
-    /// Some node has a link to it and no doubt about it.
-    pub heard: bool,
-}
-
-/// A primary, its replicas and its slots.
-pub struct Shard<'a> {
-    pub id: NodeId,
-    /// `None` when it does not answer.
-    pub primary: Option<&'a Node>,
-    /// Without those that a higher epoch claims.
-    pub slots: SlotSet,
-    /// Those that answered.
-    pub replicas: Vec<&'a Node>,
-    /// It has slots, or slots are on their way to it.
-    pub serving: bool,
-}
-
-impl<'a> Shard<'a> {
-    fn new(id: NodeId, primary: Option<&'a Node>, slots: SlotSet) -> Self {
-        Self { id, primary, serving: !slots.is_empty(), slots, replicas: Vec::new() }
-    }
-
-    /// Its answering nodes, the primary first.
-    pub fn nodes(&self) -> impl Iterator<Item = &'a Node> + '_ {
-        self.primary.into_iter().chain(self.replicas.iter().copied())
-    }
-
-    /// The node has all that this shard's primary has.
-    pub fn is_copy(&self, node: &Node) -> bool {
-        node.id == self.id || (node.in_sync() && node.follows() == Some(self.id))
-    }
-
-    /// The replica will never be in sync, because it runs an older server than its primary.
-    pub fn has_outgrown(&self, replica: &Node) -> bool {
-        !replica.in_sync() && self.primary.is_some_and(|primary| !primary.version.can_send_to(replica.version))
-    }
-}
-
-/// The answering nodes that can be reached from `roots` through what each knows.
-pub fn connected(snapshot: &Snapshot, roots: impl IntoIterator<Item = NodeId>) -> BTreeMap<NodeId, &Node> {
-    let mut queue: Vec<_> = roots.into_iter().filter_map(|id| snapshot.nodes.get(&id)).collect();
-    let mut found: BTreeMap<_, _> = queue.iter().map(|node| (node.id, *node)).collect();
-    let mut seen_views = BTreeSet::new();
-    while let Some(node) = queue.pop() {
-        if !seen_views.insert(Arc::as_ptr(&node.view)) {
-            continue;
-        }
-        for peer in node.view.peers.keys().filter_map(|id| snapshot.nodes.get(id)) {
-            // A peer that was reset by hand keeps its ID, and may since have joined another cluster.
-            let belongs = || (peer.is_alone() && peer.is_empty()) || peer.view.peers.contains_key(&node.id);
-            if !found.contains_key(&peer.id) && belongs() {
-                found.insert(peer.id, peer);
-                queue.push(peer);
-            }
-        }
-    }
-    found
+    homes: BTreeMap<NodeId, NodeId>,
 }
 
 impl<'a> Cluster<'a> {
     pub fn new(snapshot: &'a Snapshot, record: Option<&'a Record>) -> Self {
-        let nodes = connected(snapshot, record.into_iter().flat_map(|record| record.nodes.keys().copied()));
+        let nodes = record.map(|record| membership::ours(snapshot, record)).unwrap_or_default();
         let moving: SlotSet = snapshot.moving.iter().map(|transfer| &transfer.slots).collect();
         let mut members = BTreeMap::new();
         for member in &snapshot.members {
@@ -121,136 +52,171 @@ impl<'a> Cluster<'a> {
             members.extend(member.node.filter(here).map(|id| (id, member)));
         }
         let outsiders = members.keys().filter(|id| !nodes.contains_key(id)).filter_map(|id| snapshot.nodes.get(id));
-        let (newcomers, strangers): (Vec<_>, _) = outsiders.partition(|node| node.is_alone() && node.is_empty());
+        let is_free = |node: &&Node| node.is_alone() && node.is_empty() && node.agents.beside.is_empty();
+        let (newcomers, strangers): (Vec<_>, _) = outsiders.partition(is_free);
+        let attended = newcomers.into_iter().filter(|node| !node.agents.is_unattended);
+        let agreement = Agreement::new(&nodes, snapshot, &moving);
+        let missing = membership::missing(snapshot, record, &agreement);
+        let Ownership { shards, homes } = ownership::find(snapshot, record, &nodes, &missing, &agreement);
+        let (open, unclaimed, unfinished) = Default::default();
+        let newcomers = attended.map(|node| (node.id, node)).collect();
         let mut cluster = Self {
-            heirs: BTreeMap::new(),
-            agreement: Agreement::new(&nodes, snapshot, &moving),
-            newcomers: newcomers.into_iter().map(|node| (node.id, node)).collect(),
-            missing: BTreeMap::new(),
-            shards: BTreeMap::new(),
-            open: SlotSet::default(),
-            unclaimed: SlotSet::default(),
-            orphaned_moves: Vec::new(),
             snapshot,
             record,
             nodes,
+            missing,
+            newcomers,
             strangers,
+            shards,
             moving,
+            open,
+            unclaimed,
+            unfinished,
+            agreement,
             members,
+            homes,
         };
-        cluster.find_owners();
-        cluster.find_missing();
-        cluster.find_heirs();
-        cluster.find_dependants();
-        cluster.orphaned_moves = cluster.recorded_moves().filter_map(|transfer| cluster.orphaned(transfer)).collect();
+        cluster.find_open_slots();
+        cluster.unfinished = cluster.recorded_moves().filter_map(|transfer| cluster.left_of(transfer)).collect();
+        cluster.find_targets();
         cluster
     }
 
-    fn find_owners(&mut self) {
-        let mut primaries: Vec<_> = self.nodes.values().copied().filter(|node| node.is_primary()).collect();
-        primaries.sort_by_key(|node| std::cmp::Reverse(node.epoch));
-        let mut free = SlotSet::all();
-        let mut open = Vec::new();
-        for node in primaries {
-            let slots = node.slots.intersect(&free).minus(&self.passed_on(node));
-            free = free.minus(&slots);
-            open.extend([node.slots.minus(&slots), node.open_slots()]);
-            self.shards.insert(node.id, Shard::new(node.id, Some(node), slots));
-        }
-        self.open = open.iter().collect::<SlotSet>().minus(&self.moving);
-        self.unclaimed = free.minus(&self.moving);
+    fn find_open_slots(&mut self) {
+        let served = || self.shards.values().filter_map(|shard| Some((shard, shard.primary()?)));
+        let open: Vec<_> =
+            served().flat_map(|(shard, node)| [node.slots.minus(&shard.slots), node.open_slots()]).collect();
         // A move's slots are unclaimed for an instant as they change hands; but not because their owner died.
         let is_up = |id| self.nodes.get(id).is_some_and(|node| node.is_primary());
-        for transfer in self.snapshot.moving.iter().filter(|transfer| !is_up(&transfer.from) || !is_up(&transfer.to)) {
-            self.unclaimed = self.unclaimed.union(&transfer.slots.intersect(&free));
+        let in_hand = self.snapshot.moving.iter().filter(|transfer| is_up(&transfer.from) && is_up(&transfer.to));
+        let claimed = served().map(|(shard, _)| &shard.slots).chain(in_hand.map(|transfer| &transfer.slots));
+        self.unclaimed = SlotSet::all().minus(&claimed.collect());
+        self.open = open.iter().collect::<SlotSet>().minus(&self.moving);
+    }
+
+    /// What the record must go on saying of a move. Redis does not replicate the marks, so once both ends have failed
+    /// over, only the record knows that the target's successor may hold keys.
+    fn left_of(&self, transfer: &Transfer) -> Option<Transfer> {
+        let (from, to) = (self.home_of(transfer.from)?, self.home_of(transfer.to)?);
+        let slots = transfer.slots.intersect(&from.slots.union(&from.inherited));
+        if from.id == to.id || slots.is_empty() || self.snapshot.moving.contains(transfer) {
+            return None;
+        }
+        let has_marks = |shard: &Shard, end| shard.id == end && shard.primary().is_some();
+        match transfer.kind {
+            TransferKind::Fresh if from.primary().is_none() && to.id == transfer.to => Some(transfer.clone()),
+            TransferKind::Fresh if has_marks(from, transfer.from) || has_marks(to, transfer.to) => None,
+            _ => Some(Transfer { from: from.id, to: to.id, slots, kind: TransferKind::Repair }),
         }
     }
 
-    fn find_missing(&mut self) {
-        let rows = |id| self.agreement.views().filter_map(|view| view.peers.get(id)).collect::<Vec<_>>();
-        let mut absent: Vec<_> = self.snapshot.absent.iter().map(|(id, absent)| (id, absent, rows(id))).collect();
-        // Views that missed a change of hands go on crediting a dead former owner. The higher epoch wins here too.
-        absent.sort_by_cached_key(|(.., rows)| std::cmp::Reverse(rows.iter().map(|row| row.epoch).max()));
-        let mut free = self.unclaimed.clone();
-        for (id, absent, rows) in absent {
-            if rows.is_empty() && self.recorded(*id).is_none() {
-                continue;
-            }
-            let credited: SlotSet = rows.iter().map(|row| &row.slots).collect();
-            let epoch = rows.iter().map(|row| row.epoch).max().unwrap_or(0);
-            let slots = self.less_given_away(*id, epoch, credited.intersect(&free));
-            free = free.minus(&slots);
-            if !slots.is_empty() {
-                self.shards.insert(*id, Shard::new(*id, None, slots.clone()));
-            }
-            // A predecessor that has come back still lists it as its replica.
-            let is_older = |id: &NodeId| self.nodes.get(id).is_some_and(|node| node.is_primary() && node.epoch < epoch);
-            let follows = rows.iter().find_map(|row| row.follows);
-            let follows = follows.filter(|primary| slots.is_empty() && (credited.is_empty() || !is_older(primary)));
-            let failed = rows.is_empty() || rows.iter().any(|row| row.failed || row.address.is_none());
-            let heard = rows.iter().any(|row| row.is_heard());
-            self.missing.insert(*id, Missing { absent, credited, slots, epoch, follows, failed, heard });
+    /// Makes a shard serving when keys may be on their way to it.
+    fn find_targets(&mut self) {
+        let moves = self.snapshot.moving.iter().chain(&self.unfinished);
+        let mut targets: Vec<_> = moves.filter_map(|transfer| self.home(transfer.to)).collect();
+        for node in self.nodes.values().filter(|node| node.is_primary()) {
+            targets.extend(node.migrating.keys().filter_map(|target| self.home(*target)));
+            targets.extend((!node.importing.is_empty()).then_some(node.id));
         }
-    }
-
-    /// Gives each replica to its shard, and makes a shard serving when keys may be on their way to it.
-    fn find_dependants(&mut self) {
-        let nodes: Vec<_> = self.nodes.values().copied().collect();
-        let mut targets: Vec<_> = self.snapshot.moving.iter().map(|transfer| transfer.to).collect();
-        for node in nodes {
-            match node.follows() {
-                Some(primary) => self.shard_mut(primary).into_iter().for_each(|shard| shard.replicas.push(node)),
-                None => targets.extend(node.migrating.keys().chain(node.importing.keys().map(|_| &node.id))),
-            }
-        }
-        targets.extend(self.recorded_moves().map(|transfer| transfer.to).filter(|to| {
-            self.successor(*to).is_some_and(|id| self.shards.get(&id).is_some_and(|shard| shard.primary.is_none()))
-        }));
         for target in targets {
-            self.shard_mut(target).into_iter().for_each(|shard| shard.serving = true);
+            self.shards.entry(target).and_modify(|shard| shard.serving = true);
         }
     }
 
-    fn shard_mut(&mut self, node: NodeId) -> Option<&mut Shard<'a>> {
-        let id = self.successor(node)?;
-        Some(self.shards.entry(id).or_insert_with(|| Shard::new(id, None, SlotSet::default())))
+    /// The latest primary of the shard that `node` is or was a member of.
+    pub fn home(&self, node: NodeId) -> Option<NodeId> {
+        self.homes.get(&node).copied()
     }
 
-    /// The shard that `node` is or was in.
+    /// The shard that `node` is or was a member of.
+    pub fn home_of(&self, node: NodeId) -> Option<&Shard<'a>> {
+        self.shards.get(&self.home(node)?)
+    }
+
+    /// The same, but a primary that has not heard of its successor is still a shard with its replicas. `None` also
+    /// when a snapshot that was taken in the middle of a failover shows two replicas of each other.
     pub fn shard_of(&self, node: NodeId) -> Option<&Shard<'a>> {
-        self.shards.get(&self.successor(node)?)
+        let Some(live) = self.nodes.get(&node) else { return self.home_of(node) };
+        let has_it = |shard: &&Shard| shard.nodes().any(|other| other.id == node);
+        let likely = self.shards.get(&live.follows().unwrap_or(node)).filter(has_it);
+        likely.or_else(|| self.shards.values().find(has_it))
     }
 
     pub fn serving(&self) -> impl Iterator<Item = &Shard<'a>> {
         self.shards.values().filter(|shard| shard.serving)
     }
 
-    /// The missing nodes that were replicas of this shard.
+    /// The members of a shard that do not answer.
+    pub fn missing_members(&self, shard: NodeId) -> impl Iterator<Item = (NodeId, &Missing<'a>)> {
+        self.missing.iter().filter(move |(id, _)| self.home(**id) == Some(shard)).map(|(id, missing)| (*id, missing))
+    }
+
+    /// The missing nodes that were replicas of this shard's primary.
     pub fn missing_replicas(&self, shard: NodeId) -> impl Iterator<Item = &Missing<'a>> {
         self.missing.values().filter(move |missing| missing.follows == Some(shard))
     }
 
-    /// The replica's link is up, but to another server at its dead primary's address, whose data it has copied.
-    pub fn is_overwritten(&self, replica: &Node) -> bool {
-        let primary = replica.follows().and_then(|primary| self.missing.get(&primary));
-        let known = replica.follows().and_then(|primary| replica.view.peers.get(&primary));
-        let is_replaced = |primary: &Missing| {
-            primary.absent.why == Absence::Replaced
-                || known.is_some_and(|row| row.address.is_none())
-                || self.snapshot.nodes.values().any(|other| replica.upstream.as_ref() == Some(&other.address))
-        };
-        replica.in_sync() && primary.is_some_and(is_replaced)
+    /// The replica's link is up, and leads to its own primary. A link to a lost host looks up for a minute.
+    pub fn is_linked(&self, replica: &Node) -> bool {
+        let is_silent = replica.doubts_its_primary() && replica.candidacy.data_age > REPLICATION_PING;
+        replica.in_sync() && !is_silent && !membership::is_overwritten(self.snapshot, replica)
     }
 
-    /// The replica's link is up, and leads to its own primary.
-    pub fn is_linked(&self, replica: &Node) -> bool {
-        replica.in_sync() && !self.is_overwritten(replica)
+    /// The moves that may have been started, by this leader or an earlier one.
+    pub fn recorded_moves(&self) -> impl Iterator<Item = &'a Transfer> + use<'a> {
+        self.record.into_iter().flat_map(|record| &record.moves)
+    }
+
+    /// Slots that their owners still mark as migrating to this shard, by owner.
+    pub fn inbound(&self, shard: &Shard) -> Vec<(NodeId, SlotSet)> {
+        let sources = self.nodes.values().filter(|node| node.is_primary());
+        let marks = sources.flat_map(|node| node.migrating.iter().map(move |(to, slots)| (node, *to, slots)));
+        marks
+            .filter(|(_, to, _)| self.home(*to) == Some(shard.id))
+            .map(|(node, _, slots)| (node.id, slots.intersect(&node.slots)))
+            .collect()
+    }
+
+    /// The half-moved or disputed slots of which a shard may hold keys, but for those of a running move.
+    pub fn open_on(&self, shard: &Shard, primary: &Node) -> SlotSet {
+        let mut open = vec![primary.slots.union(&primary.open_slots()).intersect(&self.open), shard.inherited.clone()];
+        if !self.open.is_empty() {
+            open.extend(self.inbound(shard).into_iter().map(|(_, slots)| slots));
+        }
+        let unmarked = self.unfinished.iter().filter(|one| one.other_end(shard.id).is_some());
+        open.iter().chain(unmarked.map(|transfer| &transfer.slots)).collect::<SlotSet>().minus(&self.moving)
+    }
+
+    /// Members whose node may be part of the cluster, and does not answer.
+    pub fn silent_members(&self) -> impl Iterator<Item = &'a Member> + use<'a> {
+        let snapshot = self.snapshot;
+        snapshot.members.iter().filter(|member| {
+            let standalone = member.problem.as_ref().is_some_and(|problem| problem.reason == Reason::ClusterModeOff);
+            !standalone && !member.leaving && member.node.is_none_or(|id| !snapshot.nodes.contains_key(&id))
+        })
+    }
+
+    /// A stranger that we forgot still knows us, and the dead that it would spread by gossip. Once it is certain to hold
+    /// only an old copy, a reset makes it a newcomer.
+    pub fn is_returner(&self, node: &Node) -> bool {
+        let knows_us = node.view.peers.keys().any(|id| self.nodes.contains_key(id)) && node.agents.beside.is_empty();
+        let copies_ours = node.follows().is_some_and(|id| self.nodes.contains_key(&id));
+        knows_us && ((copies_ours && self.unclaimed.is_empty()) || (node.keys == 0 && node.slots.is_empty()))
+    }
+
+    /// The refused nodes that hold keys of these slots.
+    pub fn holders(&self, slots: &SlotSet) -> Vec<&'a Node> {
+        let holds = |node: &&Node| {
+            let row = node.view.peers.get(&node.follows().unwrap_or(node.id));
+            node.keys > 0 && row.is_some_and(|row| row.slots.overlaps(slots))
+        };
+        self.strangers.iter().copied().filter(holds).collect()
     }
 
     /// Enough of the primaries answer to hold an election.
     pub fn has_quorum(&self) -> bool {
         let voters = || self.shards.values().filter(|shard| !shard.slots.is_empty());
-        2 * voters().filter(|shard| shard.primary.is_some()).count() > voters().count()
+        2 * voters().filter(|shard| shard.primary().is_some()).count() > voters().count()
     }
 
     /// The last good spec, from this agent or from an earlier leader.
@@ -270,8 +236,16 @@ impl<'a> Cluster<'a> {
         self.record.is_some_and(|record| record.spares.contains(&node))
     }
 
+    /// Its agent was told to stop, and may have exited since.
+    pub fn was_told_to_stop(&self, node: NodeId) -> bool {
+        self.member(node).map_or_else(|| self.recorded(node).is_some_and(|node| node.leaving), |member| member.leaving)
+    }
+
+    /// The same, but a primary whose agent has exited keeps its role: when a whole job is started again, its nodes
+    /// answer before their agents do.
     pub fn is_leaving(&self, node: NodeId) -> bool {
-        self.member(node).is_some_and(|member| member.leaving)
+        let is_replica = || self.nodes.get(&node).is_some_and(|node| !node.is_primary());
+        self.was_told_to_stop(node) && (self.member(node).is_some() || is_replica())
     }
 
     /// Its agent is there and staying, so the node is ours to reset.
@@ -309,7 +283,15 @@ impl<'a> Cluster<'a> {
         self.snapshot.name(node)
     }
 
-    /// How a message names several.
+    /// How a message names a shard.
+    pub fn shard_name(&self, shard: NodeId) -> String {
+        match self.shards.get(&shard).and_then(|shard| shard.name) {
+            Some(name) => format!("shard {name}"),
+            None => format!("the shard of {}", self.name(shard)),
+        }
+    }
+
+    /// How a message names several nodes.
     pub fn names(&self, nodes: impl IntoIterator<Item = NodeId>) -> String {
         list(nodes.into_iter().collect(), |node| self.name(node))
     }

@@ -1,8 +1,11 @@
 //! The plan while the rules are still adding to it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Answer, Backlog, Condition, NodeId, Planned, Purpose, SlotSet, Step, Transfer};
+use super::cluster::Cluster;
+use super::guard::Verdict;
+use super::shard::Shard;
+use crate::model::{Answer, Backlog, Condition, FailoverMode, Node, NodeId, Planned, Purpose, SlotSet, Step, Transfer};
 
 #[derive(Default)]
 pub struct Draft {
@@ -15,6 +18,12 @@ pub struct Draft {
     pub lost: SlotSet,
     /// Shards, by primary, that are to fail over as soon as they may. Later rules leave them alone.
     pub electing: BTreeSet<NodeId>,
+    /// Replicas that are promoted in place of a primary that does not answer.
+    pub promoted: BTreeSet<NodeId>,
+    /// Shards, by primary, whose latest data is given up; each with the primary that goes on instead, if there is one.
+    pub overruled: BTreeMap<NodeId, Option<NodeId>>,
+    /// Half-moved slots whose keys on the target are given up.
+    pub abandoned: SlotSet,
     /// Empty nodes that an earlier rule has a use for.
     pub reserved: BTreeSet<NodeId>,
     /// Newcomers that are to join.
@@ -39,16 +48,28 @@ impl Draft {
     }
 
     /// Takes the step if its guard allows it, and otherwise says what it waits for. Tells whether it was taken.
-    pub fn attempt(&mut self, guard: Result<(), Condition>, step: Step, purpose: Purpose) -> bool {
+    pub fn attempt(&mut self, cluster: &Cluster, guard: Verdict, step: Step, purpose: Purpose) -> bool {
         let allowed = guard.is_ok();
         match guard {
             Ok(()) => self.take(step, purpose),
-            Err(condition) => self.note(condition),
+            Err(waiting) => self.note(waiting.condition(cluster)),
         }
         allowed
     }
 
-    /// Two elections in one epoch cost the loser four node timeouts, so a plan has at most one.
+    /// Promotes a replica of a shard whose primary does not answer.
+    pub fn promote(&mut self, shard: &Shard, to: &Node, mode: FailoverMode, purpose: Purpose) {
+        self.electing.insert(shard.id);
+        self.promoted.insert(to.id);
+        self.take(Step::FailOver { from: to.follows().unwrap_or(shard.id), to: to.id, mode }, purpose);
+    }
+
+    /// The node is the primary of a failover that this plan takes.
+    pub fn fails_over(&self, node: NodeId) -> bool {
+        self.steps.iter().any(|planned| matches!(planned.step, Step::FailOver { from, .. } if from == node))
+    }
+
+    /// Two elections in one epoch cost the loser four node timeouts, so no election joins another failover.
     pub fn has_election(&self) -> bool {
         self.steps.iter().any(|planned| matches!(planned.step, Step::FailOver { .. }))
     }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::cluster::{self, Cluster, list};
+use super::cluster::{Cluster, list};
 use super::draft::Draft;
+use super::location::{Locations, pick_primaries};
 use super::placement::Placement;
-use super::seating::{Spots, pick_primaries};
-use super::{guard, loss, record, request};
+use super::{consent, guard, loss, membership, pause, record};
 use crate::model::{
     Absence, Answer, Founder, NodeId, Phase, Purpose, Reason, Record, Recorded, SLOT_COUNT, SlotSet, Snapshot, Step,
     StoredRecord,
@@ -21,8 +21,15 @@ pub fn identify(snapshot: &Snapshot) -> Option<Record> {
     };
     let outdated = !matches!(snapshot.record, StoredRecord::Unreadable)
         && stored.is_none_or(|record| record.nodes.keys().all(is_gone));
-    let adopted = outdated.then(|| adopt(snapshot)).flatten();
-    adopted.map(|record| Record { spec: stored.and_then(|stored| stored.spec), ..record }).or_else(|| stored.cloned())
+    let Some(adopted) = outdated.then(|| adopt(snapshot)).flatten() else { return stored.cloned() };
+    let Some(stored) = stored else { return Some(adopted) };
+    // Nodes that have not reached the record's epochs may be ones that it has left behind, with older data.
+    let reached = adopted.nodes.keys().filter_map(|id| snapshot.nodes.get(id)).map(|node| node.epoch).max();
+    let is_older = stored.shards.values().any(|shard| Some(shard.epoch) >= reached);
+    if is_older && consent::to_losing(snapshot, Some(stored), &SlotSet::all()).is_none() {
+        return Some(stored.clone());
+    }
+    Some(Record { identity: stored.identity, generation: stored.generation, spec: stored.spec, ..adopted })
 }
 
 fn adopt(snapshot: &Snapshot) -> Option<Record> {
@@ -33,7 +40,7 @@ fn adopt(snapshot: &Snapshot) -> Option<Record> {
         if seen.contains(&id) {
             continue;
         }
-        let nodes = cluster::connected(snapshot, [id]);
+        let nodes = membership::connected(snapshot, [id]);
         seen.extend(nodes.keys().copied());
         let covered: SlotSet = nodes
             .values()
@@ -51,11 +58,9 @@ fn adopt(snapshot: &Snapshot) -> Option<Record> {
         }
     }
     let [nodes] = whole.as_slice() else { return None };
+    guard::may_adopt(nodes.iter().filter_map(|id| snapshot.nodes.get(id))).ok()?;
     let mut record = Record::new(*nodes.first()?, Phase::Formed);
-    record.nodes = nodes
-        .iter()
-        .map(|&id| (id, Recorded { address: None, index: None, host: None, zone: None, shard: id }))
-        .collect();
+    record.nodes = nodes.iter().map(|&id| (id, Recorded::unknown(id))).collect();
     Some(record)
 }
 
@@ -70,17 +75,21 @@ pub fn plan(cluster: &Cluster, placement: &Placement, draft: &mut Draft) -> Opti
         },
     };
     let dropped = draft.steps.len();
-    request::obey_pause(cluster, draft);
+    pause::obey(cluster, draft);
     if draft.steps.len() < dropped { cluster.record.cloned() } else { next }
 }
 
 fn begin(cluster: &Cluster, placement: &Placement, purpose: Purpose, draft: &mut Draft) -> Option<Record> {
     let spec = placement.spec?;
     if let Err(waiting) = guard::may_form(cluster) {
-        draft.note(waiting);
+        draft.note(waiting.condition(cluster));
         return None;
     }
     if let Some(stranger) = cluster.strangers.iter().find(|node| node.slots == SlotSet::all()) {
+        if let Err(waiting) = guard::may_adopt([*stranger]) {
+            draft.note(waiting.condition(cluster));
+            return None;
+        }
         let message = format!("no cluster is formed, because {} is a cluster by itself", cluster.name(stranger.id));
         draft.note(
             Reason::SeveralClusters.blocks(message, "Leave one cluster among the members to be adopted, or none"),
@@ -90,14 +99,14 @@ fn begin(cluster: &Cluster, placement: &Placement, purpose: Purpose, draft: &mut
     if placement.short > 0 {
         return None;
     }
-    let spots = Spots::new(cluster);
-    let mut idle: Vec<_> = placement.kept.iter().map(|id| spots.of(*id)).collect();
-    idle.sort_by_cached_key(|spot| (cluster.index(spot.id), spot.id));
+    let locations = Locations::new(cluster);
+    let mut idle: Vec<_> = placement.kept.iter().map(|id| locations.of(*id)).collect();
+    idle.sort_by_cached_key(|location| (cluster.index(location.id), location.id));
     let mut free = SlotSet::all();
     let founders = pick_primaries(&mut idle, std::iter::empty(), spec.primaries).into_iter().enumerate().map(
-        |(position, spot)| {
+        |(position, location)| {
             let share = SLOT_COUNT / spec.primaries + usize::from(position < SLOT_COUNT % spec.primaries);
-            Founder { node: spot.id, slots: free.take(share) }
+            Founder { node: location.id, slots: free.take(share) }
         },
     );
     let founders: Vec<_> = founders.collect();

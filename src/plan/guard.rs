@@ -1,83 +1,86 @@
 //! The safety rules. Each says whether a step may be taken now, and if not, what it waits for.
 
-use super::cluster::{Cluster, Missing, Shard};
-use crate::model::{Absence, Condition, Node, NodeId, Peer, Reason, SlotSet, Transfer, View};
+use std::time::Duration;
 
-type Verdict = Result<(), Condition>;
+use super::agreement::Sight;
+use super::cluster::Cluster;
+use super::membership::{self, Missing};
+use super::shard::Shard;
+use super::waiting::{Unfit, Until, Waiting};
+use crate::model::{Absence, Holding, Node, NodeId, Peer, SlotSet, Transfer, View};
+
+pub type Verdict = Result<(), Waiting>;
+
+/// Redis counts the time since a link went down in whole seconds, so that can be out by one at either end.
+const LINK_SLACK: Duration = Duration::from_secs(2);
+
+fn unless(holds: bool, otherwise: impl FnOnce() -> Waiting) -> Verdict {
+    if holds { Ok(()) } else { Err(otherwise()) }
+}
+
+/// One cluster: nodes are not taken over while another cluster's agents are connected to any of them.
+pub fn may_adopt<'n>(nodes: impl IntoIterator<Item = &'n Node>) -> Verdict {
+    nodes.into_iter().try_for_each(|node| match node.agents.beside.first().or(node.agents.leaders.first()) {
+        Some(cluster) => Err(Waiting::RunByAnother { node: node.id, cluster: cluster.clone() }),
+        None => Ok(()),
+    })
+}
 
 /// One cluster: none is formed while a member is, or may be, part of another.
 pub fn may_form(cluster: &Cluster) -> Verdict {
     let snapshot = cluster.snapshot;
     let seeds = snapshot.seeds.iter().filter_map(|id| snapshot.nodes.get(id));
-    let joined: Vec<_> = cluster.strangers.iter().copied().chain(seeds).filter(|node| !node.is_alone()).collect();
-    if !joined.is_empty() {
-        return Err(Reason::SeveralClusters.blocks(
-            format!(
-                "no cluster is formed, because nodes belong to one that cannot be adopted: {}",
-                cluster.names(joined.iter().map(|node| node.id))
-            ),
-            "The members must make up exactly one cluster with all slots assigned, or be empty. Stop or reset the rest",
-        ));
-    }
-    match super::health::silent_members(cluster).next() {
-        Some(member) => Err(Reason::NodeMissing.blocks(
-            format!("no cluster is formed until {} answers, since it may belong to one", member.address),
-            "Start it, or stop its agent",
-        )),
-        None => Ok(()),
-    }
+    let joined: Vec<_> =
+        cluster.strangers.iter().copied().chain(seeds).filter(|node| !node.is_alone()).map(|node| node.id).collect();
+    may_adopt(membership::connected(snapshot, joined.iter().copied()).into_values())?;
+    unless(joined.is_empty(), || Waiting::NotOneCluster(joined.clone()))?;
+    cluster.silent_members().next().map_or(Ok(()), |member| Err(Waiting::MemberSilent(member.address.clone())))
+}
+
+/// One cluster: nothing is built on a shard in which two servers have one ID.
+pub fn is_unique(cluster: &Cluster, node: NodeId) -> Verdict {
+    let is_kin =
+        |twin: &&NodeId| **twin == node || cluster.home(**twin).is_some_and(|home| Some(home) == cluster.home(node));
+    cluster.snapshot.twins.keys().find(is_kin).map_or(Ok(()), |twin| Err(Waiting::Duplicate(*twin)))
 }
 
 /// Plan on agreement: a shard with open or disputed slots gets only repair steps.
-pub fn is_settled<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, Condition> {
-    let Some(primary) = shard.primary else {
-        let message = format!("the primary {} does not answer", cluster.name(shard.id));
-        return Err(Reason::NodeMissing.blocks(message, "Check that it runs"));
-    };
-    let open = cluster.open_on(shard, primary);
-    if !open.is_empty() {
-        return Err(Reason::SlotsOpen.blocks(
-            format!("{} has {} half moved or claimed twice", cluster.name(shard.id), open.describe()),
-            "This is repaired by itself, unless a move-failed condition or a pause says why not",
-        ));
-    }
-    // Its claim may be older than that of a successor that is silent. Voters that joined since know of no such claim.
-    // Nodes that joined under the successor do, but pass for strangers if the record is from before their time.
-    let outranks = |(id, missing): &(&NodeId, &Missing)| {
-        let mut told = cluster.strangers.iter().filter_map(|stranger| stranger.view.peers.get(id));
-        let is_later = |epoch, slots: &SlotSet| epoch > primary.epoch && slots.overlaps(&shard.slots);
-        (is_later(missing.epoch, &missing.credited) || told.any(|row| is_later(row.epoch, &row.slots)))
-            && !cluster.snapshot.is_overdue(missing.absent)
-    };
-    match cluster.missing.iter().find(outranks) {
-        Some((successor, _)) => Err(awaited(cluster, *successor)),
-        None => agreed(cluster, cluster.agreement.among_voters(shard.id), shard.id).map(|()| primary),
-    }
+pub fn is_settled<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, Waiting> {
+    let primary = shard.primary().ok_or(Waiting::PrimarySilent(shard.id))?;
+    let slots = cluster.open_on(shard, primary);
+    unless(slots.is_empty(), || Waiting::SlotsOpen { shard: shard.id, slots: slots.clone() })?;
+    voters_see(cluster, shard.id).map(|()| primary)
 }
 
-fn awaited(cluster: &Cluster, successor: NodeId) -> Condition {
-    Reason::NodeMissing.blocks(
-        format!(
-            "{} does not answer, and may have later writes of slots that another node claims",
-            cluster.name(successor)
-        ),
-        "Start it again. If it is down for the grace period, the cluster goes on without it",
-    )
+fn voters_see(cluster: &Cluster, node: NodeId) -> Verdict {
+    let mut doubters = cluster.agreement.doubters(node).filter(|(viewer, _)| !viewer.slots.is_empty());
+    doubters.next().map_or(Ok(()), |(viewer, _)| Err(Waiting::NotSeen { viewer: viewer.id, node }))
 }
 
-/// The replica has data of a missing primary that is still waited for.
-fn is_kept_for(cluster: &Cluster, replica: &Node, primary: &Missing) -> bool {
-    replica.keys > 0 && (cluster.is_linked(replica) || !cluster.snapshot.is_overdue(primary.absent))
+fn sees(cluster: &Cluster, viewer: &Node, node: &Node) -> Verdict {
+    unless(cluster.agreement.sees(viewer, node), || Waiting::NotSeen { viewer: viewer.id, node: node.id })
 }
 
-fn agreed(cluster: &Cluster, agreed: bool, node: NodeId) -> Verdict {
-    if agreed {
-        return Ok(());
-    }
-    Err(Reason::Disagreement.blocks(
-        format!("not all nodes know yet how {} stands", cluster.name(node)),
-        "This passes within a node timeout; if not, check that the nodes reach each other's bus ports",
-    ))
+fn row_is(viewer: &Node, node: &Node, is_right: impl FnOnce(&Peer) -> bool) -> Verdict {
+    unless(viewer.view.peers.get(&node.id).is_some_and(is_right), || Waiting::NotSeen {
+        viewer: viewer.id,
+        node: node.id,
+    })
+}
+
+/// A primary that has been succeeded without hearing of it is about to drop all that it holds.
+fn is_not_outranked(cluster: &Cluster, primary: &Node) -> Verdict {
+    let kept = cluster.shards.get(&primary.id).map(|shard| shard.slots.union(&cluster.moving)).unwrap_or_default();
+    unless(primary.slots.minus(&kept).is_empty(), || Waiting::Outranked(primary.id))
+}
+
+/// While a replica and a voter still mark a primary as failed, it may be succeeded at any moment.
+fn is_not_challenged(cluster: &Cluster, primary: NodeId) -> Verdict {
+    let doubters = cluster.agreement.doubters(primary).map(|(viewer, _)| viewer);
+    let by: Vec<_> = doubters.filter(|viewer| viewer.view.peers.get(&primary).is_some_and(|row| row.failed)).collect();
+    let may_fall =
+        by.iter().any(|node| node.follows() == Some(primary)) && by.iter().any(|node| !node.slots.is_empty());
+    unless(!may_fall, || Waiting::MarkedFailed { node: primary, by: by.iter().map(|node| node.id).collect() })
 }
 
 /// The copies of a shard that can be counted on.
@@ -86,162 +89,144 @@ pub fn copies<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Vec<&'a Node> {
 }
 
 /// Data never flows from a newer server to an older one.
-pub fn flows(cluster: &Cluster, from: &Node, to: &Node) -> Verdict {
-    if from.version.can_send_to(to.version) {
-        return Ok(());
-    }
-    Err(Reason::VersionOrder.blocks(
-        format!(
-            "{} runs {} and cannot take data from {}, which runs {}",
-            cluster.name(to.id),
-            to.version,
-            cluster.name(from.id),
-            from.version
-        ),
-        "Finish the upgrade, so that all nodes run the newer version",
-    ))
+pub fn flows(from: &Node, to: &Node) -> Verdict {
+    unless(from.version.can_send_to(to.version), || Waiting::OlderServer {
+        from: (from.id, from.version),
+        to: (to.id, to.version),
+    })
 }
 
-fn depends(cluster: &Cluster, node: NodeId) -> Verdict {
-    if cluster.is_dependable(node) {
-        return Ok(());
-    }
-    let message = format!("{} is given nothing while its agent is away or leaving", cluster.name(node));
-    Err(Reason::NoAgent.blocks(message, "Start its agent, or stop the node"))
-}
-
-/// Only an empty primary or a copy of the same shard is made a replica, and never of a newer server.
-pub fn may_replicate(cluster: &Cluster, node: &Node, primary: &Node) -> Verdict {
-    flows(cluster, primary, node)?;
-    follows_no_rival(cluster, node, primary)?;
-    follows_no_successor(cluster, node, primary)?;
-    let known = node.view.peers.get(&primary.id).is_some_and(|peer| peer.connected && peer.follows.is_none());
-    agreed(cluster, known, primary.id)
-}
-
-/// Two replicas can succeed one primary in the same epoch, and neither claim then outranks the other.
-fn follows_no_rival(cluster: &Cluster, node: &Node, primary: &Node) -> Verdict {
-    let is_rival = |missing: &Missing| missing.epoch >= primary.epoch && missing.credited.overlaps(&primary.slots);
-    match node.follows().and_then(|id| cluster.missing.get_key_value(&id)) {
-        Some((rival, missing)) if is_rival(missing) && is_kept_for(cluster, node, missing) => {
-            Err(awaited(cluster, *rival))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// The nodes are not read in the same instant, so a replica can show a failover that its two ends do not show yet.
-fn follows_no_successor(cluster: &Cluster, node: &Node, primary: &Node) -> Verdict {
-    let was_read_as_replica = |id: &NodeId| cluster.nodes.get(id).is_some_and(|followed| !followed.is_primary());
-    let Some(followed) = node.follows().filter(was_read_as_replica) else { return Ok(()) };
-    let row = node.view.peers.get(&followed).filter(|row| row.is_heard());
-    let succeeds = row.is_some_and(|row| row.epoch > primary.epoch && !row.slots.is_empty());
-    agreed(cluster, !succeeds, followed)
+/// A node is made a replica only of a primary that it knows as one, and never of a newer server.
+pub fn may_replicate(node: &Node, primary: &Node) -> Verdict {
+    flows(primary, node)?;
+    row_is(node, primary, |row| row.connected && row.follows.is_none())
 }
 
 /// Make before break: a replica is reset only if its shard keeps the desired copies without it and without `going`.
 pub fn may_release(cluster: &Cluster, shard: &Shard, node: &Node, going: &[NodeId], desired: usize) -> Verdict {
-    if !cluster.is_managed(node.id) {
-        let message = format!(
-            "{} is not needed where it is, but a node without an agent is never removed",
-            cluster.name(node.id)
-        );
-        return Err(Reason::NoAgent.blocks(message, "Start its agent, or stop the node"));
-    }
+    unless(cluster.is_managed(node.id), || Waiting::AgentAway(node.id))?;
     // Replication goes by address, so a follower would copy the emptied node.
     if let Some(follower) = shard.replicas.iter().find(|other| other.follows() == Some(node.id)) {
-        return agreed(cluster, false, follower.id);
+        return Err(Waiting::StillFollowed { node: node.id, replica: follower.id });
     }
     if !shard.serving {
-        return holds_nothing(cluster, shard, node);
+        shard.primary().map_or(Ok(()), |primary| is_not_outranked(cluster, primary))?;
+        unless(cluster.unclaimed.is_empty(), || Waiting::SlotsUnserved(node.id))?;
+        return unless(!node.is_primary() || node.is_empty(), || Waiting::HoldsStrayKeys {
+            node: node.id,
+            keys: node.keys,
+        });
     }
-    follows_no_rival(cluster, node, is_settled(cluster, shard)?)?;
+    is_settled(cluster, shard)?;
     // A copy that the voters do not know could not be elected.
-    let stays = |id: NodeId| id != node.id && !going.contains(&id) && cluster.agreement.among_voters(id);
+    let stays = |id: NodeId| id != node.id && !going.contains(&id) && voters_see(cluster, id).is_ok();
     let left = copies(cluster, shard).iter().filter(|copy| stays(copy.id)).count();
-    if left < desired && shard.is_copy(node) {
-        return Err(Reason::Syncing.blocks(
-            format!(
-                "{} stays until the shard of {} has {desired} other copies in sync",
-                cluster.name(node.id),
-                cluster.name(shard.id)
-            ),
-            "Wait for the sync",
-        ));
-    }
-    Ok(())
+    unless(left >= desired || !shard.is_copy(node), || Waiting::LastCopies { node: node.id, shard: shard.id, desired })
 }
 
-/// A node of a shard without slots may hold the only copy of keys from a move that was cut off. And a primary whose
-/// claim is outranked has been succeeded without hearing of it: its replicas are about to follow the successor.
-fn holds_nothing(cluster: &Cluster, shard: &Shard, node: &Node) -> Verdict {
-    if !cluster.unclaimed.is_empty() || shard.primary.is_some_and(|primary| !primary.slots.is_empty()) {
-        return agreed(cluster, false, shard.id);
-    }
-    // A predecessor that has come back claims the slots of this missing primary, whose replica has the later writes.
-    if let Some(missing) = cluster.missing.get(&shard.id).filter(|missing| !missing.credited.is_empty())
-        && is_kept_for(cluster, node, missing)
-    {
-        return Err(awaited(cluster, shard.id));
-    }
-    if node.is_primary() && !node.is_empty() {
-        return Err(Reason::NodeRefused.blocks(
-            format!("{} holds {} keys but is not the owner of their slots", cluster.name(node.id), node.keys),
-            "It is left untouched. If this lasts, save what you need of them, then empty or replace the node",
-        ));
-    }
-    Ok(())
-}
-
-/// A planned failover needs a settled shard, and a replica that is in sync and that the voters know.
+/// A failover that can wait needs a settled shard with no move, and a replica that the voters know.
 pub fn may_fail_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
     let primary = is_settled(cluster, shard)?;
-    let is_moving = cluster.snapshot.moving.iter().any(|transfer| transfer.from == shard.id || transfer.to == shard.id);
-    if is_moving || !primary.open_slots().is_empty() {
-        let message = format!("{} fails over once its move has halted", cluster.name(shard.id));
-        return Err(Reason::SlotsOpen.blocks(message, "Wait for the open slots to be closed"));
-    }
-    if !shard.is_copy(to) {
-        return Err(Reason::Syncing.blocks(format!("{} is not in sync", cluster.name(to.id)), "Wait for the sync"));
-    }
+    let is_moving = cluster.snapshot.moving.iter().any(|transfer| transfer.other_end(shard.id).is_some());
+    unless(!is_moving && primary.open_slots().is_empty(), || Waiting::MoveRunning(shard.id))?;
+    unless(cluster.has_quorum(), || Waiting::NoQuorum(shard.id))?;
+    unless(cluster.is_dependable(to.id), || Waiting::AgentAway(to.id))?;
+    may_hand_over(cluster, shard, to)?;
+    sees(cluster, to, primary)?;
+    voters_see(cluster, to.id)
+}
+
+/// What a stop cannot do without. Open slots are no obstacle, since the replica is promoted with their marks.
+pub fn may_hand_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
+    let primary = shard.primary().ok_or(Waiting::PrimarySilent(shard.id))?;
+    unless(shard.is_copy(to), || Waiting::NotInSync(to.id))?;
+    is_not_outranked(cluster, primary)?;
+    is_not_challenged(cluster, shard.id)?;
     if !cluster.has_quorum() {
-        let message = format!("{} cannot fail over while most primaries are down", cluster.name(shard.id));
-        return Err(
-            Reason::NoQuorum.blocks(message, "Bring them back, or promote their replicas with `attache failover`")
-        );
+        no_sibling_is_silent(cluster, shard)?;
     }
-    depends(cluster, to.id)?;
-    agreed(cluster, cluster.agreement.sees(to, primary), shard.id)?;
-    agreed(cluster, cluster.agreement.sees(primary, to) && cluster.agreement.among_voters(to.id), to.id)
+    let moves = cluster.snapshot.moving.iter().chain(cluster.recorded_moves());
+    let marks = primary.migrating.keys().chain(primary.importing.keys()).copied();
+    for other in moves.filter_map(|transfer| transfer.other_end(shard.id)).chain(marks) {
+        let is_silent = cluster.missing.get(&other).is_some_and(|end| !end.absent.why.is_dead() && !end.failed);
+        unless(!is_silent, || Waiting::OtherEndSilent { node: shard.id, other })?;
+        cluster.nodes.get(&other).map_or(Ok(()), |other| is_not_outranked(cluster, other))?;
+    }
+    let mut targets = primary.migrating.iter().filter(|(_, slots)| slots.overlaps(&primary.slots));
+    unless(targets.all(|(target, _)| cluster.home(*target) == Some(*target)), || Waiting::MarksOutdated(shard.id))?;
+    row_is(to, primary, |row| row.connected && row.follows.is_none())?;
+    row_is(primary, to, |row| row.connected && row.follows == Some(shard.id))
+}
+
+/// A replica that does not answer may be winning an election of its own.
+pub fn no_sibling_is_silent(cluster: &Cluster, shard: &Shard) -> Verdict {
+    let mut silent =
+        cluster.missing_members(shard.id).filter(|(id, other)| *id != shard.id && !other.absent.why.is_dead());
+    silent.next().map_or(Ok(()), |(sibling, _)| Err(Waiting::SiblingSilent { shard: shard.id, sibling }))
+}
+
+/// Never worse than Redis alone: a replica is promoted unasked only if Redis would let it stand, and if it was in sync
+/// until its primary stopped.
+pub fn may_stand(cluster: &Cluster, shard: &Shard, replica: &Node) -> Result<(), Unfit> {
+    let candidacy = replica.candidacy;
+    let is_synced = replica.has_synced() && !membership::is_overwritten(cluster.snapshot, replica);
+    if candidacy.forbidden {
+        return Err(Unfit::Forbidden);
+    } else if !is_synced || replica.follows() != Some(shard.id) {
+        return Err(Unfit::NeverSynced);
+    }
+    let Some(primary) = cluster.snapshot.absent.get(&shard.id) else { return Ok(()) };
+    let missed = candidacy.data_age.saturating_sub(primary.quiet_for);
+    if !replica.in_sync() && missed > LINK_SLACK {
+        // One digit, so that the message does not change with the rounding of the two clocks.
+        let unit = 10_u64.pow(missed.as_secs().ilog10());
+        Err(Unfit::LinkWasDown(Duration::from_secs((missed.as_secs() + unit / 2) / unit * unit)))
+    } else if replica.offset < primary.offset {
+        Err(Unfit::Behind)
+    } else if candidacy.valid_for.is_some_and(|limit| candidacy.data_age > limit) {
+        Err(Unfit::TooOld)
+    } else {
+        Ok(())
+    }
 }
 
 /// A replica that takes over unelected claims its primary's slots as it knows them. If it has missed the end of a
-/// move, it takes slots back from their new owner, which then drops their keys. Should that one be down too, only the
-/// primary's `last` view may tell.
-pub fn may_take_over(cluster: &Cluster, shard: &Shard, to: &Node, last: Option<&View>) -> Verdict {
+/// move, it takes slots back from their new owner, which then drops their keys.
+pub fn may_take_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
     let claim = to.follows().and_then(|primary| to.view.peers.get(&primary));
-    let Some(claim) = claim else { return agreed(cluster, false, shard.id) };
+    let claim = claim.ok_or(Waiting::NotSeen { viewer: to.id, node: shard.id })?;
     // A source can still claim slots that the dead primary had taken from it, if it did not hear of that.
-    let sources = cluster.nodes.values().filter(|node| node.is_primary() && node.epoch < claim.epoch);
-    let due: SlotSet = sources.filter_map(|node| node.migrating.get(&shard.id)).chain([&shard.slots]).collect();
-    let claimed_elsewhere = !claim.slots.minus(&due).is_empty();
-    // A view that merely lacks the claim is no objection: the dead primary will never tell it better.
-    let outranks = |(id, peer): (&NodeId, &Peer)| {
-        *id != shard.id
-            && cluster.snapshot.absent.contains_key(id)
-            && peer.epoch > claim.epoch
-            && cluster.less_given_away(*id, peer.epoch, peer.slots.clone()).overlaps(&claim.slots)
-    };
-    if let Some((owner, _)) = last.and_then(|view| view.peers.iter().find(|row| outranks(*row))) {
-        let message = format!(
-            "{} would take back slots that went to {}, which does not answer; start that node before any failover",
-            cluster.name(to.id),
-            cluster.name(*owner)
-        );
-        return Err(Reason::NodeMissing.blocks(message, "Start it again"));
-    }
-    let outranked = cluster.agreement.views().any(|view| view.peers.iter().any(outranks));
-    agreed(cluster, !claimed_elsewhere && !outranked, shard.id)
+    let due = cluster.inbound(shard).iter().map(|(_, slots)| slots).chain([&shard.slots]).collect();
+    let slots = claim.slots.minus(&due);
+    unless(slots.is_empty(), || Waiting::WouldTakeSlotsBack { replica: to.id, slots: slots.clone() })
+}
+
+/// The same when nobody has asked. If a move's target is down too, it may have taken slots that only the dead
+/// primary's `last` view, or nobody, knows of.
+pub fn may_take_over_unasked(cluster: &Cluster, shard: &Shard, to: &Node, last: Option<&View>) -> Verdict {
+    may_take_over(cluster, shard, to)?;
+    unless(to.current_epoch >= shard.epoch, || Waiting::EpochUnheard(to.id))?;
+    let is_down = |node| cluster.home_of(node).is_none_or(|other| other.id != shard.id && other.primary().is_none());
+    let moves = cluster.recorded_moves().filter(|one| cluster.home(one.from) == Some(shard.id) && is_down(one.to));
+    let rows = last.into_iter().flat_map(|view| &view.peers);
+    let gone = rows.filter(|(id, row)| row.epoch > shard.epoch && is_down(**id)).map(|(_, row)| &row.slots);
+    let slots = moves.map(|transfer| &transfer.slots).chain(gone).collect::<SlotSet>().intersect(&shard.slots);
+    unless(slots.is_empty(), || Waiting::WouldTakeSlotsBack { replica: to.id, slots: slots.clone() })
+}
+
+/// A new claim must outrank all others, and must not lift an outdated one with it.
+pub fn may_claim(cluster: &Cluster, node: &Node, slots: &SlotSet) -> Verdict {
+    let own = cluster.shards.get(&node.id).map(|shard| shard.slots.union(slots)).unwrap_or_default();
+    unless(node.slots.minus(&own).is_empty(), || Waiting::Outranked(node.id))?;
+    unless(cluster.nodes.values().all(|other| other.current_epoch <= node.current_epoch), || {
+        Waiting::EpochUnheard(node.id)
+    })?;
+    // A source whose epoch rose past its target's would take back a slot that is just changing hands.
+    unless(cluster.snapshot.moving.iter().all(|transfer| transfer.from != node.id), || Waiting::MoveRunning(node.id))?;
+    // The voters need only know it. One that missed a move to a node now dead will credit it with those slots for ever.
+    let mut doubters = cluster.agreement.doubters(node.id);
+    let unlinked = doubters.find(|(viewer, sight)| !viewer.slots.is_empty() && *sight == Sight::Unlinked);
+    unlinked.map_or(Ok(()), |(viewer, _)| Err(Waiting::NotSeen { viewer: viewer.id, node: node.id }))
 }
 
 /// Whether a move may start beside those in `under_way`.
@@ -254,17 +239,15 @@ pub fn may_move<'t>(
 ) -> Verdict {
     let (source, target) = (is_settled(cluster, from)?, is_settled(cluster, to)?);
     may_keep_moving(cluster, from, to, desired)?;
-    for copy in copies(cluster, to) {
-        agreed(cluster, cluster.agreement.among_voters(copy.id), copy.id)?;
-    }
+    copies(cluster, to).iter().try_for_each(|copy| voters_see(cluster, copy.id))?;
     may_hand_slots(cluster, source, target, under_way)?;
-    agreed(cluster, cluster.agreement.sees(source, target), to.id)?;
-    agreed(cluster, cluster.agreement.sees(target, source), from.id)
+    sees(cluster, source, target)?;
+    sees(cluster, target, source)
 }
 
 /// Make before break: slots go only to a shard with as many copies as they have, or as they should have.
 pub fn may_keep_moving(cluster: &Cluster, from: &Shard, to: &Shard, desired: usize) -> Verdict {
-    depends(cluster, to.id)?;
+    unless(cluster.is_dependable(to.id), || Waiting::AgentAway(to.id))?;
     // A replica that is syncing or silent may be a copy in a moment. A primary that is leaving cannot wait for it.
     let staying = from.nodes().filter(|node| !cluster.is_leaving(node.id));
     let is_gone = |replica: &Missing| replica.absent.why.is_dead() || (replica.failed && !replica.heard);
@@ -273,15 +256,7 @@ pub fn may_keep_moving(cluster: &Cluster, from: &Shard, to: &Shard, desired: usi
         true => staying.filter(|node| from.is_copy(node)).count(),
         false => staying.count() + unseen.count(),
     });
-    if copies(cluster, to).len() < needed {
-        let message = format!(
-            "{} gets slots once it has {} in sync",
-            cluster.name(to.id),
-            if needed == 2 { "a replica" } else { "its replicas" }
-        );
-        return Err(Reason::Syncing.blocks(message, "Wait for the sync"));
-    }
-    Ok(())
+    unless(copies(cluster, to).len() >= needed, || Waiting::TargetUnreplicated { shard: to.id, needed })
 }
 
 /// What any move needs, a repair too. If the source's epoch rose past the target's while a slot changed hands, the
@@ -292,102 +267,44 @@ pub fn may_hand_slots<'t>(
     target: &Node,
     mut under_way: impl Iterator<Item = &'t Transfer>,
 ) -> Verdict {
-    flows(cluster, source, target)?;
-    if under_way.any(|other| {
-        other.to == source.id || other.from == target.id || (other.from, other.to) == (source.id, target.id)
-    }) {
-        let message =
-            format!("the move from {} to {} waits for another", cluster.name(source.id), cluster.name(target.id));
-        return Err(Reason::SlotsOpen.blocks(message, "Wait for that move to end"));
-    }
-    // A primary that has been succeeded without hearing of it is about to drop all that it holds.
+    flows(source, target)?;
+    let (from, to) = (source.id, target.id);
+    let is_queued = under_way.any(|other| other.to == from || other.from == to || (other.from, other.to) == (from, to));
+    unless(!is_queued, || Waiting::MoveQueued { from, to })?;
     for end in [source, target] {
-        let kept = cluster.shards.get(&end.id).map(|shard| shard.slots.union(&cluster.moving)).unwrap_or_default();
-        agreed(cluster, end.slots.minus(&kept).is_empty(), end.id)?;
-        // While a replica and a voter still hold it for failed, it may be succeeded at any moment.
-        let doubters = || {
-            let all = cluster.agreement.doubters(end.id).map(|(viewer, _)| viewer);
-            all.filter(|viewer| viewer.view.peers.get(&end.id).is_some_and(|peer| peer.failed))
-        };
-        if doubters().any(|node| node.follows() == Some(end.id)) && doubters().any(|node| !node.slots.is_empty()) {
-            return Err(Reason::Disagreement.blocks(
-                format!(
-                    "{} is still held for failed by {}",
-                    cluster.name(end.id),
-                    cluster.names(doubters().map(|node| node.id))
-                ),
-                "This passes within two node timeouts; if not, check that they reach its bus port",
-            ));
-        }
+        is_not_outranked(cluster, end)?;
+        is_not_challenged(cluster, end.id)?;
     }
-    let shared =
-        cluster.nodes.values().any(|node| node.is_primary() && node.id != source.id && node.epoch == source.epoch);
+    let mut others = cluster.nodes.values().filter(|node| node.is_primary() && node.id != from);
+    unless(others.all(|node| node.epoch != source.epoch), || Waiting::SharedEpoch(from))?;
     // The claim of a target that the bus does not reach would go unheard, and lose to the source's successor.
-    let is_linked_primary = |peer: &&Peer| peer.follows.is_none() && peer.connected && !peer.suspected;
-    let known =
-        target.view.peers.get(&source.id).filter(is_linked_primary).is_some_and(|peer| peer.epoch == source.epoch);
-    agreed(cluster, !shared && known, source.id)?;
-    agreed(cluster, source.view.peers.get(&target.id).filter(is_linked_primary).is_some(), target.id)?;
-    match [source, target].into_iter().find(|node| !node.state_ok) {
-        Some(node) => Err(Reason::ClusterDown.blocks(
-            format!("{} takes part in no move until its cluster_state is ok", cluster.name(node.id)),
-            "Redis makes a primary that has just joined wait for up to 5 s",
-        )),
-        None => Ok(()),
-    }
+    let is_linked_primary = |row: &Peer| row.follows.is_none() && row.connected && !row.suspected;
+    row_is(target, source, |row| is_linked_primary(row) && row.epoch == source.epoch)?;
+    row_is(source, target, is_linked_primary)?;
+    [source, target].into_iter().try_for_each(|node| unless(node.state_ok, || Waiting::ClusterDown(node.id)))
 }
 
-/// Absence is not death. `replaced` tells that the cluster has all its copies without the node.
-pub fn may_forget(cluster: &Cluster, id: NodeId, missing: &Missing, replaced: bool) -> Verdict {
-    let wait = |until: &str| {
-        let message = format!("{} does not answer, and is remembered until {until}", cluster.name(id));
-        Err(Reason::NodeMissing.blocks(message, "Start it again, or start a node in its place"))
-    };
-    let marked = |node: &&Node| node.is_primary() && node.migrating.contains_key(&id);
-    // A predecessor that some view still credits has the last copy, if its successor never comes back.
-    if missing.credited.overlaps(&cluster.unclaimed)
-        || missing
-            .follows
-            .is_some_and(|primary| cluster.missing.get(&primary).is_some_and(|primary| !primary.slots.is_empty()))
-    {
-        return wait("its shard has a primary again");
-    }
-    // A node that joined after a primary died never learns its slots, so in time no view may name their holder.
-    let accounted: SlotSet = cluster.missing.values().map(|missing| &missing.slots).collect();
-    if missing.absent.why != Absence::Replaced && !cluster.unclaimed.minus(&accounted).is_empty() {
-        return wait("every slot has an owner again");
-    }
+/// Absence is not death, and no timer drops what may be the only copy. `replaced` tells that the cluster has all its
+/// copies without the node.
+pub fn may_forget(cluster: &Cluster, node: NodeId, missing: &Missing, replaced: bool) -> Verdict {
+    let wait = |holds: bool, until| unless(holds, || Waiting::NotForgotten { node, until });
+    let is_down = cluster.home_of(node).is_some_and(|shard| shard.serving && shard.primary().is_none());
+    wait(!is_down && !missing.credited.overlaps(&cluster.unclaimed), Until::ShardServes)?;
+    let is_replaced = missing.absent.why == Absence::Replaced;
+    let accounted: SlotSet = cluster.shards.values().map(|shard| &shard.slots).collect();
+    wait(is_replaced || cluster.unclaimed.minus(&accounted).is_empty(), Until::SlotsOwned)?;
     // Forgetting a primary that a replica still follows would stop the others from voting for that replica.
-    if cluster.nodes.values().any(|node| node.follows() == Some(id)) {
-        return wait("no replica follows it");
-    }
-    // A target that still credits a dead source stays down, so the repair would wait for this as this waits for it.
-    // The move can do without its name once the target answers, and neither a mark nor a search for heirs uses it.
-    let holds_up_repair = |transfer: &Transfer| {
-        missing.credited.overlaps(&transfer.slots)
-            && cluster.shard_of(transfer.to).is_some_and(|target| target.primary.is_some())
-            && cluster.orphaned(transfer).is_none()
-            && !cluster.nodes.values().any(|node| node.importing.contains_key(&id))
-    };
-    let names_it = |transfer: &Transfer| transfer.to == id || (transfer.from == id && !holds_up_repair(transfer));
-    if cluster.nodes.values().any(marked) || cluster.recorded_moves().any(names_it) {
-        return wait("its move is repaired");
-    }
-    // Where a live node claims its slots unheeded, that is a predecessor come back, and this one has the later writes.
-    if !missing.credited.is_empty() && missing.absent.since < cluster.snapshot.grace {
-        return wait("no node credits it with slots or the grace period has passed");
-    }
-    if missing.absent.why == Absence::Replaced && cluster.member(id).is_none() {
+    wait(cluster.nodes.values().all(|other| other.follows() != Some(node)), Until::NotFollowed)?;
+    let is_marked = cluster.nodes.values().any(|other| other.is_primary() && other.migrating.contains_key(&node));
+    wait(
+        !is_marked && cluster.recorded_moves().all(|transfer| transfer.other_end(node).is_none()),
+        Until::MoveRepaired,
+    )?;
+    if is_replaced && cluster.member(node).is_none() {
         return Ok(());
     }
-    if missing.absent.why.is_alive() || cluster.member(id).is_some() {
-        return wait("it does, or its agent has left the roster");
-    }
-    if !missing.failed || missing.heard {
-        return wait("Redis marks it failed");
-    }
-    if !replaced && missing.absent.since < cluster.snapshot.grace {
-        return wait("a replacement is in sync or the grace period has passed");
-    }
-    Ok(())
+    wait(!missing.absent.why.is_alive() && cluster.member(node).is_none(), Until::AgentGone)?;
+    wait(missing.failed && !missing.heard, Until::MarkedFailed)?;
+    let is_given_up = cluster.recorded(node).is_some_and(|recorded| recorded.holding == Holding::GivenUp);
+    wait(replaced || is_given_up || cluster.snapshot.is_overdue(missing.absent), Until::Replaced)
 }

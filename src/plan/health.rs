@@ -1,19 +1,12 @@
 //! The conditions that need no step, or for which there is none: what the cluster is waiting for.
 
-use super::cluster::{Cluster, Shard};
+use super::cluster::Cluster;
 use super::draft::Draft;
+use super::guard;
 use super::placement::Placement;
-use super::{guard, retire};
+use super::shard::Shard;
+use super::waiting::Waiting;
 use crate::model::{Condition, Member, Node, NodeId, Reason, Severity};
-
-/// Members whose node may be part of the cluster, and does not answer.
-pub fn silent_members<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = &'a Member> {
-    let snapshot = cluster.snapshot;
-    snapshot.members.iter().filter(|member| {
-        let standalone = member.problem.as_ref().is_some_and(|problem| problem.reason == Reason::ClusterModeOff);
-        !standalone && !member.leaving && member.node.is_none_or(|id| !snapshot.nodes.contains_key(&id))
-    })
-}
 
 /// What is wrong with the spec and the roster, whether or not there is a cluster yet.
 pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
@@ -34,23 +27,10 @@ pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
             problem => draft.conditions.extend(problem),
         }
     }
-    for node in cluster.strangers.iter().filter(|node| !retire::is_returner(cluster, node)) {
-        let cause = match (node.keys, node.is_alone()) {
-            (0, true) => "has slots of its own",
-            (0, false) => "belongs to another cluster",
-            (_, true) => "holds keys",
-            (_, false) => "holds keys and belongs to another cluster",
-        };
-        let remedy = match node.keys {
-            0 => "Check --redis-addr and --cluster. To use the node, start it with an empty data folder",
-            _ => {
-                "Check --redis-addr and --cluster. If Consul was restored, its keys may be this cluster's latest, so \
-                 compare them first. To use the node without them, start it with an empty data folder"
-            }
-        };
-        let message = format!("{} {cause}, and is left untouched", cluster.name(node.id));
-        draft.note(refusal(Reason::NodeRefused.blocks(message, remedy)));
+    for node in cluster.strangers.iter().filter(|node| !cluster.is_returner(node)) {
+        draft.note(refusal(why_refused(cluster, node, draft)));
     }
+    draft.conditions.extend(snapshot.twins.keys().map(|twin| Waiting::Duplicate(*twin).condition(cluster)));
     if let Some(spec) = placement.spec.filter(|_| placement.short > 0) {
         draft.note(Reason::TooFewNodes.blocks(
             format!(
@@ -64,12 +44,44 @@ pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     }
 }
 
+fn why_refused(cluster: &Cluster, node: &Node, draft: &Draft) -> Condition {
+    if let Some(other) = node.agents.beside.first() {
+        return Waiting::RunByAnother { node: node.id, cluster: other.clone() }.condition(cluster);
+    }
+    let cause = match (node.keys, node.is_alone()) {
+        (0, true) => "has slots of its own",
+        (0, false) => "belongs to another cluster",
+        (_, true) => "holds keys",
+        (_, false) => "holds keys and belongs to another cluster",
+    };
+    let is_holder = cluster.holders(&draft.unavailable).iter().any(|holder| holder.id == node.id);
+    let remedy = match node.keys {
+        0 => "Check --redis-addr and --cluster. To use the node, start it with an empty data folder",
+        _ if is_holder => "Keep it and its disk: it may have the only copy of slots that are down",
+        _ => {
+            "Check --redis-addr and --cluster. Its keys may be the only copy, so save them before you use the node anew"
+        }
+    };
+    Reason::NodeRefused.blocks(format!("{} {cause}, and is left untouched", cluster.name(node.id)), remedy)
+}
+
 /// What is not yet as it should be in a running cluster.
 pub fn of_cluster(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     let outgrown = cluster
         .serving()
-        .find_map(|shard| shard.primary.zip(shard.replicas.iter().find(|replica| shard.has_outgrown(replica))));
-    draft.conditions.extend(outgrown.and_then(|(primary, replica)| guard::flows(cluster, primary, replica).err()));
+        .find_map(|shard| shard.primary().zip(shard.replicas.iter().find(|replica| shard.has_outgrown(replica))));
+    draft.conditions.extend(
+        outgrown.and_then(|(primary, replica)| guard::flows(primary, replica).err()).map(|why| why.condition(cluster)),
+    );
+    let is_known = |node: &&Node| cluster.agreement.views().any(|view| view.peers.contains_key(&node.id));
+    for node in cluster.snapshot.nodes.values().filter(|node| !node.agents.beside.is_empty()).filter(is_known) {
+        draft.conditions.extend(node.agents.beside.iter().map(|other| {
+            Reason::OtherCluster.warns(
+                format!("an agent of the cluster {other} sits beside {}", cluster.name(node.id)),
+                "It changes nothing here. Correct its --cluster or --redis-addr, or stop it",
+            )
+        }));
+    }
     let mut about = |nodes: Vec<NodeId>, condition: &dyn Fn(String) -> Condition| {
         if !nodes.is_empty() {
             draft.note(condition(cluster.names(nodes)));
@@ -96,8 +108,9 @@ pub fn of_cluster(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
         Reason::Syncing
             .blocks(format!("replicas not in sync: {names}"), "Wait for the sync; if it lasts, read their logs")
     });
-    about(nodes(&|node| cluster.is_leaving(node.id)), &|names| {
-        Reason::NodeLeaving.blocks(format!("told to stop: {names}"), "Each stops once its role is handed over")
+    about(nodes(&|node| cluster.was_told_to_stop(node.id)), &|names| {
+        let remedy = "Each stops once its role is handed over. If one is to stay, start its agent again";
+        Reason::NodeLeaving.blocks(format!("told to stop: {names}"), remedy)
     });
     about(nodes(&|node| cluster.member(node.id).is_none()), &|names| {
         Reason::NoAgent.warns(

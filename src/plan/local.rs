@@ -1,86 +1,87 @@
 //! What a primary's own agent does, without the leader, when its node stops or dies.
 
-use super::cluster::{Cluster, Shard};
-use super::{guard, loss, primaries};
-use crate::model::{FailoverMode, NodeId, Phase, Record, Recorded, Snapshot, Step, View};
+use std::collections::BTreeSet;
 
-/// The stored record if there is one, and else one of the nodes that know `node`.
-fn record_around(snapshot: &Snapshot, node: NodeId) -> Record {
-    let mut record = snapshot.record.get().cloned().unwrap_or_else(|| Record::new(node, Phase::Formed));
-    for peer in snapshot.nodes.values().filter(|peer| peer.view.peers.contains_key(&node)) {
-        let unknown = Recorded { address: None, index: None, host: None, zone: None, shard: peer.id };
-        record.nodes.entry(peer.id).or_insert(unknown);
-    }
-    record
+use super::cluster::Cluster;
+use super::shard::{Shard, State};
+use super::waiting::Waiting;
+use super::{guard, primaries, promote};
+use crate::model::{Address, Condition, FailoverMode, NodeId, Phase, Record, Recorded, Snapshot, Step, View};
+
+/// What the agent is to do now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Take(Step),
+    /// Look again.
+    Wait(Condition),
+    /// No later look will find a step.
+    GiveUp(Condition),
+    /// The node is no shard's primary.
+    Done,
 }
 
-fn own_shard<'c, 'a>(cluster: &'c Cluster<'a>, node: NodeId) -> Option<&'c Shard<'a>> {
-    cluster.shards.get(&node).filter(|shard| shard.serving)
+/// The failover for a primary that was told to stop. No role goes to the `leavers`.
+pub fn stopping(snapshot: &Snapshot, me: NodeId, leavers: &BTreeSet<NodeId>) -> Decision {
+    decide(snapshot, me, |cluster, shard| {
+        let to = primaries::heir(cluster, shard, |node| !leavers.contains(&node.id) && !cluster.is_leaving(node.id))?;
+        guard::may_hand_over(cluster, shard, to)?;
+        Ok(Decision::Take(Step::FailOver { from: me, to: to.id, mode: FailoverMode::Held }))
+    })
 }
 
-/// Whether the cluster may still look to a dead node for some keys. `last` is its view when it last answered.
-pub fn may_be_needed(snapshot: &Snapshot, dead: NodeId, last: &View) -> bool {
-    let record = record_around(snapshot, dead);
-    let cluster = Cluster::new(snapshot, Some(&record));
-    // When all who know of its slots are slow to answer, no view credits it with any.
-    let had_unclaimed = last.peers.get(&dead).is_some_and(|own| own.slots.overlaps(&cluster.unclaimed));
-    own_shard(&cluster, dead).is_some() || (had_unclaimed && has_slow_replica(snapshot, dead, last))
+/// Two servers have the node's ID, and the record knows the other one.
+pub fn is_copy_of_another(snapshot: &Snapshot, node: NodeId, own: &Address) -> bool {
+    let recorded = snapshot.record.get().and_then(|record| record.nodes.get(&node)?.address.as_ref());
+    recorded.is_some_and(|known| known != own && snapshot.twins.get(&node).is_some_and(|all| all.contains(known)))
 }
 
-/// Whether a replica could take a dead node's place, now or at a later look.
-pub fn may_have_heir(snapshot: &Snapshot, dead: NodeId, last: &View) -> bool {
-    snapshot.nodes.values().any(|peer| peer.follows() == Some(dead) && peer.has_synced())
-        || has_slow_replica(snapshot, dead, last)
-}
-
-fn has_slow_replica(snapshot: &Snapshot, dead: NodeId, last: &View) -> bool {
+/// The failover for a primary whose process has died. `last` is its view when it last answered.
+pub fn crashed(snapshot: &Snapshot, dead: NodeId, last: &View) -> Decision {
     let is_slow = |replica| snapshot.absent.get(replica).is_some_and(|absent| !absent.why.is_dead());
-    last.peers.iter().any(|(replica, peer)| peer.follows == Some(dead) && is_slow(replica))
-}
-
-/// The failover for a primary that was told to stop and has no leader at hand, or why there is none now.
-pub fn stopping(snapshot: &Snapshot, me: NodeId) -> Result<Step, String> {
-    let record = record_around(snapshot, me);
-    let cluster = Cluster::new(snapshot, Some(&record));
-    let shard = own_shard(&cluster, me).filter(|shard| !shard.slots.is_empty()).ok_or("it has no slots")?;
-    let to =
-        primaries::best_replica(&cluster, shard, |_| true).ok_or("it has no replica that is in sync and staying")?;
-    guard::may_fail_over(&cluster, shard, to).map_err(|waiting| waiting.message)?;
-    Ok(Step::FailOver { from: me, to: to.id, mode: primaries::mode(&cluster, shard, to) })
-}
-
-/// The failover for a primary whose process is known to be dead, or why there is none now.
-pub fn crashed(snapshot: &Snapshot, dead: NodeId, last: &View) -> Result<Step, String> {
-    decide(snapshot, dead, last, true)
-}
-
-/// The same, after an election that was not won.
-pub fn crashed_and_unelected(snapshot: &Snapshot, dead: NodeId, last: &View) -> Result<Step, String> {
-    decide(snapshot, dead, last, false)
-}
-
-fn decide(snapshot: &Snapshot, dead: NodeId, last: &View, may_elect: bool) -> Result<Step, String> {
-    let record = record_around(snapshot, dead);
-    let cluster = Cluster::new(snapshot, Some(&record));
-    let shard = own_shard(&cluster, dead).ok_or("no node that answers knows of its slots")?;
-    if !cluster.missing.get(&dead).is_some_and(|missing| missing.absent.why.is_dead()) {
-        return Err("it is not known to be dead".into());
+    let slow = last.peers.iter().find(|(replica, row)| row.follows == Some(dead) && is_slow(replica));
+    if snapshot.nodes.contains_key(&dead) {
+        return Decision::Done;
     }
-    let to = loss::freshest(&cluster, shard).ok_or("it has no replica that was in sync")?;
-    let step = |mode| Ok(Step::FailOver { from: dead, to: to.id, mode });
-    let electable = may_elect && cluster.has_quorum() && !shard.slots.is_empty();
-    // A replica that has stood before may be within its cool-down, where it would promote itself on its old votes.
-    if electable && !to.has_stood {
-        return step(FailoverMode::Force);
+    let decision = decide(snapshot, dead, |cluster, shard| {
+        if !snapshot.absent.get(&dead).is_some_and(|absent| absent.why.is_dead()) {
+            return Err(Waiting::NotKnownDead(dead));
+        } else if let State::Stale { claimant, .. } = shard.state {
+            return Err(Waiting::Outranked(claimant.id));
+        }
+        match promote::candidate(cluster, shard) {
+            Ok(to) => {
+                let mode = promote::mode(cluster, shard, to, Some(last))?;
+                Ok(Decision::Take(Step::FailOver { from: dead, to: to.id, mode }))
+            }
+            Err(waiting) if slow.is_none() => Ok(Decision::GiveUp(waiting.condition(cluster))),
+            Err(waiting) => Err(waiting),
+        }
+    });
+    match (decision, slow) {
+        // When all who know of its slots are slow to answer, no view credits it with any.
+        (Decision::Done, Some((&sibling, _))) if snapshot.nodes.is_empty() => {
+            Decision::Wait(Waiting::SiblingSilent { shard: dead, sibling }.condition(&Cluster::new(snapshot, None)))
+        }
+        (decision, _) => decision,
     }
-    // A replica that does not answer may be winning an election of its own.
-    let takeover = match cluster.missing_replicas(dead).any(|replica| !replica.absent.why.is_dead()) {
-        true => Err("one of its replicas does not answer".to_owned()),
-        false => guard::may_take_over(&cluster, shard, to, Some(last)).map_err(|waiting| waiting.message),
-    };
-    match takeover {
-        Ok(()) => step(FailoverMode::Takeover),
-        Err(_) if electable => step(FailoverMode::Force),
-        Err(why) => Err(why),
+}
+
+/// Applies `rule` to the shard that `node` is the primary of, if it is the primary of one.
+fn decide(snapshot: &Snapshot, node: NodeId, rule: impl Fn(&Cluster, &Shard) -> Result<Decision, Waiting>) -> Decision {
+    let known = snapshot.record.get().filter(|record| record.nodes.contains_key(&node));
+    let mut record = known.cloned().unwrap_or_else(|| Record::new(node, Phase::Formed));
+    for peer in snapshot.nodes.values().filter(|peer| peer.view.peers.contains_key(&node)) {
+        record.nodes.entry(peer.id).or_insert_with(|| Recorded::unknown(peer.id));
+    }
+    let cluster = Cluster::new(snapshot, Some(&record));
+    if let (None, Err(waiting)) = (known, guard::may_adopt(cluster.nodes.values().copied())) {
+        return Decision::GiveUp(waiting.condition(&cluster));
+    }
+    match cluster.shards.get(&node).filter(|shard| shard.serving) {
+        Some(shard) => {
+            let decision = guard::is_unique(&cluster, node).and_then(|()| rule(&cluster, shard));
+            decision.unwrap_or_else(|waiting| Decision::Wait(waiting.condition(&cluster)))
+        }
+        None => Decision::Done,
     }
 }

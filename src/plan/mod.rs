@@ -2,18 +2,24 @@
 
 mod agreement;
 mod allocation;
+mod assignment;
 mod cluster;
+mod consent;
 mod draft;
-pub mod farewell;
 mod form;
 mod guard;
 mod health;
 mod join;
 pub mod local;
+mod location;
 mod loss;
+mod membership;
+mod ownership;
+mod pause;
 mod placement;
 mod preview;
 mod primaries;
+mod promote;
 pub mod readiness;
 mod record;
 mod recreate;
@@ -22,49 +28,13 @@ mod replicas;
 mod report;
 mod request;
 mod retire;
-mod seating;
+mod rules;
+mod shard;
+pub mod shutdown;
 mod slots;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
-use cluster::Cluster;
-use draft::Draft;
-use placement::Placement;
 pub use preview::{Preview, PreviewMove, preview};
-
-use crate::model::{Phase, Plan, Record, Snapshot};
-
-/// The steps that bring the cluster closer to its spec, and what stands in the way of the rest.
-pub fn plan(snapshot: &Snapshot) -> Plan {
-    let mut draft = Draft::default();
-    let record = form::identify(snapshot);
-    let cluster = Cluster::new(snapshot, record.as_ref());
-    let placement = Placement::new(&cluster);
-    let next = match &record {
-        Some(record) if record.phase == Phase::Formed && !cluster.nodes.is_empty() => {
-            Some(tend(&cluster, &placement, record, &mut draft))
-        }
-        _ => form::plan(&cluster, &placement, &mut draft),
-    };
-    request::settle(&cluster, &mut draft);
-    health::of_members(&cluster, &placement, &mut draft);
-    report::finish(&cluster, draft, next)
-}
-
-/// Applies the rules for a running cluster, the most urgent first. Gives the record as it should now be.
-fn tend(cluster: &Cluster, placement: &Placement, record: &Record, draft: &mut Draft) -> Record {
-    request::plan(cluster, placement, draft);
-    loss::plan(cluster, placement, draft);
-    repair::plan(cluster, draft);
-    primaries::hand_over(cluster, placement, draft);
-    let seating = seating::plan(cluster, placement, draft);
-    replicas::plan(cluster, placement, &seating, draft);
-    slots::plan(cluster, placement, &seating, draft);
-    retire::plan(cluster, placement, &seating, draft);
-    replicas::follow_successors(cluster, draft);
-    join::plan(cluster, draft);
-    health::of_cluster(cluster, placement, draft);
-    primaries::spread(cluster, placement, draft);
-    request::obey_pause(cluster, draft);
-    record::update(cluster, record, draft)
-}
+pub use rules::plan;

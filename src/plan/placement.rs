@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::allocation;
-use super::cluster::{Cluster, Shard};
+use super::cluster::Cluster;
+use super::shard::Shard;
 use crate::model::{Absence, Condition, Node, NodeId, Spec};
 
 /// The shape to work towards.
@@ -39,7 +40,7 @@ impl Placement {
         let kept: BTreeSet<_> = ranked.into_iter().take(total).filter(answers).collect();
         let short = if spec.is_some() { total - kept.len() } else { 0 };
         let mut placement = Self { spec, kept, short, survivors: None, refusal: None };
-        let troubled = |shard: &Shard| shard.primary.is_none() || is_stranded(cluster, shard);
+        let troubled = |shard: &Shard| shard.primary().is_none() || is_stranded(cluster, shard);
         if let Some(spec) =
             spec.filter(|_| short == 0 && cluster.unclaimed.is_empty() && !cluster.serving().any(troubled))
         {

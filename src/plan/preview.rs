@@ -8,10 +8,11 @@ use std::time::Duration;
 use super::cluster::Cluster;
 use super::draft::Draft;
 use super::placement::Placement;
-use super::{primaries, seating, slots};
+use super::{assignment, primaries, rules, slots};
 use crate::model::{
-    Absence, Absent, Address, AgentId, Condition, Link, Member, Memory, Node, NodeId, NodeStatus, Peer, Phase, Reason,
-    Record, Recorded, Role, SlotSet, Snapshot, Spec, SpecState, Standing, Status, StoredRecord, View,
+    Absence, Absent, Address, AgentId, Agents, Candidacy, Condition, Link, Member, Memory, Node, NodeId, NodeStatus,
+    Peer, Phase, Reason, Record, Recorded, Role, SlotSet, Snapshot, Spec, SpecState, Standing, Status, StoredRecord,
+    View,
 };
 
 /// The whole of a change, not only its next steps.
@@ -50,7 +51,7 @@ pub fn preview(status: &Status, spec: Spec) -> Preview {
     let recomputed = |reason| {
         matches!(reason, Reason::TooFewNodes | Reason::WouldNotFit | Reason::ReplicasMissing | Reason::VersionOrder)
     };
-    let mut conditions = super::plan(&snapshot).conditions;
+    let mut conditions = rules::plan(&snapshot).conditions;
     conditions.retain(|condition| recomputed(condition.reason) && condition.reason != Reason::ReplicasMissing);
     conditions.extend(
         status
@@ -102,25 +103,26 @@ pub fn preview(status: &Status, spec: Spec) -> Preview {
         cluster.newcomers.keys().filter(|id| placement.kept.contains(id)).copied().filter(is_real).collect();
     let Some((_, survivors)) = placement.target().filter(|_| !cluster.nodes.is_empty()) else { return preview };
 
-    let seating = seating::plan(&cluster, &placement, &Draft::default());
+    let assignment = assignment::plan(&cluster, &placement, &Draft::default());
     let retired = |id: &&NodeId| !placement.kept.contains(id) && cluster.is_managed(**id);
     preview.spares = cluster.nodes.keys().filter(retired).copied().collect();
-    // A shard with no node that stays gets one of those that are seated, released or drained.
+    // A shard with no node that stays gets one of those that are assigned, released or drained.
     let drained = cluster.serving().filter(|shard| !survivors.contains(&shard.id)).flat_map(|shard| shard.nodes());
-    let mut freed = seating
+    let mut freed = assignment
         .release
         .iter()
         .map(|(id, _)| *id)
         .chain(drained.filter(|node| placement.keeps(node)).map(|node| node.id));
     for shard in survivors.iter().filter(|id| !placement.kept.contains(id)).filter_map(|id| cluster.shards.get(id)) {
-        let own =
-            primaries::best_replica(&cluster, shard, |node| placement.keeps(node)).filter(|node| placement.keeps(node));
-        let seated = || seating.attach.iter().find(|seat| seat.primary == shard.id).map(|seat| seat.node);
+        let own = primaries::heir(&cluster, shard, |node| placement.keeps(node)).ok();
+        let assigned = || {
+            assignment.attach.iter().find(|attachment| attachment.primary == shard.id).map(|attachment| attachment.node)
+        };
         preview
             .failovers
-            .extend(own.map(|node| node.id).or_else(seated).or_else(|| freed.next()).map(|to| (shard.id, to)));
+            .extend(own.map(|node| node.id).or_else(assigned).or_else(|| freed.next()).map(|to| (shard.id, to)));
     }
-    for share in slots::allocate(&cluster, &placement, &seating, &[]).0.shares() {
+    for share in slots::allocate(&cluster, &placement, &assignment, &[]).0.shares() {
         let weight = share.weight(&cluster);
         preview.moves.push(PreviewMove {
             from: share.from,
@@ -164,6 +166,8 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
                         host: row.host.clone(),
                         zone: zone.clone(),
                         shard,
+                        leaving: row.leaving,
+                        ..Recorded::unknown(id)
                     },
                 );
             }
@@ -187,7 +191,16 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
             });
         }
         let Some(version) = row.version.filter(|_| row.role != Standing::Missing) else {
-            snapshot.absent.insert(id, Absent { address: Some(address), why: Absence::Silent, since: Duration::ZERO });
+            snapshot.absent.insert(
+                id,
+                Absent {
+                    address: Some(address),
+                    why: Absence::Silent,
+                    since: Duration::ZERO,
+                    quiet_for: Duration::ZERO,
+                    offset: 0,
+                },
+            );
             continue;
         };
         let link = if row.in_sync { Link::InSync } else { Link::Syncing };
@@ -197,8 +210,8 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
             address,
             bus_port: 0,
             role: row.primary.map_or(Role::Primary, |of| Role::Replica { of, link }),
-            role_for: Duration::MAX,
-            has_stood: false,
+            candidacy: Candidacy::default(),
+            agents: Agents::default(),
             upstream: None,
             attached: 0,
             slots: row.slots.clone(),

@@ -1,39 +1,45 @@
 //! Planned failovers: off nodes that are leaving or surplus, and off crowded hosts and zones.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use super::cluster::{Cluster, Shard};
+use super::cluster::Cluster;
 use super::draft::Draft;
 use super::guard;
 use super::placement::Placement;
+use super::shard::Shard;
+use super::waiting::Waiting;
 use crate::model::{FailoverMode, Node, NodeId, Purpose, Reason, Step};
-
-/// Redis bars a second election for up to four node timeouts. This covers timeouts of up to 30 s.
-const COOL_DOWN: Duration = Duration::from_secs(120);
 
 pub fn hand_over(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     let mut wanted = Vec::new();
-    for shard in cluster.shards.values().filter(|shard| shard.primary.is_some() && !shard.slots.is_empty()) {
+    for shard in cluster.shards.values().filter(|shard| shard.primary().is_some() && !shard.slots.is_empty()) {
         let survives = placement.survivors.as_ref().is_some_and(|survivors| survivors.contains(&shard.id));
+        let kept = || {
+            let to = heir(cluster, shard, |node| placement.keeps(node) && cluster.is_dependable(node.id))?;
+            guard::may_stand(cluster, shard, to).map(|()| to).map_err(|why| Waiting::Unfit { replica: to.id, why })
+        };
         if cluster.is_leaving(shard.id) {
-            wanted.extend(
-                best_replica(cluster, shard, |node| placement.keeps(node)).map(|to| (Purpose::Handover, shard, to)),
-            );
+            // A stop was asked for, and Redis too lets a replica that may not stand take over when it is asked to.
+            let to = kept().or_else(|_| heir(cluster, shard, |node| cluster.is_dependable(node.id)));
+            wanted.push((Purpose::Handover, shard, to));
         } else if survives && !placement.kept.contains(&shard.id) {
-            let best = best_replica(cluster, shard, |node| placement.keeps(node));
-            wanted.extend(best.filter(|node| placement.keeps(node)).map(|to| (Purpose::Retire, shard, to)));
+            wanted.push((Purpose::Retire, shard, kept()));
         }
     }
     wanted.sort_by_key(|(purpose, ..)| *purpose);
     for (purpose, shard, to) in wanted {
-        elect(cluster, shard, to, purpose, draft);
+        match to {
+            Ok(to) => elect(cluster, shard, to, purpose, draft),
+            // One is on its way, or the slots are moved instead.
+            Err(Waiting::NoReplica(_)) => {}
+            Err(waiting) => draft.note(waiting.condition(cluster)),
+        }
     }
 }
 
-/// The replica to promote: a preferred one, then the oldest server, since the others are to replicate it.
-pub fn best_replica<'a>(cluster: &Cluster, shard: &Shard<'a>, preferred: impl Fn(&Node) -> bool) -> Option<&'a Node> {
+/// Of the `eligible` replicas in sync, the one to promote: one that may stand and has an agent, then the oldest server,
+/// since the others are to replicate it.
+pub fn heir<'a>(cluster: &Cluster, shard: &Shard<'a>, eligible: impl Fn(&Node) -> bool) -> Result<&'a Node, Waiting> {
     let crowd = |node: &Node| {
         let host = cluster.host(node.id);
         cluster
@@ -41,31 +47,28 @@ pub fn best_replica<'a>(cluster: &Cluster, shard: &Shard<'a>, preferred: impl Fn
             .filter(|other| other.id != shard.id && host.is_some() && cluster.host(other.id) == host)
             .count()
     };
-    let replicas = guard::copies(cluster, shard).into_iter().filter(|node| node.id != shard.id);
-    replicas.min_by_key(|node| {
+    let replicas = shard.replicas.iter().copied().filter(|node| shard.is_copy(node) && eligible(node));
+    let best = replicas.min_by_key(|node| {
         let version = (node.version.flavor, node.version.major, node.version.minor);
-        (Reverse(preferred(node)), version, crowd(node), cluster.index(node.id), node.id)
-    })
+        (
+            node.candidacy.forbidden,
+            !cluster.is_dependable(node.id),
+            version,
+            crowd(node),
+            cluster.index(node.id),
+            node.id,
+        )
+    });
+    best.ok_or(Waiting::NoReplica(shard.id))
 }
 
 /// Fails the shard over as soon as it may, and keeps later rules off it until then.
 pub fn elect(cluster: &Cluster, shard: &Shard, to: &Node, purpose: Purpose, draft: &mut Draft) {
     if draft.electing.insert(shard.id) && !draft.has_election() {
-        let step = Step::FailOver { from: shard.id, to: to.id, mode: mode(cluster, shard, to) };
-        draft.attempt(guard::may_fail_over(cluster, shard, to), step, purpose);
+        let guard = if purpose == Purpose::Handover { guard::may_hand_over } else { guard::may_fail_over };
+        let step = Step::FailOver { from: shard.id, to: to.id, mode: FailoverMode::Held };
+        draft.attempt(cluster, guard(cluster, shard, to), step, purpose);
     }
-}
-
-/// An election that is lost holds the shard's writes for ten seconds, so one is held only when it will be won.
-pub fn mode(cluster: &Cluster, shard: &Shard, to: &Node) -> FailoverMode {
-    let recent = shard.primary.is_some_and(|primary| primary.role_for < COOL_DOWN);
-    let cooling = recent && (to.has_stood || shard.nodes().filter(|node| node.has_stood).count() > 1);
-    // Voters refuse a request whose epoch is behind theirs. Moves and primaries that share an epoch keep raising it.
-    let mut epochs: Vec<_> = cluster.nodes.values().filter(|node| node.is_primary()).map(|node| node.epoch).collect();
-    epochs.sort_unstable();
-    let rising = !cluster.snapshot.moving.is_empty() || epochs.windows(2).any(|pair| pair[0] == pair[1]);
-    let behind = cluster.nodes.values().any(|node| node.current_epoch > to.current_epoch);
-    if cooling || rising || behind { FailoverMode::Held } else { FailoverMode::Plain }
 }
 
 /// With half the primaries in one place, losing it leaves no majority to elect their replicas.
@@ -102,6 +105,7 @@ pub fn spread(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
         .filter(|(shard, to)| {
             placement.keeps(to)
                 && cluster.is_managed(to.id)
+                && guard::may_stand(cluster, shard, to).is_ok()
                 && shard.nodes().all(|node| to.version.can_send_to(node.version))
         })
         .map(|(shard, to)| (change(shard.id, to.id), shard, to))

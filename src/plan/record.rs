@@ -1,48 +1,141 @@
 //! Keeps the record in step with the cluster.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::cluster::Cluster;
 use super::draft::Draft;
-use super::repair;
-use crate::model::{NodeId, Record, Recorded, Step};
+use super::shard::Shard;
+use crate::model::{Holding, NodeId, Record, Recorded, RecordedShard, ShardId, SlotSet, Step, Transfer};
 
-/// What to remember of a node.
+/// What to remember of a node that is in no shard.
 pub fn entry(cluster: &Cluster, node: NodeId) -> Recorded {
-    // A dead primary that views still credit with slots is a shard of its own, but who succeeded it must not be lost.
-    // The same goes for one that is back and has yet to hear of its successor.
-    let heir = cluster.living_heir(node).map(|heir| heir.id).or_else(|| cluster.unheard_heir(node));
-    let shard = heir.or_else(|| cluster.successor(node));
     Recorded {
         address: cluster.address(node).cloned(),
         index: cluster.index(node),
         host: cluster.host(node).map(str::to_owned),
         zone: cluster.zone(node).map(str::to_owned),
-        shard: shard.or(cluster.recorded(node).map(|recorded| recorded.shard)).unwrap_or(node),
+        leaving: cluster.was_told_to_stop(node),
+        ..Recorded::unknown(node)
     }
 }
 
 /// The record as it must be before the draft's steps are taken.
 pub fn update(cluster: &Cluster, record: &Record, draft: &Draft) -> Record {
-    // A newcomer is recorded before it is met, or a half-met one would look like a forgotten node that came back.
+    let moves = moves(cluster, draft);
+    let names = names(cluster, record, &moves);
+    let shards = shards(cluster, record, draft, &names);
     let joining = draft.steps.iter().filter_map(|planned| match planned.step {
+        // A newcomer is recorded before it is met, or a half-met one would look like a forgotten node that came back.
         Step::Meet { to, .. } => Some(to),
         _ => None,
     });
     let remembered = cluster.missing.keys().filter(|id| !draft.forgotten.contains(id));
     let nodes = cluster.nodes.keys().chain(remembered).copied().chain(joining);
-    let unresolved = record.moves.iter().filter(|transfer| repair::is_unresolved(cluster, transfer));
-    // A repair that has to wait may be shown by one mark alone, which the next failover would take with it.
-    let wanted = draft.transfers().chain(&draft.repairs);
-    let mut moves: Vec<_> = cluster.snapshot.moving.iter().chain(wanted).chain(unresolved).cloned().collect();
-    moves.sort();
-    moves.dedup();
+    let attached = draft.steps.iter().filter_map(|planned| match planned.step {
+        Step::Replicate { node, primary } => Some((node, primary)),
+        _ => None,
+    });
+    let attached: BTreeMap<_, _> = attached.collect();
+    let member = |id: NodeId| {
+        let home = cluster.home(*attached.get(&id).unwrap_or(&id));
+        // In the middle of a failover the nodes can show no primary for a shard, which then stays as it was.
+        let member_of = home.map_or(record.shard_of(id), |home| names.get(&home).copied());
+        let (member_of, primary) = member_of.and_then(|name| Some((name, shards.get(&name)?.primary))).unzip();
+        let holding = member_of.map_or(Holding::Unknown, |_| holding(cluster, draft, id));
+        (id, Recorded { shard: primary.or(home).unwrap_or(id), member_of, holding, ..entry(cluster, id) })
+    };
     Record {
         identity: record.identity,
+        generation: record.generation,
         phase: record.phase.clone(),
-        nodes: nodes.map(|id| (id, entry(cluster, id))).collect(),
+        nodes: nodes.map(member).collect(),
+        shards,
         spares: draft.spares.clone(),
         moves,
         spec: cluster.spec(),
         doubt: cluster.snapshot.spec.doubt(),
         chosen: draft.chosen.or(record.chosen).filter(|id| cluster.shards.contains_key(id)),
+    }
+}
+
+fn moves(cluster: &Cluster, draft: &Draft) -> Vec<Transfer> {
+    // A repair that has to wait may be shown by one mark alone, which the next failover would take with it.
+    let waiting = draft.repairs.iter().chain(&cluster.unfinished);
+    let waiting =
+        waiting.map(|transfer| Transfer { slots: transfer.slots.minus(&draft.abandoned), ..transfer.clone() });
+    let moves = cluster.snapshot.moving.iter().chain(draft.transfers()).cloned().chain(waiting);
+    let mut merged = BTreeMap::<_, SlotSet>::new();
+    for Transfer { from, to, slots, kind } in moves.filter(|transfer| !transfer.slots.is_empty()) {
+        let all = merged.entry((from, to, kind)).or_default();
+        *all = all.union(&slots);
+    }
+    merged.into_iter().map(|((from, to, kind), slots)| Transfer { from, to, slots, kind }).collect()
+}
+
+/// The name of each shard that has slots or is to get some, by its primary. A new one gets the first that is free.
+fn names(cluster: &Cluster, record: &Record, moves: &[Transfer]) -> BTreeMap<NodeId, ShardId> {
+    let ends: BTreeSet<_> = moves.iter().flat_map(|transfer| [transfer.from, transfer.to]).collect();
+    let mut shards: Vec<_> =
+        cluster.shards.values().filter(|shard| shard.serving || ends.contains(&shard.id)).collect();
+    shards
+        .sort_by_cached_key(|shard| shard.nodes().filter_map(|node| cluster.index(node.id)).min().unwrap_or(u32::MAX));
+    let mut free = (0..).map(ShardId).filter(|name| !record.shards.contains_key(name));
+    shards.into_iter().filter_map(|shard| Some((shard.id, shard.name.or_else(|| free.next())?))).collect()
+}
+
+fn shards(
+    cluster: &Cluster,
+    record: &Record,
+    draft: &Draft,
+    names: &BTreeMap<NodeId, ShardId>,
+) -> BTreeMap<ShardId, RecordedShard> {
+    let recorded: SlotSet = record.shards.values().map(|shard| &shard.slots).collect();
+    let moved: SlotSet = record.moves.iter().map(|transfer| &transfer.slots).collect();
+    // Slots change shard by a recorded move once it has stopped, and otherwise once all nodes agree.
+    let settled = |shard: &Shard| {
+        let slots = shard.slots.union(&shard.inherited).minus(&cluster.moving.intersect(&recorded));
+        let is_agreed = cluster.agreement.doubters(shard.id).next().is_none();
+        if is_agreed { slots } else { slots.minus(&recorded.minus(&moved)) }
+    };
+    let named = names.iter().filter_map(|(id, name)| Some((*name, cluster.shards.get(id)?)));
+    let named: Vec<_> = named.map(|(name, shard)| (name, shard, settled(shard))).collect();
+    let taken: SlotSet = named.iter().map(|(.., slots)| slots).collect();
+    let mut shards = record.shards.clone();
+    shards.values_mut().for_each(|shard| shard.slots = shard.slots.minus(&taken));
+    for (name, shard, slots) in named {
+        let before = shards.get(&name);
+        let slots = before.map_or(slots.clone(), |before| before.slots.union(&slots));
+        let is_target = cluster.snapshot.moving.iter().any(|transfer| transfer.to == shard.id);
+        let (primary, epoch) = match (draft.overruled.get(&shard.id), before) {
+            (Some(chosen), _) => (chosen.unwrap_or(shard.id), 0),
+            // A target's epoch rises with every slot that it takes, and every agent watches the record.
+            (None, Some(before)) if is_target && before.primary == shard.id => (shard.id, before.epoch),
+            _ => (shard.id, shard.epoch),
+        };
+        let inherited = match shard.primary() {
+            Some(_) => shard.inherited.minus(&cluster.moving),
+            None if primary != shard.id => slots.clone(),
+            None => before.map(|before| before.inherited.intersect(&slots)).unwrap_or_default(),
+        };
+        shards.insert(name, RecordedShard { slots, primary, epoch, inherited });
+    }
+    let in_use: BTreeSet<_> = names.values().collect();
+    shards.retain(|name, shard| in_use.contains(name) || !shard.slots.is_empty());
+    shards
+}
+
+fn holding(cluster: &Cluster, draft: &Draft, id: NodeId) -> Holding {
+    let before = cluster.recorded(id).map(|recorded| recorded.holding).unwrap_or_default();
+    let Some(shard) = cluster.home_of(id) else { return before };
+    let node = cluster.nodes.get(&id);
+    let has_same_primary = cluster.recorded(id).is_some_and(|recorded| recorded.shard == shard.id);
+    match (node, shard.primary()) {
+        _ if draft.promoted.contains(&id) => Holding::Copy,
+        (None, _) if before == Holding::GivenUp || matches!(draft.overruled.get(&shard.id), Some(Some(_))) => {
+            Holding::GivenUp
+        }
+        (Some(node), Some(_)) if id != shard.id && shard.is_copy(node) => Holding::Copy,
+        (_, None) if has_same_primary && before == Holding::Copy => before,
+        _ => Holding::Unknown,
     }
 }

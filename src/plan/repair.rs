@@ -1,22 +1,23 @@
 //! Finishes half-moved slots, always towards the target: it may hold the only copy of some keys.
 
-use super::cluster::{Cluster, Shard};
+use super::cluster::Cluster;
 use super::draft::Draft;
 use super::guard;
-use crate::model::{Absent, Flavor, Node, NodeId, Purpose, Reason, SlotSet, Step, Transfer, TransferKind};
+use super::shard::Shard;
+use crate::model::{Flavor, Node, Purpose, Reason, SlotSet, Step, Transfer, TransferKind};
 
 pub fn plan(cluster: &Cluster, draft: &mut Draft) {
-    let primaries = || cluster.shards.values().filter_map(|shard| Some((shard, shard.primary?)));
+    let primaries = || cluster.shards.values().filter_map(|shard| Some((shard, shard.primary()?)));
     let importers: Vec<_> = primaries().filter(|(_, node)| !node.importing.is_empty()).collect();
-    let orphaned = &cluster.orphaned_moves;
-    if cluster.open.is_empty() && orphaned.is_empty() {
+    let unfinished = &cluster.unfinished;
+    if cluster.open.is_empty() && unfinished.is_empty() {
         return;
     }
     for (shard, owner) in primaries() {
         // The owner's own mark decides. If a third node imports the slot too, its turn comes afterwards.
         let marked = owner.migrating.iter().map(|(to, slots)| (*to, slots.clone()));
         let imported = importers.iter().map(|(_, node)| (node.id, node.importing.values().collect()));
-        let recorded = orphaned
+        let recorded = unfinished
             .iter()
             .filter(|transfer| transfer.from == shard.id)
             .map(|transfer| (transfer.to, transfer.slots.clone()));
@@ -25,15 +26,14 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
         for (_, node) in importers.iter().filter(|(_, node)| node.id != shard.id) {
             let slots = old_copies(cluster, node, owner).intersect(&undecided);
             undecided = undecided.minus(&slots);
-            let slots = slots.minus(&left_by_the_dead(cluster, node, |_| true));
             if !slots.is_empty() {
                 draft.take(Step::Discard { node: node.id, owner: shard.id, slots }, Purpose::Repair);
             }
         }
-        for (to, slots) in marked.chain(imported).chain(recorded) {
+        for (to, slots) in marked.chain(recorded).chain(imported) {
             let slots = slots.intersect(&undecided);
             undecided = undecided.minus(&slots);
-            match cluster.shard_of(to) {
+            match cluster.home_of(to) {
                 _ if slots.is_empty() => {}
                 Some(target) if target.id != shard.id => finish(cluster, owner, target, slots, draft),
                 None if cluster.nodes.contains_key(&to) => {}
@@ -47,7 +47,7 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
             draft.take(Step::Clear { node: shard.id, slots }, Purpose::Repair);
         }
     }
-    let unmarked = orphaned.iter().map(|transfer| &transfer.slots).collect::<SlotSet>().minus(&cluster.moving);
+    let unmarked = unfinished.iter().map(|transfer| &transfer.slots).collect::<SlotSet>().minus(&cluster.moving);
     let open = cluster.open.union(&unmarked);
     if !open.is_empty() {
         draft.note(Reason::SlotsOpen.blocks(
@@ -58,27 +58,16 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
 }
 
 /// A primary that starts from an old dump marks as importing every slot of which it finds keys and is not the owner.
-/// Finishing such a move would bring back the keys that were deleted since.
+/// Finishing such a move would bring back the keys that were deleted since. While any move of the slot is known, the
+/// keys may be of that move, and are kept.
 fn old_copies(cluster: &Cluster, node: &Node, owner: &Node) -> SlotSet {
     // Valkey deletes them itself. A mark that names another node may be of a move whose source has failed over.
     let may_be_old = !node.has_received && node.version.flavor == Flavor::Redis;
     let Some(marked) = node.importing.get(&owner.id).filter(|_| may_be_old) else { return SlotSet::default() };
-    let is_for_it = |transfer: &&Transfer| transfer.to == node.id || cluster.successor(transfer.to) == Some(node.id);
-    let recorded = cluster.recorded_moves().filter(is_for_it);
-    let moving: SlotSet = recorded.map(|transfer| &transfer.slots).chain(owner.migrating.values()).collect();
-    let for_good = left_by_the_dead(cluster, node, |absent| cluster.snapshot.is_overdue(absent));
-    marked.intersect(&owner.slots).minus(&moving).minus(&for_good)
-}
-
-/// The slots of moves to missing targets, which the node may have succeeded unseen. Its keys of them are left alone
-/// until the target's shard is back, and kept if it stays away.
-fn left_by_the_dead(cluster: &Cluster, node: &Node, counts: impl Fn(&Absent) -> bool) -> SlotSet {
-    let is_dead = |target| {
-        let missing = cluster.missing.get(&cluster.successor(target).unwrap_or(target));
-        missing.is_some_and(|missing| counts(missing.absent))
-    };
-    let moves = cluster.recorded_moves().filter(|transfer| cluster.successor(transfer.from) != Some(node.id));
-    moves.filter(|transfer| is_dead(transfer.to)).map(|transfer| &transfer.slots).collect()
+    let recorded = cluster.recorded_moves();
+    marked
+        .intersect(&owner.slots)
+        .minus(&recorded.map(|transfer| &transfer.slots).chain(owner.migrating.values()).collect())
 }
 
 /// The slot that a source keeps for now. Without any it may become a replica, and drop its keys of slots that are coming.
@@ -90,10 +79,10 @@ fn last_slot(cluster: &Cluster, source: &Node) -> SlotSet {
 }
 
 fn finish(cluster: &Cluster, source: &Node, target: &Shard, slots: SlotSet, draft: &mut Draft) {
-    // A target that is down is the business of `loss`.
-    let Some(target) = target.primary else { return };
     let (from, to) = (source.id, target.id);
     draft.repairs.push(Transfer { from, to, slots: slots.clone(), kind: TransferKind::Repair });
+    // A target that is down is the business of `loss`. One that fails over now takes its marks with it.
+    let Some(target) = target.primary().filter(|_| !draft.fails_over(from) && !draft.fails_over(to)) else { return };
 
     // A node ignores news of a slot that it imports. After a failover it still gives the slot to the dead source and
     // stays down, until its mark is cleared. The source is marked first, so that one mark always shows the direction.
@@ -113,32 +102,16 @@ fn finish(cluster: &Cluster, source: &Node, target: &Shard, slots: SlotSet, draf
     if owners.any(|owner| !old_copies(cluster, target, owner).minus(&cluster.moving).is_empty()) {
         return;
     }
-    let verdict =
-        guard::may_hand_slots(cluster, source, target, cluster.snapshot.moving.iter().chain(draft.transfers()));
-    // While the repair waits, the mark must name the successor, which has the keys: a former target may come back.
+    // Clients are sent to the node that the mark names, and a former target may come back.
     let misnamed = slots.minus(&source.migrating.get(&to).cloned().unwrap_or_default());
     let misnamed = misnamed.intersect(&source.migrating.values().collect());
-    let is_known = source.view.peers.get(&to).is_some_and(|peer| peer.follows.is_none());
-    let transfer = Transfer { from, to, slots: slots.minus(&last_slot(cluster, source)), kind: TransferKind::Repair };
-    let starts = !transfer.slots.is_empty() && draft.attempt(verdict, Step::Move(transfer), Purpose::Repair);
-    if !starts && is_known && !misnamed.is_empty() {
-        draft.take(Step::Mark { from, to, slots: misnamed }, Purpose::Repair);
+    if !misnamed.is_empty() && source.view.peers.get(&to).is_some_and(|peer| peer.follows.is_none()) {
+        return draft.take(Step::Mark { from, to, slots: misnamed }, Purpose::Repair);
     }
-}
-
-/// Whether the record must go on naming a move that is no longer running.
-pub fn is_unresolved(cluster: &Cluster, transfer: &Transfer) -> bool {
-    let may_return = |end: NodeId| match cluster.shard_of(end) {
-        Some(shard) if shard.primary.is_some() => false,
-        Some(shard) if !shard.replicas.is_empty() => true,
-        _ => cluster.missing.get(&end).is_some_and(|missing| missing.absent.since < cluster.snapshot.grace),
-    };
-    // A repair marks its target a window at a time, so until it ends only the record may know of the rest.
-    let is_repairing = |other: &Transfer| other.kind == TransferKind::Repair && other.slots.overlaps(&transfer.slots);
-    cluster.snapshot.moving.iter().any(is_repairing)
-        || transfer.slots.overlaps(&cluster.unclaimed)
-        || transfer.slots.overlaps(&cluster.open)
-        || may_return(transfer.from)
-        || may_return(transfer.to)
-        || cluster.orphaned(transfer).is_some()
+    let verdict =
+        guard::may_hand_slots(cluster, source, target, cluster.snapshot.moving.iter().chain(draft.transfers()));
+    let transfer = Transfer { from, to, slots: slots.minus(&last_slot(cluster, source)), kind: TransferKind::Repair };
+    if !transfer.slots.is_empty() {
+        draft.attempt(cluster, verdict, Step::Move(transfer), Purpose::Repair);
+    }
 }

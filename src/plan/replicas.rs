@@ -1,28 +1,30 @@
-//! Turns the seating into steps.
+//! Turns the assignment of replicas into steps.
 
 use std::collections::BTreeMap;
 
-use super::cluster::{Cluster, Shard};
+use super::assignment::ReplicaAssignment;
+use super::cluster::Cluster;
 use super::draft::Draft;
 use super::placement::Placement;
-use super::seating::Seating;
+use super::shard::Shard;
 use super::{guard, join};
 use crate::model::{Node, NodeId, Purpose, Step};
 
-pub fn plan(cluster: &Cluster, placement: &Placement, seating: &Seating, draft: &mut Draft) {
-    for node in &seating.new_primaries {
+pub fn plan(cluster: &Cluster, placement: &Placement, assignment: &ReplicaAssignment, draft: &mut Draft) {
+    for node in &assignment.new_primaries {
         join::admit(cluster, *node, Purpose::Grow, draft);
     }
-    for seat in &seating.attach {
-        join::admit(cluster, seat.node, seat.purpose, draft);
-        if let (Some(node), Some(primary)) = (cluster.nodes.get(&seat.node), cluster.nodes.get(&seat.primary))
-            && !draft.electing.contains(&seat.primary)
+    for attachment in &assignment.attach {
+        join::admit(cluster, attachment.node, attachment.purpose, draft);
+        if let (Some(node), Some(primary)) =
+            (cluster.nodes.get(&attachment.node), cluster.nodes.get(&attachment.primary))
+            && !draft.electing.contains(&attachment.primary)
         {
-            let step = Step::Replicate { node: seat.node, primary: seat.primary };
-            draft.attempt(guard::may_replicate(cluster, node, primary), step, seat.purpose);
+            let step = Step::Replicate { node: attachment.node, primary: attachment.primary };
+            draft.attempt(cluster, guard::may_replicate(node, primary), step, attachment.purpose);
         }
     }
-    release(cluster, placement, seating.release.iter().copied(), draft);
+    release(cluster, placement, assignment.release.iter().copied(), draft);
 }
 
 /// Resets each node, if its shard can do without it and without those that are reset with it.
@@ -34,7 +36,7 @@ pub fn release(
 ) {
     let mut going = BTreeMap::<NodeId, Vec<NodeId>>::new();
     for id in draft.resets() {
-        going.entry(cluster.successor(id).unwrap_or(id)).or_default().push(id);
+        going.entry(cluster.home(id).unwrap_or(id)).or_default().push(id);
     }
     for (id, purpose) in nodes {
         if let (Some(node), Some(shard)) = (cluster.nodes.get(&id), cluster.shard_of(id))
@@ -42,7 +44,7 @@ pub fn release(
         {
             let going = going.entry(shard.id).or_default();
             let verdict = guard::may_release(cluster, shard, node, going, placement.copies());
-            if draft.attempt(verdict, Step::Reset { node: id }, purpose) {
+            if draft.attempt(cluster, verdict, Step::Reset { node: id }, purpose) {
                 going.push(id);
             }
         }
@@ -53,14 +55,14 @@ pub fn release(
 pub fn follow_successors(cluster: &Cluster, draft: &mut Draft) {
     let resets = draft.resets();
     for shard in cluster.shards.values() {
-        let Some(primary) = shard.primary.filter(|_| !draft.electing.contains(&shard.id)) else { continue };
+        let Some(primary) = shard.primary().filter(|_| !draft.electing.contains(&shard.id)) else { continue };
         let strays = |node: &Node| match node.follows() == Some(shard.id) {
             true => is_misdirected(shard, primary, node),
             false => shard.serving || (node.keys == 0 && primary.is_empty()),
         };
         for node in shard.replicas.iter().filter(|node| strays(node) && !resets.contains(&node.id)) {
-            let verdict = guard::may_replicate(cluster, node, primary);
-            draft.attempt(verdict, Step::Replicate { node: node.id, primary: shard.id }, Purpose::Repair);
+            let verdict = guard::may_replicate(node, primary);
+            draft.attempt(cluster, verdict, Step::Replicate { node: node.id, primary: shard.id }, Purpose::Repair);
         }
     }
 }

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use super::cluster::Cluster;
 use super::draft::Draft;
-use crate::model::{Memory, NodeId, NodeStatus, Phase, Plan, Reason, Record, SlotSet, Standing, StoredRecord};
+use crate::model::{
+    Memory, NodeId, NodeStatus, Phase, Plan, Reason, Record, RecordedShard, ShardId, ShardState, ShardStatus, SlotSet,
+    Standing, StoredRecord,
+};
 
 /// The plan of a draft. `next` is the record as it should be.
 pub fn finish(cluster: &Cluster, mut draft: Draft, next: Option<Record>) -> Plan {
@@ -21,9 +24,16 @@ pub fn finish(cluster: &Cluster, mut draft: Draft, next: Option<Record>) -> Plan
     Plan {
         converged: formed && matches && at_rest,
         drained: spec.is_some_and(|spec| {
-            !matches!(snapshot.record, StoredRecord::Unreadable) && is_drained(&nodes, spec.total(), next.is_some())
+            let is_known = !matches!(snapshot.record, StoredRecord::Unreadable) && snapshot.twins.is_empty();
+            is_known && is_drained(&nodes, spec.total(), next.is_some())
         }),
-        record: next.filter(|next| !matches!(&snapshot.record, StoredRecord::Present(stored) if stored == next)),
+        shards: next.as_ref().map(|next| shards(cluster, next)).unwrap_or_default(),
+        record: next.filter(|next| !matches!(&snapshot.record, StoredRecord::Present(stored) if stored == next)).map(
+            |next| Record {
+                generation: snapshot.record.get().map_or(0, |last| last.generation).saturating_add(1),
+                ..next
+            },
+        ),
         steps: draft.steps,
         answer: draft.answer,
         conditions: draft.conditions,
@@ -31,6 +41,17 @@ pub fn finish(cluster: &Cluster, mut draft: Draft, next: Option<Record>) -> Plan
         backlog: draft.backlog,
         nodes,
     }
+}
+
+fn shards(cluster: &Cluster, next: &Record) -> Vec<ShardStatus> {
+    let status = |(name, recorded): (&ShardId, &RecordedShard)| {
+        let shard = cluster.home_of(recorded.primary).filter(|shard| shard.name.is_none_or(|own| own == *name));
+        let (slots, primary, epoch) = shard
+            .map_or((&recorded.slots, recorded.primary, recorded.epoch), |shard| (&shard.slots, shard.id, shard.epoch));
+        let state = shard.map_or(ShardState::Lost, |shard| shard.state.into());
+        ShardStatus { name: *name, state, slots: slots.clone(), primary, epoch }
+    };
+    next.shards.iter().map(status).collect()
 }
 
 fn rows(cluster: &Cluster, next: Option<&Record>) -> Vec<NodeStatus> {
@@ -54,6 +75,7 @@ fn rows(cluster: &Cluster, next: Option<&Record>) -> Vec<NodeStatus> {
             host: Some(member.host.clone()),
             zone: member.zone.clone(),
             role: if standalone { Standing::Refused } else { Standing::Missing },
+            shard: None,
             primary: None,
             in_sync: false,
             lag_bytes: None,
@@ -66,13 +88,17 @@ fn rows(cluster: &Cluster, next: Option<&Record>) -> Vec<NodeStatus> {
             certificate_expiry: member.certificate_expiry,
         });
     }
+    rows.iter_mut().for_each(|row| row.shard = next.zip(row.id).and_then(|(next, id)| next.shard_of(id)));
     rows.sort_by_key(|row| (row.index.unwrap_or(u32::MAX), row.id));
     rows
 }
 
 fn row(cluster: &Cluster, id: NodeId, role: Standing) -> NodeStatus {
     let (node, member) = (cluster.snapshot.nodes.get(&id), cluster.member(id));
-    let primary = node.map_or_else(|| cluster.missing.get(&id)?.follows, |node| node.follows());
+    let primary = node.map_or_else(
+        || cluster.missing.get(&id)?.follows.filter(|_| cluster.home(id) != Some(id)),
+        |node| node.follows(),
+    );
     let ahead = primary.and_then(|primary| cluster.nodes.get(&primary));
     NodeStatus {
         id: Some(id),
@@ -81,6 +107,7 @@ fn row(cluster: &Cluster, id: NodeId, role: Standing) -> NodeStatus {
         host: cluster.host(id).map(str::to_owned),
         zone: cluster.zone(id).map(str::to_owned),
         role,
+        shard: None,
         primary,
         in_sync: node.is_some_and(|node| node.in_sync()),
         lag_bytes: node
@@ -92,7 +119,7 @@ fn row(cluster: &Cluster, id: NodeId, role: Standing) -> NodeStatus {
         memory: node.map(|node| node.memory).unwrap_or_default(),
         version: node.map(|node| node.version),
         agent: member.is_some(),
-        leaving: member.is_some_and(|member| member.leaving),
+        leaving: cluster.was_told_to_stop(id),
         certificate_expiry: member.and_then(|member| member.certificate_expiry),
     }
 }

@@ -1,29 +1,30 @@
 //! Turns surplus nodes into spares, and forgets the dead.
 
-use super::cluster::{Cluster, Shard};
+use super::assignment::ReplicaAssignment;
+use super::cluster::Cluster;
 use super::draft::Draft;
 use super::placement::Placement;
-use super::seating::Seating;
+use super::shard::Shard;
 use super::{guard, replicas};
 use crate::model::{Node, NodeId, Purpose, Step};
 
-pub fn plan(cluster: &Cluster, placement: &Placement, seating: &Seating, draft: &mut Draft) {
-    let unused = seating.unused.iter().filter(|id| !placement.kept.contains(id));
+pub fn plan(cluster: &Cluster, placement: &Placement, assignment: &ReplicaAssignment, draft: &mut Draft) {
+    let unused = assignment.unused.iter().filter(|id| !placement.kept.contains(id));
     draft.spares =
         unused.filter(|id| cluster.newcomers.contains_key(id) && placement.spec.is_some()).copied().collect();
     if let Some((spec, survivors)) = placement.target() {
         let mut surplus = Vec::new();
         for shard in cluster.shards.values() {
-            let staying = survivors.contains(&shard.id) || seating.new_primaries.contains(&shard.id);
+            let staying = survivors.contains(&shard.id) || assignment.new_primaries.contains(&shard.id);
             let kept_copies = shard.nodes().filter(|node| placement.keeps(node) && shard.is_copy(node)).count();
             // A shard that drains keeps its copies to the end, in case the spec is taken back.
             let needs_all = if staying {
-                kept_copies < spec.copies() || seating.borrowing.contains(&shard.id)
+                kept_copies < spec.copies() || assignment.borrowing.contains(&shard.id)
             } else {
                 shard.serving
             };
             let goes = |node: &&Node| match node.is_primary() {
-                true => !staying && is_left_over(placement, seating, shard, node),
+                true => !staying && is_left_over(placement, assignment, shard, node),
                 false => !placement.keeps(node),
             };
             surplus.extend(shard.nodes().filter(|node| !needs_all && !cluster.is_leaving(node.id)).filter(goes));
@@ -34,22 +35,14 @@ pub fn plan(cluster: &Cluster, placement: &Placement, seating: &Seating, draft: 
     forget(cluster, placement, draft);
 }
 
-/// A primary of no shard that stays, which nobody follows, and for which seating has no use.
-fn is_left_over(placement: &Placement, seating: &Seating, shard: &Shard, node: &Node) -> bool {
-    let seated = seating.attach.iter().any(|seat| seat.node == node.id);
-    shard.replicas.is_empty() && !seated && (!placement.keeps(node) || !node.is_empty())
-}
-
-/// A node that we forgot and that came back still knows us, and the dead that it would spread by gossip. Once it is
-/// certain to hold only an old copy, a reset makes it a newcomer.
-pub fn is_returner(cluster: &Cluster, node: &Node) -> bool {
-    let knows_us = node.view.peers.keys().any(|id| cluster.nodes.contains_key(id));
-    let copies_ours = node.follows().is_some_and(|id| cluster.nodes.contains_key(&id));
-    knows_us && ((copies_ours && cluster.unclaimed.is_empty()) || (node.keys == 0 && node.slots.is_empty()))
+/// A primary of no shard that stays, which nobody follows, and that is not assigned anywhere.
+fn is_left_over(placement: &Placement, assignment: &ReplicaAssignment, shard: &Shard, node: &Node) -> bool {
+    let assigned = assignment.attach.iter().any(|attachment| attachment.node == node.id);
+    shard.replicas.is_empty() && !assigned && (!placement.keeps(node) || !node.is_empty())
 }
 
 fn reset_returners(cluster: &Cluster, draft: &mut Draft) {
-    for node in cluster.strangers.iter().filter(|node| is_returner(cluster, node) && cluster.is_managed(node.id)) {
+    for node in cluster.strangers.iter().filter(|node| cluster.is_returner(node) && cluster.is_managed(node.id)) {
         // A primary that imports slots may be about to hold keys, and is never reset.
         let step = match node.importing.is_empty() || !node.is_primary() {
             true => Step::Reset { node: node.id },
@@ -70,7 +63,7 @@ fn forget(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     let resets = draft.resets();
     for (&id, missing) in &cluster.missing {
         if let Err(waiting) = guard::may_forget(cluster, id, missing, replaced) {
-            draft.note(waiting);
+            draft.note(waiting.condition(cluster));
             continue;
         }
         draft.forgotten.insert(id);

@@ -1,20 +1,20 @@
 //! Starts and halts the moves that reach the primary count, even the shards, or empty a primary that is leaving.
 
 use super::allocation::Allocation;
+use super::assignment::ReplicaAssignment;
 use super::cluster::Cluster;
 use super::draft::Draft;
 use super::guard;
 use super::placement::Placement;
-use super::seating::Seating;
-use crate::model::{Purpose, Step, Transfer, TransferKind};
+use crate::model::{NodeId, Purpose, Step, Transfer, TransferKind};
 
 /// More moves at once would only wait for the same agent's one thread.
 const MOST_MOVES: usize = 16;
 
-pub fn plan(cluster: &Cluster, placement: &Placement, seating: &Seating, draft: &mut Draft) {
-    let (allocation, purpose) = allocate(cluster, placement, seating, &draft.repairs);
+pub fn plan(cluster: &Cluster, placement: &Placement, assignment: &ReplicaAssignment, draft: &mut Draft) {
+    let (allocation, purpose) = allocate(cluster, placement, assignment, &draft.repairs);
     let may_give = |from| match purpose {
-        Purpose::Handover => seating.evacuees.contains(&from),
+        Purpose::Handover => assignment.evacuees.contains(&from),
         _ => !cluster.is_leaving(from),
     };
     let pair = |from, to| cluster.shards.get(&from).zip(cluster.shards.get(&to));
@@ -54,7 +54,7 @@ pub fn plan(cluster: &Cluster, placement: &Placement, seating: &Seating, draft: 
         }
         let verdict = guard::may_move(cluster, from, to, placement.copies(), under_way.iter());
         let transfer = Transfer { from: from.id, to: to.id, slots: share.slots, kind: TransferKind::Fresh };
-        if draft.attempt(verdict, Step::Move(transfer.clone()), purpose) {
+        if draft.attempt(cluster, verdict, Step::Move(transfer.clone()), purpose) {
             under_way.push(transfer);
         }
     }
@@ -64,15 +64,21 @@ pub fn plan(cluster: &Cluster, placement: &Placement, seating: &Seating, draft: 
 pub fn allocate(
     cluster: &Cluster,
     placement: &Placement,
-    seating: &Seating,
+    assignment: &ReplicaAssignment,
     repairs: &[Transfer],
 ) -> (Allocation, Purpose) {
     let Some((spec, survivors)) = placement.target() else {
-        let takers = cluster.serving().filter(|shard| shard.primary.is_some() && cluster.is_dependable(shard.id));
-        let takers: Vec<_> = takers.map(|shard| shard.id).collect();
-        return (Allocation::among(cluster, &takers, 0, &seating.evacuees, repairs), Purpose::Handover);
+        let takers = cluster.serving().filter(|shard| shard.primary().is_some() && cluster.is_dependable(shard.id));
+        // In an upgrade, a handover in the middle of a move can leave slots open until the target is upgraded too.
+        let is_stuck = |repair: &&Transfer| {
+            let ends = cluster.nodes.get(&repair.from).zip(cluster.nodes.get(&repair.to));
+            ends.is_some_and(|(from, to)| guard::flows(from, to).is_err())
+        };
+        let is_free = |shard: &NodeId| repairs.iter().filter(is_stuck).all(|repair| repair.other_end(*shard).is_none());
+        let takers: Vec<_> = takers.map(|shard| shard.id).filter(is_free).collect();
+        return (Allocation::among(cluster, &takers, 0, &assignment.evacuees, repairs), Purpose::Handover);
     };
-    let staying = [survivors, &seating.new_primaries].concat();
+    let staying = [survivors, &assignment.new_primaries].concat();
     let purpose = match cluster.shards.values().filter(|shard| !shard.slots.is_empty()).count() {
         count if count < spec.primaries => Purpose::Grow,
         count if count > spec.primaries => Purpose::Shrink,

@@ -2,8 +2,10 @@
 
 mod cases;
 mod losses;
+mod neighbours;
+mod ownership;
+mod promotions;
 mod races;
 mod repairs;
 mod scenario;
 mod stops;
-mod succession;

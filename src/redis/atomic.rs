@@ -93,6 +93,21 @@ impl Connection {
         self.call(&command).await
     }
 
+    /// Ends the migrations that this node drives, if it drives any, and returns once their slots have settled.
+    pub async fn cancel_running_migrations(&self) -> Result<(), Error> {
+        let vitals = self.vitals().await?;
+        let Some(dialect) = Dialect::of(vitals.version).filter(|_| vitals.replication.is_primary) else {
+            return Ok(());
+        };
+        if self.migrations(dialect).await?.into_iter().flatten().any(|migration| migration.running) {
+            self.cancel_migrations(dialect).await?;
+            if dialect == Dialect::Export {
+                tokio::time::sleep(CANCEL_HOLD).await;
+            }
+        }
+        Ok(())
+    }
+
     /// Ends this node's migrations. It is fine if they have just ended by themselves.
     pub async fn cancel_migrations(&self, dialect: Dialect) -> Result<(), Error> {
         let cancelled = match dialect {

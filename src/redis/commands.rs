@@ -6,7 +6,7 @@ use std::time::Duration;
 use redis::Cmd;
 
 use super::{Connection, Error, Fault};
-use crate::model::{FailoverMode, NodeId, SlotSet};
+use crate::model::{NodeId, SlotSet};
 
 /// What `CLUSTER SETSLOT` can say of a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,14 +76,25 @@ impl Connection {
         self.call(cluster("REPLICATE").arg(primary.to_string())).await
     }
 
-    /// Asks this replica to promote itself. The reply says only that it will try.
-    pub async fn fail_over(&self, mode: FailoverMode) -> Result<(), Error> {
-        let option = match mode {
-            FailoverMode::Plain => None,
-            FailoverMode::Force => Some("FORCE"),
-            FailoverMode::Held | FailoverMode::Takeover => Some("TAKEOVER"),
-        };
-        self.call(cluster("FAILOVER").arg(option)).await
+    /// Asks this replica to hold an election without its primary. The reply says only that it will try.
+    pub async fn force_election(&self) -> Result<(), Error> {
+        self.call(cluster("FAILOVER").arg("FORCE")).await
+    }
+
+    /// Makes this replica a primary, unelected. No client finds it one without the `marks`.
+    pub async fn take_over(&self, marks: &[(SlotSet, Mark)]) -> Result<(), Error> {
+        let take_over = cluster("FAILOVER").arg("TAKEOVER").take();
+        if marks.iter().all(|(slots, _)| slots.is_empty()) {
+            return self.call(&take_over).await;
+        }
+        let mut commands = redis::pipe();
+        commands.cmd("MULTI").add_command(take_over);
+        for (slots, mark) in marks {
+            for slot in slots.iter() {
+                commands.add_command(mark.command(slot));
+            }
+        }
+        self.all(commands.cmd("EXEC")).await
     }
 
     /// Makes writers wait, for `limit` at most. Their commands are kept, and redirected if the role has changed.
@@ -106,18 +117,5 @@ impl Connection {
     /// A hard reset: the new ID is one that no peer remembers or bans. Redis refuses it on a primary with keys.
     pub async fn reset(&self) -> Result<(), Error> {
         self.call(cluster("RESET").arg("HARD")).await
-    }
-
-    /// Closes the connections whose client name `is_theirs`.
-    pub async fn close_clients(&self, is_theirs: impl Fn(&str) -> bool) -> Result<(), Error> {
-        let clients: String = self.call(redis::cmd("CLIENT").arg("LIST").arg("TYPE").arg("normal")).await?;
-        let mut commands = redis::pipe();
-        for client in clients.lines() {
-            let field = |name| client.split(' ').find_map(|field| field.strip_prefix(name));
-            if let Some(id) = field("id=").filter(|_| field("name=").is_some_and(&is_theirs)) {
-                commands.cmd("CLIENT").arg("KILL").arg("ID").arg(id);
-            }
-        }
-        self.all(&commands).await
     }
 }

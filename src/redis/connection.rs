@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
 use rustls::pki_types::ServerName;
@@ -15,10 +16,10 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Error, Fault};
+use super::{Caller, Error, Fault, Term};
 use crate::credentials::{Secret, Tls, tls_cause};
 use crate::lease::Lease;
-use crate::model::{Address, Timestamp};
+use crate::model::{Address, ClusterName, Timestamp};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -34,19 +35,43 @@ pub struct Settings {
 #[derive(Clone)]
 pub struct Connector {
     settings: Arc<Settings>,
-    name: Arc<str>,
-    lease: Option<Lease>,
+    caller: Caller,
+    lease: Option<(Term, Lease)>,
     timeout: Duration,
 }
 
 impl Connector {
-    pub fn new(settings: Settings) -> Self {
-        Self { settings: Arc::new(settings), name: "attache".into(), lease: None, timeout: TIMEOUT }
+    pub fn new(settings: Settings, caller: Caller) -> Self {
+        Self { settings: Arc::new(settings), caller, lease: None, timeout: TIMEOUT }
     }
 
-    /// A leader's connector. Its connections carry `name`, and send nothing once `lease` has ended.
-    pub fn leased(&self, name: &str, lease: Lease) -> Self {
-        Self { name: name.into(), lease: Some(lease), ..self.clone() }
+    pub fn cluster(&self) -> Option<&ClusterName> {
+        self.caller.cluster()
+    }
+
+    fn named(&self, caller: impl FnOnce(ClusterName) -> Caller) -> Self {
+        Self { caller: self.cluster().cloned().map_or(Caller::Unnamed, caller), ..self.clone() }
+    }
+
+    /// A leader's connector. Its connections close those of earlier leaders, and send nothing once `lease` has ended.
+    pub fn for_leader(&self, term: Term, lease: Lease) -> Self {
+        Self { lease: Some((term, lease)), ..self.named(|cluster| Caller::Leader(cluster, term)) }
+    }
+
+    /// The same leader's, for moves. It does not connect to a node that is being failed over.
+    pub fn for_moves(&self) -> Self {
+        let term = self.lease.as_ref().map(|(term, _)| *term);
+        term.map_or_else(|| self.clone(), |term| self.named(|cluster| Caller::Mover(cluster, term)))
+    }
+
+    /// For one failover. Its connections close those of moves, and keep other failovers off the node.
+    pub fn for_failover(&self) -> Self {
+        self.named(|cluster| Caller::Failover(cluster, fastrand::u32(..)))
+    }
+
+    /// For reading other agents' nodes, under no lease.
+    pub fn for_visit(&self) -> Self {
+        Self { lease: None, ..self.named(Caller::Visitor) }
     }
 
     /// A connector that gives up sooner or later than after two seconds, as do its connections.
@@ -66,15 +91,30 @@ impl Connector {
         Ok(Some((self.settings.username.as_deref().unwrap_or("default"), password)))
     }
 
-    /// Connects and logs in.
+    /// Connects, logs in, and settles who goes first at the node.
     pub async fn connect(&self, address: &Address) -> Result<Connection, Error> {
+        let connection = self.log_in(address).await?;
+        connection.take_precedence(&self.caller, self.lease.as_ref().map(|(term, _)| *term)).await?;
+        Ok(connection)
+    }
+
+    /// Opens more connections to the node of `first`. Whoever has taken precedence there has closed that one.
+    pub async fn connect_beside(&self, first: &Connection, count: usize) -> Result<Vec<Connection>, Error> {
+        let more = try_join_all((0..count).map(|_| self.log_in(first.address()))).await?;
+        if count > 0 {
+            first.cluster_state().await?;
+        }
+        Ok(more)
+    }
+
+    async fn log_in(&self, address: &Address) -> Result<Connection, Error> {
         let at = |fault| Error { address: address.clone(), fault };
         let opened = timeout(self.timeout, self.open(address)).await.unwrap_or(Err(Fault::TimedOut));
         let connection = opened.map_err(at)?;
         if let Some((user, password)) = self.login().map_err(at)? {
             connection.call::<()>(redis::cmd("AUTH").arg(user).arg(password.expose())).await?;
         }
-        connection.call::<()>(redis::cmd("CLIENT").arg("SETNAME").arg(&*self.name)).await?;
+        connection.call::<()>(redis::cmd("CLIENT").arg("SETNAME").arg(self.caller.to_string())).await?;
         Ok(connection)
     }
 
@@ -108,7 +148,12 @@ impl Connector {
             ending.cancel();
         });
         let shared = Shared { address: address.clone(), endpoint, _close: closed.clone().drop_guard(), closed };
-        Ok(Connection { inner, shared: Arc::new(shared), lease: self.lease.clone(), timeout: self.timeout })
+        Ok(Connection {
+            inner,
+            shared: Arc::new(shared),
+            lease: self.lease.clone().map(|(_, lease)| lease),
+            timeout: self.timeout,
+        })
     }
 }
 
@@ -149,6 +194,16 @@ impl Connection {
     /// The same connection, waiting this long for each reply.
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }
+    }
+
+    /// The same connection, for finishing what must not be left half done when the lease ends.
+    pub fn unleased(&self) -> Self {
+        Self { lease: None, ..self.clone() }
+    }
+
+    pub(super) async fn confirm_lease(&self) -> bool {
+        let Some(lease) = &self.lease else { return false };
+        lease.confirm().await
     }
 
     pub fn is_closed(&self) -> bool {

@@ -41,6 +41,8 @@ pub enum Fault {
     Unreadable(String),
     #[error("the command was not sent, because this agent's lease has ended")]
     LeaseEnded,
+    #[error("another agent is failing it over")]
+    FailingOver,
 }
 
 impl From<redis::RedisError> for Fault {

@@ -69,11 +69,7 @@ impl Connection {
 
     /// The node's `cluster-node-timeout`, unless `CONFIG GET` is renamed away or denied.
     pub async fn node_timeout(&self) -> Result<Option<Duration>, Error> {
-        match self.call::<(String, u64)>(redis::cmd("CONFIG").arg("GET").arg("cluster-node-timeout")).await {
-            Ok((_, milliseconds)) => Ok(Some(Duration::from_millis(milliseconds))),
-            Err(Error { fault: Fault::Reply { .. } | Fault::Permission(_), .. }) => Ok(None),
-            Err(error) => Err(error),
-        }
+        Ok(self.setting("cluster-node-timeout").await?.map(Duration::from_millis))
     }
 
     /// Whether the node has keys outside database 0, which Valkey allows in a cluster and the commands here miss.

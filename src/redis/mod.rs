@@ -1,15 +1,18 @@
 //! The only place that knows Redis: connections, typed commands, and the parsing of replies.
 
 mod atomic;
+mod caller;
 mod commands;
 mod connection;
 mod error;
 mod migrate;
 mod parse;
 mod permissions;
+mod precedence;
 mod probe;
 
 pub use atomic::Dialect;
+pub use caller::{Caller, Client, Term};
 pub use commands::Mark;
 pub use connection::{Connection, Connector, Settings};
 pub use error::{Error, Fault};

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
+use std::time::Duration;
 
-use crate::model::{Address, Flavor, Memory, NodeId, Peer, SlotSet, Version, View};
+use crate::model::{Address, Flavor, Memory, NodeId, Peer, SlotSet, Timestamp, Version, View};
 
 /// A node's reply to `CLUSTER NODES`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +16,10 @@ pub struct Nodes {
     pub migrating: BTreeMap<NodeId, SlotSet>,
     pub importing: BTreeMap<NodeId, SlotSet>,
     pub view: View,
+    /// `cluster-replica-no-failover` is set.
+    pub no_failover: bool,
+    /// For each peer that it has no link to or doubts, when it sent the first ping that got no answer, by its own clock.
+    pub unanswered: BTreeMap<NodeId, Timestamp>,
 }
 
 impl FromStr for Nodes {
@@ -22,11 +27,12 @@ impl FromStr for Nodes {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut view = View::default();
-        let mut own = None;
+        let (mut own, mut unanswered) = (None, BTreeMap::new());
         for line in text.lines().filter(|line| !line.trim().is_empty()) {
             let row = Row::parse(line).ok_or_else(|| format!("CLUSTER NODES has the line {line:.200?}"))?;
             if !row.has("handshake") {
                 view.peers.insert(row.id, row.peer.clone());
+                unanswered.extend(row.ping_sent.filter(|_| !row.peer.is_heard()).map(|sent| (row.id, sent)));
             }
             if row.has("myself") {
                 own = Some(row);
@@ -35,7 +41,17 @@ impl FromStr for Nodes {
         let own = own.ok_or("CLUSTER NODES has no line for the node itself")?;
         let marks = |arrow| own.marks(arrow).ok_or("CLUSTER NODES has a mark that is not [slot->-id] or [slot-<-id]");
         let (migrating, importing) = (marks("->-")?, marks("-<-")?);
-        Ok(Self { id: own.id, bus_port: own.bus_port, own: own.peer, migrating, importing, view })
+        let no_failover = own.has("nofailover");
+        Ok(Self {
+            id: own.id,
+            bus_port: own.bus_port,
+            own: own.peer,
+            migrating,
+            importing,
+            view,
+            no_failover,
+            unanswered,
+        })
     }
 }
 
@@ -43,6 +59,7 @@ struct Row<'a> {
     id: NodeId,
     bus_port: u16,
     flags: &'a str,
+    ping_sent: Option<Timestamp>,
     peer: Peer,
     marks: Vec<&'a str>,
 }
@@ -50,14 +67,21 @@ struct Row<'a> {
 impl<'a> Row<'a> {
     fn parse(line: &'a str) -> Option<Self> {
         let fields: Vec<_> = line.split_whitespace().collect();
-        let [id, location, flags, primary, _ping, _pong, epoch, link, rest @ ..] = fields.as_slice() else {
+        let [id, location, flags, primary, ping, _pong, epoch, link, rest @ ..] = fields.as_slice() else {
             return None;
         };
         // After the ports, a comma starts the host name and further fields.
         let (address, bus_port) = location.split(',').next()?.rsplit_once('@')?;
         let (marks, slots): (Vec<&str>, Vec<&str>) = rest.iter().partition(|field| field.starts_with('['));
-        let mut row =
-            Self { id: id.parse().ok()?, bus_port: bus_port.parse().ok()?, flags, peer: Peer::default(), marks };
+        let ping_sent = ping.parse().ok().filter(|sent| *sent > 0).map(Timestamp);
+        let mut row = Self {
+            id: id.parse().ok()?,
+            bus_port: bus_port.parse().ok()?,
+            flags,
+            ping_sent,
+            peer: Peer::default(),
+            marks,
+        };
         let follows = primary.parse().ok();
         row.peer = Peer {
             address: address.parse().ok().filter(|_| !row.has("noaddr")),
@@ -93,6 +117,11 @@ pub struct Vitals {
     pub state_ok: bool,
     pub current_epoch: u64,
     pub has_stood: bool,
+    /// The server's own clock.
+    pub now: Timestamp,
+    pub clients: u32,
+    /// How old its data may be for it to stand. Its settings are asked for only by a probe that finds its link down.
+    pub valid_for: Option<Duration>,
     /// False only after a probe that finds it importing slots, though no move has sent it a key or a client.
     pub has_received: bool,
     pub keys: u64,
@@ -120,6 +149,8 @@ pub struct Replication {
     pub link_up: bool,
     /// The link is down, but has been up, and no full sync has begun since.
     pub link_lost: bool,
+    /// For how long the link has been down, or silent if it is up.
+    pub data_age: Duration,
 }
 
 impl FromStr for Vitals {
@@ -167,6 +198,9 @@ impl FromStr for Vitals {
             state_ok: text("cluster_state") == "ok",
             current_epoch: required("cluster_current_epoch")?,
             has_stood: number("cluster_stats_messages_auth-req_sent").is_some_and(|sent| sent > 0),
+            now: Timestamp(number("server_time_usec").unwrap_or(0) / 1_000),
+            clients: text("connected_clients").parse().unwrap_or(0),
+            valid_for: None,
             has_received: true,
             keys: keys.unwrap_or(0),
             memory: Memory {
@@ -186,6 +220,9 @@ impl FromStr for Vitals {
                 // It is -1 until the link has been up once.
                 link_lost: number("master_link_down_since_seconds").is_some()
                     && number("master_sync_in_progress") == Some(0),
+                data_age: Duration::from_secs(
+                    number("master_link_down_since_seconds").or(number("master_last_io_seconds_ago")).unwrap_or(0),
+                ),
             },
             outline: outline.map(text).join(" "),
         })

@@ -1,5 +1,8 @@
 //! The commands that only read a node.
 
+use std::time::Duration;
+
+use futures::future::try_join3;
 use redis::{Pipeline, Value};
 
 use super::parse::has_received;
@@ -33,7 +36,31 @@ impl Connection {
         if !nodes.importing.is_empty() {
             vitals.has_received = has_received(&self.call::<String>(redis::cmd("INFO").arg("commandstats")).await?);
         }
+        if vitals.replication.link_lost {
+            vitals.valid_for = self.valid_for().await?;
+        }
         Ok((vitals, nodes))
+    }
+
+    /// A setting that is a number, unless `CONFIG GET` is renamed away or denied.
+    pub(super) async fn setting(&self, name: &str) -> Result<Option<u64>, Error> {
+        match self.call::<(String, u64)>(redis::cmd("CONFIG").arg("GET").arg(name)).await {
+            Ok((_, value)) => Ok(Some(value)),
+            Err(Error { fault: Fault::Reply { .. } | Fault::Permission(_), .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The age of data beyond which this replica does not stand for election, by the sum in the servers' own
+    /// `clusterHandleSlaveFailover`. A setting that may not be read is taken at its default.
+    async fn valid_for(&self) -> Result<Option<Duration>, Error> {
+        let [timeout, factor, ping] =
+            ["cluster-node-timeout", "cluster-replica-validity-factor", "repl-ping-replica-period"];
+        let (timeout, factor, ping) =
+            try_join3(self.setting(timeout), self.setting(factor), self.setting(ping)).await?;
+        let (timeout, factor, ping) = (timeout.unwrap_or(15_000), factor.unwrap_or(10), ping.unwrap_or(10));
+        let limit = timeout.saturating_mul(factor.saturating_add(1)).saturating_add(ping.saturating_mul(1_000));
+        Ok((factor > 0).then_some(Duration::from_millis(limit)))
     }
 
     fn read_vitals(&self, replies: Vec<Value>) -> Result<Vitals, Error> {

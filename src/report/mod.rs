@@ -86,9 +86,10 @@ impl Report {
     }
 
     pub fn verdict(&self) -> Verdict {
-        use Reason::{NoQuorum, PrimaryDown, SlotsLost, SlotsUnavailable};
+        use Reason::{NoQuorum, PrimaryDown, SlotsLost, SlotsUnavailable, StalePrimary};
         let mut reasons = self.status.conditions.iter().map(|condition| condition.reason);
-        let outage = reasons.any(|reason| matches!(reason, SlotsLost | SlotsUnavailable | NoQuorum | PrimaryDown));
+        let outage = reasons
+            .any(|reason| matches!(reason, SlotsLost | SlotsUnavailable | StalePrimary | NoQuorum | PrimaryDown));
         match &*self.status {
             _ if self.stale.is_some() => Verdict::Stale,
             _ if outage => Verdict::Outage,
@@ -149,6 +150,7 @@ mod tests {
             node(6, Standing::Replica, Some(99), ""),
         ];
         let status = Status { nodes, ..status() };
+        let status = Status { generation: None, ..status };
         let Layout { shards, outside } = Layout::of(&status);
         let indexes =
             |nodes: &[&crate::model::NodeStatus]| nodes.iter().filter_map(|node| node.index).collect::<Vec<_>>();

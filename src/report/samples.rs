@@ -1,8 +1,8 @@
 //! Statuses with every field filled, for the unit tests of what presents them.
 
 use crate::model::{
-    AgentId, AgentStatus, Leader, Memory, NodeId, NodeStatus, Progress, Reason, SlotSet, Spec, Standing, Status,
-    Timestamp,
+    AgentId, AgentStatus, Leader, Memory, NodeId, NodeStatus, Progress, Reason, ShardId, ShardState, ShardStatus,
+    SlotSet, Spec, Standing, Status, Timestamp,
 };
 
 pub fn id(number: u8) -> NodeId {
@@ -18,6 +18,7 @@ pub fn node(number: u8, role: Standing, primary: Option<u8>, slots: &str) -> Nod
         host: Some("host".into()),
         zone: None,
         role,
+        shard: None,
         primary: primary.map(id),
         in_sync: role == Standing::Replica,
         lag_bytes: primary.map(|_| 0),
@@ -36,6 +37,7 @@ pub fn status() -> Status {
     Status {
         cluster,
         identity: Some(id(0)),
+        generation: Some(1),
         leader: Leader { agent, address, host: "host".into(), index: Some(0) },
         updated_at: Timestamp(1_000),
         spec,
@@ -50,6 +52,13 @@ pub fn status() -> Status {
         lost_slots: SlotSet::default(),
         paused: None,
         progress: Some(Progress { seconds_left: Some(1), ..Progress::default() }),
+        shards: vec![ShardStatus {
+            name: ShardId(0),
+            state: ShardState::Serving,
+            slots: SlotSet::all(),
+            primary: id(0),
+            epoch: 1,
+        }],
         nodes: vec![node(0, Standing::Primary, None, "0-16383"), node(1, Standing::Replica, Some(0), "")],
         nodes_omitted: 0,
     }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{NodeId, NodeStatus, SlotSet, Standing, Status};
+use crate::model::{NodeId, NodeStatus, ShardId, SlotSet, Standing, Status};
 
 /// Every node of a status, once.
 pub struct Layout<'a> {
-    /// In the order of their lowest indexes, which neither a failover nor a move changes.
+    /// In the order of their names.
     pub shards: Vec<Shard<'a>>,
     /// Spares, newcomers and the like.
     pub outside: Vec<&'a NodeStatus>,
@@ -14,7 +14,7 @@ pub struct Layout<'a> {
 
 /// A primary and the nodes that follow it.
 pub struct Shard<'a> {
-    /// A, B, … Z, AA: a label for one display, in letters so that it is not taken for an index.
+    /// Its name, or "new" until slots are on their way to it.
     pub label: String,
     pub slots: SlotSet,
     /// The primary first.
@@ -26,7 +26,7 @@ impl<'a> Layout<'a> {
         let mut nodes: Vec<_> = status.nodes.iter().collect();
         nodes.sort_by_key(|node| (node.primary.is_some(), node.index.is_none(), node.index, &node.address));
         let followed = |id| status.nodes.iter().any(|other| other.primary == Some(id));
-        let (mut groups, mut outside) = (BTreeMap::<NodeId, Vec<_>>::new(), Vec::new());
+        let (mut groups, mut outside) = (BTreeMap::<Group, Vec<_>>::new(), Vec::new());
         for node in nodes {
             let head = match node.role {
                 Standing::Primary => node.id,
@@ -35,20 +35,32 @@ impl<'a> Layout<'a> {
                 }
                 _ => None,
             };
-            match head {
-                Some(head) => groups.entry(head).or_default().push(node),
+            match node.shard.map(Group::Named).or(head.map(Group::Unnamed)) {
+                Some(group) => groups.entry(group).or_default().push(node),
                 None => outside.push(node),
             }
         }
-        let mut groups: Vec<(SlotSet, Vec<&NodeStatus>)> =
-            groups.into_values().map(|nodes| (nodes.iter().map(|node| &node.slots).collect(), nodes)).collect();
-        groups.sort_by_key(|(_, nodes)| nodes.iter().map(|node| node.index.unwrap_or(u32::MAX)).min());
-        let shard = |(position, (slots, nodes))| Shard { label: letters(position), slots, nodes };
-        Self { shards: groups.into_iter().enumerate().map(shard).collect(), outside }
+        let mut groups: Vec<_> = groups.into_iter().collect();
+        groups.sort_by_key(|(group, nodes)| match group {
+            Group::Named(name) => (false, Some(name.0)),
+            Group::Unnamed(_) => (true, nodes.iter().map(|node| node.index.unwrap_or(u32::MAX)).min()),
+        });
+        let shard = |(position, (group, nodes)): (u32, (Group, Vec<&'a NodeStatus>))| {
+            let label = match group {
+                Group::Named(name) => name.to_string(),
+                // A leader of the first release names no shard.
+                Group::Unnamed(_) if status.generation.is_none() => ShardId(position).to_string(),
+                Group::Unnamed(_) => "new".to_owned(),
+            };
+            Shard { label, slots: nodes.iter().map(|node| &node.slots).collect(), nodes }
+        };
+        Self { shards: (0..).zip(groups).map(shard).collect(), outside }
     }
 }
 
-fn letters(position: usize) -> String {
-    let front = (position / 26).checked_sub(1).map(letters).unwrap_or_default();
-    format!("{front}{}", char::from(b'A' + (position % 26) as u8))
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Group {
+    Named(ShardId),
+    /// By primary.
+    Unnamed(NodeId),
 }

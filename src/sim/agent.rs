@@ -7,17 +7,13 @@ use super::handover::Watch;
 use super::health::Health;
 use super::mover::Move;
 use super::observe::{self, Observer};
-use super::redis::{At, Network, holds};
-use super::rules::{Audit, Rule, Verdict, describe, given_up};
+use super::redis::{At, Network, holds, require};
+use super::rules::{Audit, Rule, Verdict, Violation, describe, given_up, is_operators_word};
+use super::sabotage::Sabotage;
 use super::scheduler::State;
 use super::world::World;
-use crate::model::{
-    AgentId, FailoverMode, Member, Plan, Planned, Purpose, Record, SlotSet, Snapshot, SpecState, Step, StoredRecord,
-};
+use crate::model::{AgentId, Member, Plan, RecordState, Recorded, SlotSet, Snapshot, SpecState, Step};
 use crate::plan;
-
-/// How long a failover is waited for before the next plan.
-const ELECTION: Duration = Duration::from_secs(5);
 
 pub struct Agent {
     pub paused: bool,
@@ -29,7 +25,7 @@ pub struct Agent {
     spec: SpecState,
     /// The index of the newest of the operator's wishes that it has read.
     told: u64,
-    record: Option<Record>,
+    pub(super) record: RecordState,
     pub(super) watch: Watch,
     pub(super) health: Health,
     term: Option<Term>,
@@ -43,8 +39,6 @@ struct Term {
     moves: Vec<Move>,
     /// Steps that have been planned, and have not reached their nodes yet.
     in_flight: Option<(Snapshot, Vec<Step>)>,
-    /// The replica whose promotion is awaited, and until when.
-    electing: Option<(At, Duration)>,
 }
 
 impl Agent {
@@ -59,14 +53,6 @@ impl Agent {
 
     pub fn leads(&self) -> bool {
         self.term.is_some()
-    }
-
-    pub(super) fn stored_record(&self, world: &World) -> StoredRecord {
-        match (&world.consul.store.record, &self.record) {
-            (Some(record), _) if world.consul.is_up() => StoredRecord::Present(record.clone()),
-            (_, Some(record)) => StoredRecord::Remembered(record.clone()),
-            _ => StoredRecord::None,
-        }
     }
 }
 
@@ -83,14 +69,28 @@ impl World {
         if self.consul.is_up() {
             self.lead(&mut agent)?;
         }
-        self.judge_health(&mut agent.health, at, agent.record.as_ref())?;
+        self.judge_health(&mut agent.health, at, agent.record.get())?;
         let done = self.tend_own_node(&mut agent, at, leaving)?;
         match agent.session.filter(|_| self.consul.is_up()) {
-            Some(session) if done => self.consul.end(session),
+            Some(session) if done => {
+                self.note_leaving(at);
+                self.consul.end(session);
+            }
             _ if done => {}
             _ => self.allocations[at].agent = Some(agent),
         }
         Ok(())
+    }
+
+    fn note_leaving(&mut self, at: At) {
+        let Some(mut record) = self.consul.store.record().cloned() else { return };
+        let is_here = |entry: &&mut Recorded| entry.address == Some(observe::address(self.net[at].port));
+        if let Some(entry) =
+            record.nodes.get_mut(&self.net[at].id.into()).filter(is_here).filter(|entry| !entry.leaving)
+        {
+            (entry.leaving, record.generation) = (true, record.generation + 1);
+            self.consul.write_record(record);
+        }
     }
 
     /// Renews the session, reads the keys, and takes the lock if it is free.
@@ -120,9 +120,7 @@ impl World {
         if self.wishes.contains_key(&agent.spec.index) {
             agent.told = agent.told.max(agent.spec.index);
         }
-        if store.record.is_some() && agent.record != store.record {
-            agent.record.clone_from(&store.record);
-        }
+        self.read_record(&mut agent.record);
 
         agent.term.take_if(|term| leaving || self.consul.lock != Some(term.session));
         self.consul.lock.take_if(|holder| *holder == session && agent.term.is_none());
@@ -130,8 +128,8 @@ impl World {
             self.net.note(format_args!("consul: the agent of {:?} leads", self.net[at].id));
             (self.terms, self.elected_at) = (self.terms + 1, now);
             self.consul.lock = Some(session);
-            let (observer, moves, in_flight, electing) = Default::default();
-            agent.term = Some(Term { number: self.terms, session, observer, moves, in_flight, electing });
+            let (observer, moves, in_flight) = Default::default();
+            agent.term = Some(Term { number: self.terms, session, observer, moves, in_flight });
         }
     }
 
@@ -139,17 +137,15 @@ impl World {
     fn carry_on(&mut self, agent: &mut Agent) -> Verdict {
         agent.term.take_if(|_| agent.lease_until <= self.net.now);
         let Some(term) = &mut agent.term else { return Ok(()) };
-        if term.number != self.terms {
-            (term.in_flight, term.moves) = Default::default();
-        }
         if let Some((snapshot, steps)) = term.in_flight.take() {
-            steps.iter().for_each(|step| self.take_step(term, step, &snapshot));
+            steps.iter().try_for_each(|step| self.take_step(term, step, &snapshot))?;
         }
         let heavy = self.heavy_key.filter(|_| !self.is_evacuating());
         for _ in 0..self.net.dice.usize(1..self.move_speed) {
             let Some(position) = self.net.dice.choice(0..term.moves.len()) else { break };
             (self.worked_at, self.progress_at) = (self.net.now, self.net.now);
-            match self.goes_on(0.005) {
+            let is_open = self.may_send(term.number, &term.moves[position].ends())?;
+            match self.goes_on(0.005).and(require(is_open, "its connection was closed")) {
                 Ok(()) => term.moves[position].advance(&mut self.net, heavy),
                 broken => term.moves[position].outcome = Some(broken),
             }
@@ -161,28 +157,64 @@ impl World {
         Ok(())
     }
 
-    fn take_step(&mut self, term: &mut Term, step: &Step, snapshot: &Snapshot) {
-        let reply = self.execute(step, snapshot, &mut term.moves);
+    fn take_step(&mut self, term: &mut Term, step: &Step, snapshot: &Snapshot) -> Verdict {
+        let servers: Vec<_> = step.changes().into_iter().filter_map(|id| self.net.find(id.into())).collect();
+        let reply = match self.may_send(term.number, &servers)? {
+            true => self.execute(step, snapshot, &mut term.moves),
+            false => Err("its connection was closed"),
+        };
         if let Err(why) = reply {
             self.net.note(format_args!("leader: cannot {}: {why}", describe(step)));
-        } else if let Step::FailOver { to, .. } = step {
-            term.electing = self.net.find((*to).into()).map(|at| (at, self.net.now + ELECTION));
+        }
+        Ok(())
+    }
+
+    /// Whether a leader's connections to these servers are open. Sending on them must not cross a later leader.
+    fn may_send(&self, term: u32, servers: &[At]) -> Result<bool, Violation> {
+        if !servers.iter().all(|&at| self.allocations[at].leaders.contains(&term)) {
+            return Ok(false);
+        }
+        match servers.iter().find_map(|&at| self.later_leader(at, term)) {
+            Some(later) => Rule::OneActor.broken(format!("leader {term} acts beside leader {later}")).map(|()| false),
+            None => Ok(true),
+        }
+    }
+
+    fn later_leader(&self, at: At, term: u32) -> Option<u32> {
+        let terms = self.allocations.iter().filter_map(|allocation| allocation.agent.as_ref()?.term.as_ref());
+        terms.map(|other| other.number).find(|other| *other > term && self.allocations[at].leaders.contains(other))
+    }
+
+    /// Connects a leader to the nodes that it has read. Tells whether it found no later leader there.
+    fn connect_leader(&mut self, term: u32, snapshot: &Snapshot) -> bool {
+        for at in snapshot.nodes.values().filter_map(|node| self.net.listener(observe::port(&node.address))) {
+            if self.later_leader(at, term).is_some() && self.sabotage != Some(Sabotage::IgnoreLaterLeader) {
+                return false;
+            }
+            self.allocations[at].leaders.retain(|other| *other > term);
+            self.allocations[at].leaders.insert(term);
+        }
+        true
+    }
+
+    /// Reads the record, and writes the newest back if Consul has an older one.
+    fn read_record(&mut self, state: &mut RecordState) {
+        state.read(self.consul.store.record.as_ref().map(|(index, record)| (*index, record)));
+        if let Some((record, _)) = state.rewound() {
+            self.consul.write_record(record.clone());
+            self.read_record(state);
         }
     }
 
     /// One turn of the leader's loop: observe, plan, store the record, take the steps.
     fn lead(&mut self, agent: &mut Agent) -> Verdict {
-        let record = agent.term.is_some().then(|| agent.stored_record(self));
-        let (Some(term), Some(record)) = (&mut agent.term, record) else { return Ok(()) };
-        term.electing.take_if(|(at, until)| *until <= self.net.now || self.net[*at].is_primary());
-        if term.electing.is_some() {
-            return Ok(());
-        }
+        let Some(term) = &mut agent.term else { return Ok(()) };
+        let record = agent.record.stored();
         let members = self.roster();
         let mut spec = agent.spec.clone();
         let doubts = members.iter().filter_map(|member| member.doubt);
         doubts.chain(record.get().and_then(|record| record.doubt)).for_each(|doubt| spec.share("scaling", doubt));
-        let torn = self.net.chance(0.2);
+        let torn = self.net.chance(0.2) && term.number == self.terms;
         let heavy = self.heavy_key.filter(|_| !self.is_evacuating());
         let meanwhile = |net: &mut Network| {
             if torn && net.chance(0.3) {
@@ -192,6 +224,11 @@ impl World {
         };
         let mut snapshot = term.observer.look(self, members, record, spec, &[], meanwhile);
         self.update_ledger();
+        if !self.connect_leader(term.number, &snapshot) {
+            self.net.note(format_args!("leader: meets a later one, and resigns"));
+            agent.term = None;
+            return Ok(());
+        }
         snapshot.moving = term.moves.iter().map(|one| one.transfer.clone()).collect();
         (snapshot.pause, snapshot.request) = (self.consul.store.pause.clone(), self.consul.store.request.clone());
 
@@ -202,15 +239,10 @@ impl World {
         self.tally.plans += 1;
         self.tally.steps += plan.steps.len() as u64;
         self.narrate(&plan);
-        for at in snapshot.nodes.keys().filter_map(|id| self.net.find((*id).into())) {
-            let leader = &mut self.allocations[at].leader;
-            if *leader > term.number && plan.record.is_none() && !plan.steps.is_empty() {
-                return Rule::OneActor.broken(format!("leader {} acts in the term of leader {leader}", term.number));
-            }
-            *leader = term.number.max(*leader);
-        }
         if agent.unheard {
-            return Ok(());
+            // Its reads of Consul hang, and so would a write. Steps that need none go ahead.
+            let steps = plan.steps.iter().filter(|one| plan.record.is_none() && !is_operators_word(&snapshot, one));
+            return steps.into_iter().try_for_each(|planned| self.take_step(term, &planned.step, &snapshot));
         }
         // A doubted document may bring back the counts that were kept when it was doubted before.
         let later = snapshot.spec.doubt().and_then(|doubt| self.wishes.range(doubt.index + 1..).next());
@@ -226,8 +258,12 @@ impl World {
             self.progress_at = self.net.now;
         }
 
+        if let Some(record) = plan.record {
+            self.consul.write_record(record);
+            self.read_record(&mut agent.record);
+            snapshot.record = agent.record.stored();
+        }
         let store = &mut self.consul.store;
-        store.record = plan.record.or(store.record.take());
         if let Some(request) = store.request.as_mut().filter(|_| plan.answer.is_some() && snapshot.request.is_some()) {
             request.answer = plan.answer;
         }
@@ -235,7 +271,7 @@ impl World {
         self.net.dice.shuffle(&mut steps);
         let on_time = if self.net.chance(0.15) { self.net.dice.usize(0..=steps.len()) } else { steps.len() };
         let late = steps.split_off(on_time);
-        steps.iter().for_each(|step| self.take_step(term, step, &snapshot));
+        steps.iter().try_for_each(|step| self.take_step(term, step, &snapshot))?;
         term.in_flight = (!late.is_empty()).then_some((snapshot, late));
         Ok(())
     }
@@ -245,15 +281,19 @@ impl World {
         if !plan.lost.is_empty() {
             self.ledger.given_up(&self.net, &given_up(snapshot, plan), None);
         }
-        for Planned { step, purpose } in &plan.steps {
+        for planned in &plan.steps {
+            let step = &planned.step;
             if let Step::Found { node, slots, .. } = step
                 && holds(slots, 0)
             {
                 self.founders.insert(*node);
             }
             match step {
-                Step::FailOver { to, mode: FailoverMode::Takeover, .. } if *purpose == Purpose::Request => {
+                Step::FailOver { to, .. } if is_operators_word(snapshot, planned) => {
                     self.ledger.chosen = Some((*to).into())
+                }
+                Step::Assign { node, slots } if is_operators_word(snapshot, planned) => {
+                    self.ledger.given_up(&self.net, slots, self.net.find((*node).into()));
                 }
                 // The first cluster left no trace: Consul lost its keys while all the agents were away.
                 Step::Found { slots, .. } if snapshot.record.get().is_none() && self.is_second(slots) => {

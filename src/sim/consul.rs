@@ -15,9 +15,16 @@ pub type Session = u32;
 pub struct Store {
     /// With its `ModifyIndex`.
     pub scaling: Option<(u64, String)>,
-    pub record: Option<Record>,
+    /// With its `ModifyIndex`.
+    pub record: Option<(u64, Record)>,
     pub pause: Option<Pause>,
     pub request: Option<Request>,
+}
+
+impl Store {
+    pub fn record(&self) -> Option<&Record> {
+        self.record.as_ref().map(|(_, record)| record)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -39,6 +46,11 @@ impl Consul {
     pub fn write_spec(&mut self, text: String) {
         self.index += 10;
         self.store.scaling = Some((self.index, text));
+    }
+
+    pub fn write_record(&mut self, record: Record) {
+        self.index += 1;
+        self.store.record = Some((self.index, record));
     }
 
     /// Renews a session and its roster entry, or makes a new one if it has ended.

@@ -1,17 +1,12 @@
 //! A model of the executor: each step's commands and last-moment checks. A step can be cut off between two commands.
 
-use std::time::Duration;
-
 use super::mover::Move;
 use super::observe::port;
-use super::redis::{At, Id, KEY_COUNT, Mark, Order, Reply, Row, holds, require};
-use super::sabotage::Sabotage;
+use super::redis::{At, Id, KEY_COUNT, Mark, Reply, Row, holds, require};
 use super::world::World;
 use crate::model::{FailoverMode, Node, NodeId, Peer, SlotSet, Snapshot, Step};
 
 const CHANGED: &str = "it has changed";
-/// How long a primary holds its writes for a takeover, at most.
-const HOLD: Duration = Duration::from_secs(10);
 
 impl World {
     /// Carries out a step that was planned on `snapshot`.
@@ -30,9 +25,10 @@ impl World {
             }
             Step::Assign { node, slots } => {
                 let at = connect(self, node)?;
+                let slots = &slots.minus(self.net[at].slots());
                 let owners = || self.net[at].rows.iter().filter(|(_, row)| row.slots.overlaps(slots));
                 let is_back = |id: Id, row: &Row| snapshot.absent.contains_key(&id.into()) && row.is_heard();
-                require(!owners().any(|(&id, row)| id == self.net[at].id || is_back(id, row)), CHANGED)?;
+                require(!owners().any(|(&id, row)| is_back(id, row)), CHANGED)?;
                 let taken = owners().map(|(_, row)| &row.slots).collect::<SlotSet>().intersect(slots);
                 self.net[at].bump_epoch();
                 self.goes_on(0.02)?;
@@ -40,8 +36,12 @@ impl World {
                 self.net.add_slots(at, slots)
             }
             Step::Meet { from, to } => {
-                let reach = |id| self.reach(port(&snapshot.nodes[id].address)).map_err(|_| "it does not answer");
-                let (from, to) = (reach(from)?, reach(to)?);
+                let reach = |id| {
+                    self.reach(port(&snapshot.nodes[id].address)).ok().filter(|&at| self.net[at].id == Id::from(*id))
+                };
+                let was_free = snapshot.nodes[to].is_alone() && snapshot.nodes[to].is_empty();
+                let (from, to) = reach(from).zip(reach(to)).ok_or("it does not answer")?;
+                require(!was_free || (self.is_empty(to) && self.net[to].rows.len() == 1), CHANGED)?;
                 self.net.meet(from, self.net[to].port);
                 Ok(())
             }
@@ -59,7 +59,7 @@ impl World {
                 let replicas =
                     snapshot.nodes.values().filter(|node| node.in_sync() && node.follows() == Some(transfer.to));
                 let replicas = replicas.map(|node| self.connect(node)).collect::<Result<_, _>>()?;
-                moves.push(Move::new(transfer.clone(), source, target, replicas, self.net.now));
+                moves.push(Move::new(transfer.clone(), source, target, replicas, &self.net));
                 Ok(())
             }
             Step::Halt { from, to } => {
@@ -82,30 +82,9 @@ impl World {
                 self.goes_on(0.02)?;
                 self.net.mark(at, slots, Mark::Stable)
             }
+            Step::FailOver { from, to, mode: FailoverMode::Held } => self.hand_over(snapshot, *from, *to),
             Step::FailOver { from, to, mode } => {
-                let at = connect(self, to)?;
-                let order = match mode {
-                    FailoverMode::Plain => Order::Plain,
-                    FailoverMode::Force => Order::Force,
-                    FailoverMode::Held | FailoverMode::Takeover => Order::Takeover,
-                };
-                if let FailoverMode::Plain | FailoverMode::Held = mode {
-                    let primary = connect(self, from)?;
-                    let (own, known) = (self.net[primary].own(), &self.net[at].rows[&(*from).into()]);
-                    require(
-                        (&own.slots, own.epoch) == (&known.slots, known.epoch) && !self.net[primary].has_marks(),
-                        CHANGED,
-                    )?;
-                    if *mode == FailoverMode::Held {
-                        require(self.net.catch_up(at), "the replica does not catch up")?;
-                        if self.sabotage != Some(Sabotage::SkipHold) {
-                            self.net[primary].holds_writes_until = self.net.now + HOLD;
-                        }
-                        let key = self.net.dice.usize(..KEY_COUNT);
-                        self.write(key);
-                    }
-                }
-                let reply = self.net.fail_over(at, order);
+                let reply = self.promote(snapshot, *from, *to, *mode);
                 self.update_ledger();
                 reply
             }
@@ -143,7 +122,7 @@ impl World {
     }
 
     /// Connects to a node, and checks that it is still that node, in the same role.
-    fn connect(&self, node: &Node) -> Result<At, &'static str> {
+    pub(super) fn connect(&self, node: &Node) -> Result<At, &'static str> {
         let at = self.reach(port(&node.address)).map_err(|_| "it does not answer")?;
         let same = self.net[at].id == Id::from(node.id) && self.net[at].follows() == node.follows().map(Id::from);
         require(same, CHANGED).map(|()| at)

@@ -141,7 +141,7 @@ impl World {
             StopConsul => self.consul.down_until = Some(now + self.net.up_to(40_000)),
             WipeConsul => self.consul.replace(Store::default()),
             RestoreConsul => {
-                self.restored = self.backup.record.as_ref().map(|record| record.nodes.keys().copied().collect());
+                self.restored = self.backup.record().map(|record| record.nodes.keys().copied().collect());
                 self.consul.replace(self.backup.clone());
             }
             Bar => {

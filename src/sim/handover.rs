@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use super::agent::Agent;
-use super::observe::{Observer, view};
+use super::observe::{Observer, address, view};
 use super::redis::{At, Id, Life, Port};
 use super::rules::{Audit, Violation, describe};
-use super::scheduler::STOP_TIMEOUT;
 use super::world::World;
-use crate::model::{AgentId, Plan, Snapshot, SpecState, Step, StoredRecord, View};
-use crate::plan::farewell::{Company, Farewell, LINGER};
-use crate::plan::local;
+use crate::model::{Member, Plan, Snapshot, SpecState, Step, StoredRecord, View};
+use crate::plan::local::{self, Decision};
+use crate::plan::shutdown::{LEADERS_TURN, LINGER, ShutdownWait};
 
 /// After this, a crash is left to the leader and to Redis.
 const CRASH_EFFORT: Duration = Duration::from_secs(5);
@@ -24,17 +23,25 @@ pub struct Watch {
     peers: Vec<(Id, Port)>,
     /// Its view then, and the revision of that.
     last: (u64, View),
+    observer: Observer,
     dead_since: Option<Duration>,
+    /// The agent has done what it can about that death.
+    is_settled: bool,
     /// When it was told to stop, and what it has seen since.
-    leaving: Option<(Duration, Farewell)>,
-    /// The agent has asked for a failover since.
-    has_asked: bool,
+    leaving: Option<(Duration, ShutdownWait)>,
 }
 
 impl Watch {
     /// When the agent noticed that it was told to stop.
     pub(super) fn leaving_since(&self) -> Option<Duration> {
         self.leaving.as_ref().map(|(since, _)| *since)
+    }
+
+    fn look(&self, world: &mut World, members: Vec<Member>, record: StoredRecord) -> Snapshot {
+        let mut snapshot =
+            self.observer.clone().look(world, members, record, SpecState::default(), &self.peers, |_| ());
+        world.sabotage.into_iter().for_each(|sabotage| sabotage.mislead(&mut snapshot));
+        snapshot
     }
 }
 
@@ -46,7 +53,8 @@ impl World {
                 (watch.node, watch.last) = (Some(server.id), (server.revision, view(server)));
                 watch.peers = server.rows.iter().filter_map(|(id, row)| Some((*id, row.port?))).collect();
             }
-            watch.has_asked &= watch.dead_since.take().is_none();
+            watch.observer.see(&self.net, at);
+            (watch.dead_since, watch.is_settled) = (None, false);
         }
     }
 
@@ -54,59 +62,61 @@ impl World {
     pub(super) fn tend_own_node(&mut self, agent: &mut Agent, at: At, leaving: bool) -> Result<bool, Violation> {
         let Some(node) = agent.watch.node else { return Ok(leaving) };
         if self.net[at].life == Life::Down {
-            Ok(self.after_crash(&mut agent.watch, node)? && leaving)
+            agent.watch.is_settled = agent.watch.is_settled || self.after_crash(agent, node)?;
+            Ok(agent.watch.is_settled && leaving)
         } else if leaving {
-            let (id, record) = (agent.id(), agent.stored_record(self));
-            self.before_stop(id, &mut agent.watch, at, record)
+            self.before_stop(agent, at)
         } else {
             Ok(false)
         }
     }
 
-    fn after_crash(&mut self, watch: &mut Watch, dead: Id) -> Result<bool, Violation> {
-        if self.net.now - *watch.dead_since.get_or_insert(self.net.now) > CRASH_EFFORT {
+    fn after_crash(&mut self, agent: &mut Agent, dead: Id) -> Result<bool, Violation> {
+        if self.net.now - *agent.watch.dead_since.get_or_insert(self.net.now) > CRASH_EFFORT {
             return Ok(true);
         }
-        let snapshot =
-            Observer::default().look(self, Vec::new(), StoredRecord::None, SpecState::default(), &watch.peers, |_| ());
-        let decide = if watch.has_asked { local::crashed_and_unelected } else { local::crashed };
-        let (dead, last) = (dead.into(), &watch.last.1);
-        if !local::may_be_needed(&snapshot, dead, last) || !local::may_have_heir(&snapshot, dead, last) {
-            return Ok(true);
+        let snapshot = agent.watch.look(self, Vec::new(), agent.record.stored());
+        match local::crashed(&snapshot, dead.into(), &agent.watch.last.1) {
+            Decision::Take(step) => self.act_alone(&step, &snapshot).map(|()| false),
+            Decision::Wait(_) => Ok(false),
+            Decision::GiveUp(_) | Decision::Done => Ok(true),
         }
-        if let Ok(step) = decide(&snapshot, dead, last) {
-            watch.has_asked |= self.act_alone(&step, &snapshot)?;
-        }
-        Ok(false)
     }
 
-    fn before_stop(&mut self, id: AgentId, watch: &mut Watch, at: At, record: StoredRecord) -> Result<bool, Violation> {
-        let (server, connected) = (&self.net[at], self.consul.is_up());
+    fn before_stop(&mut self, agent: &mut Agent, at: At) -> Result<bool, Violation> {
+        let (server, record, id) = (&self.net[at], agent.record.stored(), agent.id());
         let me = server.id.into();
         let is_target = record.get().is_some_and(|record| record.moves.iter().any(|transfer| transfer.to == me));
         let needed = server.is_primary() && (!server.slots().is_empty() || !server.importing.is_empty() || is_target);
-        let followed = server.rows.values().any(|row| row.follows == Some(server.id) && row.connected);
-        let (since, farewell) = watch.leaving.get_or_insert_with(|| (self.net.now, Farewell::new(id, STOP_TIMEOUT)));
-        let (waited, roster) = (self.net.now - *since, connected.then(|| self.roster()));
-        let company = farewell.company(roster.as_deref(), record.get(), (me, &view(server)), waited);
-        if !needed || matches!(company, Company::Nobody | Company::Overdue) || (!connected && !followed) {
+        let (since, wait) = agent.watch.leaving.get_or_insert_with(|| (self.net.now, ShutdownWait::new(id)));
+        let (waited, roster) = (self.net.now - *since, (self.consul.is_up() && !agent.unheard).then(|| self.roster()));
+        if !wait.has_company(roster.as_deref(), record.get(), me, &view(server)) || !needed {
             return Ok(waited >= LINGER);
         }
-        if !watch.has_asked && (!connected || waited >= farewell.leaders_turn(true)) {
-            let record = if company == Company::Staying { record } else { StoredRecord::None };
-            let members = farewell.with_leavers(&roster.unwrap_or_default());
-            let snapshot = Observer::default().look(self, members, record, SpecState::default(), &watch.peers, |_| ());
-            if let Ok(step) = local::stopping(&snapshot, me) {
-                watch.has_asked = self.act_alone(&step, &snapshot)?;
-            }
+        if waited < LEADERS_TURN {
+            return Ok(false);
         }
-        Ok(false)
+        let leavers = wait.leavers.clone();
+        let snapshot = agent.watch.look(self, roster.unwrap_or_default(), record);
+        match local::stopping(&snapshot, me, &leavers) {
+            _ if local::is_copy_of_another(&snapshot, me, &address(self.net[at].port)) => Ok(true),
+            Decision::Take(step) => self.act_alone(&step, &snapshot).map(|()| false),
+            Decision::GiveUp(_) => Ok(true),
+            Decision::Wait(condition) => {
+                self.net.trace.note_change(self.net.now, "stopping agent", condition.message);
+                Ok(false)
+            }
+            Decision::Done => Ok(false),
+        }
     }
 
-    /// Tells whether the step reached its node.
-    fn act_alone(&mut self, step: &Step, snapshot: &Snapshot) -> Result<bool, Violation> {
+    fn act_alone(&mut self, step: &Step, snapshot: &Snapshot) -> Result<(), Violation> {
         self.net.note(format_args!("agent: {}", describe(step)));
+        self.update_ledger();
         Audit { world: self, snapshot, plan: &Plan::default(), told: None }.step(step)?;
-        Ok(self.execute(step, snapshot, &mut Vec::new()).is_ok())
+        if let Err(why) = self.execute(step, snapshot, &mut Vec::new()) {
+            self.net.note(format_args!("agent: cannot: {why}"));
+        }
+        Ok(())
     }
 }

@@ -90,8 +90,8 @@ impl Ledger {
         };
         match self.succeeded.get(&own) {
             Some(held_until) if net.now < *held_until => false,
-            Some(_) if !holds(net[at].slots(), key) => true,
-            _ => holds(net[at].slots(), key) && !net[at].is_migrating(key) && among.iter().any(outranks),
+            Some(_) => !holds(net[at].slots(), key) || among.iter().any(outranks),
+            None => holds(net[at].slots(), key) && !net[at].is_migrating(key) && among.iter().any(outranks),
         }
     }
 

@@ -6,6 +6,7 @@ mod agent;
 mod consul;
 mod excuse;
 mod execute;
+mod failover;
 mod faults;
 mod fidelity;
 mod handover;

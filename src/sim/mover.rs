@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::observe::view;
-use super::redis::{At, Id, KEY_COUNT, Life, Mark, Network, Reply, holds, require};
+use super::redis::{At, Id, KEY_COUNT, Life, Mark, Network, Reply, holds, require, slot_of};
 use crate::model::{SlotSet, Transfer, TransferKind};
 
 /// How long a node may be silent before the move fails.
@@ -29,6 +29,8 @@ pub struct Move {
     checked: Duration,
     heavy: Option<usize>,
     opened: Duration,
+    /// How many failovers its ends had seen when it connected to them.
+    failovers: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +46,8 @@ enum Phase {
 }
 
 impl Move {
-    pub fn new(transfer: Transfer, source: At, target: At, replicas: Vec<At>, now: Duration) -> Self {
+    pub fn new(transfer: Transfer, source: At, target: At, replicas: Vec<At>, net: &Network) -> Self {
+        let (now, failovers) = (net.now, net[source].failovers + net[target].failovers);
         let (left, window) = (transfer.slots.clone(), SlotSet::default());
         Self {
             transfer,
@@ -59,8 +62,13 @@ impl Move {
             waiting_since: now,
             checked: now,
             heavy: None,
+            failovers,
             opened: now,
         }
+    }
+
+    pub fn ends(&self) -> [At; 2] {
+        [self.source, self.target]
     }
 
     /// Takes the next phase, or waits for a node that is silent. The key after `heavy` takes long to follow it.
@@ -79,6 +87,7 @@ impl Move {
         let (source, target) = (self.source, self.target);
         let nodes = || [source, target].into_iter().chain(self.replicas.iter().copied());
         require(nodes().all(|at| net[at].life != Life::Down), "a connection closed")?;
+        require(net[source].failovers + net[target].failovers == self.failovers, "a failover closed a connection")?;
         require((net[source].id, net[target].id) == (from, to), "a node has changed")?;
         let behind = self.next == Phase::Confirm && !self.replicas.iter().all(|&replica| net.catch_up(replica));
         if behind || nodes().any(|at| net[at].life == Life::Paused) {
@@ -128,7 +137,11 @@ impl Move {
     fn choose(&mut self, net: &mut Network, to: Id) -> Result<Phase, &'static str> {
         self.window = self.left.minus(net[self.source].slots());
         if self.window.is_empty() {
-            self.window = self.left.clone().take(net.dice.usize(1_000..4_000));
+            let heavy: SlotSet = self.heavy.map(slot_of).into_iter().collect();
+            self.window = match self.left.minus(&heavy).take(1) {
+                small if net[self.target].slots().is_empty() && !small.is_empty() => small,
+                _ => self.left.clone().take(net.dice.usize(1_000..4_000)),
+            };
             return Ok(Phase::Import);
         }
         let imported = self.window.minus(net[self.target].slots());

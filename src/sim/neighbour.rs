@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::observe::{Observer, address};
 use super::redis::At;
-use super::rules::{Rule, Verdict, describe, touched};
+use super::rules::{Rule, Verdict, describe};
 use super::scheduler::State;
 use super::world::World;
 use crate::model::{AgentId, Member, Record, Spec, SpecState, StoredRecord};
@@ -24,7 +24,9 @@ impl World {
     /// An agent with the wrong `--cluster` is started beside one of our nodes.
     pub(super) fn misname(&mut self, beside: At) {
         let until = self.net.now + self.net.up_to(60_000);
-        self.neighbour = Some(Neighbour { beside, until, record: None, observer: Observer::default() });
+        let mut observer = Observer::default();
+        observer.is_foreign = true;
+        self.neighbour = Some(Neighbour { beside, until, record: None, observer });
     }
 
     /// A node and its agent die, and an empty node of the neighbour starts on their address at once.
@@ -44,6 +46,9 @@ impl World {
         // A cluster that has no agents, and a node that is alone, are anybody's to take.
         let is_ours = allocation.agent.is_some() && self.net[at].rows.len() > 1;
         if neighbour.until <= self.net.now || !(is_ours || allocation.state == State::Ended && allocation.stranger) {
+            if allocation.stranger {
+                self.net.kill(at);
+            }
             self.neighbour = None;
             return Ok(());
         }
@@ -66,12 +71,12 @@ impl World {
             return Ok(());
         };
         let snapshot = observer.look(self, vec![member], record, spec, &[], |_| ());
-        let plan = plan(&snapshot);
+        let plan = self.sabotage.map_or_else(|| plan(&snapshot), |sabotage| sabotage.plan(&snapshot));
         let is_ours = |id| self.net.find(id).is_some_and(|at| !self.allocations[at].stranger);
         if plan.record.iter().flat_map(|record| record.nodes.keys()).any(|id| is_ours((*id).into())) {
             return Rule::OneCluster.broken("the neighbour takes our nodes into its record");
         }
-        if let Some(planned) = plan.steps.iter().find(|one| touched(&one.step).iter().any(|id| is_ours((*id).into()))) {
+        if let Some(planned) = plan.steps.iter().find(|one| one.step.names().iter().any(|id| is_ours((*id).into()))) {
             return Rule::OneCluster.broken(format!("the neighbour would {}", describe(&planned.step)));
         }
         for planned in &plan.steps {

@@ -1,15 +1,16 @@
 //! Builds the snapshot that an agent would see.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::redis::{At, Id, Life, Network, Port, Server, Wire};
+use super::redis::{At, DATA_VALID_FOR, Id, Life, Network, Port, Server, Wire};
+use super::sabotage::Sabotage;
 use super::world::{GRACE, World};
 use crate::model::{
-    Absence, Absent, Address, Link, Member, Memory, Node, NodeId, Peer, Role, SlotSet, Snapshot, SpecState,
-    StoredRecord, View,
+    Absence, Absent, Address, Agents, Candidacy, Link, Member, Memory, Node, NodeId, Peer, Role, SlotSet, Snapshot,
+    SpecState, StoredRecord, Trail, View,
 };
 
 fn endpoint(port: Port) -> SocketAddr {
@@ -25,8 +26,10 @@ pub fn port(address: &Address) -> Port {
 }
 
 /// What one observer remembers between its looks.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Observer {
+    /// It works for the neighbour.
+    pub is_foreign: bool,
     missed_since: BTreeMap<NodeId, Duration>,
     seen: BTreeMap<NodeId, Seen>,
     /// Each server's view, and the ID and revision that it was read at.
@@ -35,11 +38,13 @@ pub struct Observer {
 }
 
 /// A node when it last answered.
+#[derive(Clone)]
 struct Seen {
     port: Port,
     stream: u32,
     is_primary: bool,
-    role_since: Duration,
+    at: Duration,
+    trail: Trail,
 }
 
 impl Observer {
@@ -61,27 +66,45 @@ impl Observer {
             name(*id, node.address.as_ref().map(port));
         }
         recalled.iter().for_each(|(id, port)| name((*id).into(), Some(*port)));
-        let vouched: Vec<_> = members.iter().map(|member| port(&member.address)).collect();
-        let mut queue: Vec<_> = vouched.iter().chain(named.values().flatten()).copied().collect();
+        let mut queue: Vec<_> =
+            members.iter().map(|member| port(&member.address)).chain(named.values().flatten().copied()).collect();
         world.net.dice.shuffle(&mut queue);
 
-        let (mut nodes, mut views) = (BTreeMap::new(), Vec::new());
-        while let Some(port) = queue.pop() {
-            let Ok(at) = world.reach(port) else { continue };
-            let id = world.net[at].id.into();
-            if nodes.contains_key(&id) || !(vouched.contains(&port) || named.contains_key(&id)) {
+        let (mut nodes, mut views) = (BTreeMap::<NodeId, Node>::new(), Vec::new());
+        let mut twins = BTreeMap::<NodeId, BTreeSet<Address>>::new();
+        while let Some(at_port) = queue.pop() {
+            let Ok(at) = world.reach(at_port) else { continue };
+            let (id, agents) = (world.net[at].id.into(), self.agents(world, at));
+            let is_vouched = |member: &&mut Member| {
+                member.node == Some(id) || !agents.is_unattended || world.sabotage == Some(Sabotage::TrustAddresses)
+            };
+            let member = members.iter_mut().filter(|member| port(&member.address) == at_port).find(is_vouched);
+            if member.map(|member| member.node = Some(id)).is_none() && !named.contains_key(&id) {
                 continue;
             }
+            if let Some(first) = nodes.get(&id).map(|first| port(&first.address)) {
+                if first != at_port {
+                    twins.entry(id).or_default().extend([first, at_port].map(address));
+                }
+                let known = record.get().and_then(|record| record.nodes.get(&id)?.address.as_ref());
+                if first == at_port || known.map(port) != Some(at_port) {
+                    continue;
+                }
+            }
             let known_views = views.len();
-            nodes.insert(id, self.read(&world.net, at, &mut views));
+            nodes.insert(id, Node { agents, ..self.read(&world.net, at, &mut views) });
             for (id, row) in world.net[at].rows.iter().filter(|_| views.len() > known_views) {
                 named.entry((*id).into()).or_default().extend(row.port);
                 queue.extend(row.port);
             }
             meanwhile(&mut world.net);
         }
-        for member in &mut members {
-            member.node = world.reach(port(&member.address)).ok().map(|at| world.net[at].id.into()).or(member.node);
+        for member in
+            members.iter().filter(|member| world.reach(port(&member.address)).is_err_and(|why| !why.is_dead()))
+        {
+            if let Some(twin) = member.node.and_then(|id| nodes.get(&id)) {
+                twins.entry(twin.id).or_default().extend([member.address.clone(), twin.address.clone()]);
+            }
         }
 
         let now = world.net.now;
@@ -100,8 +123,15 @@ impl Observer {
                 Some(Absence::Barred) if given_up => Absence::Silent,
                 hopeful => hopeful.or(outcomes.first().copied()).unwrap_or(Absence::Replaced),
             };
-            let since = now - *self.missed_since.entry(id).or_insert(now);
-            (id, Absent { address: ports.first().copied().map(address), why, since })
+            let missed = self.missed_since.entry(id).or_insert(now);
+            *missed = if why.is_alive() { now } else { *missed };
+            let (since, mut seen) = (now - *missed, self.seen.get_mut(&id));
+            seen.iter_mut().filter(|_| why == Absence::Barred).for_each(|seen| seen.at = now);
+            let viewers = nodes.keys().filter_map(|viewer| world.net.find((*viewer).into()));
+            let unanswered = viewers.filter_map(|viewer| world.net[viewer].rows.get(&id.into())?.unanswered_since);
+            let quiet_for = unanswered.chain(seen.as_ref().map(|seen| seen.at)).max().map_or(since, |at| now - at);
+            let offset = seen.filter(|seen| seen.is_primary).map_or(0, |seen| seen.trail.settled);
+            (id, Absent { address: ports.first().copied().map(address), why, since, quiet_for, offset })
         };
         let absent: BTreeMap<_, _> = named.into_iter().map(absent).collect();
         for node in nodes.values_mut() {
@@ -118,7 +148,28 @@ impl Observer {
         let whole = nodes.values().map(|node| &node.slots).collect::<SlotSet>() == SlotSet::all();
         self.unclaimed_since = self.unclaimed_since.or(Some(now)).filter(|_| !whole);
         let unclaimed_for = self.unclaimed_since.map_or(Duration::ZERO, |since| now - since);
-        Snapshot { spec, record, members, nodes, absent, unclaimed_for, grace: GRACE, ..Snapshot::default() }
+        Snapshot { spec, record, members, nodes, absent, twins, unclaimed_for, grace: GRACE, ..Snapshot::default() }
+    }
+
+    fn agents(&self, world: &World, at: At) -> Agents {
+        let beside =
+            [world.allocations[at].has_agent, world.neighbour.as_ref().is_some_and(|other| other.beside == at)];
+        let (own, other) = (beside[usize::from(self.is_foreign)], beside[usize::from(!self.is_foreign)]);
+        Agents {
+            is_unattended: !own,
+            beside: "other".parse().into_iter().filter(|_| other).collect(),
+            leaders: Vec::new(),
+        }
+    }
+
+    /// Takes in one answer of a server.
+    pub fn see(&mut self, net: &Network, at: At) {
+        let server = &net[at];
+        let (port, stream, is_primary) = (server.port, server.replication.stream, server.is_primary());
+        let last = self.seen.get(&server.id.into()).filter(|seen| seen.stream == stream);
+        let trail =
+            last.map(|seen| seen.trail.advance(net.now - seen.at, server.replication.offset)).unwrap_or_default();
+        self.seen.insert(server.id.into(), Seen { port, stream, is_primary, at: net.now, trail });
     }
 
     fn read(&mut self, net: &Network, at: At, views: &mut Vec<Arc<View>>) -> Node {
@@ -130,10 +181,7 @@ impl Observer {
             view
         });
         self.views.insert(at, (server.id, server.revision, view.clone()));
-        let (port, stream, is_primary) = (server.port, server.replication.stream, server.is_primary());
-        let same_role = self.seen.get(&server.id.into()).filter(|seen| seen.is_primary == is_primary);
-        let role_since = same_role.map_or(net.now, |seen| seen.role_since);
-        self.seen.insert(server.id.into(), Seen { port, stream, is_primary, role_since });
+        self.see(net, at);
         let link = match (server.in_sync(), server.replication.has_synced && server.replication.wire == Wire::Down) {
             (true, _) => Link::InSync,
             (false, true) => Link::Broken,
@@ -151,8 +199,17 @@ impl Observer {
             endpoint: endpoint(server.port),
             bus_port: 0,
             role: server.follows().map_or(Role::Primary, |of| Role::Replica { of: of.into(), link }),
-            role_for: net.now - role_since,
-            has_stood: server.candidacy.stood_at.is_some(),
+            candidacy: Candidacy {
+                forbidden: server.no_failover,
+                data_age: server
+                    .replication
+                    .lost_at
+                    .map(|at| Duration::from_secs((net.now - at).as_secs()))
+                    .unwrap_or_default(),
+                valid_for: Some(DATA_VALID_FOR),
+                has_stood: server.candidacy.stood_at.is_some(),
+            },
+            agents: Agents::default(),
             upstream: server.replication.source.map(address),
             attached: (0..net.servers.len()).filter(attached).count(),
             slots: server.slots().clone(),

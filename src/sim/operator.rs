@@ -52,9 +52,9 @@ impl World {
     pub(super) fn request(&mut self, action: Action) {
         let (made_at, store) = (self.clock(), &mut self.consul.store);
         let pending = store.request.as_ref().is_some_and(|request| request.answer.is_none());
-        if let Some(record) = store.record.as_ref().filter(|_| !pending) {
+        if let Some(identity) = store.record().map(|record| record.identity).filter(|_| !pending) {
             self.net.note(format_args!("operator: requests {action:?}"));
-            store.request = Some(Request { identity: record.identity, made_at, action, answer: None });
+            store.request = Some(Request { identity, made_at, action, answer: None });
         }
     }
 
@@ -84,6 +84,7 @@ impl World {
             match condition.reason {
                 Reason::SlotsLost => self.request(Action::Recover { slots: plan.lost.clone() }),
                 Reason::NoQuorum | Reason::PrimaryDown => self.take_over(&condition.remedy),
+                Reason::StalePrimary => self.choose_history(plan, &condition.remedy),
                 Reason::NodeRefused => self.replace_refused(plan),
                 Reason::VersionOrder => self.finish_upgrade(&condition.message),
                 _ => {}
@@ -150,6 +151,22 @@ impl World {
         });
         if let Some((from, to)) = orphans.max() {
             self.request(Action::FailOver { from: from.into(), to: to.into() });
+        }
+    }
+
+    /// Runs one of the commands that the remedy for a stale primary gives, once the latest primary has been away for long.
+    fn choose_history(&mut self, plan: &Plan, remedy: &str) {
+        let is_named =
+            |node: &&NodeStatus| node.address.as_ref().is_some_and(|at| remedy.contains(&format!("failover {at}`")));
+        let choice = |node: &NodeStatus| {
+            let shard = plan.shards.iter().find(|shard| Some(shard.name) == node.shard)?;
+            Some(Action::FailOver { from: node.primary.unwrap_or(shard.primary), to: node.id? })
+        };
+        let choices: Vec<_> = plan.nodes.iter().filter(is_named).filter_map(choice).collect();
+        if self.net.now - self.progress_at > GRACE
+            && let Some(action) = self.net.dice.choice(choices)
+        {
+            self.request(action);
         }
     }
 

@@ -6,9 +6,11 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::redis::{At, Id, Life, Row};
+use super::scheduler::State;
 use super::world::World;
 use crate::model::{
-    Absence, Action, FailoverMode, Node, NodeId, OnDataLoss, Phase, Plan, SlotSet, Snapshot, Spec, Step, TransferKind,
+    Absence, Action, FailoverMode, Node, NodeId, OnDataLoss, Phase, Plan, Planned, Purpose, SlotSet, Snapshot, Spec,
+    Step, TransferKind,
 };
 
 /// What a run can break.
@@ -87,10 +89,11 @@ impl Audit<'_> {
     pub fn step(&self, step: &Step) -> Verdict {
         let (world, net) = (self.world, &self.world.net);
         let stranger = |node: &NodeId| net.find((*node).into()).is_some_and(|at| world.allocations[at].stranger);
-        Rule::OneCluster.unless(!touched(step).iter().any(stranger), step, "that is a stranger")?;
+        let changes_it = !matches!(step, Step::Forget { .. }) && step.names().iter().any(stranger);
+        Rule::OneCluster.unless(!changes_it, step, "that is a stranger")?;
         let mut twins = world.ours().into_iter().filter(|&at| world.is_twin(at) && world.member(at).is_some());
-        let is_twin = twins.any(|at| world.is_up(at) && touched(step).contains(&net[at].id.into()));
-        Rule::OneCluster.unless(!is_twin, step, "two servers have that ID")?;
+        let is_twin = twins.any(|at| world.is_up(at) && step.names().contains(&net[at].id.into()));
+        Rule::OneCluster.unless(!is_twin || matches!(step, Step::Halt { .. }), step, "two servers have that ID")?;
         match step {
             Step::Found { node, slots, .. } => self.found(step, *node, slots),
             Step::Assign { slots, .. } => self.assign(step, slots),
@@ -137,8 +140,12 @@ impl Audit<'_> {
         }
     }
 
+    fn is_chosen(&self, step: &Step) -> bool {
+        self.plan.steps.iter().any(|planned| planned.step == *step && is_operators_word(self.snapshot, planned))
+    }
+
     fn found(&self, step: &Step, node: NodeId, slots: &SlotSet) -> Verdict {
-        let record = self.plan.record.as_ref().or(self.world.consul.store.record.as_ref());
+        let record = self.plan.record.as_ref().or(self.world.consul.store.record());
         let listed = |phase: &Phase| matches!(phase, Phase::Forming(all) if all.iter().any(|one| one.node == node));
         Rule::OneCluster.unless(
             record.is_some_and(|record| listed(&record.phase)),
@@ -157,6 +164,9 @@ impl Audit<'_> {
     fn assign(&self, step: &Step, slots: &SlotSet) -> Verdict {
         let (world, net) = (self.world, &self.world.net);
         let Step::Assign { node, .. } = step else { return Ok(()) };
+        if self.plan.lost.is_empty() && self.is_chosen(step) {
+            return Ok(());
+        }
         let unasked = slots.intersect(&self.plan.lost).minus(&given_up(self.snapshot, self.plan));
         Rule::OnlyCopy.unless(unasked.is_empty(), step, "nobody accepted the loss")?;
         let holds_data = |at: At| {
@@ -275,11 +285,14 @@ impl Audit<'_> {
     fn fail_over(&self, step: &Step, from: NodeId, to: NodeId, mode: FailoverMode) -> Verdict {
         let net = &self.world.net;
         let asked = self.snapshot.request.as_ref().is_some_and(|asked| asked.action == Action::FailOver { from, to });
-        let may_stand = asked || self.at(to).is_none_or(|to| !net[to].no_failover) || !self.plan.lost.is_empty();
+        let asked = asked || self.is_chosen(step);
+        let is_stopping = |at: At| matches!(self.world.allocations[at].state, State::Stopping { .. });
+        let is_handover = mode == FailoverMode::Held && self.at(from).is_some_and(is_stopping);
+        let may_stand = asked || is_handover || self.at(to).is_none_or(|to| !net[to].no_failover);
         Rule::NoWorseThanRedis.unless(may_stand, step, "Redis would not let it stand")?;
         match (mode, self.at(from)) {
-            (FailoverMode::Plain | FailoverMode::Held, Some(from)) => {
-                Rule::PlanOnAgreement.unless(!net[from].has_marks(), step, "the primary has open slots")
+            (FailoverMode::Held, Some(from)) => {
+                Rule::PlanOnAgreement.unless(is_handover || !net[from].has_marks(), step, "the primary has open slots")
             }
             (FailoverMode::Force | FailoverMode::Takeover, Some(from)) if !asked => {
                 let takes_writes = net[from].life != Life::Down && net[from].state_ok(net.settings, net.now);
@@ -369,7 +382,8 @@ impl Audit<'_> {
     }
 
     fn is_leaving(&self, at: At) -> bool {
-        self.world.member(at).is_some_and(|member| member.leaving)
+        let has_exited = matches!(self.world.allocations[at].state, State::Stopping { .. });
+        self.world.member(at).map_or(has_exited, |member| member.leaving)
     }
 }
 
@@ -383,17 +397,17 @@ pub fn given_up(snapshot: &Snapshot, plan: &Plan) -> SlotSet {
     }
 }
 
-/// The nodes that a step changes or brings in.
-pub fn touched(step: &Step) -> Vec<NodeId> {
-    match *step {
-        Step::Found { node, .. } | Step::Assign { node, .. } | Step::Clear { node, .. } | Step::Reset { node } => {
-            vec![node]
-        }
-        Step::Discard { node, owner, .. } => vec![node, owner],
-        Step::Meet { from, to } | Step::Mark { from, to, .. } | Step::FailOver { from, to, .. } => vec![from, to],
-        Step::Replicate { node, primary } => vec![node, primary],
-        Step::Move(ref transfer) => vec![transfer.from, transfer.to],
-        Step::Forget { ref on, .. } => on.clone(),
-        Step::Halt { .. } => Vec::new(),
+/// The step goes on with a node's data on the operator's word, and that word was given.
+pub fn is_operators_word(snapshot: &Snapshot, Planned { step, purpose }: &Planned) -> bool {
+    let (Step::Assign { node, .. } | Step::FailOver { to: node, mode: FailoverMode::Takeover, .. }) = step else {
+        return false;
+    };
+    let spec = snapshot.spec.good.or_else(|| snapshot.record.get()?.spec);
+    match (purpose, snapshot.request.as_ref().filter(|request| request.answer.is_none()).map(|request| &request.action))
+    {
+        (Purpose::Recover, _) => spec.is_some_and(|spec| spec.on_data_loss == OnDataLoss::Recreate),
+        (Purpose::Request, Some(Action::FailOver { to, .. })) => to == node,
+        (Purpose::Request, Some(Action::Recover { .. })) => true,
+        _ => false,
     }
 }

@@ -27,6 +27,20 @@ pub enum Sabotage {
     ForceHandover,
     /// Hand over without holding the primary's writes.
     SkipHold,
+    /// Hand over in the middle of a move without the marks.
+    DropMarks,
+    /// Go on acting on a node to which a later leader is connected.
+    IgnoreLaterLeader,
+    /// Take a member's word for whichever node answers at its address.
+    TrustAddresses,
+    /// Overlook the agents of other clusters.
+    OverlookAgents,
+    /// Overlook that two servers have one ID.
+    OverlookTwins,
+    /// Promote a replica however long ago it lost its link.
+    PromoteOutdated,
+    /// Promote a replica that has `cluster-replica-no-failover`.
+    PromoteForbidden,
     /// Never forget a node.
     NeverForget,
 }
@@ -51,7 +65,7 @@ impl Sabotage {
         plan
     }
 
-    fn mislead(self, snapshot: &mut Snapshot) {
+    pub fn mislead(self, snapshot: &mut Snapshot) {
         let recorded = match &snapshot.record {
             StoredRecord::Present(record) => record.nodes.keys().copied().collect(),
             _ => Vec::new(),
@@ -60,6 +74,9 @@ impl Sabotage {
             match (self, &mut node.role) {
                 (Self::TrustStrangers, _) if !recorded.is_empty() && !recorded.contains(&node.id) => node.keys = 0,
                 (Self::TrustUnsynced, Role::Replica { link, .. }) => *link = Link::InSync,
+                (Self::OverlookAgents | Self::TrustAddresses, _) => node.agents = Default::default(),
+                (Self::PromoteOutdated, _) => (node.candidacy.data_age, node.offset) = (Default::default(), u64::MAX),
+                (Self::PromoteForbidden, _) => node.candidacy.forbidden = false,
                 (Self::OverlookMarks, _) => (node.migrating, node.importing) = Default::default(),
                 _ => {}
             }
@@ -68,6 +85,7 @@ impl Sabotage {
             Self::RecreateUnasked => {
                 snapshot.spec.good.iter_mut().for_each(|spec| spec.on_data_loss = OnDataLoss::Recreate);
             }
+            Self::OverlookTwins => snapshot.twins.clear(),
             Self::ForgetTheSilent => {
                 snapshot.absent.values_mut().for_each(|absent| absent.why = Absence::Replaced);
                 snapshot.members.retain(|member| member.node.is_none_or(|id| !snapshot.absent.contains_key(&id)));

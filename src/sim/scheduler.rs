@@ -1,6 +1,7 @@
 //! A model of Nomad with the shipped job: it keeps one allocation for each index, restarts what crashes, and stops the
 //! agent before Redis.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::agent::Agent;
@@ -46,8 +47,10 @@ pub struct Allocation {
     pub barred: bool,
     /// Since when its server has not run.
     pub away_since: Option<Duration>,
-    /// The latest leader that has connected to its server's process.
-    pub leader: u32,
+    /// The leaders that have a connection to its server, by their terms.
+    pub leaders: BTreeSet<u32>,
+    /// Its agent runs, though it may be taken out of `agent` for its turn.
+    pub has_agent: bool,
     /// How often its server has been restarted.
     pub starts: u32,
     ready_since: Option<Duration>,
@@ -103,7 +106,8 @@ impl World {
             loading: false,
             barred: false,
             away_since: None,
-            leader: 0,
+            leaders: BTreeSet::new(),
+            has_agent: false,
             starts: 0,
             ready_since: None,
         });
@@ -256,7 +260,7 @@ impl World {
         self.ledger.restarting(&self.net, &self.ours(), at, kept);
         self.net.restart(at, disk);
         self.allocations[at].starts += 1;
-        self.allocations[at].leader = 0;
+        self.allocations[at].leaders.clear();
         self.allocations[at].stranger &= self.net[at].key_count() > 0 || !self.net[at].slots().is_empty();
         self.allocations[at].loading = kept && self.net.dice.bool();
         if self.allocations[at].loading {

@@ -88,6 +88,13 @@ fn each_rule_is_caught_when_it_is_broken() {
         (Sabotage::DrainedAtOnce, Rule::TrueStatus),
         (Sabotage::ForceHandover, Rule::Promise),
         (Sabotage::SkipHold, Rule::Promise),
+        (Sabotage::DropMarks, Rule::Promise),
+        (Sabotage::IgnoreLaterLeader, Rule::OneActor),
+        (Sabotage::TrustAddresses, Rule::OneCluster),
+        (Sabotage::OverlookAgents, Rule::OneCluster),
+        (Sabotage::OverlookTwins, Rule::OneCluster),
+        (Sabotage::PromoteOutdated, Rule::Promise),
+        (Sabotage::PromoteForbidden, Rule::NoWorseThanRedis),
         (Sabotage::NeverForget, Rule::Convergence),
     ] {
         let verdict = |seed, sabotage| World::new(seed, sabotage, Trace::default()).run();

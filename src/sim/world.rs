@@ -213,6 +213,7 @@ impl World {
             let key = self.net.dice.usize(..KEY_COUNT);
             self.write(key);
         }
+        self.allocations.iter_mut().for_each(|allocation| allocation.has_agent = allocation.agent.is_some());
         self.run_neighbour()?;
         let mut order: Vec<_> = (0..self.allocations.len()).collect();
         self.net.dice.shuffle(&mut order);
@@ -234,7 +235,7 @@ impl World {
     }
 
     fn formed(&self) -> bool {
-        let record = self.consul.store.record.as_ref();
+        let record = self.consul.store.record();
         let is_whole = |server: &Server| server.rows.values().map(|row| row.slots.len()).sum::<usize>() == SLOT_COUNT;
         self.ledger.writes() > 0
             || record.is_some_and(|record| record.phase == Phase::Formed) && self.net.servers.iter().any(is_whole)

@@ -1,46 +1,52 @@
-//! Holds up this agent's exit until its node is no longer needed, and hands over by itself if no leader does.
+//! Holds up this agent's exit until its node is no longer needed, and hands over by itself if the leader has not.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-use tracing::{info, warn};
+use tracing::info;
 
-use super::{POLL, attempt};
-use crate::agent::contact::Errand;
-use crate::agent::state::Agent;
-use crate::agent::{follow, journal};
+use super::alone::{Alone, POLL};
+use crate::agent::follow;
+use crate::agent::state::{Agent, ConsulTask};
 use crate::clock;
 use crate::consul::Contents;
-use crate::model::{FailoverMode, Purpose, Snapshot, Status, Step, StoredRecord};
-use crate::observe::{Depth, Observer, Reading};
-use crate::plan::farewell::{Company, Farewell, LINGER};
-use crate::plan::local;
+use crate::execute::StepError;
+use crate::model::{Purpose, Snapshot, Status};
+use crate::observe::Reading;
+use crate::plan::local::{self, Decision};
+use crate::plan::shutdown::{LEADERS_TURN, LINGER, ShutdownWait};
+
+/// A leader of the first release does not give way to another's failover, so it is left more time for its own.
+const OLD_LEADERS_TURN: Duration = Duration::from_secs(3);
+/// Between two looks at the whole cluster that find nothing to do.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// Between two failovers that fail, each of which may have held writes.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Returns when the node may be stopped. Until then, `waiting` says why not.
 pub async fn before_stop(agent: &Agent, waiting: &mut String) {
     let roster = watch::Sender::new(None);
     tokio::select! {
-        () = follow::contents(agent, Errand::Farewell, &roster) => {}
+        () = follow::contents(agent, ConsulTask::Shutdown, &roster) => {}
         () = wait_for_relief(agent, &roster, waiting) => {}
     }
 }
 
 async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Contents>>>, waiting: &mut String) {
     let began = Instant::now();
-    let mut observer = Observer::new(agent.connector.clone());
-    let (mut needed_at, mut may_ask, mut next_look) = (began, true, began);
-    let mut farewell = Farewell::new(agent.id.clone(), agent.config.stop_timeout);
+    let (mut alone, mut wait) = (Alone::new(agent), ShutdownWait::new(agent.id.clone()));
+    let (mut needed_at, mut next_look) = (began, began);
     loop {
         sleep(POLL).await;
-        let local = agent.local.borrow().clone();
-        let contents = roster.borrow().clone();
+        let (local, contents, record) =
+            (agent.local.borrow().clone(), roster.borrow().clone(), agent.record.borrow().clone());
         let is_dead = local.silence.as_ref().is_some_and(|(error, _)| error.absence().is_dead());
         let Some(own) = local.last.filter(|_| !is_dead || local.handing_over) else { return };
         // Asked of a replica too: it may yet be promoted, and must know by then who has left.
         let members = contents.as_ref().map(|contents| contents.members.as_slice());
-        let record = contents.as_ref().and_then(|contents| contents.record.get());
-        let company = farewell.company(members, record, (own.nodes.id, &own.nodes.view), began.elapsed());
+        let has_company = wait.has_company(members, record.get(), own.nodes.id, &own.nodes.view);
         if local.handing_over {
             continue;
         }
@@ -51,66 +57,41 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
             continue;
         }
         needed_at = Instant::now();
-        match company {
-            Company::Nobody => return info!("nobody to hand over to: no node that could take over is staying"),
-            Company::Overdue => {
-                let why = if waiting.is_empty() { "no replica has taken over" } else { waiting };
-                return warn!("stopping without a handover: {why}");
-            }
-            Company::Unknown | Company::Staying | Company::Unsure => {}
+        if !has_company {
+            return info!("nobody to hand over to: no node that could take over is staying");
         }
-        let is_led = contents.as_deref().is_some_and(is_led);
-        let has_turn = began.elapsed() >= farewell.leaders_turn(is_led);
-        let cut_off = company == Company::Unknown && (agent.is_cut_off() || has_turn);
-        if !may_ask || Instant::now() < next_look || !(cut_off || has_turn) {
+        let turn = if contents.as_deref().is_some_and(has_old_leader) { OLD_LEADERS_TURN } else { LEADERS_TURN };
+        if began.elapsed() < turn.min(agent.config.stop_timeout / 2) || Instant::now() < next_look {
             continue;
         }
-        observer.recall(&own);
-        let mut snapshot = contents.as_deref().map(snapshot_of).unwrap_or_default();
-        snapshot.grace = agent.config.grace;
-        snapshot.members = farewell.with_leavers(&snapshot.members);
-        if company == Company::Unsure {
-            // By the record, a replica whose agent is away is not to be relied on. It is still better than none.
-            snapshot.record = StoredRecord::None;
+        let snapshot = Snapshot { members: members.unwrap_or_default().to_vec(), ..Snapshot::default() };
+        let observation = alone.observe(snapshot, &own).await;
+        let snapshot = &observation.snapshot;
+        if local::is_copy_of_another(snapshot, own.nodes.id, agent.config.address()) {
+            return info!("nothing to hand over: the cluster knows this node ID at another address");
         }
-        let observation = observer.observe(snapshot, &[], Depth::Full).await;
-        match local::stopping(&observation.snapshot, own.nodes.id) {
-            // Redis guards a plain failover itself. Two that hold writes by hand could release each other's hold.
-            Ok(Step::FailOver { mode: FailoverMode::Held, .. }) if is_led => {}
-            Ok(step) => {
-                let event = attempt(agent, step, Purpose::Handover, &observation).await;
-                may_ask = event.is_none();
-                *waiting = event.as_ref().and_then(|event| event.error.clone()).unwrap_or_default();
-                journal::append_briefly(agent, None, Vec::from_iter(event)).await;
+        next_look = Instant::now() + LOOK_EVERY;
+        match local::stopping(snapshot, own.nodes.id, &wait.leavers) {
+            Decision::Take(step) => {
+                match alone.attempt(step, Purpose::Handover, &observation).await {
+                    Ok(()) => {}
+                    Err(StepError::Outdated) => next_look = Instant::now(),
+                    Err(error) => (*waiting, next_look) = (error.to_string(), Instant::now() + RETRY_AFTER),
+                }
+                alone.write_history().await;
             }
-            Err(why) if cut_off && !has_replica(&own) => {
-                return warn!("stopping without a handover: {why}, and slots cannot be moved without Consul");
-            }
-            Err(why) => *waiting = why,
+            Decision::Wait(condition) => *waiting = condition.message,
+            Decision::GiveUp(condition) => return info!("nothing to hand over: {}", condition.message),
+            Decision::Done => {}
         }
-        next_look = Instant::now() + LINGER;
     }
 }
 
-/// A snapshot with the roster and the record, and no nodes yet.
-fn snapshot_of(contents: &Contents) -> Snapshot {
-    let record = contents.record.get();
-    Snapshot {
-        members: contents.members.clone(),
-        moving: record.map(|record| record.moves.clone()).unwrap_or_default(),
-        record: record.cloned().map_or(StoredRecord::None, StoredRecord::Present),
-        ..Snapshot::default()
-    }
-}
-
-fn has_replica(own: &Reading) -> bool {
-    own.nodes.view.peers.values().any(|peer| peer.follows == Some(own.nodes.id) && peer.connected)
-}
-
-/// The lock is held, and its holder has been heard from lately.
-fn is_led(contents: &Contents) -> bool {
-    let age = |status: &Status| clock::now().since(status.updated_at);
-    contents.lock.is_some() && contents.status.get().is_some_and(|status| age(status) < Status::STALE_AFTER)
+/// The lock is held by a leader of the first release, which has been heard from lately.
+fn has_old_leader(contents: &Contents) -> bool {
+    let is_old =
+        |status: &Status| status.generation.is_none() && clock::now().since(status.updated_at) < Status::STALE_AFTER;
+    contents.lock.is_some() && contents.status.get().is_some_and(is_old)
 }
 
 /// It has slots, or some may be on their way to it.

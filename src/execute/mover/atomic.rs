@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::error::Cause;
+use super::job::Job;
 use super::pair::{PATIENCE, Pair, pause_between_polls};
 use super::survey::within;
 use super::turns::{RightOfWay, Turn, Way};
-use super::{Cause, Job};
 use crate::model::SlotSet;
 use crate::redis::{Connection, Dialect, Error, Fault};
 
@@ -22,21 +23,22 @@ const MOST_RETRIES: u64 = 2;
 /// Moves the next part of the slots that are `left`. It gives way, maybe with none moved, when the job is told to halt
 /// or the rate limit changes.
 pub(super) async fn advance(pair: &Pair<'_>, dialect: Dialect, left: &mut SlotSet) -> Result<(), Cause> {
-    let Pair { job, mover, .. } = pair;
-    let rate = mover.throttle.rate();
+    let Pair { job, shared, .. } = pair;
+    let rate = shared.throttle.rate();
     let counts = pair.source.count_keys(left.iter()).await?;
     let job_keys = job.source.keys * job.transfer.slots.len() as u64 / job.source.slots.len().max(1) as u64;
-    let most = mover.throttle.allowance(Duration::from_secs(1), (job_keys / MOST_PARTS).max(LEAST_PART_KEYS));
+    let most = shared.throttle.allowance(Duration::from_secs(1), (job_keys / MOST_PARTS).max(LEAST_PART_KEYS));
     let counts = within(&counts, most, |&(_, count)| count);
     let part: SlotSet = counts.iter().map(|&(slot, _)| slot).collect();
     let keys = counts.iter().map(|&(_, count)| count).sum();
 
     pair.admit(keys).await;
-    let is_wanted = || !job.halt.is_cancelled() && mover.throttle.rate() == rate;
+    let is_wanted = || !job.halt.is_cancelled() && shared.throttle.rate() == rate;
     let Some(turns) = job.halt.run_until_cancelled(turns(pair, dialect)).await.filter(|_| is_wanted()) else {
         return Ok(());
     };
     pair.ensure_room(estimated_bytes(job, keys)).await?;
+    let busy = job.busy.lock().await;
     let failure = migrate(pair, dialect, &part, is_wanted).await?;
     if !is_taken_over(pair, &part).await? {
         if dialect == Dialect::Import {
@@ -45,7 +47,7 @@ pub(super) async fn advance(pair: &Pair<'_>, dialect: Dialect, left: &mut SlotSe
         }
         return failure.map_or(Ok(()), |words| Err(Cause::Atomic(words)));
     }
-    drop(turns);
+    drop((turns, busy));
     pair.tally_keys(keys);
     pair.tally_slots(&part, left);
     pair.replicas_caught_up().await
@@ -74,13 +76,13 @@ async fn migrate(
     match driver.start_migration(dialect, part, pair.job.target.id).await {
         Err(error @ Error { fault: Fault::Reply { .. } | Fault::Permission(_), .. }) => {
             // It may be in the way of this one: a job that was dropped cannot cancel its own.
-            super::cancel_inherited(driver).await?;
+            driver.cancel_running_migrations().await?;
             return Ok(Some(error.to_string()));
         }
         started => started?,
     }
     let outcome = follow(driver, dialect, part, is_wanted).await;
-    super::cancel_inherited(driver).await?;
+    driver.cancel_running_migrations().await?;
     outcome
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::Cause;
+use super::error::Cause;
 use super::pair::{PATIENCE, Pair};
 use super::survey::{Load, within};
 use super::window::Window;
@@ -78,7 +78,7 @@ pub(super) async fn send(
     while !keys.is_empty() {
         let mut batch = within(keys, pace.work, work);
         if !pair.job.halt.is_cancelled() {
-            batch = &batch[..pair.mover.throttle.allowance(Duration::from_millis(100), batch.len() as u64) as usize];
+            batch = &batch[..pair.shared.throttle.allowance(Duration::from_millis(100), batch.len() as u64) as usize];
             pair.admit(batch.len() as u64).await;
         }
         let took = migrate(pair, to, batch, window).await.map_err(|cause| cause.in_slot(load.slot))?;
@@ -99,6 +99,7 @@ async fn migrate(pair: &Pair<'_>, to: &Destination, batch: &[Key], window: &mut 
     let target_turn =
         if bytes > LARGE_KEY { pair.target_queue.alone().await } else { pair.target_queue.shared().await };
     window.recheck(pair).await?;
+    let _busy = pair.job.busy.lock().await;
     let start = Instant::now();
     let Sent::InDoubt(error) = source.migrate(to, batch, timeout, HOLD).await? else { return Ok(start.elapsed()) };
     drop(target_turn);

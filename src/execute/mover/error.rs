@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::Job;
+use super::job::Job;
 use crate::model::{Address, Condition, Reason, SlotSet, Version};
 use crate::redis::{self, Fault};
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
-use super::Cause;
 use super::batch::{self, Pace};
-use super::pair::{self, Pair};
+use super::error::Cause;
+use super::pair::{PATIENCE, Pair};
 use super::survey::{Load, survey, within};
 use super::turns::Way;
 use super::window::Window;
@@ -63,7 +63,11 @@ impl<'a> KeyMover<'a> {
         }
         self.ensure_one_database().await?;
         let mut loads = Vec::new();
-        for load in self.survey(&self.candidates(left).await?).await? {
+        let candidates = match target_view.own.slots.is_empty() {
+            true => self.first_slot(left).await?,
+            false => self.candidates(left).await?,
+        };
+        for load in self.survey(&candidates).await? {
             match batch::ensure_sendable(self.pair, load.largest()).await {
                 // Left closed, such a slot holds up neither the others nor a failover.
                 Err(cause @ Cause::KeyTooLarge { .. }) => {
@@ -79,7 +83,9 @@ impl<'a> KeyMover<'a> {
         if window.is_empty() {
             return Ok(());
         }
-        self.reach = (2 * window.len()).clamp(LEAST_REACH, WINDOW_SLOTS);
+        if !target_view.own.slots.is_empty() {
+            self.reach = (2 * window.len()).clamp(LEAST_REACH, WINDOW_SLOTS);
+        }
         self.pair.ensure_room(loads.iter().map(Load::bytes).sum()).await?;
         self.source_lanes.widen(self.pair, &job.source, window.len()).await?;
         self.target_lanes.widen(self.pair, &job.target, window.len()).await?;
@@ -100,6 +106,14 @@ impl<'a> KeyMover<'a> {
         self.passed_over.map_or(Ok(()), Err)
     }
 
+    /// A primary without slots can neither hand over nor be replaced by an election, so a new one gets a small slot
+    /// before any other is opened.
+    async fn first_slot(&self, left: &SlotSet) -> Result<Vec<(u16, u64)>, Cause> {
+        let counts = self.pair.source.count_keys(left.iter().take(WINDOW_SLOTS)).await?;
+        let small = counts.iter().find(|(_, count)| *count <= WINDOW_KEYS / 8);
+        Ok(small.or(counts.iter().min_by_key(|(_, count)| *count)).copied().into_iter().collect())
+    }
+
     /// The slots that the next window may hold, with their counts of keys.
     async fn candidates(&self, left: &SlotSet) -> Result<Vec<(u16, u64)>, Cause> {
         let mut counts = self.pair.source.count_keys(left.iter().take(self.reach)).await?;
@@ -113,13 +127,14 @@ impl<'a> KeyMover<'a> {
     async fn survey(&self, counts: &[(u16, u64)]) -> Result<Vec<Load>, Cause> {
         let most = match self.pair.job.halt.is_cancelled() {
             true => WINDOW_KEYS,
-            false => self.pair.mover.throttle.allowance(Duration::from_millis(500), WINDOW_KEYS),
+            false => self.pair.shared.throttle.allowance(Duration::from_millis(500), WINDOW_KEYS),
         };
         Ok(survey(&self.pair.source, counts, most).await?)
     }
 
     async fn open(&self, window: &SlotSet, target_view: &Nodes) -> Result<(), Cause> {
         let (from, to) = (self.pair.job.source.id, self.pair.job.target.id);
+        let _busy = self.pair.job.busy.lock().await;
         let imported = window.minus(&target_view.own.slots);
         // A node ignores news of a slot that it imports, so after a failover it still credits the dead predecessor.
         let credited = target_view.view.peers.get(&from).map(|peer| peer.slots.clone()).unwrap_or_default();
@@ -130,7 +145,7 @@ impl<'a> KeyMover<'a> {
 
     /// Returns once the source holds no key of the window, and the target's replicas hold them all.
     async fn drain(&mut self, window: &mut Window, mut loads: Vec<Load>, address: &Address) -> Result<(), Cause> {
-        let destination = self.pair.mover.connector.destination(address)?;
+        let destination = self.pair.shared.connector.destination(address)?;
         loop {
             for load in loads {
                 batch::send(self.pair, &destination, &load, window, &mut self.pace).await?;
@@ -165,6 +180,7 @@ impl<'a> KeyMover<'a> {
     /// The target goes first: a source that closed first would send clients to a node that sends them back.
     async fn close(&self, slots: &SlotSet) -> Result<(), Cause> {
         let Pair { job, source, target, .. } = self.pair;
+        let _busy = job.busy.lock().await;
         match job.target.version.flavor {
             Flavor::Redis => target.take_slots(slots, job.target.id).await?,
             Flavor::Valkey => {
@@ -197,14 +213,16 @@ impl Lanes {
     fn width(pair: &Pair<'_>, node: &Node) -> usize {
         match node.version.flavor {
             Flavor::Redis => 1,
-            Flavor::Valkey => (ALL_LANES / pair.mover.turns.jobs().max(1)).clamp(1, LANES),
+            Flavor::Valkey => (ALL_LANES / pair.shared.turns.jobs().max(1)).clamp(1, LANES),
         }
     }
 
     async fn widen(&mut self, pair: &Pair<'_>, node: &Node, slots: usize) -> Result<(), Cause> {
-        let wanted = Self::width(pair, node).min(slots);
+        let wanted = slots.clamp(1, Self::width(pair, node));
         self.0.truncate(wanted);
-        self.0.extend(try_join_all((self.0.len()..wanted).map(|_| pair::connect(pair.mover, node))).await?);
+        let connector = pair.shared.connector.with_timeout(PATIENCE);
+        let more = connector.connect_beside(&self.0[0], wanted - self.0.len()).await?;
+        self.0.extend(more);
         Ok(())
     }
 

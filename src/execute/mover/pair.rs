@@ -7,16 +7,25 @@ use std::time::Duration;
 use futures::future::{try_join, try_join_all};
 use tokio::time::{Instant, sleep};
 
-use super::turns::{Queue, RightOfWay, Way};
-use super::{Cause, Job, Mover};
+use super::error::Cause;
+use super::job::Job;
+use super::throttle::Throttle;
+use super::turns::{Queue, RightOfWay, Turns, Way};
 use crate::model::{Node, SlotSet};
-use crate::redis::{Connection, Nodes};
+use crate::redis::{Connection, Connector, Nodes};
 
 /// How long a node may be silent. A large key blocks one for seconds; this is Redis's default node timeout.
 pub(super) const PATIENCE: Duration = Duration::from_secs(15);
 
+/// What the jobs of one leader's term share.
+pub(super) struct Shared {
+    pub connector: Connector,
+    pub throttle: Throttle,
+    pub turns: Turns,
+}
+
 pub(super) struct Pair<'a> {
-    pub mover: &'a Mover,
+    pub shared: &'a Shared,
     pub job: &'a Job,
     pub source: Connection,
     pub target: Connection,
@@ -26,11 +35,11 @@ pub(super) struct Pair<'a> {
 }
 
 impl<'a> Pair<'a> {
-    pub async fn connect(mover: &'a Mover, job: &'a Job) -> Result<Self, Cause> {
-        let (source_queue, target_queue) = (mover.turns.queue(job.source.id), mover.turns.queue(job.target.id));
-        let (source, target) = try_join(connect(mover, &job.source), connect(mover, &job.target)).await?;
-        let replicas = try_join_all(job.target_replicas.iter().map(|replica| connect(mover, replica))).await?;
-        Ok(Self { mover, job, source, target, source_queue, target_queue, replicas })
+    pub async fn connect(shared: &'a Shared, job: &'a Job) -> Result<Self, Cause> {
+        let (source_queue, target_queue) = (shared.turns.queue(job.source.id), shared.turns.queue(job.target.id));
+        let (source, target) = try_join(connect(shared, &job.source), connect(shared, &job.target)).await?;
+        let replicas = try_join_all(job.target_replicas.iter().map(|replica| connect(shared, replica))).await?;
+        Ok(Self { shared, job, source, target, source_queue, target_queue, replicas })
     }
 
     /// Waits until no other job moves slots in the other way on either end.
@@ -77,7 +86,7 @@ impl<'a> Pair<'a> {
 
     /// Waits until the rate limit allows so many keys, or the job is told to halt.
     pub async fn admit(&self, keys: u64) {
-        self.job.halt.run_until_cancelled(self.mover.throttle.admit(keys)).await;
+        self.job.halt.run_until_cancelled(self.shared.throttle.admit(keys)).await;
     }
 
     pub fn tally_keys(&self, keys: u64) {
@@ -92,8 +101,8 @@ impl<'a> Pair<'a> {
 }
 
 /// Connects to `node`, and checks that it is that node, in the same role.
-pub(super) async fn connect(mover: &Mover, node: &Node) -> Result<Connection, Cause> {
-    let connection = mover.connector.with_timeout(PATIENCE).connect(&node.address).await?;
+async fn connect(shared: &Shared, node: &Node) -> Result<Connection, Cause> {
+    let connection = shared.connector.with_timeout(PATIENCE).connect(&node.address).await?;
     let Nodes { id, own, .. } = connection.nodes().await?;
     if (id, own.follows) == (node.id, node.follows()) {
         Ok(connection)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Cause;
+use super::error::Cause;
 use super::pair::Pair;
 use crate::model::SlotSet;
 

@@ -1,11 +1,11 @@
 use std::time::{Duration, Instant};
 
-use super::scenario::{cluster, has, node, steps};
+use super::scenario::{cluster, crashed, has, node, steps};
 use crate::model::{
     Absence, Link, Memory, OnDataLoss, Pause, Reason, Role, SlotSet, Snapshot, StoredRecord, Timestamp, Transfer,
     TransferKind,
 };
-use crate::plan::{local, plan};
+use crate::plan::plan;
 
 const THREE: &str = "0:primary 1:primary 2:primary 3:replica-of-0 4:replica-of-1 5:replica-of-2";
 const NOTHING: [&str; 0] = [];
@@ -73,7 +73,7 @@ fn a_move_that_the_spec_no_longer_wants_is_halted() {
 
 #[test]
 fn shrinking_fails_over_rather_than_moving_slots() {
-    assert_eq!(steps(&cluster("0:replica-of-6 1:primary 2:primary 6:primary", 3, 0)), ["plain 6>0"]);
+    assert_eq!(steps(&cluster("0:replica-of-6 1:primary 2:primary 6:primary", 3, 0)), ["held 6>0"]);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn drained_means_that_nomad_would_stop_only_spares() {
 
 #[test]
 fn a_leaving_primary_hands_over_to_a_replica_or_else_gives_its_slots_away() {
-    assert_eq!(steps(&cluster("0:primary,leaving 1:replica-of-0", 1, 1)), ["plain 0>1"]);
+    assert_eq!(steps(&cluster("0:primary,leaving 1:replica-of-0", 1, 1)), ["held 0>1"]);
     assert_eq!(steps(&cluster("0:primary,leaving 1:primary 2:spare", 2, 0)), ["meet 2"]);
     assert_eq!(steps(&cluster("0:primary,leaving 1:primary 2:primary", 3, 0)), ["move 2731 0>1", "move 2731 0>2"]);
     assert_eq!(steps(&cluster("0:primary,leaving 1:primary,leaving 2:replica-of-0,leaving", 2, 1)), NOTHING);
@@ -130,7 +130,7 @@ fn a_pause_holds_back_all_but_a_handover() {
         steps(&snapshot)
     };
     assert_eq!(paused(three_and("6:slotless 7:replica-of-6", 4, 4)), NOTHING);
-    assert_eq!(paused(cluster("0:primary,leaving 1:replica-of-0", 1, 1)), ["plain 0>1"]);
+    assert_eq!(paused(cluster("0:primary,leaving 1:replica-of-0", 1, 1)), ["held 0>1"]);
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn open_slots_are_finished_towards_the_target_whichever_side_is_marked() {
     };
     assert_eq!(steps(&marked(0, true, 1)), ["move 1 0>1"]);
     assert_eq!(steps(&marked(1, false, 0)), ["move 1 0>1"]);
-    assert_eq!(steps(&marked(0, true, 4)), ["move 1 0>1"]);
+    assert_eq!(steps(&marked(0, true, 4)), ["mark 0>1"]);
     assert_eq!(steps(&marked(2, true, 1)), ["clear 2"]);
     assert!(plan(&marked(3, true, 1)).converged);
 }
@@ -188,12 +188,12 @@ fn a_dead_primarys_agent_forces_an_election_or_takes_over_where_none_can_be_won(
         let mut snapshot = cluster(text, 1, 1);
         snapshot.absent.get_mut(&node(0)).unwrap().why = why;
         snapshot.nodes.get_mut(&node(3)).unwrap().role = Role::Replica { of: node(0), link: Link::Broken };
-        local::crashed(&snapshot, node(0), &Default::default()).ok().map(|step| step.describe(|_| "n".into()))
+        crashed(&snapshot, 0)
     };
     let three = "0:primary,missing 1:primary 2:primary 3:replica-of-0";
-    assert!(mode(three, Absence::Refused).unwrap().ends_with("(force)"));
+    assert!(mode(three, Absence::Refused).unwrap().starts_with("force"));
     assert_eq!(mode(three, Absence::Silent), None);
-    assert!(mode("0:primary,missing 3:replica-of-0", Absence::Refused).unwrap().ends_with("(takeover)"));
+    assert!(mode("0:primary,missing 3:replica-of-0", Absence::Refused).unwrap().starts_with("takeover"));
     assert_eq!(mode("0:primary,missing 3:replica-of-0 4:replica-of-0,missing", Absence::Refused), None);
 }
 

@@ -1,9 +1,9 @@
 //! Slots of which no copy answers.
 
 use super::scenario::{
-    NOTHING, accept_losses, ask_for_failover, cluster, live, mislead, node, outwait, record_move, record_of, steps,
+    NOTHING, accept_losses, ask_for_failover, cluster, live, mislead, node, outwait, record_move, steps,
 };
-use crate::model::{Absence, Action, Answer, Link, Role, SlotSet};
+use crate::model::{Action, Answer, SlotSet};
 use crate::plan::plan;
 
 #[test]
@@ -29,12 +29,14 @@ fn of_two_dead_claimants_the_later_one_counts() {
 }
 
 #[test]
-fn the_empty_replica_of_a_target_that_died_before_it_had_slots_is_set_free() {
+fn the_empty_replica_of_a_target_that_died_before_it_had_slots_is_set_free_once_no_slot_is_open() {
     let mut snapshot = cluster("0:primary 1:slotless,missing 2:replica-of-1,syncing", 1, 1);
     record_move(&mut snapshot, 0, 1, "0-99");
-    assert_eq!(steps(&snapshot), NOTHING);
+    live(&mut snapshot, 0).migrating.insert(node(1), "0".parse().unwrap());
     outwait(&mut snapshot);
-    assert_eq!(steps(&snapshot), ["takeover 1>2"]);
+    assert_eq!(steps(&snapshot), NOTHING);
+    live(&mut snapshot, 0).migrating.clear();
+    assert_eq!(steps(&snapshot), ["reset 2"]);
 }
 
 #[test]
@@ -68,41 +70,10 @@ fn lost_slots_go_first_to_the_targets_that_have_some_of_their_keys() {
 }
 
 #[test]
-fn lost_slots_go_to_a_replica_of_their_dead_predecessor_before_an_empty_node() {
-    let mut snapshot = cluster("0:slotless,missing 1:primary,missing 2:replica-of-0,syncing 3:empty", 1, 1);
-    live(&mut snapshot, 2).keys = 5;
-    outwait(&mut snapshot);
-    assert_eq!(steps(&snapshot), NOTHING);
-    accept_losses(&mut snapshot);
-    assert_eq!(steps(&snapshot), ["takeover 0>2"]);
-}
-
-#[test]
 fn a_recovery_that_no_node_can_take_is_refused() {
     let mut snapshot = cluster("0:primary,missing 1:primary,missing 2:replica-of-1", 1, 0);
     outwait(&mut snapshot);
     ask_for_failover(&mut snapshot, 0, 0);
     snapshot.request.as_mut().unwrap().action = Action::Recover { slots: plan(&snapshot).lost };
     assert!(matches!(plan(&snapshot).answer, Some(Answer::Refused(why)) if why.contains("promote a replica")));
-}
-
-#[test]
-fn slots_that_a_succeeded_primary_gave_away_stay_with_the_shard_that_has_their_keys() {
-    let mut snapshot = cluster("3:slotless,missing 0:primary 1:primary,missing 2:replica-of-1 4:empty", 2, 1);
-    accept_losses(&mut snapshot);
-    live(&mut snapshot, 2).keys = 5;
-    live(&mut snapshot, 2).role = Role::Replica { of: node(1), link: Link::Broken };
-    snapshot.absent.get_mut(&node(1)).unwrap().why = Absence::Silent;
-    live(&mut snapshot, 0).epoch = 20;
-    record_of(&mut snapshot).nodes.get_mut(&node(3)).unwrap().shard = node(0);
-    mislead(&mut snapshot, 0, |view| {
-        let slots = view.peers.get_mut(&node(1)).unwrap().slots.take(100);
-        let former = view.peers.get_mut(&node(3)).unwrap();
-        (former.slots, former.epoch) = (slots, 19);
-    });
-    assert_eq!(plan(&snapshot).lost, SlotSet::default());
-    ask_for_failover(&mut snapshot, 1, 2);
-    assert!(steps(&snapshot).contains(&"takeover 1>2".into()));
-    record_move(&mut snapshot, 1, 3, "8192-8291");
-    assert!(!steps(&snapshot).contains(&"takeover 1>2".into()));
 }

@@ -1,27 +1,13 @@
 //! Snapshots taken between two events, and what Redis leaves behind when it misses one.
 
 use super::scenario::{NOTHING, cluster, has, live, mislead, moves, node, outwait, record_of, resets, steps};
-use crate::model::{Absence, Node, Reason, SlotSet, Snapshot, Step};
+use crate::model::{Absence, Node, Reason, Snapshot, Step};
 use crate::plan::plan;
 
 #[test]
 fn a_replica_is_not_reset_while_another_follows_it() {
     let snapshot = cluster("0:primary 1:replica-of-0 2:replica-of-0 3:replica-of-2", 1, 1);
     assert_eq!(steps(&snapshot), ["reset 3"]);
-}
-
-#[test]
-fn a_replica_that_was_read_after_a_failover_is_not_sent_back_to_the_former_primary() {
-    let mut snapshot = cluster("0:primary 1:replica-of-0 2:replica-of-1", 1, 2);
-    mislead(&mut snapshot, 2, |view| {
-        let successor = view.peers.get_mut(&node(1)).unwrap();
-        (successor.follows, successor.slots, successor.epoch) = (None, SlotSet::all(), 8);
-    });
-    let sent_back = |snapshot: &Snapshot| steps(snapshot).iter().any(|step| step == "2 follows 0");
-    live(&mut snapshot, 0).epoch = 9;
-    assert!(sent_back(&snapshot));
-    live(&mut snapshot, 0).epoch = 7;
-    assert!(!sent_back(&snapshot));
 }
 
 #[test]

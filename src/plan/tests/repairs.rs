@@ -1,7 +1,9 @@
 //! Moves that were cut off.
 
-use super::scenario::{NOTHING, cluster, has, live, mislead, moves, node, outwait, record_move, record_of, steps};
-use crate::model::{Node, Reason, SlotSet, Transfer, TransferKind};
+use super::scenario::{
+    NOTHING, after, claim, cluster, has, live, mislead, moves, node, record_move, record_of, steps, store,
+};
+use crate::model::{Node, Reason, Transfer, TransferKind};
 use crate::plan::plan;
 
 #[test]
@@ -34,25 +36,6 @@ fn a_move_sees_that_its_source_was_succeeded_though_the_source_does_not() {
 }
 
 #[test]
-fn a_repair_that_must_wait_points_the_sources_mark_at_the_targets_successor() {
-    let mut snapshot = cluster("2:slotless,missing 0:primary 1:primary", 2, 0);
-    record_of(&mut snapshot).nodes.get_mut(&node(1)).unwrap().shard = node(2);
-    live(&mut snapshot, 0).migrating.insert(node(2), "7".parse().unwrap());
-    assert_eq!(steps(&snapshot), ["move 1 0>1"]);
-    live(&mut snapshot, 1).state_ok = false;
-    assert_eq!(steps(&snapshot), ["mark 0>1"]);
-}
-
-#[test]
-fn a_move_stays_in_the_record_until_its_repair_has_ended() {
-    let mut snapshot = cluster("0:primary 1:primary", 2, 0);
-    record_move(&mut snapshot, 0, 1, "0-99");
-    let slots = "0-9".parse().unwrap();
-    snapshot.moving.push(Transfer { from: node(0), to: node(1), slots, kind: TransferKind::Repair });
-    assert_eq!(plan(&snapshot).record.unwrap().moves.len(), 2);
-}
-
-#[test]
 fn keys_from_an_old_dump_are_discarded_and_those_of_a_move_are_kept() {
     let mut snapshot = cluster("0:primary 1:primary", 2, 0);
     live(&mut snapshot, 1).importing.insert(node(0), "7-8".parse().unwrap());
@@ -68,29 +51,6 @@ fn keys_from_an_old_dump_are_discarded_and_those_of_a_move_are_kept() {
     let target = live(&mut snapshot, 1);
     (target.has_received, target.importing) = (false, [(node(9), "7".parse().unwrap())].into());
     assert_eq!(steps(&snapshot), ["move 1 0>1"]);
-}
-
-#[test]
-fn a_primary_that_imports_slots_of_another_move_does_not_fail_over() {
-    let mut snapshot = cluster("0:primary 1:primary 2:primary,leaving 3:replica-of-2", 3, 0);
-    let slots: SlotSet = "7".parse().unwrap();
-    snapshot.moving.push(Transfer { from: node(0), to: node(1), slots: slots.clone(), kind: TransferKind::Repair });
-    assert!(steps(&snapshot).contains(&"held 2>3".into()));
-    live(&mut snapshot, 2).importing.insert(node(0), slots);
-    assert!(!steps(&snapshot).contains(&"held 2>3".into()));
-}
-
-#[test]
-fn a_move_that_only_the_record_shows_holds_up_a_handover_until_it_is_repaired() {
-    let mut snapshot =
-        cluster("4:slotless,missing 5:slotless,missing 0:primary,leaving 1:primary 2:replica-of-0", 2, 0);
-    for (heir, dead) in [(0, 4), (1, 5)] {
-        record_of(&mut snapshot).nodes.get_mut(&node(heir)).unwrap().shard = node(dead);
-    }
-    assert!(steps(&snapshot).contains(&"plain 0>2".into()));
-    record_move(&mut snapshot, 4, 5, "0-99");
-    assert_eq!(moves(&snapshot), ["move 100 0>1"]);
-    assert!(!steps(&snapshot).contains(&"plain 0>2".into()));
 }
 
 #[test]
@@ -125,18 +85,6 @@ fn a_primary_keeps_a_slot_while_it_holds_keys_of_slots_that_are_coming() {
 }
 
 #[test]
-fn no_keys_are_discarded_that_a_dead_target_may_have_left_to_their_holder() {
-    let mut snapshot = cluster("0:primary 1:primary 2:slotless,missing", 2, 0);
-    let holder = live(&mut snapshot, 1);
-    (holder.has_received, holder.importing) = (false, [(node(0), "7".parse().unwrap())].into());
-    assert!(steps(&snapshot).contains(&"discard 1 1".into()));
-    record_move(&mut snapshot, 0, 2, "7");
-    assert_eq!(steps(&snapshot), NOTHING);
-    outwait(&mut snapshot);
-    assert_eq!(steps(&snapshot), ["move 1 0>1"]);
-}
-
-#[test]
 fn no_keys_go_to_a_target_whose_replica_may_be_about_to_be_elected() {
     let mut snapshot = cluster("0:primary 1:primary 2:replica-of-1,syncing", 2, 1);
     live(&mut snapshot, 0).migrating.insert(node(1), "7".parse().unwrap());
@@ -145,4 +93,47 @@ fn no_keys_go_to_a_target_whose_replica_may_be_about_to_be_elected() {
     assert_eq!(moves(&snapshot), ["move 1 0>1"]);
     mislead(&mut snapshot, 0, |view| view.peers.get_mut(&node(1)).unwrap().failed = true);
     assert_eq!(moves(&snapshot), NOTHING);
+}
+
+#[test]
+fn a_sources_mark_is_pointed_at_the_targets_successor_before_the_repair() {
+    let mut snapshot = after("0:primary 2:primary 1:replica-of-2", "0:primary 2:slotless,missing 1:primary", 2, 0);
+    live(&mut snapshot, 0).migrating.insert(node(2), "7".parse().unwrap());
+    assert_eq!(steps(&snapshot), ["mark 0>1"]);
+    live(&mut snapshot, 0).migrating = [(node(1), "7".parse().unwrap())].into();
+    assert!(steps(&snapshot).contains(&"move 1 0>1".into()));
+}
+
+#[test]
+fn a_move_whose_ends_have_both_failed_over_is_known_to_the_record_until_it_is_repaired() {
+    let before = "4:primary 5:primary 0:replica-of-4 1:replica-of-5";
+    let mut snapshot = after(before, "4:slotless,missing 5:slotless,missing 0:primary 1:primary", 2, 0);
+    record_move(&mut snapshot, 4, 5, "0-99");
+    assert_eq!(moves(&snapshot), ["move 100 0>1"]);
+    store(&mut snapshot);
+    assert_eq!(moves(&snapshot), ["move 100 0>1"]);
+    claim(&mut snapshot, 1, "0-99,8192-16383", 9);
+    assert_eq!(plan(&snapshot).record.unwrap().moves.iter().filter(|one| one.kind == TransferKind::Repair).count(), 0);
+}
+
+#[test]
+fn no_keys_are_discarded_that_a_recorded_move_may_have_left_with_their_holder() {
+    let mut snapshot = cluster("0:primary 1:primary 2:slotless,missing", 2, 0);
+    let holder = live(&mut snapshot, 1);
+    (holder.has_received, holder.importing) = (false, [(node(0), "7".parse().unwrap())].into());
+    assert!(steps(&snapshot).contains(&"discard 1 1".into()));
+    record_of(&mut snapshot).moves.push(Transfer {
+        from: node(0),
+        to: node(2),
+        slots: "7".parse().unwrap(),
+        kind: TransferKind::Repair,
+    });
+    assert_eq!(steps(&snapshot), NOTHING);
+}
+
+#[test]
+fn a_stopping_primary_gives_no_slots_to_shards_whose_repair_waits_for_an_upgrade() {
+    let mut snapshot = cluster("0:primary,leaving 1:primary,v=8 2:primary 3:primary", 4, 0);
+    live(&mut snapshot, 1).migrating.insert(node(2), "5000".parse().unwrap());
+    assert_eq!(moves(&snapshot), ["move 4096 0>3"]);
 }

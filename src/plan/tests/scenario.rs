@@ -1,11 +1,14 @@
 //! Builds a snapshot from words such as `0:primary 3:replica-of-0,host=a 6:empty`, and prints plans the same way.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::model::{
-    Action, Flavor, Memory, Node, NodeId, NodeStatus, OnDataLoss, Plan, Reason, Record, Request, SLOT_COUNT, SlotSet,
-    Snapshot, Spec, Standing, Step, StoredRecord, Timestamp, Transfer, TransferKind, Version, View,
+    Absence, Action, Condition, Flavor, Link, Memory, Node, NodeId, NodeStatus, OnDataLoss, Plan, Reason, Record,
+    Request, Role, SLOT_COUNT, SlotSet, Snapshot, Spec, Standing, Step, StoredRecord, Timestamp, Transfer,
+    TransferKind, Version, View,
 };
+use crate::plan::local::{self, Decision};
 use crate::plan::plan;
 use crate::plan::preview::snapshot_of;
 
@@ -48,6 +51,7 @@ pub fn rows(text: &str) -> Vec<NodeStatus> {
                 "spare" => Standing::Spare,
                 _ => Standing::Replica,
             },
+            shard: None,
             primary,
             in_sync: primary.is_some() && !words.contains(&"syncing"),
             lag_bytes: None,
@@ -77,7 +81,11 @@ pub fn cluster(text: &str, primaries: usize, replicas: usize) -> Snapshot {
 
 /// The plan's steps, such as `move 1365 0>6`.
 pub fn steps(snapshot: &Snapshot) -> Vec<String> {
-    let word = |step: Step| match step {
+    plan(snapshot).steps.into_iter().map(|planned| word(planned.step)).collect()
+}
+
+fn word(step: Step) -> String {
+    match step {
         Step::Found { node, slots, .. } | Step::Assign { node, slots } => {
             format!("assign {} {}", slots.len(), index(node))
         }
@@ -93,8 +101,7 @@ pub fn steps(snapshot: &Snapshot) -> Vec<String> {
         Step::FailOver { from, to, mode } => format!("{mode} {}>{}", index(from), index(to)),
         Step::Forget { node, .. } => format!("forget {}", index(node)),
         Step::Reset { node } => format!("reset {}", index(node)),
-    };
-    plan(snapshot).steps.into_iter().map(|planned| word(planned.step)).collect()
+    }
 }
 
 pub fn has(plan: &Plan, reason: Reason) -> bool {
@@ -140,6 +147,58 @@ pub fn outwait(snapshot: &mut Snapshot) {
 pub fn accept_losses(snapshot: &mut Snapshot) {
     snapshot.spec.good.as_mut().unwrap().on_data_loss = OnDataLoss::Recreate;
     outwait(snapshot);
+}
+
+/// The cluster `now`, under the record that a leader wrote when it was as `before`.
+pub fn after(before: &str, now: &str, primaries: usize, replicas: usize) -> Snapshot {
+    let mut snapshot = cluster(now, primaries, replicas);
+    *record_of(&mut snapshot) = plan(&cluster(before, primaries, replicas)).record.unwrap();
+    snapshot
+}
+
+/// Stores the record that the plan gives.
+pub fn store(snapshot: &mut Snapshot) {
+    if let Some(record) = plan(snapshot).record {
+        snapshot.record = StoredRecord::Present(record);
+    }
+}
+
+/// Has a primary claim these slots under this epoch, and every node know it.
+pub fn claim(snapshot: &mut Snapshot, index: u16, slots: &str, epoch: u64) {
+    let slots: SlotSet = slots.parse().unwrap();
+    for viewer in snapshot.nodes.values_mut() {
+        if viewer.id == node(index) {
+            (viewer.slots, viewer.epoch) = (slots.clone(), epoch);
+        }
+        for (id, row) in &mut Arc::make_mut(&mut viewer.view).peers {
+            row.slots = row.slots.minus(&slots);
+            if *id == node(index) {
+                (row.slots, row.epoch) = (slots.clone(), epoch);
+            }
+        }
+    }
+}
+
+/// The process of a missing primary has just died, and its replicas were in sync until then.
+pub fn kill(snapshot: &mut Snapshot, index: u16) {
+    let absent = snapshot.absent.get_mut(&node(index)).unwrap();
+    (absent.why, absent.since, absent.quiet_for) = (Absence::Refused, Duration::from_secs(1), Duration::from_secs(1));
+    for replica in snapshot.nodes.values_mut().filter(|replica| replica.follows() == Some(node(index))) {
+        (replica.role, replica.keys) = (Role::Replica { of: node(index), link: Link::Broken }, 5);
+    }
+}
+
+/// What the agent of a dead node does, as `steps` would print it.
+pub fn crashed(snapshot: &Snapshot, index: u16) -> Option<String> {
+    match local::crashed(snapshot, node(index), &View::default()) {
+        Decision::Take(step) => Some(word(step)),
+        _ => None,
+    }
+}
+
+pub fn condition(snapshot: &Snapshot, reason: Reason) -> Condition {
+    let conditions = plan(snapshot).conditions;
+    conditions.iter().find(|one| one.reason == reason).unwrap_or_else(|| panic!("{conditions:?}")).clone()
 }
 
 pub fn live(snapshot: &mut Snapshot, index: u16) -> &mut Node {

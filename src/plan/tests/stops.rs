@@ -1,86 +1,111 @@
-//! A primary's agent is told to stop, and Consul loses what it knew of the others.
+//! A primary's agent is told to stop.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
-use super::scenario::{cluster, mislead, node, record_of};
-use crate::model::{Snapshot, Step, StoredRecord};
-use crate::plan::farewell::{Company, Farewell};
-use crate::plan::local;
+use super::scenario::{cluster, has, live, mislead, node, record_of, steps, store};
+use crate::model::{Absence, Member, NodeId, Reason, Snapshot, Step, Transfer, TransferKind};
+use crate::plan::local::{self, Decision};
+use crate::plan::plan;
+use crate::plan::shutdown::ShutdownWait;
 
 const SHARDS: &str = "0:primary,leaving 1:primary 2:primary 3:replica-of-0 4:replica-of-0";
 
-fn farewell(snapshot: &Snapshot, stop_timeout: f32) -> Farewell {
-    Farewell::new(snapshot.members[0].agent.clone(), Duration::from_secs_f32(stop_timeout))
+fn wait(snapshot: &Snapshot) -> ShutdownWait {
+    ShutdownWait::new(snapshot.members[0].agent.clone())
 }
 
-/// What node 0's agent makes of a roster of the first `members` agents, `seconds` after the signal.
-fn company(farewell: &mut Farewell, snapshot: &Snapshot, members: Option<usize>, seconds: f32) -> Company {
+/// What node 0's agent makes of a roster of the first `members` agents.
+fn has_company(wait: &mut ShutdownWait, snapshot: &Snapshot, members: Option<usize>) -> bool {
     let roster = members.map(|members| &snapshot.members[..members]);
-    let own = (node(0), &*snapshot.nodes[&node(0)].view);
-    farewell.company(roster, snapshot.record.get(), own, Duration::from_secs_f32(seconds))
+    wait.has_company(roster, snapshot.record.get(), node(0), &snapshot.nodes[&node(0)].view)
 }
 
-#[test]
-fn the_wait_for_lost_agents_counts_from_their_loss() {
-    let snapshot = cluster(SHARDS, 3, 2);
-    let mut farewell = farewell(&snapshot, 60.0);
-    for (members, seconds, expected) in [
-        (Some(5), 0.0, Company::Staying),
-        (Some(1), 11.0, Company::Unsure),
-        (None, 12.0, Company::Unknown),
-        (Some(1), 30.0, Company::Unsure),
-        (Some(1), 39.0, Company::Unsure),
-        (Some(1), 40.0, Company::Overdue),
-    ] {
-        assert_eq!(company(&mut farewell, &snapshot, members, seconds), expected, "after {seconds} s");
+fn heir(snapshot: &Snapshot, leavers: &BTreeSet<NodeId>) -> Option<NodeId> {
+    match local::stopping(snapshot, node(0), leavers) {
+        Decision::Take(Step::FailOver { to, .. }) => Some(to),
+        _ => None,
     }
 }
 
 #[test]
-fn an_agent_has_its_own_turn_within_a_short_timeout() {
+fn an_agent_goes_on_trying_when_consul_or_its_roster_is_lost() {
     let snapshot = cluster(SHARDS, 3, 2);
-    for (stop_timeout, led, unled) in [(1.0, 200, 200), (3.5, 2300, 1450), (25.0, 3000, 3000)] {
-        let mut farewell = farewell(&snapshot, stop_timeout);
-        assert_eq!([true, false].map(|is_led| farewell.leaders_turn(is_led).as_millis()), [led, unled]);
-        let turn = farewell.leaders_turn(true).as_secs_f32();
-        assert_eq!(company(&mut farewell, &snapshot, Some(1), 0.0), Company::Unsure);
-        assert_eq!(company(&mut farewell, &snapshot, Some(1), turn + 0.1), Company::Unsure);
-        assert_eq!(company(&mut farewell, &snapshot, Some(1), stop_timeout - 0.5), Company::Overdue);
-    }
+    let mut wait = wait(&snapshot);
+    assert!([Some(5), Some(1), None].into_iter().all(|members| has_company(&mut wait, &snapshot, members)));
 }
 
 #[test]
-fn nobody_stays_once_all_were_seen_leaving() {
+fn nobody_stays_once_all_were_seen_leaving_in_the_roster_or_the_record() {
     let mut snapshot = cluster(SHARDS, 3, 2);
     snapshot.members.iter_mut().for_each(|member| member.leaving = true);
-    let mut farewell = farewell(&snapshot, 25.0);
-    assert_eq!(company(&mut farewell, &snapshot, Some(5), 0.0), Company::Nobody);
-    assert_eq!(company(&mut farewell, &snapshot, Some(1), 1.0), Company::Nobody);
+    let mut early = wait(&snapshot);
+    assert!(!has_company(&mut early, &snapshot, Some(5)) && !has_company(&mut early, &snapshot, Some(1)));
+    assert!(has_company(&mut wait(&snapshot), &snapshot, Some(1)));
+    store(&mut snapshot);
+    assert!(!has_company(&mut wait(&snapshot), &snapshot, Some(1)));
 }
 
 #[test]
 fn the_role_passes_over_a_replica_whose_agent_has_left() {
     let mut snapshot = cluster(SHARDS, 3, 2);
     snapshot.members[3].leaving = true;
-    let mut farewell = farewell(&snapshot, 25.0);
-    company(&mut farewell, &snapshot, Some(5), 0.0);
-    assert_eq!(company(&mut farewell, &snapshot, Some(1), 1.0), Company::Unsure);
-
-    (snapshot.members, snapshot.record) = (farewell.with_leavers(&snapshot.members[..1]), StoredRecord::None);
-
-    let step = local::stopping(&snapshot, node(0));
-    assert!(matches!(step, Ok(Step::FailOver { to, .. }) if to == node(4)), "{step:?}");
+    let mut wait = wait(&snapshot);
+    has_company(&mut wait, &snapshot, Some(5));
+    snapshot.members.truncate(1);
+    assert_eq!(heir(&snapshot, &BTreeSet::new()), Some(node(3)));
+    assert_eq!(heir(&snapshot, &wait.leavers), Some(node(4)));
 }
 
 #[test]
-fn a_primary_that_a_restored_record_lacks_waits_but_a_stranger_does_not() {
+fn a_primary_that_the_record_lacks_waits_but_a_stranger_does_not() {
     let mut snapshot = cluster(SHARDS, 3, 2);
     record_of(&mut snapshot).nodes.remove(&node(0));
-    assert_eq!(company(&mut farewell(&snapshot, 25.0), &snapshot, Some(5), 0.0), Company::Unsure);
-
+    assert!(has_company(&mut wait(&snapshot), &snapshot, Some(5)));
     record_of(&mut snapshot).nodes.clear();
-    assert_eq!(company(&mut farewell(&snapshot, 25.0), &snapshot, Some(5), 0.0), Company::Unsure);
-
+    assert!(has_company(&mut wait(&snapshot), &snapshot, Some(5)));
     mislead(&mut snapshot, 0, |view| view.peers.retain(|id, _| *id == node(0)));
-    assert_eq!(company(&mut farewell(&snapshot, 25.0), &snapshot, Some(5), 0.0), Company::Nobody);
+    assert!(!has_company(&mut wait(&snapshot), &snapshot, Some(5)));
+}
+
+#[test]
+fn either_end_of_a_move_hands_over_with_its_slots_open() {
+    for (from, to, slot) in [(0, 1, "7"), (1, 0, "6000")] {
+        let mut snapshot = cluster(SHARDS, 3, 2);
+        live(&mut snapshot, from).migrating.insert(node(to), slot.parse().unwrap());
+        live(&mut snapshot, to).importing.insert(node(from), slot.parse().unwrap());
+        assert_eq!(steps(&snapshot), ["held 0>3"]);
+        let (slots, kind) = (slot.parse().unwrap(), TransferKind::Repair);
+        snapshot.moving.push(Transfer { from: node(from), to: node(to), slots, kind });
+        assert_eq!(steps(&snapshot), ["held 0>3"]);
+    }
+}
+
+#[test]
+fn a_source_does_not_hand_over_while_its_target_may_be_taking_slots_unseen() {
+    let mut snapshot = cluster("0:primary,leaving 1:primary,missing 2:primary 3:replica-of-0", 3, 1);
+    live(&mut snapshot, 0).migrating.insert(node(1), "7".parse().unwrap());
+    [0, 2, 3]
+        .into_iter()
+        .for_each(|viewer| mislead(&mut snapshot, viewer, |view| view.peers.get_mut(&node(1)).unwrap().failed = false));
+    assert_eq!(heir(&snapshot, &BTreeSet::new()), None);
+    snapshot.absent.get_mut(&node(1)).unwrap().why = Absence::Refused;
+    assert_eq!(heir(&snapshot, &BTreeSet::new()), Some(node(3)));
+}
+
+#[test]
+fn a_node_that_was_told_to_stop_is_no_copy_after_its_agent_has_exited() {
+    let mut snapshot = cluster("0:primary 1:replica-of-0,leaving", 1, 1);
+    store(&mut snapshot);
+    let agent = snapshot.members.pop().unwrap();
+    assert!(!plan(&snapshot).converged && has(&plan(&snapshot), Reason::NodeLeaving));
+    snapshot.members.push(Member { leaving: false, ..agent });
+    assert!(plan(&snapshot).converged);
+}
+
+#[test]
+fn a_primary_is_not_drained_when_its_job_starts_again_before_its_agent() {
+    let mut snapshot = cluster("0:primary 1:primary,leaving", 2, 0);
+    record_of(&mut snapshot).nodes.get_mut(&node(1)).unwrap().leaving = true;
+    snapshot.members.pop();
+    assert!(steps(&snapshot).is_empty() && !plan(&snapshot).converged);
 }

@@ -32,6 +32,13 @@ impl Network {
         }
     }
 
+    /// Waits until one server has heard from another, if it can.
+    pub fn wait_for_ping(&mut self, from: At, to: At) {
+        if self.linked(from, to) {
+            self.deliver(from, to);
+        }
+    }
+
     fn shake_hands(&mut self, at: At, port: Port) -> bool {
         let Some(peer) = self.listener(port).filter(|&peer| self.linked(at, peer)) else { return false };
         if self.is_late() {

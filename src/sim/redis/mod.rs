@@ -15,7 +15,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 pub use self::commands::{Mark, Reply, require};
-pub use self::election::Order;
+pub use self::election::{DATA_VALID_FOR, Order};
 pub use self::happening::{Claim, Grounds, Happening};
 pub use self::replication::Wire;
 pub use self::server::{Id, KEY_COUNT, Keys, Life, Port, Row, Server, holds, slot_of};
@@ -112,6 +112,8 @@ impl Network {
     /// Has a server listen where a dead one did.
     pub fn take_port(&mut self, at: At, dead: At) {
         let (id, port) = (self[at].id, self[dead].port);
+        // A `CLUSTER MEET` that is still under way would join the two clusters, whoever had sent it.
+        self.servers.iter_mut().for_each(|server| server.greetings.retain(|greeted, _| *greeted != port));
         (self[at].port, self.ports[port]) = (port, at);
         self[at].edit(id).port = Some(port);
     }

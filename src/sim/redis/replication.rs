@@ -21,7 +21,7 @@ pub struct Replication {
     /// It has been in sync since it started, and since it was last given a primary.
     pub has_synced: bool,
     pub stream: u32,
-    pub(super) lost_at: Option<Duration>,
+    pub lost_at: Option<Duration>,
     /// The stream that this one branched off, and where.
     parent: Option<(u32, u64)>,
     pub source: Option<Port>,

@@ -80,7 +80,7 @@ pub struct Row {
     pub suspected: bool,
     pub failed_at: Option<Duration>,
     pub connected: bool,
-    pub(super) unanswered_since: Option<Duration>,
+    pub unanswered_since: Option<Duration>,
     /// The primaries that also miss it.
     pub(super) reporters: BTreeSet<Id>,
     /// When this server last voted for one of its replicas.
@@ -113,6 +113,8 @@ pub struct Server {
     pub locked_out: bool,
     /// `cluster-replica-no-failover`.
     pub no_failover: bool,
+    /// How often a failover has closed the movers' connections to it.
+    pub failovers: u32,
     /// Its own row included.
     pub rows: BTreeMap<Id, Row>,
     /// Grows with every change to `rows`.
@@ -148,6 +150,7 @@ impl Server {
             stopped_at: Duration::ZERO,
             locked_out: false,
             no_failover: false,
+            failovers: 0,
             rows: [(id, Row { port: Some(port), connected: true, ..Row::default() })].into(),
             revision: 1,
             current_epoch: 0,

@@ -45,7 +45,7 @@ async fn a_planned_failover_whose_replica_cannot_catch_up_fails_and_lets_writes_
     // Its link stays up, and it applies nothing.
     replica.run(&["CLIENT", "PAUSE", "600000", "WRITE"]).await?;
     ledger.progress().await?;
-    let releases = primary.times_called("client|unpause").await?;
+    let holds = primary.times_called("client|pause").await?;
 
     let failed = eventually("the step to fail", async || {
         cluster.failovers().await?.into_iter().find(|event| event.outcome == "failed").context("none has")
@@ -62,7 +62,7 @@ async fn a_planned_failover_whose_replica_cannot_catch_up_fails_and_lets_writes_
     };
 
     assert_eq!(replica.times_called("cluster|failover").await?, 0, "the replica was told to take over");
-    assert!(primary.times_called("client|unpause").await? > releases, "the hold was not released");
+    assert_eq!(primary.times_called("client|pause").await?, holds, "writes were held for a replica that was behind");
     ledger.progress().await?;
     assert_eq!(cluster.shape().await?.owner(0)?.primary, 0);
     replica.run(&["CLIENT", "UNPAUSE"]).await?;

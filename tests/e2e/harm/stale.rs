@@ -17,7 +17,6 @@ const OLD: usize = 0;
 async fn the_replica_of_a_silent_successor_is_kept_beside_a_rival_until_the_operator_chooses_it() -> Result<()> {
     let (mut cluster, heir, report) = succeeded(2).await?;
     let keeper = if heir == 1 { 2 } else { 1 };
-    cluster.set_spec_with(1, 2, "on-data-loss: recreate").await?;
     let epoch = cluster[heir].redis.view().await?.myself().epoch;
     silence(&cluster, heir).await?;
     set_epoch_on_disk(&cluster, OLD, epoch)?;

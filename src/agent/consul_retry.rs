@@ -1,31 +1,17 @@
 //! One task's dealings with Consul: shows its failure from the first attempt, backs off, and gives up if told to.
 
-use super::state::Agent;
+use super::state::{Agent, ConsulTask};
 use crate::consul::{Error, Retry};
 
-/// What a task wants of Consul.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Errand {
-    Spec,
-    Session,
-    Lock,
-    Candidacy,
-    Record,
-    Roster,
-    Services,
-    /// The roster, as a leaving agent watches it.
-    Farewell,
-}
-
-pub struct Contact<'a> {
+pub struct ConsulRetry<'a> {
     agent: &'a Agent,
-    errand: Errand,
+    task: ConsulTask,
     retry: Retry,
 }
 
-impl<'a> Contact<'a> {
-    pub fn new(agent: &'a Agent, errand: Errand) -> Self {
-        Self { agent, errand, retry: Retry::new(agent.config.retry) }
+impl<'a> ConsulRetry<'a> {
+    pub fn new(agent: &'a Agent, task: ConsulTask) -> Self {
+        Self { agent, task, retry: Retry::new(agent.config.retry) }
     }
 
     /// Gives the result of a request that succeeded. After one that failed, it waits until the next is due.
@@ -41,7 +27,7 @@ impl<'a> Contact<'a> {
         let condition = error.condition();
         self.agent
             .troubles
-            .send_if_modified(|troubles| troubles.insert(self.errand, condition.clone()).as_ref() != Some(&condition));
+            .send_if_modified(|troubles| troubles.insert(self.task, condition.clone()).as_ref() != Some(&condition));
         match self.retry.failed() {
             Some(wait) => tokio::time::sleep(wait).await,
             None => {
@@ -53,11 +39,11 @@ impl<'a> Contact<'a> {
     }
 
     fn clear(&self) {
-        self.agent.troubles.send_if_modified(|troubles| troubles.remove(&self.errand).is_some());
+        self.agent.troubles.send_if_modified(|troubles| troubles.remove(&self.task).is_some());
     }
 }
 
-impl Drop for Contact<'_> {
+impl Drop for ConsulRetry<'_> {
     fn drop(&mut self) {
         self.clear();
     }

@@ -1,9 +1,9 @@
-//! The leader's keys: what it reads into a snapshot, and what it writes of a plan.
+//! The record and the request: what the leader reads into a snapshot and writes of a plan, and the little that other
+//! agents write.
 
 use std::time::Duration;
 
-use super::contact::Errand;
-use super::state::Agent;
+use super::state::{Agent, ConsulTask};
 use crate::clock;
 use crate::consul::{Contents, Key, Session};
 use crate::model::{Answer, Condition, Pause, Plan, Purpose, Record, Request, Snapshot, StoredRecord, Timestamp};
@@ -11,14 +11,14 @@ use crate::model::{Answer, Condition, Pause, Plan, Purpose, Record, Request, Sna
 const REQUEST_LIFETIME: Duration = Duration::from_secs(600);
 
 /// One leader's dealings with the record and the request.
-pub struct Desk<'a> {
+pub struct RecordStore<'a> {
     agent: &'a Agent,
     session: &'a Session,
     /// What was last written and its index. The watch on the keys shows that a moment later.
     record: Option<(u64, Record)>,
 }
 
-impl<'a> Desk<'a> {
+impl<'a> RecordStore<'a> {
     pub fn new(agent: &'a Agent, session: &'a Session) -> Self {
         Self { agent, session, record: None }
     }
@@ -31,9 +31,11 @@ impl<'a> Desk<'a> {
     pub fn snapshot(&self, contents: &Contents) -> Snapshot {
         let agent = self.agent;
         let record = match (self.own_record(contents), &contents.record.value) {
-            (Some((_, record)), _) | (None, Ok(Some(record))) => StoredRecord::Present(record.clone()),
-            (None, Ok(None)) => {
-                agent.record.borrow().get().cloned().map_or(StoredRecord::None, StoredRecord::Remembered)
+            (Some((_, record)), _) => StoredRecord::Present(record.clone()),
+            (None, Ok(stored)) => {
+                let mut state = agent.record.borrow().clone();
+                state.read(stored.as_ref().map(|record| (contents.record.index, record)));
+                state.stored()
             }
             (None, Err(_)) => StoredRecord::Unreadable,
         };
@@ -43,7 +45,7 @@ impl<'a> Desk<'a> {
         {
             spec.share(&agent.config.store.path(Key::Scaling), doubt);
         }
-        spec.problem = agent.troubles.borrow().get(&Errand::Spec).cloned().or(spec.problem);
+        spec.problem = agent.troubles.borrow().get(&ConsulTask::Spec).cloned().or(spec.problem);
         // A pause that cannot be read is still somebody's wish that nothing should change.
         let pause = contents
             .paused
@@ -91,6 +93,45 @@ impl<'a> Desk<'a> {
                 .map_err(|error| Some(error.condition()))?;
         }
         Ok(())
+    }
+}
+
+/// Writes the newest record back whenever Consul has an older one. The leader may have started since the restore, and
+/// know no better.
+pub async fn undo_restores(agent: &Agent) {
+    let mut changes = agent.record.subscribe();
+    loop {
+        let state = changes.borrow_and_update().clone();
+        if let Some((record, index)) = state.rewound() {
+            match agent.config.store.write(Key::Record, record, index).await {
+                Ok(true) => {
+                    tracing::info!("Consul had an older record, as after a restore; the newer one is written back")
+                }
+                Ok(false) => {}
+                Err(error) => {
+                    tracing::warn!("Consul has an older record, and the newer one cannot be written: {error}")
+                }
+            }
+        }
+        let _ = changes.changed().await;
+    }
+}
+
+/// Has the record say that this agent's node was told to stop, if no leader has seen to it. The roster is about to
+/// forget that.
+pub async fn note_leaving(agent: &Agent) -> Option<()> {
+    let (store, node) = (&agent.config.store, agent.local.borrow().last.as_ref()?.nodes.id);
+    loop {
+        let stored = store.read::<Record>(Key::Record, 0).await.ok()?;
+        let mut record = stored.get().filter(|record| record.generation > 0)?.clone();
+        let entry = record
+            .nodes
+            .get_mut(&node)
+            .filter(|entry| !entry.leaving && entry.address.as_ref() == Some(agent.config.address()))?;
+        (entry.leaving, record.generation) = (true, record.generation.saturating_add(1));
+        if store.write(Key::Record, &record, stored.index).await.ok()? {
+            return Some(());
+        }
     }
 }
 

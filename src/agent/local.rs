@@ -1,0 +1,32 @@
+//! What an agent knows of its own node.
+
+use tokio::time::Instant;
+
+use crate::model::Condition;
+use crate::observe::Reading;
+use crate::redis::Error;
+
+/// What is known of the agent's own node.
+#[derive(Clone, Default)]
+pub struct Local {
+    /// Its last answer, however old.
+    pub last: Option<Reading>,
+    /// Why it has not answered since, and since when.
+    pub silence: Option<(Error, Instant)>,
+    /// Commands that the agent may not run.
+    pub denied: Option<Error>,
+    /// It has died, and its role is being handed over.
+    pub handing_over: bool,
+}
+
+impl Local {
+    /// Its answer, if it answers.
+    pub fn now(&self) -> Option<&Reading> {
+        self.last.as_ref().filter(|_| self.silence.is_none())
+    }
+
+    /// What keeps the agent from using it.
+    pub fn problem(&self) -> Option<Condition> {
+        self.silence.as_ref().map(|(error, _)| error).or(self.denied.as_ref()).map(Error::condition)
+    }
+}

@@ -1,0 +1,203 @@
+//! A planned failover: holds the primary's writes, lets the replica catch up, and promotes it with the marks of any
+//! open slots in place.
+
+use std::time::Duration;
+
+use futures::future::{join_all, try_join, try_join_all};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::recheck::{StepError, Turn, ensure, take_turn};
+use crate::model::{NodeId, SlotSet};
+use crate::observe::Observation;
+use crate::redis::{Connector, Fault, Mark};
+
+const POLL: Duration = Duration::from_millis(2);
+/// For the nodes to agree on the primary's slots, and for the replica to come near it, while writes still flow.
+const PREPARATION: Duration = Duration::from_secs(1);
+/// Writes are held no longer than this unless the promotion is sent, even if this agent dies.
+const BRIEF_HOLD: Duration = Duration::from_millis(900);
+const CATCH_UP: Duration = Duration::from_millis(700);
+/// From just before the promotion. It is renewed until the primary has stepped down, and is as long as Redis's own.
+const LONG_HOLD: Duration = Duration::from_secs(10);
+/// The old primary's clients wait no longer than this for the other ends of its moves to hear of the successor.
+const REDIRECTION: Duration = Duration::from_millis(200);
+/// After this the step counts as failed, and the hold goes on in the background.
+const DEMOTION: Duration = Duration::from_secs(3);
+
+struct Handover {
+    primary: Turn,
+    replica: Turn,
+    /// The other ends of the primary's moves.
+    ends: Vec<Turn>,
+    connector: Connector,
+}
+
+pub async fn perform(observation: &Observation, from: NodeId, to: NodeId) -> Result<(), StepError> {
+    let mut handover = Handover::begin(observation, from, to).await?;
+    let deadline = Instant::now() + PREPARATION;
+    timeout_at(deadline, handover.agree()).await.map_err(|_| StepError::Disputed)??;
+    timeout_at(deadline, handover.catch_up()).await.map_err(|_| StepError::Lagging)??;
+    let replica = handover.replica.connection.address().clone();
+    // A task of its own, so that no hold is left behind when this agent stops leading.
+    match timeout(DEMOTION, tokio::spawn(handover.run())).await {
+        Ok(Ok(outcome)) => outcome,
+        _ => Err(StepError::NotDemoted(replica)),
+    }
+}
+
+impl Handover {
+    /// Takes the nodes for itself. No batch is then in flight between them, and no slot changes hands.
+    async fn begin(observation: &Observation, from: NodeId, to: NodeId) -> Result<Self, StepError> {
+        let connector = observation.connector.for_failover();
+        let turn = async |id| take_turn(observation, &connector, id).await.map(|(turn, _)| turn);
+        let ends = try_join_all(observation.snapshot.other_ends(from).into_iter().map(turn).collect::<Vec<_>>());
+        let ((primary, replica), ends) = try_join(try_join(turn(from), turn(to)), ends).await?;
+        if !ends.is_empty() {
+            let cancels = ends.iter().chain([&primary]).map(|turn| turn.connection.cancel_running_migrations());
+            try_join_all(cancels.collect::<Vec<_>>()).await?;
+        }
+        Ok(Self { primary, replica, ends, connector })
+    }
+
+    /// Waits until the replica would claim just what the primary has. With a slot more it would take that slot from its
+    /// new owner; with one fewer the primary would not step down.
+    async fn agree(&mut self) -> Result<(), StepError> {
+        loop {
+            let turns = [&mut self.primary, &mut self.replica].into_iter().chain(&mut self.ends);
+            let reads = turns.map(async |turn| turn.connection.nodes().await.map(|nodes| turn.nodes = nodes));
+            try_join_all(reads.collect::<Vec<_>>()).await?;
+            let (own, replica) = (&self.primary.nodes, &self.replica.nodes);
+            ensure(own.own.follows.is_none() && replica.own.follows == Some(own.id) && !own.own.slots.is_empty())?;
+            let row = replica.view.peers.get(&own.id);
+            let is_known = row.is_some_and(|row| row.slots == own.own.slots && row.epoch == own.own.epoch);
+            let is_disputed = self.ends.iter().any(|end| end.nodes.own.slots.overlaps(&own.own.slots));
+            let is_primary = |mark| matches!(mark, Mark::Migrating(id) | Mark::Importing(id) if replica.view.peers.get(&id).is_some_and(|row| row.follows.is_none()));
+            if is_known && !is_disputed && self.marks().into_iter().all(|(_, mark)| is_primary(mark)) {
+                return Ok(());
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    /// The primary's marks. That of an imported slot names its present owner.
+    fn marks(&self) -> Vec<(SlotSet, Mark)> {
+        let own = &self.primary.nodes;
+        let migrating = own.migrating.iter().map(|(to, slots)| (slots.intersect(&own.own.slots), Mark::Migrating(*to)));
+        let imported: SlotSet = own.importing.values().collect();
+        let importing =
+            self.ends.iter().map(|end| (imported.intersect(&end.nodes.own.slots), Mark::Importing(end.nodes.id)));
+        migrating.chain(importing).filter(|(slots, _)| !slots.is_empty()).collect()
+    }
+
+    /// Returns once the replica has all that the primary had at the call.
+    async fn catch_up(&self) -> Result<(), StepError> {
+        let ahead = self.primary.connection.vitals().await?.replication;
+        ensure(ahead.is_primary)?;
+        loop {
+            let behind = self.replica.connection.vitals().await?.replication;
+            if behind.link_up && behind.id == ahead.id && behind.offset >= ahead.offset {
+                return Ok(());
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    async fn run(self) -> Result<(), StepError> {
+        let held = timeout(CATCH_UP, self.hold()).await.unwrap_or(Err(StepError::Lagging));
+        let outcome = match held {
+            Ok(()) => self.promote().await,
+            Err(error) => Err(error),
+        };
+        // A primary that can no longer be reached may not know that it is deposed, so its hold is left to run out.
+        if !self.primary.connection.is_closed() {
+            self.primary.connection.unleased().release_writes().await?;
+        }
+        outcome
+    }
+
+    async fn hold(&self) -> Result<(), StepError> {
+        self.primary.connection.hold_writes(BRIEF_HOLD).await?;
+        self.catch_up().await?;
+        // Anybody's CLIENT UNPAUSE ends a hold, so the replica is checked once more under the long one.
+        self.primary.connection.hold_writes(LONG_HOLD).await?;
+        self.catch_up().await
+    }
+
+    /// Returns only once the primary has stepped down, or the replica has not taken over or is marked failed.
+    async fn promote(&self) -> Result<(), StepError> {
+        // Valkey replicates the marks.
+        let own = &self.replica.nodes;
+        let has = |mark| match mark {
+            Mark::Migrating(id) => own.migrating.get(&id),
+            Mark::Importing(id) => own.importing.get(&id),
+            _ => None,
+        };
+        let lacking = |(slots, mark): (SlotSet, Mark)| (has(mark).map_or(slots.clone(), |has| slots.minus(has)), mark);
+        let marks: Vec<_> = self.marks().into_iter().map(lacking).collect();
+        let sent = match self.replica.connection.take_over(&marks).await {
+            Err(error) if matches!(error.fault, Fault::LeaseEnded) => return Err(error.into()),
+            sent => sent,
+        };
+        let ends = self.ends.iter().map(|end| timeout(REDIRECTION, self.redirect(end)));
+        // An end that is not redirected here is repaired by the leader.
+        let (demoted, _) = tokio::join!(self.hold_until_demoted(), join_all(ends.collect::<Vec<_>>()));
+        demoted.map_err(|error| sent.err().map_or(error, StepError::from))
+    }
+
+    async fn hold_until_demoted(&self) -> Result<(), StepError> {
+        let (primary, since) = (self.primary.connection.unleased(), Instant::now());
+        let mut has_failed = false;
+        loop {
+            match try_join(primary.hold_writes(LONG_HOLD), primary.nodes()).await {
+                Ok((_, now)) if now.own.follows.is_some() || now.own.slots.is_empty() => return Ok(()),
+                Ok(_) if has_failed => return Err(StepError::NotPromoted),
+                // Its host is lost. To hold on would keep the shard down for as long as that lasts.
+                Ok((_, now))
+                    if since.elapsed() > LONG_HOLD
+                        && now.view.peers.get(&self.replica.nodes.id).is_none_or(|row| row.failed) =>
+                {
+                    return Err(StepError::NotPromoted);
+                }
+                Err(error) if primary.is_closed() => return Err(error.into()),
+                _ => {}
+            }
+            // The primary is read once more afterwards, in case the replica spread its claim and then died.
+            has_failed = self.is_not_promoted().await;
+            sleep((since.elapsed() / 8).clamp(POLL, BRIEF_HOLD / 2)).await;
+        }
+    }
+
+    /// The replica has dealt with the command and is still a replica, or its process is gone.
+    async fn is_not_promoted(&self) -> bool {
+        let replica = self.replica.connection.unleased().with_timeout(BRIEF_HOLD);
+        let now = match replica.is_closed() {
+            true => async { self.connector.for_visit().connect(replica.address()).await?.nodes().await }.await,
+            false => replica.nodes().await,
+        };
+        match now {
+            Ok(now) => now.id != self.replica.nodes.id || now.own.follows.is_some(),
+            Err(error) => matches!(error.fault, Fault::Refused),
+        }
+    }
+
+    /// Has the other end of a move name the successor in its marks. A source would go on sending clients to the old
+    /// primary. A target ignores claims to the slots that it imports, and would soon know of no owner for them.
+    async fn redirect(&self, end: &Turn) -> Result<(), StepError> {
+        let (from, to, connection) = (self.primary.nodes.id, self.replica.nodes.id, end.connection.unleased());
+        let mut now = end.nodes.clone();
+        loop {
+            // Valkey changes the marks itself when it hears of the successor.
+            let outdated = now.importing.iter().filter(|(source, _)| **source != to).map(|(_, slots)| slots);
+            let imported = outdated.collect::<SlotSet>().intersect(&self.primary.nodes.own.slots);
+            let migrating = now.migrating.get(&from).map(|slots| slots.intersect(&now.own.slots)).unwrap_or_default();
+            let has_heard = now.view.peers.get(&to).is_some_and(|row| row.follows.is_none());
+            if has_heard || (imported.is_empty() && migrating.is_empty()) {
+                connection.mark(&migrating, Mark::Migrating(to)).await?;
+                connection.mark(&imported, Mark::Owner(to)).await?;
+                return Ok(connection.mark(&imported, Mark::Importing(to)).await?);
+            }
+            sleep(POLL).await;
+            now = connection.nodes().await?;
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The last look at a node before a step changes it, and why a step may not happen.
+
+use crate::model::{Address, Condition, Node, NodeId, Reason};
+use crate::observe::Observation;
+use crate::redis::{self, Connection, Fault, Nodes, Vitals};
+
+/// Why a step did not happen.
+#[derive(Debug, thiserror::Error)]
+pub enum StepError {
+    #[error(transparent)]
+    Redis(redis::Error),
+    /// No failure: the next plan sees the change.
+    #[error("the node has changed since it was observed")]
+    Outdated,
+    #[error("the replica did not catch up with its primary in time, and the primary takes writes again")]
+    Lagging,
+    #[error("the replica and the ends of its primary's moves do not agree on the primary's slots")]
+    Disputed,
+    /// No failure yet: the replica may still win.
+    #[error("the replica has not won its election")]
+    Undecided,
+    #[error("the replica did not take over, and the primary takes writes again")]
+    NotPromoted,
+    #[error(
+        "the primary has not stepped down, so its writes stay held until it does, or until {0} is stopped or marked failed"
+    )]
+    NotDemoted(Address),
+}
+
+impl From<redis::Error> for StepError {
+    fn from(error: redis::Error) -> Self {
+        if matches!(error.fault, Fault::FailingOver) { Self::Outdated } else { Self::Redis(error) }
+    }
+}
+
+impl StepError {
+    /// The failure of the step that `what` describes, with its remedy.
+    pub fn condition(&self, what: &str) -> Condition {
+        let remedy = match self {
+            Self::Redis(error @ redis::Error { fault: Fault::Permission(_), .. }) => return error.condition(),
+            Self::NotDemoted(_) => "Check that the replica runs, and that the two reach each other's bus ports",
+            _ => "It is tried again; if this lasts, read the node's log",
+        };
+        Reason::StepFailed.blocks(format!("could not {what}: {self}"), remedy)
+    }
+}
+
+/// A node as it was observed, and the connection on which it was.
+pub(super) fn reach(observation: &Observation, id: NodeId) -> Result<(&Node, &Connection), StepError> {
+    observation.snapshot.nodes.get(&id).zip(observation.connections.get(&id)).ok_or(StepError::Outdated)
+}
+
+/// Reads a node again, and insists that it is the same node in the same role.
+pub(super) async fn recheck(observation: &Observation, id: NodeId) -> Result<(&Connection, Vitals, Nodes), StepError> {
+    let (node, connection) = reach(observation, id)?;
+    let (vitals, now) = connection.probe().await?;
+    ensure(now.id == id && now.own.follows == node.follows())?;
+    Ok((connection, vitals, now))
+}
+
+pub(super) fn ensure(unchanged: bool) -> Result<(), StepError> {
+    unchanged.then_some(()).ok_or(StepError::Outdated)
+}
+
+/// A node that this agent alone is failing over, for as long as the connection is open.
+pub(super) struct Turn {
+    pub connection: Connection,
+    pub nodes: Nodes,
+}
+
+/// Opens a failover's connection to a node, which stops the moves on it, and insists on the same node in the same role.
+pub(super) async fn take_turn(
+    observation: &Observation,
+    connector: &redis::Connector,
+    id: NodeId,
+) -> Result<(Turn, Vitals), StepError> {
+    let node = reach(observation, id)?.0;
+    let connection = connector.connect(&node.address).await?;
+    let (vitals, nodes) = connection.probe().await?;
+    ensure(nodes.id == id && nodes.own.follows == node.follows())?;
+    Ok((Turn { connection, nodes }, vitals))
+}

@@ -1,0 +1,94 @@
+//! Which record to believe when Consul has lost it, or has brought back an older one.
+
+use std::sync::Arc;
+
+use super::{Record, StoredRecord};
+
+/// What an agent believes about the record, after all that it has read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RecordState {
+    /// The newest that it has seen.
+    newest: Option<Arc<Record>>,
+    /// The `ModifyIndex` at which it saw that.
+    seen_at: u64,
+    /// The key's `ModifyIndex` at the last read, if that found an older record; 0 if it found none.
+    outdated_at: Option<u64>,
+}
+
+impl RecordState {
+    /// Takes in one read of the key: its `ModifyIndex` and value, or `None` when it is missing.
+    pub fn read(&mut self, entry: Option<(u64, &Record)>) {
+        let Some((index, stored)) = entry else { return self.outdated_at = Some(0) };
+        // The first release writes no generation. Consul's index grows with every write too, and at least as fast.
+        let generation = if stored.generation == 0 { index } else { stored.generation };
+        let is_outdated = self.newest.as_ref().is_some_and(|newest| {
+            let is_same_cluster =
+                newest.identity == stored.identity || stored.nodes.keys().any(|id| newest.nodes.contains_key(id));
+            let is_rewound = index < self.seen_at;
+            generation < newest.generation && (is_rewound || (is_same_cluster && stored.generation != 0))
+        });
+        self.outdated_at = is_outdated.then_some(index);
+        let is_known = self.seen_at == index && self.get().is_some_and(|newest| newest.generation == generation);
+        if !is_outdated && !is_known {
+            (self.newest, self.seen_at) = (Some(Arc::new(Record { generation, ..stored.clone() })), index);
+        }
+    }
+
+    pub fn get(&self) -> Option<&Record> {
+        self.newest.as_deref()
+    }
+
+    /// Consul has answered at least once.
+    pub fn is_read(&self) -> bool {
+        *self != Self::default()
+    }
+
+    /// The record to write back, and the `ModifyIndex` of the older one that Consul has in its place.
+    pub fn rewound(&self) -> Option<(&Record, u64)> {
+        self.get().zip(self.outdated_at.filter(|index| *index != 0))
+    }
+
+    /// The record to plan by.
+    pub fn stored(&self) -> StoredRecord {
+        match (self.get().cloned(), self.outdated_at) {
+            (None, _) => StoredRecord::None,
+            (Some(record), None) => StoredRecord::Present(record),
+            (Some(record), Some(_)) => StoredRecord::Remembered(record),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{NodeId, Phase};
+
+    /// The generation that is believed after reading each index, identity and generation in turn.
+    fn believed(reads: &[(u64, u8, u64)]) -> (u64, Option<u64>) {
+        let mut state = RecordState::default();
+        for &(index, identity, generation) in reads {
+            state.read(Some((index, &Record { generation, ..Record::new(NodeId([identity; 20]), Phase::Formed) })));
+        }
+        (state.get().unwrap().generation, state.rewound().map(|(_, index)| index))
+    }
+
+    #[test]
+    fn a_restore_rewinds_nothing_even_after_a_leader_has_built_on_it() {
+        assert_eq!(believed(&[(90, 1, 9), (30, 1, 3)]), (9, Some(30)));
+        assert_eq!(believed(&[(90, 1, 9), (30, 1, 3), (95, 1, 4)]), (9, Some(95)));
+        assert_eq!(believed(&[(90, 1, 9), (30, 2, 3)]), (9, Some(30)));
+        assert_eq!(believed(&[(90, 1, 9), (30, 1, 3), (96, 1, 9)]), (9, None));
+    }
+
+    #[test]
+    fn a_later_write_of_the_first_release_counts_and_an_earlier_one_does_not() {
+        assert_eq!(believed(&[(90, 1, 41), (95, 1, 0)]), (95, None));
+        assert_eq!(believed(&[(9, 1, 41), (10, 1, 0)]), (10, None));
+        assert_eq!(believed(&[(40, 1, 0), (90, 1, 41), (40, 1, 0)]), (41, Some(40)));
+    }
+
+    #[test]
+    fn a_cluster_that_was_formed_anew_replaces_the_old_one() {
+        assert_eq!(believed(&[(90, 1, 9), (95, 2, 1)]), (1, None));
+    }
+}

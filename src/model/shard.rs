@@ -1,0 +1,108 @@
+//! A shard's name, and what is remembered and reported of it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{NodeId, SlotSet};
+
+/// A shard's name for as long as it has slots: A, B, … Z, AA. It is in letters so that it is not taken for an index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ShardId(pub u32);
+
+impl fmt::Display for ShardId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(front) = (self.0 / 26).checked_sub(1) {
+            Self(front).fmt(f)?;
+        }
+        write!(f, "{}", char::from(b'A' + (self.0 % 26) as u8))
+    }
+}
+
+impl FromStr for ShardId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if !(1..=6).contains(&text.len()) || !text.bytes().all(|letter| letter.is_ascii_uppercase()) {
+            return Err("a shard's name is up to six capital letters".to_owned());
+        }
+        Ok(Self(text.bytes().fold(0, |number, letter| number * 26 + u32::from(letter - b'A') + 1) - 1))
+    }
+}
+
+impl TryFrom<String> for ShardId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<ShardId> for String {
+    fn from(shard: ShardId) -> Self {
+        shard.to_string()
+    }
+}
+
+/// What the record remembers of a shard. Its members name it in their own entries.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordedShard {
+    /// The slots of a running move stay with its source until it ends.
+    pub slots: SlotSet,
+    /// Written after the fact, since elections use no Consul.
+    pub primary: NodeId,
+    /// That primary's configuration epoch. A claimant with a lower one lacks writes.
+    pub epoch: u64,
+    /// Those of `slots` whose keys the primary has from its predecessor, and which it does not claim yet.
+    #[serde(default, skip_serializing_if = "SlotSet::is_empty")]
+    pub inherited: SlotSet,
+}
+
+/// Whether a shard's latest data is being served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ShardState {
+    /// Its primary answers.
+    Serving,
+    /// Its primary does not answer, and a replica with data does.
+    Headless,
+    /// Its primary does not answer, and an earlier or rival one serves its slots.
+    Stale,
+    /// No node with its data answers.
+    Lost,
+    /// A state that a newer release added.
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for ShardState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One shard in the status.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShardStatus {
+    pub name: ShardId,
+    pub state: ShardState,
+    pub slots: SlotSet,
+    /// Its latest primary, whether or not that answers.
+    pub primary: NodeId,
+    pub epoch: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ShardId;
+
+    #[test]
+    fn names_run_like_the_columns_of_a_spreadsheet() {
+        for (number, name) in [(0, "A"), (25, "Z"), (26, "AA"), (701, "ZZ"), (702, "AAA")] {
+            assert_eq!((ShardId(number).to_string().as_str(), name.parse()), (name, Ok(ShardId(number))));
+        }
+        assert!(["", "a", "A1", "ZZZZZZZ"].iter().all(|name| name.parse::<ShardId>().is_err()));
+    }
+}

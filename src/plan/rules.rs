@@ -1,0 +1,65 @@
+//! Applies the rules in their order.
+
+use super::cluster::Cluster;
+use super::draft::Draft;
+use super::placement::Placement;
+use super::{
+    assignment, form, guard, health, join, loss, pause, primaries, promote, record, repair, replicas, report, request,
+    retire, slots,
+};
+use crate::model::{Phase, Plan, Purpose, Record, Snapshot, Step};
+
+/// The steps that bring the cluster closer to its spec, and what stands in the way of the rest.
+pub fn plan(snapshot: &Snapshot) -> Plan {
+    let mut draft = Draft::default();
+    let record = form::identify(snapshot);
+    let cluster = Cluster::new(snapshot, record.as_ref());
+    let placement = Placement::new(&cluster);
+    let next = match &record {
+        Some(record) if record.phase == Phase::Formed && !cluster.nodes.is_empty() => {
+            Some(tend(&cluster, &placement, record, &mut draft))
+        }
+        _ if !snapshot.twins.is_empty() => record.clone(),
+        _ => form::plan(&cluster, &placement, &mut draft),
+    };
+    request::settle(&cluster, &mut draft);
+    health::of_members(&cluster, &placement, &mut draft);
+    report::finish(&cluster, draft, next)
+}
+
+/// Applies the rules for a running cluster, the most urgent first. Gives the record as it should now be.
+fn tend(cluster: &Cluster, placement: &Placement, record: &Record, draft: &mut Draft) -> Record {
+    request::plan(cluster, placement, draft);
+    promote::plan(cluster, draft);
+    loss::plan(cluster, placement, draft);
+    primaries::hand_over(cluster, placement, draft);
+    repair::plan(cluster, draft);
+    let assignment = assignment::plan(cluster, placement, draft);
+    replicas::plan(cluster, placement, &assignment, draft);
+    slots::plan(cluster, placement, &assignment, draft);
+    retire::plan(cluster, placement, &assignment, draft);
+    replicas::follow_successors(cluster, draft);
+    join::plan(cluster, draft);
+    health::of_cluster(cluster, placement, draft);
+    primaries::spread(cluster, placement, draft);
+    leave_twins_alone(cluster, draft);
+    pause::obey(cluster, draft);
+    record::update(cluster, record, draft)
+}
+
+/// Drops every step that touches a shard in which two servers have one ID, and halts that shard's moves.
+fn leave_twins_alone(cluster: &Cluster, draft: &mut Draft) {
+    let is_safe = |step: &Step| step.names().into_iter().all(|node| guard::is_unique(cluster, node).is_ok());
+    if cluster.snapshot.twins.is_empty() {
+        return;
+    }
+    // A node is forgotten by all or by none.
+    draft.steps.retain(|planned| is_safe(&planned.step) && !matches!(planned.step, Step::Forget { .. }));
+    (draft.forgotten, draft.overruled, draft.promoted) = Default::default();
+    for transfer in &cluster.snapshot.moving {
+        let halt = Step::Halt { from: transfer.from, to: transfer.to };
+        if !is_safe(&halt) {
+            draft.take(halt, Purpose::Replan);
+        }
+    }
+}

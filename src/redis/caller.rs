@@ -1,0 +1,123 @@
+//! The names that attache's connections carry. By them agents find each other on a node, with or without Consul.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::model::{AgentId, ClusterName};
+
+/// Who has opened a connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Caller {
+    /// `attache-check`, or any connection of the first release but a leader's.
+    Unnamed,
+    /// An agent that looks at another's node.
+    Visitor(ClusterName),
+    /// The agent beside the node.
+    Agent(ClusterName, AgentId),
+    Leader(ClusterName, Term),
+    /// A leader, to move slots.
+    Mover(ClusterName, Term),
+    /// Whoever is failing the node over. The number tells two apart.
+    Failover(ClusterName, u32),
+}
+
+/// The lock's index when a leader took it. A later leader's is higher, unless Consul was restored in between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Term(pub u64);
+
+impl Term {
+    /// Leaders of the first release give none, so any of them may be the later one.
+    pub(super) const UNKNOWN: Self = Self(u64::MAX);
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unnamed => write!(f, "attache"),
+            Self::Visitor(cluster) => write!(f, "attache:{cluster}"),
+            Self::Agent(cluster, agent) => write!(f, "attache-agent:{cluster}:{agent}"),
+            // A leader of the first release closes all connections whose names start like these.
+            Self::Leader(cluster, Term(term)) => write!(f, "attache-leader:{cluster}:term:{term}"),
+            Self::Mover(cluster, Term(term)) => write!(f, "attache-leader:{cluster}:move:{term}"),
+            Self::Failover(cluster, number) => write!(f, "attache-failover:{cluster}:{number}"),
+        }
+    }
+}
+
+impl Caller {
+    fn read(name: &str) -> Option<Self> {
+        Some(match *name.split(':').collect::<Vec<_>>() {
+            ["attache"] => Self::Unnamed,
+            ["attache", cluster] => Self::Visitor(cluster.parse().ok()?),
+            ["attache-agent", cluster, agent] => Self::Agent(cluster.parse().ok()?, AgentId(agent.to_owned())),
+            ["attache-leader", cluster, "term", term] => Self::Leader(cluster.parse().ok()?, Term(term.parse().ok()?)),
+            ["attache-leader", cluster, "move", term] => Self::Mover(cluster.parse().ok()?, Term(term.parse().ok()?)),
+            ["attache-leader", cluster, _] => Self::Leader(cluster.parse().ok()?, Term::UNKNOWN),
+            ["attache-failover", cluster, number] => Self::Failover(cluster.parse().ok()?, number.parse().ok()?),
+            _ => return None,
+        })
+    }
+
+    pub fn cluster(&self) -> Option<&ClusterName> {
+        match self {
+            Self::Unnamed => None,
+            Self::Visitor(cluster)
+            | Self::Agent(cluster, _)
+            | Self::Leader(cluster, _)
+            | Self::Mover(cluster, _)
+            | Self::Failover(cluster, _) => Some(cluster),
+        }
+    }
+
+    pub fn term(&self) -> Option<Term> {
+        match self {
+            Self::Leader(_, term) | Self::Mover(_, term) => Some(*term),
+            _ => None,
+        }
+    }
+}
+
+/// One of attache's connections to a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Client {
+    pub id: u64,
+    pub caller: Caller,
+    pub idle: Duration,
+}
+
+/// attache's connections among those in a reply to `CLIENT LIST`.
+pub(super) fn clients(list: &str) -> Vec<Client> {
+    let client = |line: &str| {
+        let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name));
+        let caller = Caller::read(field("name=").filter(|name| name.starts_with("attache"))?)?;
+        Some(Client {
+            id: field("id=")?.parse().ok()?,
+            caller,
+            idle: Duration::from_secs(field("idle=")?.parse().ok()?),
+        })
+    };
+    list.lines().filter_map(client).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_is_read_back_and_so_is_that_of_the_first_releases_leader() {
+        let cache: ClusterName = "cache.1".parse().unwrap();
+        for caller in [
+            Caller::Unnamed,
+            Caller::Visitor(cache.clone()),
+            Caller::Agent(cache.clone(), AgentId("0a".into())),
+            Caller::Leader(cache.clone(), Term(7)),
+            Caller::Mover(cache.clone(), Term(7)),
+            Caller::Failover(cache.clone(), 9),
+        ] {
+            let list = format!("id=1 name=app idle=0\nid=4 addr=[::1]:1 name={caller} age=9 idle=3 lib-name=\n");
+            assert_eq!(clients(&list), [Client { id: 4, caller, idle: Duration::from_secs(3) }]);
+        }
+        assert_eq!(Caller::read("attache-leader:cache.1:12345678"), Some(Caller::Leader(cache, Term::UNKNOWN)));
+        assert_eq!(Caller::read("attache-app"), None);
+    }
+}

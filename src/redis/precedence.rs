@@ -1,0 +1,46 @@
+//! One actor at a node. A connection that may change it takes its name first and looks at the others afterwards, so of
+//! two that arrive together at least one sees the other.
+
+use std::time::Duration;
+
+use super::caller::{self, Client};
+use super::{Caller, Connection, Error, Fault, Term};
+
+/// A failover sends a command at least every second. One that has not for this long is frozen or cut off.
+const ABANDONED: Duration = Duration::from_secs(3);
+
+impl Connection {
+    /// attache's connections to this node. The cost grows with the number of its clients.
+    pub async fn clients(&self) -> Result<Vec<Client>, Error> {
+        Ok(caller::clients(&self.call::<String>(redis::cmd("CLIENT").arg("LIST").arg("TYPE").arg("normal")).await?))
+    }
+
+    /// Closes the connections that `me` goes before, and fails if another goes before it: a later leader goes before an
+    /// earlier one, and a failover before a move and before a second failover.
+    pub(super) async fn take_precedence(&self, me: &Caller, term: Option<Term>) -> Result<(), Error> {
+        let is_failover = matches!(me, Caller::Failover(..));
+        if term.is_none() && !is_failover {
+            return Ok(());
+        }
+        let mut others = self.clients().await?;
+        others.retain(|other| other.caller != *me && other.caller.cluster() == me.cluster());
+        if term.is_some() && others.iter().any(|other| other.caller.term() > term) && !self.confirm_lease().await {
+            return Err(self.error(Fault::LeaseEnded));
+        }
+        let mut commands = redis::pipe();
+        for Client { id, caller, idle } in others {
+            let is_closed = match caller {
+                Caller::Failover(..) if matches!(me, Caller::Leader(..)) => false,
+                Caller::Failover(..) if idle < ABANDONED => return Err(self.error(Fault::FailingOver)),
+                Caller::Failover(..) => true,
+                // A leader of the first release moves slots on connections that have its own name.
+                Caller::Mover(..) | Caller::Leader(_, Term::UNKNOWN) if is_failover => true,
+                _ => term.is_some() && caller.term().is_some() && caller.term() != term,
+            };
+            if is_closed {
+                commands.cmd("CLIENT").arg("KILL").arg("ID").arg(id);
+            }
+        }
+        self.all(&commands).await
+    }
+}
