@@ -342,9 +342,9 @@ async fn one_added_line_gives_such_a_job_the_planned_handover() -> Result<()> {
     })
     .await?;
     assert_eq!(job.converged_to(1, 1).await?.primaries(), shard.replicas);
-    // Only a primary that is still alive can agree to a failover.
-    let info: String = job.access.call(&allocations[shard.replicas[0]].addr, &["CLUSTER", "INFO"]).await?;
-    assert!(info.contains("cluster_stats_messages_mfstart_sent"), "{info}");
+    // Only a primary that is still alive can step down.
+    let log = job.nomad.cli(&["alloc", "logs", &allocations[shard.primary].id, "redis"]).await?.success()?;
+    assert!(log.contains("Reconfiguring myself as a replica"), "{log}");
     ledger.verify().await?;
     job.finish()
 }
