@@ -28,7 +28,7 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo check --locked --workspace --all-targets
 
-## Installs into .servers/ each server that PATH does not offer in a suitable version.
+## Installs each server and tool that PATH does not offer in a suitable version.
 servers:
 	@scripts/servers install
 

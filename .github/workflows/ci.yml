@@ -26,8 +26,6 @@ jobs:
           components: clippy, rustfmt
       - uses: Swatinem/rust-cache@v2
       - uses: mamba-org/setup-micromamba@v2
-      - name: Install promtool, which Ubuntu packages apart from Prometheus
-        run: sudo apt-get update -qq && sudo apt-get install -qq promtool
       - name: Let the runner's Chromium make its sandbox
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
