@@ -1,11 +1,17 @@
 # The agent's image: the static binaries and the public CA certificates, with no shell, run as nobody.
 
-FROM rust:1.95-bookworm AS build
+# Name your own copies or bases with --build-arg.
+ARG BUILD_IMAGE=rust:1.95-bookworm
+ARG BASE_IMAGE=scratch
+
+FROM ${BUILD_IMAGE} AS build
+# It must leave the binaries in target/static/.
+ARG BUILD_COMMAND="make static"
 WORKDIR /src
 COPY . .
-RUN make static
+RUN eval "$BUILD_COMMAND"
 
-FROM scratch
+FROM ${BASE_IMAGE}
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/target/static/ /usr/local/bin/
 COPY LICENSE /

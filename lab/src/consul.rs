@@ -48,6 +48,13 @@ impl Consul {
         Self::among(workspace, config, gossip, &[gossip])
     }
 
+    /// A handle to a server that something else runs.
+    pub fn elsewhere(workspace: &Workspace, addr: Addr) -> Result<Self> {
+        let (name, http, workspace) = (workspace.next_name("consul"), http_client(None)?, workspace.clone());
+        let (config, settings) = (ConsulConfig::default(), Value::Null);
+        Ok(Self(Arc::new(Server { process: Mutex::default(), workspace, name, config, addr, settings, http })))
+    }
+
     /// Starts `count` servers that form one datacenter, and waits until they have a leader.
     pub async fn start_group(workspace: &Workspace, config: ConsulConfig, count: usize) -> Result<Vec<Self>> {
         let gossip = (0..count).map(|_| ports::one()).collect::<Result<Vec<_>>>()?;

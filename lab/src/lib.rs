@@ -10,6 +10,8 @@ pub mod client;
 pub mod cluster;
 pub mod consul;
 pub mod dataset;
+pub mod docker;
+pub mod hosts;
 pub mod interrupt;
 pub mod ledger;
 pub mod nomad;

@@ -129,7 +129,11 @@ impl Secure {
 
     /// Starts Nomad, and stores the secrets for the shipped job in a Nomad variable. The job is not yet submitted.
     pub async fn job(&self, attache: &Path) -> Result<Job> {
-        let mut job = Job::on(self.consul.clone(), CLUSTER, attache).await?;
+        self.equip(Job::on(self.consul.clone(), CLUSTER, attache).await?).await
+    }
+
+    /// Like [`job`](Self::job), for a job that the caller has made on this Consul.
+    pub async fn equip(&self, mut job: Job) -> Result<Job> {
         job.operator = self.operator(job.operator)?;
         job.access = self.access("admin", &self.passwords.admin);
         let mut items = vec![

@@ -9,6 +9,31 @@ pub const HOST: &str = "lab-host";
 /// The `zone` in that client's meta.
 pub const ZONE: &str = "lab-zone";
 
+/// A line for a client's `options`. These fingerprints would probe the cloud providers' metadata addresses.
+pub(crate) const NO_CLOUD_PROBES: &str = r#""fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean""#;
+
+const RAW_EXEC: &str = r#"
+    plugin "raw_exec" {
+      config {
+        enabled = true
+      }
+    }
+"#;
+
+/// By default the driver removes images after use, and containers that another Nomad has started.
+const DOCKER: &str = r#"
+    plugin "docker" {
+      config {
+        gc {
+          image = false
+          dangling_containers {
+            enabled = false
+          }
+        }
+      }
+    }
+"#;
+
 fn agent(http_port: u16, rpc_port: u16, consul: &Addr, consul_access: &str) -> Result<String> {
     let serf_port = ports::one()?;
     Ok(format!(
@@ -74,7 +99,9 @@ fn consul_access(consul: &Consul) -> String {
     tls.chain(token.iter().map(|token| format!("token = {token:?}\n"))).collect()
 }
 
-pub(super) fn client(server_port: u16, consul: &Consul) -> Result<String> {
+/// A client with this one driver and these `host_volume` blocks.
+pub(super) fn client(server_port: u16, consul: &Consul, driver: &str, volumes: &str) -> Result<String> {
+    let plugin = if driver == "docker" { DOCKER } else { RAW_EXEC };
     let ports = ports::block()?;
     let (first, last) = (ports.start, ports.end - 1);
     let client = format!(
@@ -95,16 +122,12 @@ pub(super) fn client(server_port: u16, consul: &Consul) -> Result<String> {
             zone = "{ZONE}"
           }}
           options = {{
-            "driver.allowlist" = "raw_exec"
-            # These probe the cloud providers' metadata addresses.
-            "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
+            "driver.allowlist" = "{driver}"
+            {NO_CLOUD_PROBES}
           }}
+          {volumes}
         }}
-        plugin "raw_exec" {{
-          config {{
-            enabled = true
-          }}
-        }}
+        {plugin}
         "#
     );
     Ok(agent(ports::one()?, ports::one()?, consul.addr(), &consul_access(consul))? + &client)

@@ -10,9 +10,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-use super::Nomad;
-use super::programs::Running;
+use super::{Nomad, images};
 use crate::client::Seeds;
+use crate::docker::Engine;
 use crate::servers::checkout;
 use crate::wait::{PATIENCE, eventually};
 use crate::{Access, Addr, Client, Cluster, Consul, ConsulConfig, Shape, Signal, Workspace};
@@ -42,6 +42,8 @@ pub struct Job {
 pub struct Allocation {
     pub id: String,
     pub index: usize,
+    /// The name of its Nomad client.
+    pub host: String,
     pub addr: Addr,
     pub redis: Task,
     pub agent: Task,
@@ -79,6 +81,20 @@ impl Job {
     /// Like [`new`](Self::new), on the caller's running Consul.
     pub async fn on(consul: Consul, name: &str, attache: &Path) -> Result<Self> {
         let nomad = Nomad::start(&consul, attache).await?;
+        Ok(Self::of(consul, nomad, name, attache))
+    }
+
+    /// Like [`on`](Self::on), with the Docker driver and images that are built on the spot.
+    pub async fn in_docker(consul: Consul, name: &str, attache: &Path) -> Result<Self> {
+        let engine = Engine::connect(consul.workspace()).await?;
+        let (redis, agent) = futures::try_join!(images::redis(&engine), images::attache(&engine, attache))?;
+        let nomad = Nomad::start_with_docker(&consul, engine).await?;
+        let mut job = Self::of(consul, nomad, name, attache);
+        job.variables.extend([("driver", "docker".into()), ("redis_image", redis), ("attache_image", agent)]);
+        Ok(job)
+    }
+
+    pub(crate) fn of(consul: Consul, nomad: Nomad, name: &str, attache: &Path) -> Self {
         let variables = BTreeMap::from([
             ("consul_addr", consul.url()),
             ("min_consul_version", "1.7.0".into()),
@@ -88,15 +104,7 @@ impl Job {
         let (seeds, mut discovery) = (Seeds::default(), JoinSet::new());
         discovery.spawn(discover(consul.clone(), name.to_owned(), seeds.clone()));
         let operator = Cluster::on(consul, name, attache);
-        Ok(Self {
-            _discovery: discovery,
-            seeds,
-            nomad,
-            operator,
-            file: job_file(),
-            variables,
-            access: Access::default(),
-        })
+        Self { _discovery: discovery, seeds, nomad, operator, file: job_file(), variables, access: Access::default() }
     }
 
     /// Changes the counts in the safe order: the spec, the drain, the job, and then waits until all have converged.
@@ -118,6 +126,24 @@ impl Job {
         output.context("waiting for the deployment")??.success().map(drop)
     }
 
+    /// Replaces the allocations one at a time, and waits until these counts have converged again.
+    pub async fn roll(&mut self, primaries: usize, replicas: usize) -> Result<Shape> {
+        self.variables.insert("revision", self.operator.workspace().next_name("revision"));
+        self.run(primaries + replicas).await?;
+        self.converged_to(primaries, replicas).await
+    }
+
+    /// `nomad job stop`, and then waits until every task has ended.
+    pub async fn stop(&self) -> Result<()> {
+        self.nomad.cli(&["job", "stop", "-detach", self.operator.name()]).await?.success()?;
+        eventually("the tasks to end", async || {
+            let allocations = self.allocations().await?;
+            ensure!(allocations.is_empty(), "these still run: {allocations:?}");
+            Ok(())
+        })
+        .await
+    }
+
     /// What follows `nomad job run`.
     fn arguments(&self, count: usize) -> Vec<String> {
         let mut variables = self.variables.clone();
@@ -126,13 +152,16 @@ impl Job {
         variables.chain([self.file.display().to_string()]).collect()
     }
 
-    /// The allocations that are starting, running or stopping, by index.
+    /// The allocations that are starting, running or stopping, by index. Those of a client that Nomad has lost touch with
+    /// are left out.
     pub async fn allocations(&self) -> Result<Vec<Allocation>> {
-        let listed = self.nomad.json("allocations?resources=true").await?;
-        let processes = self.nomad.programs.running().await?;
+        let listed = self.nomad.json("allocations?resources=true&namespace=*").await?;
+        let tasks = self.nomad.tasks().await?;
+        let prefix = self.variables.get("port_prefix").map(String::as_str);
         let live = |listed: &&Value| listed["ClientStatus"] == "pending" || listed["ClientStatus"] == "running";
         let listed = listed.as_array().into_iter().flatten().filter(live);
-        let allocations = listed.map(|listed| allocation(listed, &processes).with_context(|| format!("in {listed}")));
+        let allocations =
+            listed.map(|listed| allocation(listed, &tasks, prefix).with_context(|| format!("in {listed}")));
         let mut allocations = allocations.collect::<Result<Vec<_>>>()?;
         allocations.sort_by_key(|allocation| allocation.index);
         Ok(allocations)
@@ -200,16 +229,19 @@ async fn discover(consul: Consul, service: String, seeds: Seeds) {
     }
 }
 
-fn allocation(listed: &Value, processes: &[Running]) -> Option<Allocation> {
+fn allocation(listed: &Value, tasks: &[(String, u32)], port_prefix: Option<&str>) -> Option<Allocation> {
     let id = listed["ID"].as_str()?;
     let index = listed["Name"].as_str()?.rsplit_once('[')?.1.strip_suffix(']')?.parse().ok()?;
     let ports = listed["AllocatedResources"]["Shared"]["Ports"].as_array()?;
-    let port = u16::deserialize(&ports.iter().find(|port| port["Label"] == "redis")?["Value"]).ok()?;
+    let port = match ports.iter().find(|port| port["Label"] == "redis") {
+        Some(port) => u16::deserialize(&port["Value"]).ok()?,
+        None => format!("{}{index}", port_prefix?).parse().ok()?,
+    };
+    let addr = Addr { host: ports.first()?["HostIP"].as_str()?.into(), port };
     let task = |name: &str| {
-        // A task is the child of an executor, whose arguments name a log file in the task's folder.
-        let executor = |parent| processes.iter().any(|p| p.pid == parent && p.args.contains(&format!("{id}/{name}/")));
-        let pid = processes.iter().find(|process| executor(process.parent)).map(|process| process.pid);
+        let pid = tasks.iter().find(|(task, _)| *task == format!("{name}-{id}")).map(|&(_, pid)| pid);
         Task { pid, restarts: listed["TaskStates"][name]["Restarts"].as_u64().unwrap_or_default() }
     };
-    Some(Allocation { id: id.into(), index, addr: Addr::loopback(port), redis: task("redis"), agent: task("attache") })
+    let host = listed["NodeName"].as_str()?.into();
+    Some(Allocation { id: id.into(), index, host, addr, redis: task("redis"), agent: task("attache") })
 }

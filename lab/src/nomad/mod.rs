@@ -1,69 +1,131 @@
-//! A Nomad that runs without privileges and stays on loopback, and the shipped job on it.
+//! A Nomad that runs without privileges and stays on this machine, and the shipped job on it.
 
 mod config;
+mod images;
 mod job;
 mod programs;
+mod volumes;
 
 use std::fs;
-use std::os::unix::fs::chown;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
-use nix::unistd::Uid;
-use serde_json::Value;
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{Gid, Uid};
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
 
+pub(crate) use self::config::NO_CLOUD_PROBES;
 pub use self::config::{HOST, ZONE};
 pub use self::job::{Allocation, Job, Task, healthy, job_file};
-use self::programs::{Programs, open_folder};
+use self::programs::Programs;
+pub(crate) use self::programs::open_folder;
+pub(crate) use self::volumes::host_volumes;
+pub use self::volumes::{VOLUME, VOLUMES};
+use crate::docker::Engine;
 use crate::pki::http_client;
 use crate::process::{self, Output, Process};
+use crate::secure::password;
 use crate::servers::{Server, Tool};
 use crate::wait::eventually;
 use crate::{Consul, Workspace, ports};
 
-/// As root, a client would take over the machine's cgroups.
 const NOBODY: u32 = 65_534;
+const DOCKER_SOCKET: &str = "/var/run/docker.sock";
 
-/// A server, with or without a client. Dropping it ends both, and all their tasks.
+/// The user and group that Nomad runs as. As root, a client would take over the machine's cgroups.
+pub(crate) fn unprivileged() -> (u32, u32) {
+    if Uid::effective().is_root() { (NOBODY, NOBODY) } else { (Uid::effective().as_raw(), Gid::effective().as_raw()) }
+}
+
+/// A server, with or without clients. Dropping it ends them, and all their tasks.
 #[derive(Debug)]
 pub struct Nomad {
     programs: Programs,
     agents: Vec<Process>,
+    /// With the Docker driver. After the agents, which would start their containers again.
+    engine: Option<Engine>,
     workspace: Workspace,
     folder: PathBuf,
     url: String,
-    rpc_port: u16,
+    /// The management token, if ACLs are on.
+    token: Option<String>,
     http: reqwest::Client,
 }
 
 impl Nomad {
     /// Starts a server and a client on whose PATH are `attache` and `redis-server`, and waits until it can run a job.
     pub async fn start(consul: &Consul, attache: &Path) -> Result<Self> {
-        // In one process, the client can register before the server has its keys, and then waits 15 s to try again.
-        let mut nomad = Self::start_server(consul.workspace()).await?;
+        let nomad = Self::without_agents(consul.workspace())?;
         nomad.programs.add("attache", attache)?;
         nomad.programs.add("redis-server", &Server::default().path()?)?;
-        nomad.spawn("client", &config::client(nomad.rpc_port, consul)?)?;
-        let ready = |nodes: &Value| nodes[0]["Status"] == "ready" && nodes[0]["Drivers"]["raw_exec"]["Healthy"] == true;
-        nomad.until("Nomad's client to be ready", "nodes", ready).await?;
-        Ok(nomad)
+        nomad.with_client(consul, "raw_exec").await
+    }
+
+    /// Starts a server and a client with the Docker driver, whose containers are this engine's to remove.
+    async fn start_with_docker(consul: &Consul, engine: Engine) -> Result<Self> {
+        let mut nomad = Self::without_agents(consul.workspace())?;
+        nomad.engine = Some(engine);
+        nomad.with_client(consul, "docker").await
     }
 
     /// Starts a server alone, which checks jobs and runs none.
     pub async fn start_server(workspace: &Workspace) -> Result<Self> {
+        let mut nomad = Self::without_agents(workspace)?;
+        nomad.spawn_server().await?;
+        Ok(nomad)
+    }
+
+    /// Makes the folder, with the `nomad` program in it.
+    pub(crate) fn without_agents(workspace: &Workspace) -> Result<Self> {
         let folder = workspace.path().join(workspace.next_name("nomad"));
         open_folder(workspace.path())?;
         open_folder(&folder)?;
         let programs = Programs::new(&folder)?;
         programs.add("nomad", &Tool::Nomad.path()?)?;
+        let (url, http, workspace) = (String::new(), http_client(None)?, workspace.clone());
+        Ok(Self { programs, agents: Vec::new(), engine: None, workspace, folder, url, token: None, http })
+    }
+
+    /// Waits for a server with ACLs that the caller has started, and makes its management token.
+    pub(crate) async fn bootstrap(&mut self, ip: &str) -> Result<()> {
+        self.url = format!("http://{ip}:4646");
+        self.token = Some(password()?);
+        eventually("Nomad's server to have its keys", async || {
+            // It refuses all but the first. The token's use then shows whether that one took effect.
+            let secret = json!({ "BootstrapSecret": self.token });
+            self.http.put(format!("{}/v1/acl/bootstrap", self.url)).json(&secret).send().await?;
+            ensure!(self.json("operator/keyring/keys").await?[0].is_object(), "it has none");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Returns the port at which clients reach the server.
+    async fn spawn_server(&mut self) -> Result<u16> {
         let (http_port, rpc_port) = (ports::one()?, ports::one()?);
-        let (url, http, workspace) = (format!("http://127.0.0.1:{http_port}"), http_client(None)?, workspace.clone());
-        let mut nomad = Self { programs, agents: Vec::new(), workspace, folder, url, rpc_port, http };
-        nomad.spawn("server", &config::server(http_port, rpc_port)?)?;
-        nomad.until("Nomad's server to have its keys", "operator/keyring/keys", |keys| keys[0].is_object()).await?;
-        Ok(nomad)
+        self.url = format!("http://127.0.0.1:{http_port}");
+        self.spawn("server", &config::server(http_port, rpc_port)?)?;
+        self.until("Nomad's server to have its keys", "operator/keyring/keys", |keys| keys[0].is_object()).await?;
+        Ok(rpc_port)
+    }
+
+    async fn with_client(mut self, consul: &Consul, driver: &str) -> Result<Self> {
+        // In one process, the client can register before the server has its keys, and then waits 15 s to try again.
+        let rpc_port = self.spawn_server().await?;
+        let volumes = host_volumes(&self.volume_dir(), &self.volume_dir(), 0..VOLUMES)?;
+        self.spawn("client", &config::client(rpc_port, consul, driver, &volumes)?)?;
+        self.clients_ready(1, driver).await?;
+        Ok(self)
+    }
+
+    /// Waits until so many clients can run tasks with this driver.
+    pub(crate) async fn clients_ready(&self, count: usize, driver: &str) -> Result<()> {
+        let ready = |node: &&Value| node["Status"] == "ready" && node["Drivers"][driver]["Healthy"] == true;
+        let all_ready = |nodes: &Value| nodes.as_array().into_iter().flatten().filter(ready).count() == count;
+        self.until("Nomad's clients to be ready", "nodes", all_ready).await
     }
 
     fn spawn(&mut self, role: &str, config: &str) -> Result<()> {
@@ -71,14 +133,17 @@ impl Nomad {
         let file = folder.join(format!("{role}.hcl"));
         fs::write(&file, config)?;
         let mut command = process::command(bin.join("nomad"));
-        command.arg("agent").arg("-config").arg(&file).arg("-data-dir").arg(folder.join(role));
+        command.arg("agent").arg("-config").arg(&file).arg("-data-dir").arg(folder.join(role).join("nomad"));
         command.current_dir(folder).env_clear().env("HOME", folder).env("TMPDIR", folder);
         command.env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin:/sbin", bin.display()));
         if Uid::effective().is_root() {
             for path in [folder, &file] {
                 chown(path, Some(NOBODY), Some(NOBODY))?;
             }
-            command.uid(NOBODY).gid(NOBODY);
+            let uses_docker = role == "client" && self.engine.is_some();
+            let group = if uses_docker { fs::metadata(DOCKER_SOCKET).context(DOCKER_SOCKET)?.gid() } else { NOBODY };
+            ensure!(group != 0, "{DOCKER_SOCKET} needs a group other than root's, for a client that is not root");
+            command.uid(NOBODY).gid(group);
         }
         let name = self.workspace.next_name(&format!("nomad-{role}"));
         self.agents.push(Process::spawn(&self.workspace, &name, command)?);
@@ -98,6 +163,32 @@ impl Nomad {
         self.agents.iter().try_for_each(Process::ensure_alive)
     }
 
+    /// The running tasks: for each `<task>-<allocation ID>`, as the Docker driver names a container, and its process ID.
+    async fn tasks(&self) -> Result<Vec<(String, u32)>> {
+        if let Some(engine) = &self.engine {
+            return engine.containers().await;
+        }
+        let processes = self.programs.running().await?;
+        // A task is the child of an executor, whose arguments name a log file in `alloc/<allocation ID>/<task>/`.
+        let task = |pid, parent| {
+            let executor = processes.iter().find(|executor| executor.pid == parent)?;
+            let mut folders = executor.args.split_once("/alloc/")?.1.split('/');
+            let (id, task) = (folders.next()?, folders.next()?);
+            Some((format!("{task}-{id}"), pid))
+        };
+        Ok(processes.iter().filter_map(|process| task(process.pid, process.parent)).collect())
+    }
+
+    /// Holds the programs, and a folder for each agent.
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The value for the job's variable `volume_dir`, on the one client of [`start`](Self::start).
+    pub fn volume_dir(&self) -> PathBuf {
+        self.folder.join("volumes")
+    }
+
     /// Lets tasks run another program, and returns the path by which they reach it.
     pub fn add_program(&self, name: &str, program: &Path) -> Result<PathBuf> {
         self.programs.add(name, program)
@@ -108,15 +199,27 @@ impl Nomad {
         &self.url
     }
 
+    /// The management token, as `NOMAD_TOKEN` takes it, if ACLs are on.
+    pub fn token(&self) -> Option<&str> {
+        self.token.as_deref()
+    }
+
+    /// A request for `/v1/<path>`, with the management token.
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.http.request(method, format!("{}/v1/{path}", self.url));
+        self.token.iter().fold(request, |request, token| request.header("X-Nomad-Token", token))
+    }
+
     /// The JSON at `/v1/<path>`.
     pub async fn json(&self, path: &str) -> Result<Value> {
-        Ok(self.http.get(format!("{}/v1/{path}", self.url)).send().await?.error_for_status()?.json().await?)
+        Ok(self.request(Method::GET, path).send().await?.error_for_status()?.json().await?)
     }
 
     /// The `nomad` command, pointed at the server.
     pub fn command(&self) -> Result<Command> {
         let mut command = process::command(Tool::Nomad.path()?);
         command.env("NOMAD_ADDR", &self.url).env("NOMAD_CLI_NO_COLOR", "1").env("CHECKPOINT_DISABLE", "1");
+        command.envs(self.token.iter().map(|token| ("NOMAD_TOKEN", token)));
         Ok(command)
     }
 
@@ -131,7 +234,8 @@ impl Nomad {
 impl Drop for Nomad {
     /// Puts the tasks' logs where the workspace shows them after a failure.
     fn drop(&mut self) {
-        for allocation in fs::read_dir(self.folder.join("client/alloc")).into_iter().flatten().flatten() {
+        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        for allocation in entries(self.folder.clone()).flat_map(|agent| entries(agent.path().join("nomad/alloc"))) {
             let id = allocation.file_name().to_string_lossy().into_owned();
             for (task, shown) in [("attache", "agent"), ("redis", "redis")] {
                 let read = |stream| fs::read(allocation.path().join(format!("alloc/logs/{task}.{stream}.0")));

@@ -86,7 +86,7 @@ impl Drop for Programs {
 }
 
 /// Creates a folder that any user may enter, whatever the umask.
-pub(super) fn open_folder(path: &Path) -> Result<()> {
+pub(crate) fn open_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).with_context(|| format!("creating {}", path.display()))?;
     Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
 }
