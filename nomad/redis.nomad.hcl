@@ -7,6 +7,12 @@ variable "cluster" { default = "redis" }
 # primary-count plus replica-count. Lower it only after `attache wait --for drained`.
 variable "count" { type = number }
 
+# By default Nomad's own choice: NOMAD_NAMESPACE with the `nomad` command, and otherwise "default".
+variable "namespace" { default = "" }
+
+# Any new value replaces the allocations one at a time. Use it in place of `nomad job restart`, which waits for nothing.
+variable "revision" { default = "" }
+
 variable "datacenters" {
   type    = list(string)
   default = ["*"]
@@ -47,8 +53,18 @@ variable "redis_memory_mb" { default = 512 }
 variable "redis_cpu" { default = 500 }
 variable "disk_mb" { default = 1024 }
 
-# With docker, keep allocation N's data on the volume named <volume>[N] and not on the sticky disk.
+# Hand each allocation's disk to its replacement. Only a shard with neither a replica nor a volume needs that, and it has
+# a price: an allocation cannot be moved to another client, and its replacement waits for a silent client's disk.
+variable "sticky_disk" { default = false }
+
+# Keep allocation N's data on the volume named <volume>[N], where it outlives the job.
 variable "volume" { default = "" }
+
+# raw_exec cannot mount a volume, so the host volume <volume>[N] must lie at <volume_dir>/N. By default /srv/<volume>.
+variable "volume_dir" { default = "" }
+
+# With docker, give the volume to the image's user `redis` before Redis starts. It needs a shell in the image.
+variable "volume_chown" { default = true }
 
 variable "volume_type" {
   type    = string
@@ -59,6 +75,32 @@ variable "volume_type" {
     error_message = "The volume type must be host or csi."
   }
 }
+
+# Redis's port on every client, with the cluster bus 10,000 above it. A client then takes only one allocation.
+variable "port" {
+  type    = number
+  default = 0
+
+  validation {
+    condition     = var.port >= 0 && var.port <= 55535
+    error_message = "The port must be at most 55535, since the cluster bus listens 10,000 above it."
+  }
+}
+
+# Fixed ports for several allocations on a client: these three digits, and then the index, as in 6370 to 6379 and 63710
+# to 63799. Nomad can join two numbers here but not add them. Not used with `port` or `connect`.
+variable "port_prefix" {
+  type    = number
+  default = 0
+
+  validation {
+    condition     = var.port_prefix == 0 || (var.port_prefix >= 103 && var.port_prefix <= 654)
+    error_message = "The port prefix must be from 103 to 654."
+  }
+}
+
+# How long a silent client's allocations may come back and go on. Empty for Nomad 1.7, which has no `disconnect` block.
+variable "lost_after" { default = "12h" }
 
 # Lines for the end of redis.conf.
 variable "redis_config" {
@@ -103,8 +145,16 @@ variable "secrets_from" {
   }
 }
 
-# By default nomad/jobs/<cluster> in Nomad, and secret/data/<cluster> (KV version 2) in Vault.
+# By default nomad/jobs/<cluster> in Nomad. In Vault (KV version 2) it is secret/data/<namespace>/<cluster>, which the
+# policy of `nomad setup vault` allows, or secret/data/<cluster> while `namespace` is not set.
 variable "secrets_path" { default = "" }
+
+# The role to log in to Vault with, and Vault Enterprise's namespace. By default those of Nomad's configuration.
+variable "vault_role" { default = "" }
+variable "vault_namespace" { default = "" }
+
+# Have Nomad get the agent's Consul token by workload identity. The item consul_token wins over it.
+variable "consul_identity" { default = false }
 
 # Put the agent's HTTP port in the Consul service mesh, and expose only its checks and metrics.
 variable "connect" { default = false }
@@ -127,6 +177,32 @@ locals {
   tls          = contains(var.secrets, "redis_ca")
   roles        = var.role_services ? ["primary", "replica"] : []
 
+  # A port by index is not one of Nomad's, so it has no label and no variables. The bus's label gives the address.
+  by_index      = var.port_prefix != 0 && var.port == 0 && !var.connect
+  indexed_port  = "${var.port_prefix}$${NOMAD_ALLOC_INDEX}"
+  redis_addr    = local.by_index ? "$${NOMAD_HOST_IP_bus}:${local.indexed_port}" : "$${NOMAD_HOST_ADDR_redis}"
+  service_port  = local.by_index ? local.indexed_port : "redis"
+  service_ip    = local.by_index ? "$${NOMAD_HOST_IP_bus}" : ""
+  port_template = local.by_index ? "print `${var.port_prefix}` (env `NOMAD_ALLOC_INDEX`)" : "env `NOMAD_HOST_PORT_redis`"
+  static_ports  = var.port == 0 ? {} : { redis = var.port, bus = var.port + 10000 }
+
+  volume_dir = var.volume_dir == "" ? "/srv/${var.volume}" : var.volume_dir
+  data_dir = (var.volume == ""
+    ? "{{ env `NOMAD_ALLOC_DIR` }}/data"
+    : local.docker ? "/data" : "${local.volume_dir}/{{ env `NOMAD_ALLOC_INDEX` }}"
+  )
+
+  # The official image takes /data over only if it knows every file there (fix_data_dir_perms in its
+  # docker-entrypoint.sh), so not with ext4's lost+found. That script then runs again, to drop root's rights.
+  take_volume = <<-SH
+    if [ "$(id -u)" = 0 ] && id redis >/dev/null 2>&1; then chown redis /data; fi
+    exec $(command -v docker-entrypoint.sh) "$@"
+  SH
+  docker_command = concat(
+    var.volume != "" && var.volume_chown ? ["sh", "-c", local.take_volume, "sh"] : [],
+    [var.redis_command, "$${NOMAD_TASK_DIR}/redis.conf"],
+  )
+
   # Envoy gives each exposed path a port of its own, and reaches the agent on a fixed one.
   mesh_port = 8080
   exposed = merge(
@@ -134,7 +210,9 @@ locals {
     { for role in local.roles : role => "/${role}" },
   )
 
-  default_path = local.vault ? "secret/data/${var.cluster}" : "nomad/jobs/${var.cluster}"
+  # Nomad's stock policy is command/asset/vault-wi-default-policy.hcl in its source.
+  vault_path   = join("/", compact(["secret/data", var.namespace, var.cluster]))
+  default_path = local.vault ? local.vault_path : "nomad/jobs/${var.cluster}"
   secrets_path = var.secrets_path == "" ? local.default_path : var.secrets_path
   secret_template = (local.vault
     ? "{{ with secret %q }}{{ .Data.data.%s }}{{ end }}"
@@ -147,17 +225,24 @@ locals {
   redis_secrets = [for item in local.secrets : item if contains(local.redis_items, item)]
   agent_secrets = [for item in local.secrets : item if item != "redis_conf"]
 
+  # Nomad gives a workload's token as CONSUL_TOKEN from 1.7 on, and as secrets/consul_token, which only the client's user
+  # can read. It writes that file at every start, so ours have a prefix (client/allocrunner/taskrunner/consul_hook.go).
+  agent_files = merge(
+    var.consul_identity ? { consul_token = "{{ env `CONSUL_TOKEN` }}" } : {},
+    { for item in local.agent_secrets : item => format(local.secret_template, local.secrets_path, item) },
+  )
+
   agent_env = merge(
     {
       ATTACHE_CLUSTER        = var.cluster
       ATTACHE_CONSUL_ADDR    = var.consul_addr
-      ATTACHE_REDIS_ADDR     = var.connect ? "127.0.0.1:$${NOMAD_PORT_redis}" : "$${NOMAD_HOST_ADDR_redis}"
-      ATTACHE_ADVERTISE_ADDR = "$${NOMAD_HOST_ADDR_redis}"
+      ATTACHE_REDIS_ADDR     = var.connect ? "127.0.0.1:$${NOMAD_PORT_redis}" : local.redis_addr
+      ATTACHE_ADVERTISE_ADDR = local.redis_addr
       ATTACHE_LISTEN         = var.connect ? "127.0.0.1:${local.mesh_port}" : "$${NOMAD_HOST_ADDR_http}"
       ATTACHE_HOST           = "$${node.unique.name}"
       ATTACHE_STOP_TIMEOUT   = "${var.stop_seconds}s"
     },
-    { for item in local.agent_secrets : "ATTACHE_${upper(item)}_FILE" => "$${NOMAD_SECRETS_DIR}/${item}" },
+    { for item in keys(local.agent_files) : "ATTACHE_${upper(item)}_FILE" => "$${NOMAD_SECRETS_DIR}/attache_${item}" },
     { for item in local.agent_secrets : "ATTACHE_REDIS_USERNAME" => "attache" if item == "redis_password" },
     var.agent_env,
   )
@@ -166,11 +251,16 @@ locals {
 job "redis" {
   id          = var.cluster
   name        = var.cluster
+  namespace   = var.namespace == "" ? null : var.namespace
   datacenters = var.datacenters
 
   group "node" {
     # Nothing else may depend on the counts: a change inside a task would replace every allocation.
     count = var.count
+
+    meta {
+      revision = var.revision
+    }
 
     constraint {
       attribute = "${attr.consul.version}"
@@ -183,6 +273,16 @@ job "redis" {
       content {
         operator = "distinct_hosts"
         value    = "true"
+      }
+    }
+
+    # The leader dials every node at its announced address, its own too. A bridge allows that only in hairpin mode
+    # (bridge_network_hairpin_mode on the client; client/fingerprint/bridge_linux.go in Nomad's source).
+    dynamic "constraint" {
+      for_each = var.connect ? [1] : []
+      content {
+        attribute = "${attr.nomad.bridge.hairpin_mode}"
+        value     = "true"
       }
     }
 
@@ -205,17 +305,30 @@ job "redis" {
       progress_deadline = "${var.ready_minutes + 5}m"
     }
 
+    # A drain counts an allocation that has missed its deadline as a healthy one, and stops the next (handleTaskGroup in
+    # Nomad's nomad/drainer/watch_jobs.go). So this deadline is one that nobody waits for.
     migrate {
       max_parallel     = 1
       health_check     = "checks"
       min_healthy_time = var.min_healthy_time
-      healthy_deadline = "${var.ready_minutes}m"
+      healthy_deadline = "720h"
+    }
+
+    # A silent client's allocations are replaced at once. Without this block it would kill them when it returns, though
+    # they may have served all along, or hold a shard's only copy.
+    dynamic "disconnect" {
+      for_each = compact([var.lost_after])
+      content {
+        lost_after = disconnect.value
+        replace    = true
+        reconcile  = "keep_original"
+      }
     }
 
     ephemeral_disk {
       size    = var.disk_mb
-      sticky  = true
-      migrate = true
+      sticky  = var.sticky_disk
+      migrate = var.sticky_disk
     }
 
     dynamic "volume" {
@@ -234,16 +347,19 @@ job "redis" {
       mode = var.connect ? "bridge" : "host"
 
       dynamic "port" {
-        for_each = concat(["redis", "bus"], var.connect ? keys(local.exposed) : ["http"])
+        for_each = concat(local.by_index ? ["bus"] : ["redis", "bus"], var.connect ? keys(local.exposed) : ["http"])
         labels   = [port.value]
-        content {}
+        content {
+          static = lookup(local.static_ports, port.value, 0)
+        }
       }
     }
 
     # Clients find nodes here. Only /ready may gate a deployment: this check also fails for other shards' faults.
     service {
-      name = var.cluster
-      port = "redis"
+      name    = var.cluster
+      address = local.service_ip
+      port    = local.service_port
 
       check {
         name      = "cluster state"
@@ -260,8 +376,9 @@ job "redis" {
       for_each = local.roles
       iterator = role
       content {
-        name = "${var.cluster}-${role.value}"
-        port = "redis"
+        name    = "${var.cluster}-${role.value}"
+        address = local.service_ip
+        port    = local.service_port
 
         check {
           name      = role.value
@@ -348,8 +465,8 @@ job "redis" {
         content {
           image        = var.redis_image
           network_mode = local.network_mode
-          command      = var.redis_command
-          args         = ["${NOMAD_TASK_DIR}/redis.conf"]
+          command      = local.docker_command[0]
+          args         = slice(local.docker_command, 1, length(local.docker_command))
         }
       }
 
@@ -357,8 +474,8 @@ job "redis" {
         destination = "local/redis.conf"
         change_mode = "noop"
         data        = <<-CONF
-          {{- $port := env "NOMAD_HOST_PORT_redis" }}{{ $bus := env "NOMAD_HOST_PORT_bus" }}
-          {{- $ip := env "NOMAD_HOST_IP_redis" }}{{ $secrets := env "NOMAD_SECRETS_DIR" -}}
+          {{- $port := ${local.port_template} }}{{ $bus := env "NOMAD_HOST_PORT_bus" }}
+          {{- $ip := env "NOMAD_HOST_IP_bus" }}{{ $secrets := env "NOMAD_SECRETS_DIR" -}}
           bind ${var.connect ? "0.0.0.0" : "{{ $ip }}"}
           protected-mode no
           %{if local.tls}
@@ -381,7 +498,7 @@ job "redis" {
           cluster-node-timeout 5000
           cluster-allow-replica-migration no
           repl-diskless-sync-delay 0
-          dir "${var.volume == "" ? "{{ env `NOMAD_ALLOC_DIR` }}" : ""}/data"
+          dir "${local.data_dir}"
           appendonly yes
           maxmemory ${floor(var.redis_memory_mb * 0.6)}mb
           %{if contains(var.secrets, "redis_conf")}include "{{ $secrets }}/redis_conf"%{endif}
@@ -402,13 +519,16 @@ job "redis" {
       dynamic "vault" {
         for_each = local.vault ? [1] : []
         content {
+          role        = var.vault_role
+          namespace   = var.vault_namespace
           change_mode = "noop"
           env         = false
         }
       }
 
+      # With raw_exec, the group's claim on the volume only ties the allocation to the client that has it.
       dynamic "volume_mount" {
-        for_each = local.volumes
+        for_each = local.docker ? local.volumes : []
         content {
           volume      = volume_mount.value
           destination = "/data"
@@ -462,17 +582,26 @@ job "redis" {
       }
 
       dynamic "template" {
-        for_each = local.agent_secrets
+        for_each = local.agent_files
         content {
-          destination = "secrets/${template.value}"
+          destination = "secrets/attache_${template.key}"
           change_mode = "noop"
-          data        = format(local.secret_template, local.secrets_path, template.value)
+          data        = template.value
         }
+      }
+
+      # Only a task with this block is given an identity (handleConsulTask in Nomad's
+      # nomad/job_endpoint_hook_implicit_identities.go).
+      dynamic "consul" {
+        for_each = var.consul_identity ? [1] : []
+        content {}
       }
 
       dynamic "vault" {
         for_each = local.vault ? [1] : []
         content {
+          role        = var.vault_role
+          namespace   = var.vault_namespace
           change_mode = "noop"
           env         = false
         }

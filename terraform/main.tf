@@ -15,9 +15,13 @@ locals {
   # The waits must read the Consul that the provider writes to, which only the CONSUL_* variables name.
   wait_environment = { ATTACHE_CONSUL_ADDR = "", ATTACHE_CONSUL_DATACENTER = "" }
 
+  # A shard with no replica has only its disk to carry its keys through an update, unless it has a volume.
+  needs_its_disk = var.replica_count < var.primary_count && try(var.job_variables.volume, "") == ""
+  job_defaults   = local.needs_its_disk ? { sticky_disk = true } : {}
+
   # Nomad takes a string as it stands, and reads anything else as an expression.
   job_variables = {
-    for name, value in merge(var.job_variables, { cluster = var.cluster, count = local.count }) :
+    for name, value in merge(local.job_defaults, var.job_variables, { cluster = var.cluster, count = local.count }) :
     name => try(tostring(value), jsonencode(value))
   }
 }
@@ -69,9 +73,16 @@ module "job" {
   depends_on = [terraform_data.drained]
 }
 
+# Apart from the job's own resource, which a failed deployment would taint or leave saved as done. If this one fails,
+# the next apply only waits again.
 resource "terraform_data" "converged" {
-  triggers_replace = [terraform_data.drained.id, filesha256(local.job_file), local.job_variables]
-  depends_on       = [module.job]
+  triggers_replace = [terraform_data.drained.id, module.job.submission]
+
+  provisioner "local-exec" {
+    environment = { JOB_NAMESPACE = lookup(local.job_variables, "namespace", module.job.default_namespace) }
+    interpreter = ["sh", "${path.module}/await-deployment.sh"]
+    command     = var.cluster
+  }
 
   provisioner "local-exec" {
     environment = local.wait_environment

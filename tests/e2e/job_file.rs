@@ -29,8 +29,8 @@ async fn every_variant_passes_nomad_job_validate() -> Result<()> {
     let workspace = Workspace::new()?;
     let nomad = Nomad::start_server(&workspace).await?;
     let runtimes: [&[&str]; 4] = [
-        &["driver=raw_exec"],
-        &["driver=docker", "distinct_hosts=true"],
+        &["driver=raw_exec", "volume=data", "port_prefix=637", "role_services=true", "lost_after="],
+        &["driver=docker", "distinct_hosts=true", "port=6379", "sticky_disk=true", "consul_identity=true"],
         &["driver=docker", "volume=data", "role_services=true"],
         &["driver=docker", "volume=data", "volume_type=csi"],
     ];
@@ -50,6 +50,8 @@ async fn every_variant_passes_nomad_job_validate() -> Result<()> {
         ("driver=podman", "raw_exec or docker"),
         (r#"secrets=["redis_pasword"]"#, "The items are"),
         (r#"secrets=["redis_ca"]"#, "needs all of"),
+        ("port=60000", "at most 55535"),
+        ("port_prefix=6370", "from 103 to 654"),
         ("stop_seconds=86400", "ProgressDeadline"),
     ] {
         let output = nomad_job(&nomad, &["validate"], &["count=6", variable]).await?;
@@ -101,6 +103,37 @@ async fn the_variants_differ_only_where_they_must_and_all_fit_the_handover() -> 
     assert_eq!(agent["RestartPolicy"]["Mode"], "delay");
     assert_eq!(agent["Env"]["ATTACHE_STOP_TIMEOUT"], "25s");
     assert_eq!(agent["KillTimeout"], 30_000_000_000_u64, "the most that a client allows by default");
+    workspace.finish();
+    Ok(())
+}
+
+/// What Vault, a newer Consul and a bridge network would be asked for. The job cites the source behind each.
+#[tokio::test]
+async fn the_job_asks_for_what_vault_consul_and_the_bridge_need() -> Result<()> {
+    let workspace = Workspace::new()?;
+    let nomad = Nomad::start_server(&workspace).await?;
+
+    let in_vault =
+        ["count=6", SECRETS, "secrets_from=vault", "namespace=shop", "vault_role=cache", "vault_namespace=eu"];
+    for task in each(&group(&nomad, &in_vault).await?["Tasks"]) {
+        assert_eq!((&task["Vault"]["Role"], &task["Vault"]["Namespace"]), (&json!("cache"), &json!("eu")));
+        assert!(task["Templates"].to_string().contains("secret/data/shop/redis"), "{}", task["Templates"]);
+        assert!(each(&task["Templates"]).all(|template| template["DestPath"] != "secrets/consul_token"));
+    }
+
+    for (variables, source) in [(&[][..], "CONSUL_TOKEN"), (&[SECRETS], "nomadVar")] {
+        let group = group(&nomad, &[&["count=6", "consul_identity=true"], variables].concat()).await?;
+        let agent = &group["Tasks"][1];
+        assert!(agent["Consul"].is_object() && group["Tasks"][0]["Consul"].is_null());
+        assert_eq!(agent["Env"]["ATTACHE_CONSUL_TOKEN_FILE"], "${NOMAD_SECRETS_DIR}/attache_consul_token");
+        let token = each(&agent["Templates"]).find(|template| template["DestPath"] == "secrets/attache_consul_token");
+        assert!(token.is_some_and(|token| token["EmbeddedTmpl"].to_string().contains(source)), "{token:?}");
+    }
+
+    let (plain, mesh) = (group(&nomad, &["count=6"]).await?, group(&nomad, &["count=6", "connect=true"]).await?);
+    let needs_hairpin = |group: &Value| group["Constraints"].to_string().contains("nomad.bridge.hairpin_mode");
+    assert_eq!((needs_hairpin(&plain), needs_hairpin(&mesh)), (false, true));
+    assert!(plain["Migrate"]["HealthyDeadline"].as_u64() > Some(7 * 86_400 * 1_000_000_000), "a drain would go on");
     workspace.finish();
     Ok(())
 }

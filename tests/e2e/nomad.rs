@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use lab::nomad::{Allocation, HOST, Job, ZONE, healthy};
+use lab::nomad::{Allocation, HOST, Job, VOLUME, ZONE, healthy};
 use lab::{Access, Dataset, Disk, Ledger, Login, Pki, Shape, Workload, eventually, throughout};
 use serde_json::json;
 
@@ -24,10 +24,12 @@ impl Scene {
         Self::of(Job::new("cache", ATTACHE).await?, primaries, replicas).await
     }
 
-    /// With a node timeout that no restart lasts, so that a change of primary is attache's doing.
+    /// With a node timeout that no restart lasts, so that a change of primary is attache's doing. The disks are sticky,
+    /// since a node that did not come back would be forgotten only after that timeout.
     async fn without_redis_failover(primaries: usize, replicas: usize) -> Result<Self> {
         let mut job = Job::new("cache", ATTACHE).await?;
         job.variables.insert("redis_config", json!(["cluster-node-timeout 60000"]).to_string());
+        job.variables.insert("sticky_disk", "true".into());
         Self::of(job, primaries, replicas).await
     }
 
@@ -71,8 +73,7 @@ async fn growing_and_shrinking_keep_every_old_allocation_and_its_processes() -> 
 #[tokio::test]
 async fn a_rolling_update_hands_every_primary_over_and_moves_no_slot() -> Result<()> {
     let mut scene = Scene::without_redis_failover(2, 2).await?;
-    scene.job.variables.insert("agent_env", json!({ "ATTACHE_LOG_FORMAT": "json" }).to_string());
-    let after = scene.job.resize(2, 2).await?;
+    let after = scene.job.roll(2, 2).await?;
 
     for (old, new) in scene.allocations.iter().zip(scene.job.allocations().await?) {
         assert_ne!(old.id, new.id, "allocation {} was not replaced", old.index);
@@ -102,6 +103,21 @@ async fn alloc_stop_hands_a_primary_over_and_its_replacement_becomes_the_replica
     let after = scene.job.converged_to(2, 2).await?;
     assert_eq!((after.shards[0].primary, &after.shards[0].replicas), (shard.replicas[0], &vec![shard.primary]));
     scene.finish().await
+}
+
+#[tokio::test]
+async fn on_volumes_every_key_outlives_the_job() -> Result<()> {
+    let mut job = Job::new("cache", ATTACHE).await?;
+    job.variables.extend([("volume", VOLUME.into()), ("volume_dir", job.nomad.volume_dir().display().to_string())]);
+    let (before, dataset) = (job.resize(2, 1).await?, Dataset::new(2_000));
+    dataset.load(&mut job.client()).await?;
+
+    job.stop().await?;
+    job.run(3).await?;
+
+    assert_eq!(job.converged_to(2, 1).await?.slot_layout(), before.slot_layout());
+    dataset.verify(&mut job.client()).await?;
+    job.finish()
 }
 
 #[tokio::test]

@@ -156,6 +156,39 @@ async fn a_crash_inside_the_stability_window_fails_the_apply_with_the_reason() -
 }
 
 #[tokio::test]
+async fn a_failed_deployment_fails_every_apply_until_it_is_tried_again_and_stops_nothing() -> Result<()> {
+    let mut job = Job::new("cache", ATTACHE).await?;
+    job.nomad.cli(&["namespace", "apply", "shop"]).await?.success()?;
+    // So long that the deployment is still under way when it is failed.
+    job.variables.extend([("namespace", "shop".into()), ("min_healthy_time", "10m".into())]);
+    let tofu = Tofu::of(&job).await?;
+    tofu.set(&job, 1, 0, "1s")?;
+    let apply = Process::spawn(job.operator.workspace(), "apply", tofu.command(&["apply", "-auto-approve"])?)?;
+    job.converged_to(1, 0).await?;
+    let (first, dataset) = (job.allocations().await?, Dataset::new(200));
+    dataset.load(&mut job.client()).await?;
+
+    let deployment = job.nomad.json("job/cache/deployment?namespace=shop").await?;
+    let id = deployment["ID"].as_str().context("there is no deployment")?;
+    job.nomad.cli(&["deployment", "fail", "-namespace=shop", "-detach", id]).await?.success()?;
+    assert_eq!(apply.exited().await?.code(), Some(1));
+    let again = tofu.run(&["apply", "-auto-approve"]).await?;
+    assert!(again.code == Some(1) && again.text().contains("has not succeeded"), "{}", again.text());
+    assert_eq!(job.allocations().await?, first);
+
+    // The one node has no replica, so its keys come through the update only if Terraform has kept its disk.
+    job.variables.extend([("revision", "2".into()), ("min_healthy_time", "1s".into())]);
+    tofu.set(&job, 1, 0, "1s")?;
+    tofu.apply().await?;
+    assert_ne!(job.allocations().await?[0].id, first[0].id);
+    dataset.verify(&mut job.client()).await?;
+
+    tofu.run(&["destroy", "-auto-approve"]).await?.success()?;
+    assert_eq!(job.nomad.json("job/cache?namespace=shop").await?["Stop"], true);
+    job.finish()
+}
+
+#[tokio::test]
 async fn destroying_leaves_no_key_so_the_name_can_be_used_again() -> Result<()> {
     let job = Job::new("cache", ATTACHE).await?;
     let (tofu, consul) = (Tofu::of(&job).await?, &job.operator.consul);

@@ -1,14 +1,16 @@
-# Runs the job through the `nomad` command, where the provider cannot be had. It does not notice changes made by hand.
+# Submits the job through the `nomad` command, where the provider cannot be had. It does not notice changes made by hand.
 
 resource "terraform_data" "job" {
   triggers_replace = var.name
+  input            = lookup(var.variables, "namespace", "")
 
   # A job that never got registered is no reason to fail a destroy. Nomad then offers to stop another whose name
   # starts the same, which the `n` declines.
   provisioner "local-exec" {
     when        = destroy
-    environment = { JOB = self.triggers_replace }
+    environment = { JOB = self.triggers_replace, JOB_NAMESPACE = self.input == null ? "" : self.input }
     command     = <<-SH
+      [ -z "$JOB_NAMESPACE" ] || export NOMAD_NAMESPACE="$JOB_NAMESPACE"
       said=$(echo n | nomad job stop -detach "$JOB" 2>&1) && exit
       echo "$said"
       echo "$said" | grep -q 'No job'
@@ -21,7 +23,7 @@ resource "terraform_data" "run" {
 
   # An argument list, so that no shell reads the values.
   provisioner "local-exec" {
-    interpreter = concat(["nomad", "job", "run"], [for name, value in var.variables : "-var=${name}=${value}"])
+    interpreter = concat(["nomad", "job", "run", "-detach"], [for name, value in var.variables : "-var=${name}=${value}"])
     command     = var.file
   }
 }

@@ -1,4 +1,4 @@
-# Runs the job through the Nomad provider, and waits for its deployment.
+# Submits the job through the Nomad provider. The comments describe nomad/resource_job.go in its source.
 
 terraform {
   required_providers {
@@ -15,19 +15,27 @@ resource "terraform_data" "name" {
 
 resource "nomad_job" "this" {
   jobspec = file(var.file)
-  detach  = false
+
+  # A first deployment that failed while the provider waited would taint the job, and the next apply would stop it. A
+  # later one would be saved as done.
+  detach = true
+
+  # Otherwise a stopped job is no change.
+  rerun_if_dead = true
 
   hcl2 {
     vars = var.variables
   }
 
-  # An update replaces one allocation at a time. The job's own deadlines end a deployment that is stuck.
-  timeouts {
-    create = "24h"
-    update = "24h"
-  }
-
   lifecycle {
     replace_triggered_by = [terraform_data.name]
   }
+}
+
+resource "terraform_data" "submission" {
+  lifecycle {
+    replace_triggered_by = [nomad_job.this]
+  }
+
+  depends_on = [nomad_job.this]
 }
