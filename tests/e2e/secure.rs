@@ -4,8 +4,10 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use lab::nomad::Job;
 use lab::secure::{Secure, example, password};
-use lab::{Cluster, Dataset, Disk, Host, KeyForm, Node, Pki, Server, Workload, Workspace, eventually, process};
+use lab::{Access, Cluster, Dataset, Disk, Host, KeyForm, Ledger, Login, Node, Pki, Redis, RedisConfig, Server};
+use lab::{Workload, Workspace, eventually, process};
 
 use crate::{ATTACHE, life_cycle};
 
@@ -57,10 +59,16 @@ async fn each_policy_allows_its_own_work_and_no_more() -> Result<()> {
     let addr = cluster[shard.primary].redis.addr();
     let (app, agent) = (secure.access("app", &secure.passwords.app), secure.access("attache", &secure.passwords.agent));
     app.call::<()>(addr, &["SET", "key", "value"]).await?;
+    // Between them, the common clients ask all of these before they send a command.
+    for question in ["INFO", "NODES", "SHARDS", "SLOTS"] {
+        app.call::<()>(addr, &["CLUSTER", question]).await?;
+    }
     for (access, command) in [
         (&agent, &["GET", "key"][..]),
         (&agent, &["SET", "key", "other"]),
         (&agent, &["ACL", "LIST"]),
+        (&agent, &["CONFIG", "SET", "appendonly", "no"]),
+        (&app, &["CONFIG", "GET", "masterauth"]),
         (&app, &["CLUSTER", "FAILOVER"]),
         (&secure.access("replication", &secure.passwords.replication), &["SET", "key", "other"]),
     ] {
@@ -83,6 +91,38 @@ async fn each_policy_allows_its_own_work_and_no_more() -> Result<()> {
         assert!(refused.code == Some(1) && refused.stderr.contains("denied"), "{refused:?}");
     }
     cluster.finish()
+}
+
+#[tokio::test]
+async fn the_default_user_cannot_log_in_and_yet_replays_transactions_and_scripts() -> Result<()> {
+    let workspace = Workspace::new()?;
+    let secure = Secure::start(&workspace, "dc1").await?;
+    let (admin, app) = (secure.access("admin", &secure.passwords.admin), secure.access("app", &secure.passwords.app));
+    for server in Server::ALL {
+        let (access, users) = (admin.clone(), Some(secure.redis_conf(server)?));
+        let config = RedisConfig { server, access, users, persistent: true, ..RedisConfig::default() };
+        let mut node = Redis::start(&workspace, config).await?;
+        node.run(&["CLUSTER", "ADDSLOTS", &lab::redis::slot_of(b"k").to_string()]).await?;
+        node.run(&["CONFIG", "SET", "cluster-require-full-coverage", "no"]).await?;
+        let mut writes = redis::pipe();
+        writes.atomic().set("{k}1", 1).set("{k}2", 2);
+        eventually("a transaction", async || Ok(writes.exec_async(&mut app.connect(node.addr()).await?).await?))
+            .await?;
+        let script = "redis.call('SET', KEYS[1], 3) redis.call('SET', KEYS[2], 4)";
+        app.call::<()>(node.addr(), &["EVAL", script, "2", "{k}3", "{k}4"]).await?;
+
+        node.stop().await?;
+        node.restart(Disk::Kept).await?;
+
+        assert_eq!(node.call::<usize>(&["DBSIZE"]).await?, 4, "{server} has lost keys");
+        let anyone = Access { login: None, ..app.clone() };
+        for (command, code) in [(&["DBSIZE"][..], "NOAUTH"), (&["AUTH", "default", ""], "WRONGPASS")] {
+            let refusal = anyone.call::<()>(node.addr(), command).await.expect_err("the command was allowed");
+            assert!(format!("{refusal:#}").contains(code), "{server}: {refusal:#}");
+        }
+    }
+    workspace.finish();
+    Ok(())
 }
 
 #[tokio::test]
@@ -232,6 +272,41 @@ async fn the_example_runs_the_shipped_job_on_nomad() -> Result<()> {
 
     dataset.verify(&mut job.client()).await?;
     job.finish()
+}
+
+/// The three stages of docs/security.md.
+#[tokio::test]
+async fn a_running_cluster_gets_passwords_in_three_rolling_updates() -> Result<()> {
+    let mut job = Job::new("cache", ATTACHE).await?;
+    job.resize(1, 1).await?;
+    let dataset = Dataset::new(200);
+    dataset.load(&mut job.client()).await?;
+    let closed = example("redis/users.conf")?;
+    let open = closed.replace("user default off", "user default on nopass");
+    let unused = open.lines().filter(|line| !line.starts_with("master")).collect::<Vec<_>>().join("\n");
+
+    let anonymous = Ledger::start(job.client(), Workload::patient());
+    roll_with(&mut job, &unused, r#"["redis_conf"]"#).await?;
+    job.access.login = Some(Login { user: "admin".into(), password: "ADMIN_PASSWORD".into() });
+    let named = Ledger::start(job.client(), Workload::patient()).covering(dataset);
+    roll_with(&mut job, &open, r#"["redis_conf", "redis_password"]"#).await?;
+    anonymous.verify().await?;
+    roll_with(&mut job, &closed, r#"["redis_conf", "redis_password"]"#).await?;
+
+    named.verify().await?;
+    for allocation in job.allocations().await? {
+        let refusal = Access::default().call::<()>(&allocation.addr, &["PING"]).await.expect_err("it is open");
+        assert!(format!("{refusal:#}").contains("NOAUTH"), "{refusal:#}");
+    }
+    job.finish()
+}
+
+async fn roll_with(job: &mut Job, users: &str, secrets: &str) -> Result<()> {
+    let users = format!("redis_conf=@{}", job.operator.workspace().write("users.conf", users)?.display());
+    let put = ["var", "put", "-force", "-out=none", "nomad/jobs/cache", &users, "redis_password=AGENT_PASSWORD"];
+    job.nomad.cli(&put).await?.success()?;
+    job.variables.insert("secrets", secrets.into());
+    job.roll(1, 1).await.map(drop)
 }
 
 /// Looks in the agents' logs, arguments and routes, in attache's keys, and in what the commands print.
