@@ -12,20 +12,43 @@ TEST_TMPDIR ?= $(shell grep -s ' /dev/shm ' /proc/mounts | grep -qv noexec && df
 
 # Tests at optimisation level $(1). The simulator runs the planner some hundred thousand times, and unoptimised agents
 # starve the servers beside them.
-TEST = cargo test --locked --workspace --config profile.dev.package.attache.debug-assertions=false \
+OPTIMISED = --locked --workspace --config profile.dev.package.attache.debug-assertions=false \
 	--config profile.dev.package.attache.opt-level=$(1)
+TEST = cargo test $(OPTIMISED)
+BUILD = cargo build $(OPTIMISED)
 
-.PHONY: test lint servers bench bench-quick
+.PHONY: test test-hosts clients lint servers bench bench-quick
 
-## Everything that CI checks. ONLY=shrink runs just the tests with that in their names.
+## Every check that needs no Docker. ONLY=shrink runs just the tests with that in their names.
 test: servers lint
 	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(call TEST,1) --no-fail-fast -- --test-threads $(TEST_THREADS) --skip sim::tests $(ONLY)
 	$(if $(ONLY),,SEEDS=2000 $(call TEST,1) --lib -- sim::tests)
+
+HOST_TOOLS = consul nomad redis-7.2 ps nft ip vde_switch wirefilter
+NEEDS_DOCKER = docker version >/dev/null || { echo "make $@ needs a Docker engine on this machine." >&2; exit 1; }
+
+# What CI runs of the tests on hosts: the Docker driver, a drain, and a stop of the whole job.
+SHORT_SET = docker::with_volumes maintenance::a_drain maintenance::with_volumes_and_one_port
+
+## The job on several machines, which are containers, and with the Docker driver. SHORT=1 or ONLY=drain runs a few.
+test-hosts:
+	@$(NEEDS_DOCKER)
+	@scripts/servers install $(HOST_TOOLS) $(if $(SHORT),,clients)
+	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(call TEST,1) --test hosts -- --test-threads 1 $(if $(SHORT),$(SHORT_SET),$(ONLY))
+
+## Measures real client libraries through each kind of change, RUNS times, and prints the table of docs/clients.md.
+clients:
+	@$(NEEDS_DOCKER)
+	@scripts/servers install $(HOST_TOOLS) clients
+	$(call BUILD,1) --bin attache --bin clients
+	@$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) exec "$${CARGO_TARGET_DIR:-target}/debug/clients" \
+		"$${CARGO_TARGET_DIR:-target}/debug/attache" --runs $(RUNS)
 
 ## Formatting, lints and types.
 lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --test hosts -- -D warnings
 	cargo check --locked --workspace --all-targets
 
 ## Installs each server and tool that PATH does not offer in a suitable version.

@@ -14,6 +14,7 @@ pub mod docker;
 pub mod hosts;
 pub mod interrupt;
 pub mod ledger;
+pub mod libraries;
 pub mod nomad;
 pub mod pki;
 pub mod ports;

@@ -66,6 +66,8 @@ pub enum Tool {
     Prometheus,
     Promtool,
     Chromium,
+    /// A Python that has the client libraries.
+    Clients,
 }
 
 impl Tool {
@@ -78,6 +80,7 @@ impl Tool {
             Self::Prometheus => locate("prometheus"),
             Self::Promtool => locate("promtool"),
             Self::Chromium => locate("chromium"),
+            Self::Clients => locate("clients"),
         }
     }
 }

@@ -1,0 +1,66 @@
+//! The shipped job with the Docker driver, and the agent in the image of the shipped Dockerfile.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use lab::client::Seeds;
+use lab::nomad::{Job, VOLUME};
+use lab::secure::{CLUSTER, Secure};
+use lab::{Addr, Client, Consul, ConsulConfig, Dataset, Ledger, Workload, Workspace};
+
+use crate::ATTACHE;
+
+#[tokio::test]
+async fn containers_form_grow_roll_and_shrink() -> Result<()> {
+    let consul = Consul::new(&Workspace::new()?, ConsulConfig::default())?;
+    consul.start().await?;
+    let mut job = Job::in_docker(consul, CLUSTER, Path::new(ATTACHE)).await?;
+    life_cycle(&mut job).await?;
+    job.finish()
+}
+
+#[tokio::test]
+async fn with_volumes_and_secrets_containers_do_the_same_and_outlive_the_job() -> Result<()> {
+    let secure = Secure::start(&Workspace::new()?, "dc1").await?;
+    let mut job = secure.equip(Job::in_docker(secure.consul.clone(), CLUSTER, Path::new(ATTACHE)).await?).await?;
+    // These ports are on this machine's loopback, so they keep clear of a Redis of its own.
+    job.variables.extend([("volume", VOLUME.into()), ("port_prefix", "611".into())]);
+    let dataset = life_cycle(&mut job).await?;
+
+    let written = fs::metadata(job.nomad.volume_dir().join("0/nodes.conf"))?;
+    assert_eq!(written.uid(), 999, "Redis does not run as the image's user");
+    let agent = job.allocations().await?[0].agent.pid.context("the agent does not run")?;
+    assert_eq!(fs::metadata(format!("/proc/{agent}"))?.uid(), 65_534);
+
+    let seeds = Seeds::default();
+    seeds.set([Addr::loopback(6110)]);
+    let mut client = Client::new(seeds, job.access.clone());
+    dataset.verify(&mut client).await?;
+    job.stop().await?;
+    job.run(2).await?;
+    job.converged_to(1, 1).await?;
+    dataset.verify(&mut client).await?;
+    job.finish()
+}
+
+async fn life_cycle(job: &mut Job) -> Result<Dataset> {
+    job.resize(1, 1).await?;
+    let (first, dataset) = (job.allocations().await?, Dataset::new(2_000));
+    dataset.load(&mut job.client()).await?;
+    let ledger = Ledger::start(job.client(), Workload::patient()).covering(dataset);
+
+    let grown = job.resize(2, 2).await?;
+    let before = job.allocations().await?;
+    assert_eq!(before[..2], first);
+
+    assert_eq!(job.roll(2, 2).await?.slot_layout(), grown.slot_layout());
+    let after = job.allocations().await?;
+    assert!(before.iter().zip(&after).all(|(old, new)| old.id != new.id), "{before:?} became {after:?}");
+
+    job.resize(1, 1).await?;
+    assert_eq!(job.allocations().await?, after[..2]);
+    ledger.verify().await?;
+    Ok(dataset)
+}
