@@ -14,24 +14,28 @@ Write = Callable[[str, str], object]
 
 
 def redis_py(seeds: Seeds, advised: bool) -> Write:
-    from redis.backoff import ConstantBackoff
     from redis.cluster import ClusterNode, RedisCluster
-    from redis.retry import Retry
 
-    nodes = [ClusterNode(host, port) for host, port in seeds]
-    if not advised:
-        return RedisCluster(startup_nodes=nodes).set
-    retry = Retry(ConstantBackoff(0.05), 300)
-    return RedisCluster(startup_nodes=nodes, retry=retry, socket_timeout=1, socket_connect_timeout=1).set
+    class FollowsAsk(RedisCluster):
+        """Follows an ASK to a node that is not in the slot map yet."""
+
+        def get_node(
+            self, host: str | None = None, port: int | None = None, node_name: str | None = None
+        ) -> ClusterNode | None:
+            known = super().get_node(host, port, node_name)
+            return known or (ClusterNode(host, port) if host and port else None)
+
+    client = FollowsAsk if advised else RedisCluster
+    return client(startup_nodes=[ClusterNode(host, port) for host, port in seeds]).set
 
 
 def valkey_glide(seeds: Seeds, advised: bool) -> Write:
-    from glide_sync import GlideClusterClient, GlideClusterClientConfiguration, Logger, LogLevel, NodeAddress
+    import glide_sync as glide
 
-    Logger.set_logger_config(LogLevel.OFF)
-    nodes = [NodeAddress(host, port) for host, port in seeds]
-    config = GlideClusterClientConfiguration(nodes, request_timeout=2000 if advised else None)
-    return GlideClusterClient.create(config).set
+    glide.Logger.set_logger_config(glide.LogLevel.OFF)
+    nodes = [glide.NodeAddress(host, port) for host, port in seeds]
+    config = glide.GlideClusterClientConfiguration(nodes, request_timeout=5000 if advised else None)
+    return glide.GlideClusterClient.create(config).set
 
 
 def main() -> None:
