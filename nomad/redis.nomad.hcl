@@ -7,6 +7,10 @@ variable "cluster" { default = "redis" }
 # primary-count plus replica-count. Lower it only after `attache wait --for drained`.
 variable "count" { type = number }
 
+# Let the leader keep the count at the spec's total and even the hosts out. With ACLs, it needs example/nomad/steer.hcl.
+# Give every later `nomad job run` -preserve-counts, or it puts the count back and stops nodes that have slots.
+variable "steer" { default = false }
+
 # By default Nomad's own choice: NOMAD_NAMESPACE with the `nomad` command, and otherwise "default".
 variable "namespace" { default = "" }
 
@@ -241,7 +245,9 @@ locals {
       ATTACHE_LISTEN         = var.connect ? "127.0.0.1:${local.mesh_port}" : "$${NOMAD_HOST_ADDR_http}"
       ATTACHE_HOST           = "$${node.unique.name}"
       ATTACHE_STOP_TIMEOUT   = "${var.stop_seconds}s"
+      ATTACHE_DISK           = var.volume != "" ? "volume" : var.sticky_disk ? "sticky" : "ephemeral"
     },
+    var.steer ? { ATTACHE_NOMAD_ADDR = "unix://$${NOMAD_SECRETS_DIR}/api.sock" } : {},
     { for item in keys(local.agent_files) : "ATTACHE_${upper(item)}_FILE" => "$${NOMAD_SECRETS_DIR}/attache_${item}" },
     { for item in local.agent_secrets : "ATTACHE_REDIS_USERNAME" => "attache" if item == "redis_password" },
     var.agent_env,
@@ -587,6 +593,14 @@ job "redis" {
           destination = "secrets/attache_${template.key}"
           change_mode = "noop"
           data        = template.value
+        }
+      }
+
+      # The Task API wants a token even where ACLs are off.
+      dynamic "identity" {
+        for_each = var.steer ? [1] : []
+        content {
+          env = true
         }
       }
 

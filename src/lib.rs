@@ -12,6 +12,7 @@ mod lease;
 mod logging;
 mod metrics;
 mod model;
+mod nomad;
 mod observe;
 mod plan;
 mod redis;

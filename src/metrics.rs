@@ -30,7 +30,7 @@ impl Metrics {
         let steps = Opts::new("attache_steps_total", "Steps that this agent has ended.");
         let steps = IntCounterVec::new(steps, &["kind", "outcome"]).expect(CONSTANT);
         // Prometheus sees no increase in a series that first appears at 1.
-        for kind in [Assign, Meet, Replicate, Move, Halt, Mark, Discard, Failover, Forget, Reset] {
+        for kind in [Assign, Meet, Replicate, Move, Halt, Mark, Discard, Failover, Forget, Reset, Steer] {
             for outcome in [EventOutcome::Done, EventOutcome::Failed] {
                 steps.with_label_values(&[kind.to_string(), outcome.to_string()]);
             }
@@ -104,6 +104,8 @@ impl Scrape {
         self.flag("cluster_converged", "Whether the cluster is as its spec asks.", status.converged);
         self.flag("cluster_paused", "Whether an operator has paused the cluster.", status.paused.is_some());
         self.gauge("cluster_lost_slots", "Slots of which no copy is left.", status.lost_slots.len() as f64);
+        let fatal = status.fatal_hosts.len() as f64;
+        self.gauge("cluster_fatal_hosts", "Hosts of which the loss of any one would stop the cluster.", fatal);
 
         let by_role = |primaries: usize, replicas: usize| {
             [(["primary".to_owned()], primaries as f64), (["replica".to_owned()], replicas as f64)]

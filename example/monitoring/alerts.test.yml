@@ -108,6 +108,17 @@ tests:
           - { labels: '{alertname="AttacheReplicasMissing", cluster="ill"}', value: 1 }
           - { labels: '{alertname="AttacheStepsFailing", cluster="ill"}', value: 1 }
 
+  - name: a cluster that stays one host from an outage alerts, and one whose host is being patched does not
+    interval: 1m
+    input_series:
+      - { series: 'attache_cluster_fatal_hosts{cluster="ill"}', values: 1x20 }
+      - { series: 'attache_cluster_fatal_hosts{cluster="well"}', values: 1x10 0x10 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - { labels: '{alertname="AttacheOneHostFromOutage", cluster="ill"}', value: 1 }
+
   - name: a forgotten pause, full memory and an old certificate alert before they hurt
     interval: 1m
     input_series:

@@ -89,6 +89,14 @@ groups:
           summary: "{{ $labels.cluster }} is short of replicas in sync, by {{ $value }}"
           runbook_url: docs/runbook.md#attachereplicasmissing
 
+      - alert: AttacheOneHostFromOutage
+        expr: max by (cluster) (last_over_time(attache_cluster_fatal_hosts[2m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The loss of one host would stop {{ $labels.cluster }}"
+          runbook_url: docs/runbook.md#attacheonehostfromoutage
+
       - alert: AttacheStepsFailing
         expr: sum by (cluster, kind) (increase(attache_steps_total{outcome="failed"}[5m])) > 0
         for: 10m

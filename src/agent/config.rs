@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::consul::{RetryPolicy, Store};
 use crate::execute::mover::Method;
-use crate::model::Address;
-use crate::redis;
+use crate::model::{Address, AllocationId, Disk, JobName};
+use crate::{nomad, redis};
 
 pub struct Config {
     pub store: Store,
@@ -15,6 +15,11 @@ pub struct Config {
     pub advertise: Option<Address>,
     pub listen: Option<Address>,
     pub index: Option<u32>,
+    pub allocation: Option<AllocationId>,
+    pub job: Option<JobName>,
+    pub disk: Option<Disk>,
+    /// With it, the leader steers the job.
+    pub nomad: Option<nomad::Client>,
     pub host: String,
     pub zone: Option<String>,
     pub stop_timeout: Duration,
@@ -42,7 +47,11 @@ impl Config {
             redis_address,
             advertise: None,
             listen: None,
-            index: std::env::var("NOMAD_ALLOC_INDEX").ok().and_then(|index| index.trim().parse().ok()),
+            index: nomad::own_index(),
+            allocation: nomad::own_allocation(),
+            job: nomad::own_job(),
+            disk: None,
+            nomad: None,
             host: gethostname::gethostname().to_string_lossy().into_owned(),
             zone: None,
             stop_timeout: Duration::from_secs(25),

@@ -11,6 +11,7 @@ use super::legacy::{self, GoLock};
 use super::publisher::Publisher;
 use super::record_store::RecordStore;
 use super::state::{Agent, ConsulTask};
+use super::steering::Helm;
 use super::{follow, journal};
 use crate::consul::{Contents, Session};
 use crate::execute::Runner;
@@ -40,6 +41,7 @@ struct Term<'a> {
     records: RecordStore<'a>,
     publisher: Publisher<'a>,
     go_lock: GoLock<'a>,
+    helm: &'a Helm<'a>,
     /// Those of the last plan.
     conditions: Vec<Condition>,
     /// Events that Consul was too slow to add to the history.
@@ -55,6 +57,7 @@ pub async fn lead(agent: &Agent, session: &Session, connector: Connector) {
         Mover::new(agent.config.migration, connector.clone()),
         agent.metrics.clone(),
     );
+    let helm = Helm::new(agent);
     let mut term = Term {
         agent,
         session,
@@ -63,6 +66,7 @@ pub async fn lead(agent: &Agent, session: &Session, connector: Connector) {
         records: RecordStore::new(agent, session),
         publisher: Publisher::new(agent, session),
         go_lock: GoLock::new(agent, session),
+        helm: &helm,
         conditions: Vec::new(),
         unwritten: Vec::new(),
         changed_at: Instant::now(),
@@ -71,6 +75,7 @@ pub async fn lead(agent: &Agent, session: &Session, connector: Connector) {
     tokio::select! {
         () = follow::contents(agent, ConsulTask::Roster, &keys) => {}
         () = legacy::follow_services(agent, &seeds) => {}
+        () = helm.follow() => {}
         () = term.run(keys.subscribe(), seeds.subscribe()) => {}
     }
     term.runner.halt_all();
@@ -95,6 +100,7 @@ impl Term<'_> {
         let agent = self.agent;
         let (mut spec, mut troubles, mut leaving) =
             (agent.spec.subscribe(), agent.troubles.subscribe(), agent.leaving.subscribe());
+        let mut steering = self.helm.steering.subscribe();
         let mut depth = Depth::Full;
         while !agent.is_leaving() {
             let contents = keys.borrow_and_update().clone();
@@ -124,6 +130,7 @@ impl Term<'_> {
                 () = self.runner.any_move_ended() => true,
                 _ = spec.changed() => true,
                 _ = seeds.changed() => true,
+                _ = steering.changed() => true,
                 _ = troubles.changed() => true,
                 _ = leaving.changed() => true,
             };
@@ -147,12 +154,13 @@ impl Term<'_> {
         const AGAIN: (Duration, Depth) = (Duration::ZERO, Depth::Full);
         let began = Instant::now();
         // The moves are listed before the nodes are read, so that no mark of theirs passes for a stray one.
-        let snapshot = Snapshot { moving: self.runner.moving(), ..self.records.snapshot(contents) };
+        let snapshot =
+            Snapshot { moving: self.runner.moving(), job: self.helm.job(), ..self.records.snapshot(contents) };
         let mut observation = self.observer.observe(snapshot, seeds, depth).await;
         let mut plan = plan(&observation.snapshot);
         let effort = began.elapsed();
         let changed = plan.conditions != self.conditions;
-        let has_work = !plan.steps.is_empty() || plan.record.is_some() || plan.answer.is_some();
+        let has_work = !plan.steps.is_empty() || plan.record.is_some() || plan.answer.is_some() || plan.order.is_some();
         if depth == Depth::Glance && (changed || has_work) {
             return AGAIN;
         }
@@ -204,6 +212,9 @@ impl Term<'_> {
         self.records.store(contents, plan).await?;
         if let Some(record) = &plan.record {
             observation.snapshot.record = StoredRecord::Present(record.clone());
+        }
+        if let Some(order) = &plan.order {
+            self.unwritten.extend(self.helm.order(order).await);
         }
         self.runner.set_rate(observation.snapshot.wanted().and_then(|spec| spec.max_keys_per_second));
         Ok(if self.runner.run(&plan.steps, observation).await { Acted::Steps } else { Acted::Nothing })

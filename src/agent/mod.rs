@@ -17,6 +17,7 @@ mod publisher;
 mod record_store;
 mod session;
 mod state;
+mod steering;
 
 use std::time::Duration;
 

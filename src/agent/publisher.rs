@@ -9,7 +9,9 @@ use super::beat::AT_REST;
 use super::state::Agent;
 use crate::clock;
 use crate::consul::{Contents, Key, Session};
-use crate::model::{Condition, NodeStatus, Plan, Progress, Reason, Snapshot, Spec, Standing, Status, Timestamp};
+use crate::model::{
+    Condition, JobStatus, NodeStatus, Plan, Progress, Reason, Snapshot, Spec, Standing, Status, Steering, Timestamp,
+};
 
 /// A transaction carries its value as base64, within Consul's limit of 512 KiB.
 const MOST_STATUS_BYTES: usize = 370 * 1024;
@@ -83,6 +85,12 @@ impl<'a> Publisher<'a> {
             summary,
             conditions: plan.conditions,
             lost_slots: plan.lost,
+            fatal_hosts: plan.fatal_hosts,
+            job: snapshot.job.as_ref().map(|job| JobStatus {
+                name: job.name.clone(),
+                disk: job.disk,
+                steered: matches!(job.steering, Steering::On(_) | Steering::Reading),
+            }),
             paused: snapshot.pause.clone(),
             progress,
             shards: plan.shards,
@@ -99,6 +107,7 @@ impl Written {
             |status: &Status| (status.converged_since, status.drained, status.spec_index, status.progress.is_some());
         let role = |node: &NodeStatus| (node.id, node.role, node.primary, node.in_sync, node.agent);
         let has_news = last.conditions != next.conditions
+            || last.fatal_hosts != next.fatal_hosts
             || last.summary != next.summary
             || last.progress != next.progress
             || last.nodes.iter().map(role).ne(next.nodes.iter().map(role));

@@ -102,6 +102,7 @@ fn member(agent: &Agent) -> Member {
         host: agent.config.host.clone(),
         zone: agent.config.zone.clone(),
         index: agent.config.index,
+        allocation: agent.config.allocation.clone(),
         leaving: agent.is_leaving(),
         problem: local.problem(),
         doubt: agent.spec.borrow().doubt(),

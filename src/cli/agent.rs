@@ -3,14 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::Usage;
 use super::arguments::{dialable, place, time};
 use super::connect::Target;
 use crate::agent::{self, Config};
 use crate::consul::RetryPolicy;
 use crate::credentials::{Tls, TlsFiles};
 use crate::execute::mover::Method;
-use crate::model::Address;
-use crate::{logging, redis};
+use crate::model::{Address, Disk};
+use crate::{logging, nomad, redis};
 
 /// Run beside one Redis node, and keep the cluster as its spec says.
 #[derive(clap::Args)]
@@ -37,6 +38,12 @@ pub struct Args {
     /// The machine's zone
     #[arg(long, env = "ATTACHE_ZONE", value_name = "NAME", value_parser = place)]
     zone: Option<String>,
+    /// Where the node keeps its data, so that `doctor` can say what a stop of the job costs
+    #[arg(long, env = "ATTACHE_DISK", value_enum)]
+    disk: Option<Disk>,
+    /// Nomad's API, as unix://PATH or http://HOST:PORT; the leader then steers the job, with NOMAD_TOKEN [default: off]
+    #[arg(long, env = "ATTACHE_NOMAD_ADDR", value_name = "URL")]
+    nomad_addr: Option<nomad::Endpoint>,
     /// How long a stopping agent waits for its handover; keep it under the job's kill_timeout [default: 25s]
     #[arg(long, env = "ATTACHE_STOP_TIMEOUT", value_name = "TIME", value_parser = time)]
     stop_timeout: Option<Duration>,
@@ -117,6 +124,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         index: args.index.or(defaults.index),
         host: args.host.filter(|host| !host.is_empty()).unwrap_or(defaults.host),
         zone: args.zone.filter(|zone| !zone.is_empty()),
+        disk: args.disk,
+        nomad: args.nomad_addr.map(nomad::Client::new).transpose().map_err(|error| Usage(error.to_string()))?,
         stop_timeout: args.stop_timeout.unwrap_or(defaults.stop_timeout),
         grace: args.grace.unwrap_or(defaults.grace),
         migration: args.migration,

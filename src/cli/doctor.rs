@@ -11,7 +11,7 @@ use super::connect::Target;
 use super::output::{Format, Text};
 use super::read;
 use crate::clock;
-use crate::model::{NodeStatus, Reason, Severity, Standing, Status, Timestamp};
+use crate::model::{Disk, NodeStatus, Reason, Severity, Standing, Status, Timestamp};
 use crate::report::{self, Layout, name};
 
 const MEMORY_NEARLY_FULL: f64 = 0.85;
@@ -70,7 +70,8 @@ pub async fn run(args: Args) -> Result<()> {
     let (report, _) = read::latest(&store).await?;
     let mut findings = examine(&report.status, clock::now());
     findings.retain(|finding| !args.ignore.contains(&finding.name));
-    args.format.print(&json!({ "stale": report.stale.is_some(), "findings": findings }), || {
+    let notes = Vec::from_iter(cost_of_a_stop(&report.status));
+    args.format.print(&json!({ "stale": report.stale.is_some(), "findings": findings, "notes": notes }), || {
         let mut text = Text::default();
         for Finding { severity, name, message, remedy } in &findings {
             text.problem(*severity, name, message, remedy);
@@ -78,6 +79,7 @@ pub async fn run(args: Args) -> Result<()> {
         if findings.is_empty() && report.stale.is_none() {
             text.line(format!("Nothing found in {} ({}).", store.cluster, report::counts(&report.status)));
         }
+        notes.iter().for_each(|note| text.line(format!("Note: {note}")));
         text
     })?;
     read::believe(&report)?;
@@ -100,6 +102,13 @@ fn examine(status: &Status, now: Timestamp) -> Vec<Finding> {
     raised.chain(risks).collect()
 }
 
+/// No finding, since a cache may be meant that way.
+fn cost_of_a_stop(status: &Status) -> Option<String> {
+    let job = status.job.as_ref().filter(|job| matches!(job.disk, Some(Disk::Ephemeral | Disk::Sticky)))?;
+    let stop = job.name.command("job stop", &[&job.name.id]);
+    Some(format!("{stop} would lose every key, since the job has no volume. Set its variable `volume` to keep them."))
+}
+
 fn few_primaries(status: &Status, _: Timestamp) -> Option<(String, String)> {
     let spec = status.spec.filter(|spec| spec.primaries < 3)?;
     Some((
@@ -111,10 +120,12 @@ fn few_primaries(status: &Status, _: Timestamp) -> Option<(String, String)> {
 fn unreplicated(status: &Status, _: Timestamp) -> Option<(String, String)> {
     let spec = status.spec.filter(|spec| spec.replicas < spec.primaries)?;
     let layout = Layout::of(status);
+    let is_fleeting = status.job.as_ref().is_some_and(|job| job.disk == Some(Disk::Ephemeral));
+    let update = if is_fleeting { ". Until then an update can lose them: set `volume` or `sticky_disk`" } else { "" };
     let alone = layout.shards.iter().filter(|shard| shard.nodes.len() == 1).map(|shard| name(shard.nodes[0]));
     Some((
         format!("the spec leaves these primaries with the only copy of their keys: {}", list(alone)?),
-        format!("Raise replica-count to {}, and the job's count with it", spec.primaries),
+        format!("Raise replica-count to {}, and the job's count with it{update}", spec.primaries),
     ))
 }
 
@@ -151,9 +162,12 @@ fn certificate(status: &Status, now: Timestamp) -> Option<(String, String)> {
 fn surplus_nodes(status: &Status, _: Timestamp) -> Option<(String, String)> {
     let total = status.spec?.total();
     let spares = list(status.nodes.iter().filter(|node| node.role == Standing::Spare).map(name))?;
+    let command = status.job.as_ref().map(|job| format!(" with {}", job.name.scale_command(total))).unwrap_or_default();
     Some((
         format!("the spec needs {total} nodes, and these stand idle as spares: {spares}"),
-        format!("Lower the job's count to {total} after `attache wait --for drained`, or raise the spec's counts"),
+        format!(
+            "Lower the job's count to {total}{command} after `attache wait --for drained`, or raise the spec's counts"
+        ),
     ))
 }
 

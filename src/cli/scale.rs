@@ -17,7 +17,8 @@ const ATTEMPTS: usize = 5;
 #[command(after_help = "Examples:
   attache scale --cluster cache --primaries 4 --replicas 4
 
-To grow, raise the job's count afterwards. To shrink, lower it only after `attache wait --for drained`.")]
+Unless the agents steer Nomad: to grow, raise the job's count afterwards; to shrink, lower it only after
+`attache wait --for drained`.")]
 pub struct Args {
     #[command(flatten)]
     target: Target,
@@ -55,7 +56,7 @@ pub async fn run(args: Args) -> Result<()> {
             }
             let was = before.filter(|_| !same).map(|before| format!(" (it was {before})")).unwrap_or_default();
             output::say(format!("{key} now asks for {wanted}{was}."))?;
-            return output::say(next_step(contents.members.len(), wanted.total()));
+            return output::say(next_step(&contents, wanted.total()));
         }
     }
     bail!("{key} kept changing while it was being written; find its other writer")
@@ -69,12 +70,19 @@ fn is_doubted(contents: &Contents, index: u64) -> bool {
     doubts.any(|doubt| doubt.index == index) || conditions.any(|condition| condition.reason == Reason::SpecRewound)
 }
 
-fn next_step(running: usize, total: usize) -> String {
-    match running.cmp(&total) {
-        Ordering::Less => format!("Next: set the job's count to {total}, then run `attache wait`."),
+fn next_step(contents: &Contents, total: usize) -> String {
+    let job = contents.status.get().and_then(|status| status.job.as_ref()).filter(|_| !contents.members.is_empty());
+    let command = job.map(|job| format!(" with {}", job.name.scale_command(total))).unwrap_or_default();
+    match contents.members.len().cmp(&total) {
         Ordering::Equal => "Next: run `attache wait`.".to_owned(),
+        _ if job.is_some_and(|job| job.steered) => {
+            format!(
+                "The leader sets the job's count to {total}. `attache wait` returns when the cluster has its shape."
+            )
+        }
+        Ordering::Less => format!("Next: set the job's count to {total}{command}, then run `attache wait`."),
         Ordering::Greater => {
-            format!("Next: run `attache wait --for drained`, and only then lower the job's count to {total}.")
+            format!("Next: run `attache wait --for drained`, and only then lower the job's count to {total}{command}.")
         }
     }
 }

@@ -78,7 +78,8 @@ fn text(report: &Report) -> Text {
         Verdict::Outage | Verdict::Stale => AnsiColor::Red,
     };
     let mut text = Text::default();
-    text.headed(colour, format!("{}: {verdict}", status.cluster), format!(" ({})", report::counts(status)));
+    let exposure = report::exposure(status).map(|risk| format!("; {risk}")).unwrap_or_default();
+    text.headed(colour, format!("{}: {verdict}", status.cluster), format!(" ({}){exposure}", report::counts(status)));
     if let Some(stale) = report.stale {
         text.line(format!("Stale:   {stale}"));
     }
@@ -106,6 +107,7 @@ fn nodes(text: &mut Text, status: &Status) {
             shard.to_owned(),
             node.role.to_string(),
             cell(node.index),
+            cell(node.allocation.as_ref()),
             cell(node.address.as_ref()),
             cell(node.id.map(|id| id.short())),
             cell(node.host.as_ref()),
@@ -120,7 +122,10 @@ fn nodes(text: &mut Text, status: &Status) {
     let layout = Layout::of(status);
     let inside = layout.shards.iter().flat_map(|shard| shard.nodes.iter().map(|node| row(&shard.label, node)));
     text.table(
-        ["SHARD", "ROLE", ">INDEX", "ADDRESS", "ID", "HOST", "ZONE", ">SLOTS", ">KEYS", ">MEMORY", ">LAG", "NOTES"],
+        [
+            "SHARD", "ROLE", ">INDEX", "ALLOC", "ADDRESS", "ID", "HOST", "ZONE", ">SLOTS", ">KEYS", ">MEMORY", ">LAG",
+            "NOTES",
+        ],
         inside.chain(layout.outside.iter().map(|node| row("-", node))),
     );
     if status.nodes_omitted > 0 {

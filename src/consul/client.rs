@@ -209,6 +209,8 @@ impl Client {
             .redirect(reqwest::redirect::Policy::none())
             .no_proxy()
             .connect_timeout(TIMEOUT)
+            // Consul takes only so many connections from one address. A watch reuses its own at once.
+            .pool_idle_timeout(Duration::from_millis(500))
             .pool_max_idle_per_host(2);
         if self.server_name().is_some() {
             let host = self.0.settings.address.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();

@@ -45,6 +45,16 @@ impl Error {
                 Reason::ConsulUnreachable,
                 "Check that --consul-addr is Consul's HTTP API, and that the cluster's name is one that it allows in a key",
             ),
+            // Consul closes a connection that is over its limit without a word.
+            Self::Unreachable { cause, .. }
+                if ["reset", "closed", "Broken pipe"].iter().any(|word| cause.contains(word)) =>
+            {
+                (
+                    Reason::ConsulUnreachable,
+                    "Check that Consul runs. If many agents share it, raise its limits.http_max_conns_per_client: each \
+                 agent holds about three connections",
+                )
+            }
             Self::Unreachable { .. } | Self::Unexpected { .. } => {
                 (Reason::ConsulUnreachable, "Check --consul-addr, and that Consul runs and has a leader")
             }

@@ -69,6 +69,14 @@ pub enum Reason {
     SharedLocation,
     /// One host or zone has half the primaries or more.
     CrowdedPrimaries,
+    /// Some host has at least two allocations more than another.
+    UnevenHosts,
+    /// Nomad has not started all the allocations that the job asks for.
+    AllocationPending,
+    /// The job's count is not the spec's total, and Nomad will not change it now.
+    DeploymentRunning,
+    NomadUnreachable,
+    NomadDenied,
     /// A reason that a newer release added.
     #[serde(other)]
     Unknown,
@@ -76,7 +84,7 @@ pub enum Reason {
 
 impl Reason {
     /// Every reason that this release raises, the gravest first.
-    pub const ALL: [Self; 39] = [
+    pub const ALL: [Self; 44] = [
         Self::SlotsLost,
         Self::SlotsUnavailable,
         Self::StalePrimary,
@@ -116,6 +124,11 @@ impl Reason {
         Self::NoAgent,
         Self::SharedLocation,
         Self::CrowdedPrimaries,
+        Self::UnevenHosts,
+        Self::AllocationPending,
+        Self::DeploymentRunning,
+        Self::NomadUnreachable,
+        Self::NomadDenied,
     ];
 
     /// A condition that keeps the cluster from being converged.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, AgentId, Condition, Doubt, NodeId, Timestamp};
+use super::{Address, AgentId, AllocationId, Condition, Doubt, NodeId, Timestamp};
 
 /// One entry of the roster. It lives as long as its agent's session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +16,7 @@ pub struct Member {
     pub zone: Option<String>,
     /// The allocation's index. Nomad stops the highest first.
     pub index: Option<u32>,
+    pub allocation: Option<AllocationId>,
     /// It has been told to stop.
     #[serde(default)]
     pub leaving: bool,

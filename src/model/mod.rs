@@ -1,8 +1,10 @@
 //! Plain data that every other module speaks in. It does no I/O and imports nothing of ours.
 
+mod calm;
 mod condition;
 mod history;
 mod identity;
+mod job;
 mod member;
 mod node;
 mod record;
@@ -17,9 +19,13 @@ mod status;
 mod step;
 mod trail;
 
+pub use calm::Calm;
 pub use condition::{Condition, Reason, Severity};
 pub use history::{Event, EventOutcome, History};
 pub use identity::{Address, AgentId, ClusterName, NodeId, Timestamp};
+pub use job::{
+    Allocation, AllocationId, AllocationState, Disk, Job, JobName, JobStatus, Order, Relocation, Schedule, Steering,
+};
 pub use member::Member;
 pub use node::{Agents, Candidacy, Flavor, Link, Memory, Node, Peer, Role, Version, View};
 pub use record::{Founder, Holding, Phase, Record, Recorded};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Doubt, NodeId, RecordedShard, ShardId, SlotSet, Spec, Transfer};
+use super::{Address, AllocationId, Doubt, NodeId, RecordedShard, Relocation, ShardId, SlotSet, Spec, Transfer};
 
 /// Which nodes are this cluster, and which shard owns each slot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,13 +28,15 @@ pub struct Record {
     pub doubt: Option<Doubt>,
     /// The primary that the operator last chose. Spreading leaves it where it is.
     pub chosen: Option<NodeId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relocation: Option<Relocation>,
 }
 
 impl Record {
     /// A record with no nodes yet.
     pub fn new(identity: NodeId, phase: Phase) -> Self {
-        let (shards, nodes, spares, moves) = Default::default();
-        Self { identity, generation: 0, phase, shards, nodes, spares, moves, spec: None, doubt: None, chosen: None }
+        let (shards, nodes, spares, moves, spec, doubt, chosen, relocation) = Default::default();
+        Self { identity, generation: 0, phase, shards, nodes, spares, moves, spec, doubt, chosen, relocation }
     }
 
     /// The shard that a node is a member of.
@@ -64,6 +66,8 @@ pub struct Founder {
 pub struct Recorded {
     pub address: Option<Address>,
     pub index: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocation: Option<AllocationId>,
     /// Its host, if it ever had an agent. A node that never had one is run by someone else, such as the Go tool.
     pub host: Option<String>,
     pub zone: Option<String>,
@@ -82,8 +86,8 @@ pub struct Recorded {
 impl Recorded {
     /// A node of which nothing is known but that it belongs to the cluster.
     pub fn unknown(id: NodeId) -> Self {
-        let (address, index, host, zone, member_of, holding, leaving) = Default::default();
-        Self { address, index, host, zone, shard: id, member_of, holding, leaving }
+        let (address, index, allocation, host, zone, member_of, holding, leaving) = Default::default();
+        Self { address, index, allocation, host, zone, shard: id, member_of, holding, leaving }
     }
 }
 

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Address, Condition, Member, Node, NodeId, Pause, Record, Request, SlotSet, Spec, SpecState, Transfer};
+use super::{
+    Address, AllocationId, Condition, Job, Member, Node, NodeId, Pause, Record, Request, SlotSet, Spec, SpecState,
+    Transfer,
+};
 
 /// The spec, the roster, the record and what the nodes say.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +25,10 @@ pub struct Snapshot {
     pub twins: BTreeMap<NodeId, BTreeSet<Address>>,
     /// How long, without a break, some slot has had no answering node that claims it.
     pub unclaimed_for: Duration,
+    /// How long the agents and the nodes' roles have been as they are.
+    pub calm_for: Duration,
+    /// The leader's job, if Nomad runs it.
+    pub job: Option<Job>,
     /// The moves that this leader has under way, each as it was started.
     pub moving: Vec<Transfer>,
     pub pause: Option<Pause>,
@@ -73,7 +80,14 @@ impl Snapshot {
 
     /// How a message names a node.
     pub fn name(&self, node: NodeId) -> String {
-        self.address(node).map_or_else(|| node.short(), |address| format!("{address} ({})", node.short()))
+        let allocation = self.allocation(node).map(|id| format!(", allocation {id}")).unwrap_or_default();
+        self.address(node).map_or_else(|| node.short(), |address| format!("{address} ({}{allocation})", node.short()))
+    }
+
+    /// The allocation that a node runs in, or last ran in.
+    pub fn allocation(&self, node: NodeId) -> Option<&AllocationId> {
+        let member = self.members.iter().find(|member| member.node == Some(node));
+        member.map_or_else(|| self.record.get()?.nodes.get(&node)?.allocation.as_ref(), |own| own.allocation.as_ref())
     }
 }
 

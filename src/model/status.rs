@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Address, AgentId, ClusterName, Condition, Memory, NodeId, Pause, ShardId, ShardStatus, SlotSet, Spec, Timestamp,
-    Version,
+    Address, AgentId, AllocationId, ClusterName, Condition, JobStatus, Memory, NodeId, Pause, ShardId, ShardStatus,
+    SlotSet, Spec, Timestamp, Version,
 };
 
 /// The cluster as its leader last saw it.
@@ -37,6 +37,11 @@ pub struct Status {
     /// The gravest first.
     pub conditions: Vec<Condition>,
     pub lost_slots: SlotSet,
+    /// The hosts of which the loss of any one would stop the cluster.
+    #[serde(default)]
+    pub fatal_hosts: Vec<String>,
+    /// The leader's job, if Nomad runs it.
+    pub job: Option<JobStatus>,
     pub paused: Option<Pause>,
     /// Present while slots are moving.
     pub progress: Option<Progress>,
@@ -108,6 +113,7 @@ pub struct NodeStatus {
     pub id: Option<NodeId>,
     pub address: Option<Address>,
     pub index: Option<u32>,
+    pub allocation: Option<AllocationId>,
     pub host: Option<String>,
     pub zone: Option<String>,
     pub role: Standing,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Condition, NodeId, NodeStatus, Record, ShardStatus, SlotSet};
+use super::{Answer, Condition, NodeId, NodeStatus, Order, Record, ShardStatus, SlotSet};
 
 /// What to do now, and what stands in the way of the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub struct Plan {
     pub record: Option<Record>,
     /// They are independent of each other, and may run in any order or at once.
     pub steps: Vec<Planned>,
+    /// What to ask of Nomad.
+    pub order: Option<Order>,
     /// The answer to the pending request.
     pub answer: Option<Answer>,
     /// The gravest first.
@@ -24,6 +26,8 @@ pub struct Plan {
     pub converged: bool,
     /// Lowering the job's count to the spec's total would stop only spares.
     pub drained: bool,
+    /// The hosts of which the loss of any one would stop the cluster.
+    pub fatal_hosts: Vec<String>,
     pub shards: Vec<ShardStatus>,
     /// Where each node stands.
     pub nodes: Vec<NodeStatus>,
@@ -166,6 +170,8 @@ pub enum StepKind {
     Failover,
     Forget,
     Reset,
+    /// An order to Nomad.
+    Steer,
     /// A kind that a newer release added.
     #[serde(other)]
     Unknown,

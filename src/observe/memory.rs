@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::links::Reading;
 use crate::model::{
-    Absence, Absent, Address, Agents, Candidacy, ClusterName, Link, Node, NodeId, Role, SlotSet, Snapshot, View,
+    Absence, Absent, Address, Agents, Calm, Candidacy, ClusterName, Link, Node, NodeId, Role, SlotSet, Snapshot, View,
 };
 use crate::redis::{Caller, Replication};
 
@@ -17,6 +17,8 @@ pub struct Memory {
     missing_since: BTreeMap<NodeId, Instant>,
     unclaimed_since: Option<Instant>,
     recalled: BTreeMap<NodeId, Address>,
+    calm: Calm,
+    first_look: Option<Instant>,
 }
 
 /// A node when it last answered.
@@ -119,6 +121,7 @@ impl Memory {
         let whole = snapshot.nodes.values().map(|node| &node.slots).collect::<SlotSet>() == SlotSet::all();
         self.unclaimed_since = (!whole).then(|| self.unclaimed_since.unwrap_or(now));
         snapshot.unclaimed_for = self.unclaimed_since.map(|since| now - since).unwrap_or_default();
+        snapshot.calm_for = self.calm.see(snapshot, now - *self.first_look.get_or_insert(now));
     }
 }
 

@@ -8,7 +8,8 @@ use super::membership::{self, Missing, Nodes};
 use super::ownership::{self, Ownership};
 use super::shard::Shard;
 use crate::model::{
-    Address, Member, Node, NodeId, Reason, Record, Recorded, SlotSet, Snapshot, Spec, Transfer, TransferKind,
+    Address, AllocationId, Member, Node, NodeId, Reason, Record, Recorded, SlotSet, Snapshot, Spec, Transfer,
+    TransferKind,
 };
 
 /// By default a primary that has no writes to send pings its replicas this often.
@@ -264,6 +265,10 @@ impl<'a> Cluster<'a> {
 
     pub fn index(&self, node: NodeId) -> Option<u32> {
         self.member(node).map_or_else(|| self.recorded(node)?.index, |member| member.index)
+    }
+
+    pub fn allocation(&self, node: NodeId) -> Option<&'a AllocationId> {
+        self.member(node).map_or_else(|| self.recorded(node)?.allocation.as_ref(), |member| member.allocation.as_ref())
     }
 
     pub fn host(&self, node: NodeId) -> Option<&'a str> {

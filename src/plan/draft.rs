@@ -5,12 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cluster::Cluster;
 use super::guard::Verdict;
 use super::shard::Shard;
-use crate::model::{Answer, Backlog, Condition, FailoverMode, Node, NodeId, Planned, Purpose, SlotSet, Step, Transfer};
+use crate::model::{
+    Answer, Backlog, Condition, FailoverMode, Node, NodeId, Order, Planned, Purpose, SlotSet, Step, Transfer,
+};
 
 #[derive(Default)]
 pub struct Draft {
     pub steps: Vec<Planned>,
     pub conditions: Vec<Condition>,
+    pub order: Option<Order>,
     pub answer: Option<Answer>,
     /// Slots of which no copy answers.
     pub unavailable: SlotSet,
@@ -36,6 +39,8 @@ pub struct Draft {
     pub forgotten: BTreeSet<NodeId>,
     /// The primary that the operator has just chosen.
     pub chosen: Option<NodeId>,
+    /// A replica on its primary's host that only a trade can move.
+    pub misplaced: Option<NodeId>,
 }
 
 impl Draft {
@@ -89,6 +94,12 @@ impl Draft {
             _ => None,
         };
         self.steps.iter().filter_map(node).collect()
+    }
+
+    /// Nothing is being done or waited for, and nobody has asked for a pause.
+    pub fn is_idle(&self, cluster: &Cluster) -> bool {
+        let snapshot = cluster.snapshot;
+        self.steps.is_empty() && !self.is_blocked() && snapshot.moving.is_empty() && snapshot.pause.is_none()
     }
 
     pub fn is_blocked(&self) -> bool {

@@ -7,7 +7,7 @@ use super::cluster::Cluster;
 use super::membership::{self, Missing};
 use super::shard::Shard;
 use super::waiting::{Unfit, Until, Waiting};
-use crate::model::{Absence, Holding, Node, NodeId, Peer, SlotSet, Transfer, View};
+use crate::model::{Absence, Holding, Job, Node, NodeId, Peer, SlotSet, Snapshot, Steering, Transfer, View};
 
 pub type Verdict = Result<(), Waiting>;
 
@@ -122,6 +122,12 @@ pub fn may_release(cluster: &Cluster, shard: &Shard, node: &Node, going: &[NodeI
     let stays = |id: NodeId| id != node.id && !going.contains(&id) && voters_see(cluster, id).is_ok();
     let left = copies(cluster, shard).iter().filter(|copy| stays(copy.id)).count();
     unless(left >= desired || !shard.is_copy(node), || Waiting::LastCopies { node: node.id, shard: shard.id, desired })
+}
+
+/// A shard is left short of a copy only when no drain or update can be about to stop its primary.
+pub fn is_calm(snapshot: &Snapshot) -> bool {
+    let is_busy = |job: &Job| matches!(&job.steering, Steering::On(schedule) if !schedule.is_at_rest());
+    snapshot.calm_for >= snapshot.grace && !snapshot.job.as_ref().is_some_and(is_busy)
 }
 
 /// A failover that can wait needs a settled shard with no move, and a replica that the voters know.

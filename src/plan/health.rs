@@ -139,7 +139,7 @@ pub fn of_cluster(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
         about(shards, &|names| {
             Reason::SharedLocation.warns(
                 format!("copies share a {kind} in the shards of {names}"),
-                format!("Spread the job over more {kind}s. If there are enough, run one more allocation for a while: it lets replicas trade places safely"),
+                format!("Spread the job over more {kind}s. Where no replica is on its primary's host, replicas trade places only while a spare runs"),
             )
         });
     }

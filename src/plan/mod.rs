@@ -6,6 +6,7 @@ mod assignment;
 mod cluster;
 mod consent;
 mod draft;
+mod exposure;
 mod form;
 mod guard;
 mod health;
@@ -32,8 +33,10 @@ mod rules;
 mod shard;
 pub mod shutdown;
 mod slots;
+mod steer;
 #[cfg(test)]
 mod tests;
+mod trade;
 mod waiting;
 
 pub use preview::{Preview, PreviewMove, preview};

@@ -80,6 +80,7 @@ pub fn preview(status: &Status, spec: Spec) -> Preview {
             host,
             zone: None,
             index: None,
+            allocation: None,
             role,
             primary: None,
             slots,
@@ -163,6 +164,7 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
                     Recorded {
                         address: Some(address.clone()),
                         index,
+                        allocation: row.allocation.clone(),
                         host: row.host.clone(),
                         zone: zone.clone(),
                         shard,
@@ -184,6 +186,7 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
                 host,
                 zone,
                 index,
+                allocation: row.allocation.clone(),
                 leaving,
                 problem: None,
                 doubt: None,

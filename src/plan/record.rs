@@ -12,6 +12,7 @@ pub fn entry(cluster: &Cluster, node: NodeId) -> Recorded {
     Recorded {
         address: cluster.address(node).cloned(),
         index: cluster.index(node),
+        allocation: cluster.allocation(node).cloned(),
         host: cluster.host(node).map(str::to_owned),
         zone: cluster.zone(node).map(str::to_owned),
         leaving: cluster.was_told_to_stop(node),
@@ -54,6 +55,7 @@ pub fn update(cluster: &Cluster, record: &Record, draft: &Draft) -> Record {
         moves,
         spec: cluster.spec(),
         doubt: cluster.snapshot.spec.doubt(),
+        relocation: record.relocation.clone(),
         chosen: draft.chosen.or(record.chosen).filter(|id| cluster.shards.contains_key(id)),
     }
 }

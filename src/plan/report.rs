@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::cluster::Cluster;
 use super::draft::Draft;
+use super::{exposure, steer};
 use crate::model::{
     Memory, NodeId, NodeStatus, Phase, Plan, Reason, Record, RecordedShard, ShardId, ShardState, ShardStatus, SlotSet,
     Standing, StoredRecord,
@@ -19,14 +20,16 @@ pub fn finish(cluster: &Cluster, mut draft: Draft, next: Option<Record>) -> Plan
     let matches = spec
         .is_some_and(|spec| (count(Standing::Primary), count(Standing::Replica)) == (spec.primaries, spec.replicas));
     let at_rest = draft.steps.is_empty() && snapshot.moving.is_empty() && !draft.is_blocked();
+    let is_known = !matches!(snapshot.record, StoredRecord::Unreadable) && snapshot.twins.is_empty();
+    let drained = is_known && spec.is_some_and(|spec| is_drained(&nodes, spec.total(), next.is_some()));
+    steer::count(cluster, &nodes, drained, &mut draft);
+    steer::advise(cluster, &mut draft);
     draft.conditions.sort();
     draft.conditions.dedup();
     Plan {
         converged: formed && matches && at_rest,
-        drained: spec.is_some_and(|spec| {
-            let is_known = !matches!(snapshot.record, StoredRecord::Unreadable) && snapshot.twins.is_empty();
-            is_known && is_drained(&nodes, spec.total(), next.is_some())
-        }),
+        drained,
+        fatal_hosts: exposure::fatal_hosts(cluster),
         shards: next.as_ref().map(|next| shards(cluster, next)).unwrap_or_default(),
         record: next.filter(|next| !matches!(&snapshot.record, StoredRecord::Present(stored) if stored == next)).map(
             |next| Record {
@@ -35,6 +38,7 @@ pub fn finish(cluster: &Cluster, mut draft: Draft, next: Option<Record>) -> Plan
             },
         ),
         steps: draft.steps,
+        order: draft.order,
         answer: draft.answer,
         conditions: draft.conditions,
         lost: draft.lost,
@@ -72,6 +76,7 @@ fn rows(cluster: &Cluster, next: Option<&Record>) -> Vec<NodeStatus> {
             id: member.node,
             address: Some(member.address.clone()),
             index: member.index,
+            allocation: member.allocation.clone(),
             host: Some(member.host.clone()),
             zone: member.zone.clone(),
             role: if standalone { Standing::Refused } else { Standing::Missing },
@@ -104,6 +109,7 @@ fn row(cluster: &Cluster, id: NodeId, role: Standing) -> NodeStatus {
         id: Some(id),
         address: cluster.address(id).cloned(),
         index: cluster.index(id),
+        allocation: cluster.allocation(id).cloned(),
         host: cluster.host(id).map(str::to_owned),
         zone: cluster.zone(id).map(str::to_owned),
         role,

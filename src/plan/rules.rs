@@ -5,7 +5,7 @@ use super::draft::Draft;
 use super::placement::Placement;
 use super::{
     assignment, form, guard, health, join, loss, pause, primaries, promote, record, repair, replicas, report, request,
-    retire, slots,
+    retire, slots, steer, trade,
 };
 use crate::model::{Phase, Plan, Purpose, Record, Snapshot, Step};
 
@@ -24,6 +24,8 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
     };
     request::settle(&cluster, &mut draft);
     health::of_members(&cluster, &placement, &mut draft);
+    let next = next.map(|next| Record { relocation: steer::relocate(&cluster, &mut draft), ..next });
+    trade::plan(&cluster, &placement, &mut draft);
     report::finish(&cluster, draft, next)
 }
 
@@ -35,6 +37,7 @@ fn tend(cluster: &Cluster, placement: &Placement, record: &Record, draft: &mut D
     primaries::hand_over(cluster, placement, draft);
     repair::plan(cluster, draft);
     let assignment = assignment::plan(cluster, placement, draft);
+    draft.misplaced = assignment.misplaced;
     replicas::plan(cluster, placement, &assignment, draft);
     slots::plan(cluster, placement, &assignment, draft);
     retire::plan(cluster, placement, &assignment, draft);

@@ -1,6 +1,7 @@
 //! Planner cases: a cluster written as text, and the steps or conditions that must follow.
 
 mod cases;
+mod hosts;
 mod losses;
 mod neighbours;
 mod ownership;
@@ -8,4 +9,5 @@ mod promotions;
 mod races;
 mod repairs;
 mod scenario;
+mod steering;
 mod stops;

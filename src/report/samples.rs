@@ -15,6 +15,7 @@ pub fn node(number: u8, role: Standing, primary: Option<u8>, slots: &str) -> Nod
         id: Some(id(number)),
         address: format!("10.0.0.1:{}", 7000 + u16::from(number)).parse().ok(),
         index: Some(number.into()),
+        allocation: None,
         host: Some("host".into()),
         zone: None,
         role,
@@ -50,6 +51,8 @@ pub fn status() -> Status {
         summary: "moving slots".into(),
         conditions,
         lost_slots: SlotSet::default(),
+        fatal_hosts: vec!["host".into()],
+        job: None,
         paused: None,
         progress: Some(Progress { seconds_left: Some(1), ..Progress::default() }),
         shards: vec![ShardStatus {

@@ -32,6 +32,17 @@ pub fn counts(status: &Status) -> String {
     }
 }
 
+/// `the loss of the host "a" would stop it`, if there is such a host.
+pub fn exposure(status: &Status) -> Option<String> {
+    match &status.fatal_hosts[..] {
+        [] => None,
+        [host] => Some(format!("the loss of the host {host:?} would stop it")),
+        [host, others @ ..] => {
+            Some(format!("the loss of any one of {} hosts, such as {host:?}, would stop it", others.len() + 1))
+        }
+    }
+}
+
 /// `1,024 of 4,096 slots, 250 of about 1,000 keys, 50 keys/s, 15s left`.
 pub fn progress(progress: &Progress) -> String {
     let left = progress.seconds_left.map(|left| format!(", {} left", duration(Duration::from_secs(left))));
@@ -50,7 +61,8 @@ pub fn progress(progress: &Progress) -> String {
 pub fn name(node: &NodeStatus) -> String {
     let name = node.address.as_ref().map(ToString::to_string).or(node.id.map(|id| id.short()));
     let name = name.unwrap_or_else(|| "an unknown node".to_owned());
-    node.index.map(|index| format!("{name} (index {index})")).unwrap_or(name)
+    let allocation = node.allocation.as_ref().map(|id| format!(", allocation {id}")).unwrap_or_default();
+    node.index.map(|index| format!("{name} (index {index}{allocation})")).unwrap_or(name)
 }
 
 /// The share of `maxmemory` that is in use, if there is a limit.

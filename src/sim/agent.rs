@@ -103,6 +103,7 @@ impl World {
             host: allocation.host.to_string(),
             zone: allocation.host.checked_rem(self.job.zones).map(|zone| format!("zone {zone}")),
             index: Some(allocation.index),
+            allocation: None,
             leaving,
             problem: None,
             doubt: agent.spec.doubt(),

@@ -59,6 +59,7 @@ impl World {
             host: "neighbour".into(),
             zone: None,
             index: Some(0),
+            allocation: None,
             leaving: false,
             problem: None,
             doubt: None,

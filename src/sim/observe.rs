@@ -9,8 +9,8 @@ use super::redis::{At, DATA_VALID_FOR, Id, Life, Network, Port, Server, Wire};
 use super::sabotage::Sabotage;
 use super::world::{GRACE, World};
 use crate::model::{
-    Absence, Absent, Address, Agents, Candidacy, Link, Member, Memory, Node, NodeId, Peer, Role, SlotSet, Snapshot,
-    SpecState, StoredRecord, Trail, View,
+    Absence, Absent, Address, Agents, Calm, Candidacy, Link, Member, Memory, Node, NodeId, Peer, Role, SlotSet,
+    Snapshot, SpecState, StoredRecord, Trail, View,
 };
 
 fn endpoint(port: Port) -> SocketAddr {
@@ -35,6 +35,7 @@ pub struct Observer {
     /// Each server's view, and the ID and revision that it was read at.
     views: BTreeMap<At, (Id, u64, Arc<View>)>,
     unclaimed_since: Option<Duration>,
+    calm: Calm,
 }
 
 /// A node when it last answered.
@@ -148,7 +149,18 @@ impl Observer {
         let whole = nodes.values().map(|node| &node.slots).collect::<SlotSet>() == SlotSet::all();
         self.unclaimed_since = self.unclaimed_since.or(Some(now)).filter(|_| !whole);
         let unclaimed_for = self.unclaimed_since.map_or(Duration::ZERO, |since| now - since);
-        Snapshot { spec, record, members, nodes, absent, twins, unclaimed_for, grace: GRACE, ..Snapshot::default() }
+        let snapshot = Snapshot {
+            spec,
+            record,
+            members,
+            nodes,
+            absent,
+            twins,
+            unclaimed_for,
+            grace: GRACE,
+            ..Snapshot::default()
+        };
+        Snapshot { calm_for: self.calm.see(&snapshot, now), ..snapshot }
     }
 
     fn agents(&self, world: &World, at: At) -> Agents {

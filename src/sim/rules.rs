@@ -224,10 +224,29 @@ impl Audit<'_> {
             _ => false,
         });
         let left = (world.copies(primary) + self.just_dropped(primary)).saturating_sub(going.count());
+        if self.is_trade(at, primary) && left + 1 == self.desired_copies() {
+            return Ok(());
+        }
         Rule::MakeBeforeBreak.unless(left >= self.desired_copies(), step, "its shard then lacks a copy")?;
         let Some(told) = self.told else { return Ok(()) };
         let obeyed = self.spec().is_some_and(|spec| spec.replicas >= told.replicas);
         Rule::NoSpecNoChange.unless(obeyed || left > told.replicas / told.primaries, step, "nobody asked for fewer")
+    }
+
+    /// The exception to make before break: a replica on its primary's host is all that the plan changes, and every
+    /// shard had its copies when it was read.
+    fn is_trade(&self, at: At, primary: At) -> bool {
+        let nodes = || self.snapshot.nodes.values();
+        let copies = |of: NodeId| 1 + nodes().filter(|node| node.follows() == Some(of) && node.in_sync()).count();
+        let mut owners =
+            self.world.ours().into_iter().filter_map(|at| self.read(at)).filter(|node| !node.slots.is_empty());
+        self.world.allocations[at].host == self.world.allocations[primary].host
+            && self.plan.steps.len() == 1
+            && owners.all(|owner| copies(owner.id) >= self.desired_copies() || !self.is_recorded(owner.id))
+    }
+
+    fn is_recorded(&self, node: NodeId) -> bool {
+        self.snapshot.record.get().is_some_and(|record| record.nodes.contains_key(&node))
     }
 
     /// How many of its replicas in sync a primary has dropped since it was read, as it does when it hears of a ban.

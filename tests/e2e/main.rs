@@ -27,6 +27,7 @@ mod replace;
 mod scale;
 mod secure;
 mod shrink;
+mod steering;
 mod stop;
 mod stored;
 mod versions;

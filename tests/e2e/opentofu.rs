@@ -99,7 +99,17 @@ fn copy_sources(from: &Path, to: &Path) -> Result<()> {
 
 #[tokio::test]
 async fn one_apply_scales_up_or_down_and_a_second_changes_nothing() -> Result<()> {
-    let job = Job::new("cache", ATTACHE).await?;
+    scales_up_and_down(Job::new("cache", ATTACHE).await?).await
+}
+
+#[tokio::test]
+async fn so_it_does_while_the_agents_steer_the_job_too() -> Result<()> {
+    let mut job = Job::new("cache", ATTACHE).await?;
+    job.variables.insert("steer", "true".into());
+    scales_up_and_down(job).await
+}
+
+async fn scales_up_and_down(job: Job) -> Result<()> {
     let tofu = Tofu::of(&job).await?;
     tofu.set(&job, 1, 1, "1s")?;
     tofu.apply().await?;

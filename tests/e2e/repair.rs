@@ -263,27 +263,23 @@ async fn replicas_that_crowd_one_shard_are_shared_out() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_replica_on_the_host_of_its_primary_is_moved_once_a_copy_can_be_spared() -> Result<()> {
+async fn replicas_on_the_hosts_of_their_primaries_trade_places_unaided() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let before = cluster.form_by_hand(3, 3).await?;
-    for (node, host) in ["a", "b", "c", "a", "b", "d"].into_iter().enumerate() {
+    for (node, host) in ["a", "b", "c", "a", "b", "c"].into_iter().enumerate() {
         cluster[node].host = host.into();
     }
     let ledger = cluster.traffic(1_000, Workload::default()).await?;
+    cluster.set_spec(3, 3).await?;
+
     cluster.start_agents(0..6)?;
 
-    // Trading the two replicas now would leave their shards with one copy each for a while.
-    assert_eq!(cluster.resize(3, 3).await?.shards, before.shards);
-    assert_eq!(cluster.condition("shared-location").await?.severity, "warning");
-
-    let spare = cluster.add_node(|node| node.host = Some("e".into())).await?;
     let apart =
         |shard: &lab::Shard| shard.replicas.iter().all(|&node| cluster[node].host != cluster[shard.primary].host);
-    let mended =
-        |shape: &Shape| shape.check(3, 3).is_ok() && shape.shards.iter().all(apart) && shape.outsiders == [spare];
-    let after = cluster.shape_where("every shard to be on two hosts", mended).await?;
-
-    assert_eq!(after.slot_layout(), before.slot_layout());
+    let mended = |shape: &Shape| shape.check(3, 3).is_ok() && shape.shards.iter().all(apart);
+    cluster.shape_where("every shard to be on two hosts", mended).await?;
+    assert_eq!(cluster.converged_to(3, 3).await?.slot_layout(), before.slot_layout());
+    assert_eq!(cluster.status().await?["fatal_hosts"], serde_json::json!([]));
     ledger.verify().await?;
     cluster.finish()
 }

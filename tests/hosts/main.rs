@@ -6,6 +6,7 @@ mod faults;
 mod libraries;
 mod losses;
 mod maintenance;
+mod placement;
 
 use anyhow::Result;
 use lab::hosts::Hosts;

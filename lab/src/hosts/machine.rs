@@ -23,6 +23,9 @@ pub(super) struct Site<'a> {
     pub folder: &'a Path,
 }
 
+/// A second path to a machine's folder, short enough for the sockets of Nomad's Task API.
+const SHORT_FOLDER: &str = "/machine";
+
 /// A machine. The container itself stays up throughout, so that the address does: root runs only its first process and
 /// its network, and everything else is an unprivileged user's.
 #[derive(Debug)]
@@ -69,6 +72,7 @@ impl Machine {
             &mount(&site.folder.join("lib"), "ro"),
             &mount(&folder, "rw"),
             &format!("--volume={}:/srv", folder.join("srv").display()),
+            &format!("--volume={}:{SHORT_FOLDER}", folder.display()),
             site.image,
             // A shell that waits also reaps the orphans.
             "sh",
@@ -89,7 +93,7 @@ impl Machine {
     /// Starts `consul agent` or `nomad agent` with these configuration files, now and at every power-on.
     pub(super) fn install(&mut self, program: &str, files: &[(&str, String)]) -> Result<()> {
         let flag = if program == "consul" { "-config-file" } else { "-config" };
-        let data = format!("-data-dir={}", self.folder.join(program).display());
+        let data = format!("-data-dir={SHORT_FOLDER}/{program}");
         let mut words = vec![program.to_owned(), "agent".into(), data];
         for (name, contents) in files {
             let path = self.folder.join(format!("{program}-{name}"));

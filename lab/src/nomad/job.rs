@@ -149,7 +149,11 @@ impl Job {
         let mut variables = self.variables.clone();
         variables.extend([("cluster", self.operator.name().to_owned()), ("count", count.to_string())]);
         let variables = variables.iter().map(|(name, value)| format!("-var={name}={value}"));
-        variables.chain([self.file.display().to_string()]).collect()
+        let is_steered = self.variables.get("steer").is_some_and(|value| value == "true");
+        variables
+            .chain(is_steered.then(|| "-preserve-counts".to_owned()))
+            .chain([self.file.display().to_string()])
+            .collect()
     }
 
     /// The allocations that are starting, running or stopping, by index. Those of a client that Nomad has lost touch with

@@ -134,6 +134,8 @@ impl Nomad {
         fs::write(&file, config)?;
         let mut command = process::command(bin.join("nomad"));
         command.arg("agent").arg("-config").arg(&file).arg("-data-dir").arg(folder.join(role).join("nomad"));
+        // The path of a socket of the Task API may have 107 bytes.
+        command.arg("-alloc-dir").arg(folder.join("alloc"));
         command.current_dir(folder).env_clear().env("HOME", folder).env("TMPDIR", folder);
         command.env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin:/sbin", bin.display()));
         if Uid::effective().is_root() {
@@ -235,7 +237,8 @@ impl Drop for Nomad {
     /// Puts the tasks' logs where the workspace shows them after a failure.
     fn drop(&mut self) {
         let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
-        for allocation in entries(self.folder.clone()).flat_map(|agent| entries(agent.path().join("nomad/alloc"))) {
+        let on_hosts = entries(self.folder.clone()).flat_map(|host| entries(host.path().join("nomad/alloc")));
+        for allocation in entries(self.folder.join("alloc")).chain(on_hosts) {
             let id = allocation.file_name().to_string_lossy().into_owned();
             for (task, shown) in [("attache", "agent"), ("redis", "redis")] {
                 let read = |stream| fs::read(allocation.path().join(format!("alloc/logs/{task}.{stream}.0")));

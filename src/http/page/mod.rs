@@ -68,6 +68,9 @@ fn cluster(agent: &AgentStatus, report: &Report) -> Markup {
             }
         }
         p #summary { (status.summary) }
+        @if let Some(risk) = report::exposure(status) {
+            p #exposure .card .warn { strong { "At risk:" } " " (risk) "." }
+        }
         (facts(status, report.age))
         @if let Some(pause) = &status.paused {
             p #paused .card .warn { strong { "Paused" } " since " (pause.since) ": " (pause.reason) }

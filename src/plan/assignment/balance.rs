@@ -230,14 +230,17 @@ impl Balancer<'_> {
 
     /// A shard with a replica that the node at `location` had better trade places with.
     fn trade(&self, location: &Location, at: usize) -> Option<usize> {
-        (0..self.lineups.len()).find(|other| {
-            let lineup = &self.lineups[*other];
-            lineup.assigned.len() >= self.spec.copies()
-                && self.movable(lineup).any(|partner| self.gain(location, at, partner, *other) > 0)
-        })
+        let gains = (0..self.lineups.len()).map(|other| (self.best_gain(location, at, other), Reverse(other)));
+        gains.max().filter(|(gain, _)| *gain > 0).map(|(_, Reverse(other))| other)
     }
 
-    /// Mends one badly placed replica, if that can be done without any shard falling short of its copies.
+    fn best_gain(&self, location: &Location, at: usize, other: usize) -> i64 {
+        let lineup = &self.lineups[other];
+        let partners = self.movable(lineup).filter(|_| lineup.assigned.len() >= self.spec.copies());
+        partners.map(|partner| self.gain(location, at, partner, other)).max().unwrap_or(0)
+    }
+
+    /// Mends one badly placed replica, if no shard falls short of its copies for it, or else names one for a trade.
     fn spread(&mut self, surplus: &mut Vec<Location>) {
         if self.is_uniform() {
             return;
@@ -248,6 +251,13 @@ impl Balancer<'_> {
         });
         let mut misplaced: Vec<_> = misplaced.collect();
         misplaced.sort_by_key(|(at, _)| (!has_odd(&self.lineups[*at]), self.lineups[*at].lent == 0));
+        let can_part = |(at, location): &&(usize, Location)| {
+            let lineup = &self.lineups[*at];
+            let is_beside = location.host.is_some() && location.host == lineup.primary.host;
+            let parts = |other: usize| self.best_gain(location, *at, other) > location::SHARED_HOST / 2;
+            is_beside && !has_odd(lineup) && (0..self.lineups.len()).any(parts)
+        };
+        let last_resort = misplaced.iter().find(can_part).map(|(_, location)| location.id);
         let is_better = |location: &Location, at: usize| {
             self.odd_place(location)
                 .is_some_and(|other| self.lineups[other].cost(location) < self.lineups[at].cost(location))
@@ -289,6 +299,7 @@ impl Balancer<'_> {
                 return;
             }
         }
+        self.assignment.misplaced = last_resort;
     }
 
     /// Lends surplus nodes to serving shards that would otherwise lack a copy until a kept node is free.

@@ -10,6 +10,8 @@ pub struct ReplicaAssignment {
     pub attach: Vec<Attachment>,
     /// Kept replicas that are needed elsewhere.
     pub release: Vec<(NodeId, Purpose)>,
+    /// A replica on its primary's host that could trade places, if its shard may fall short for a while.
+    pub misplaced: Option<NodeId>,
     /// Shards that still need the surplus replicas that they have.
     pub borrowing: Vec<NodeId>,
     /// Leaving primaries with nobody to hand their role to.

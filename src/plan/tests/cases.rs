@@ -173,16 +173,6 @@ fn open_slots_are_finished_towards_the_target_whichever_side_is_marked() {
 }
 
 #[test]
-fn a_replica_on_its_primarys_host_moves_only_when_a_copy_can_be_spared() {
-    let text = "0:primary,host=a 1:primary,host=b 2:replica-of-0,host=a 3:replica-of-1,host=c";
-    let stuck = plan(&cluster(text, 2, 2));
-    assert!(stuck.converged && has(&stuck, Reason::SharedLocation));
-    assert_eq!(steps(&cluster(&format!("{text} 4:spare"), 2, 2)), ["meet 4"]);
-    assert_eq!(steps(&cluster(&format!("{text} 4:replica-of-0"), 2, 2)), ["reset 2"]);
-    assert_eq!(steps(&cluster(&format!("{text} 4:replica-of-1,host=d"), 2, 3)), ["reset 3"]);
-}
-
-#[test]
 fn a_dead_primarys_agent_forces_an_election_or_takes_over_where_none_can_be_won() {
     let mode = |text: &str, why| {
         let mut snapshot = cluster(text, 1, 1);

@@ -42,6 +42,7 @@ pub fn rows(text: &str) -> Vec<NodeStatus> {
             id: Some(node(number)),
             address: Some(format!("n{number}:7000").parse().unwrap()),
             index: Some(value("index=").map_or(number.into(), |index| index.parse().unwrap())),
+            allocation: None,
             host: Some(value("host=").map_or(format!("n{number}"), str::to_owned)),
             zone: None,
             role: match words[0] {

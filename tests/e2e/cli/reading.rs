@@ -138,6 +138,8 @@ async fn doctor_warns_of_a_small_crowded_cluster_with_an_old_certificate_and_a_n
     finds(&cluster, "no-agent", &cluster[2].redis.addr().to_string()).await?;
     cluster.start_agent(2)?;
     finds(&cluster, "shared-location", "host").await?;
+    let status = cluster.attache(&["status"]).await?.success()?;
+    assert!(status.lines().next().is_some_and(|first| first.ends_with("the host \"only\" would stop it")), "{status}");
     finds(&cluster, "few-primaries", "2 primaries").await?;
     finds(&cluster, "certificate", "expires at").await?;
     let alone = shape.shards.iter().find(|shard| shard.replicas.is_empty()).expect("a shard without a replica");
