@@ -99,7 +99,17 @@ fn copy_sources(from: &Path, to: &Path) -> Result<()> {
 
 #[tokio::test]
 async fn one_apply_scales_up_or_down_and_a_second_changes_nothing() -> Result<()> {
-    let job = Job::new("cache", ATTACHE).await?;
+    scales_up_and_down(Job::new("cache", ATTACHE).await?).await
+}
+
+#[tokio::test]
+async fn so_it_does_while_the_agents_steer_the_job_too() -> Result<()> {
+    let mut job = Job::new("cache", ATTACHE).await?;
+    job.variables.insert("steer", "true".into());
+    scales_up_and_down(job).await
+}
+
+async fn scales_up_and_down(job: Job) -> Result<()> {
     let tofu = Tofu::of(&job).await?;
     tofu.set(&job, 1, 1, "1s")?;
     tofu.apply().await?;
@@ -152,6 +162,39 @@ async fn a_crash_inside_the_stability_window_fails_the_apply_with_the_reason() -
     tofu.set(&job, 1, 1, "1s")?;
     tofu.apply().await?;
     job.shape().await?.check(1, 1)?;
+    job.finish()
+}
+
+#[tokio::test]
+async fn a_failed_deployment_fails_every_apply_until_it_is_tried_again_and_stops_nothing() -> Result<()> {
+    let mut job = Job::new("cache", ATTACHE).await?;
+    job.nomad.cli(&["namespace", "apply", "shop"]).await?.success()?;
+    // So long that the deployment is still under way when it is failed.
+    job.variables.extend([("namespace", "shop".into()), ("min_healthy_time", "10m".into())]);
+    let tofu = Tofu::of(&job).await?;
+    tofu.set(&job, 1, 0, "1s")?;
+    let apply = Process::spawn(job.operator.workspace(), "apply", tofu.command(&["apply", "-auto-approve"])?)?;
+    job.converged_to(1, 0).await?;
+    let (first, dataset) = (job.allocations().await?, Dataset::new(200));
+    dataset.load(&mut job.client()).await?;
+
+    let deployment = job.nomad.json("job/cache/deployment?namespace=shop").await?;
+    let id = deployment["ID"].as_str().context("there is no deployment")?;
+    job.nomad.cli(&["deployment", "fail", "-namespace=shop", "-detach", id]).await?.success()?;
+    assert_eq!(apply.exited().await?.code(), Some(1));
+    let again = tofu.run(&["apply", "-auto-approve"]).await?;
+    assert!(again.code == Some(1) && again.text().contains("has not succeeded"), "{}", again.text());
+    assert_eq!(job.allocations().await?, first);
+
+    // The one node has no replica, so its keys come through the update only if Terraform has kept its disk.
+    job.variables.extend([("revision", "2".into()), ("min_healthy_time", "1s".into())]);
+    tofu.set(&job, 1, 0, "1s")?;
+    tofu.apply().await?;
+    assert_ne!(job.allocations().await?[0].id, first[0].id);
+    dataset.verify(&mut job.client()).await?;
+
+    tofu.run(&["destroy", "-auto-approve"]).await?.success()?;
+    assert_eq!(job.nomad.json("job/cache?namespace=shop").await?["Stop"], true);
     job.finish()
 }
 
