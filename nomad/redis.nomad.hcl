@@ -247,6 +247,7 @@ locals {
       ATTACHE_STOP_TIMEOUT   = "${var.stop_seconds}s"
       ATTACHE_DISK           = var.volume != "" ? "volume" : var.sticky_disk ? "sticky" : "ephemeral"
     },
+    { ATTACHE_MIN_HEALTHY_TIME = var.min_healthy_time },
     var.steer ? { ATTACHE_NOMAD_ADDR = "unix://$${NOMAD_SECRETS_DIR}/api.sock" } : {},
     { for item in keys(local.agent_files) : "ATTACHE_${upper(item)}_FILE" => "$${NOMAD_SECRETS_DIR}/attache_${item}" },
     { for item in local.agent_secrets : "ATTACHE_REDIS_USERNAME" => "attache" if item == "redis_password" },

@@ -19,6 +19,8 @@ locals {
   needs_its_disk = var.replica_count < var.primary_count && try(var.job_variables.volume, "") == ""
   job_defaults   = local.needs_its_disk ? { sticky_disk = true } : {}
 
+  is_steered = try(tobool(var.job_variables.steer), false)
+
   # Nomad takes a string as it stands, and reads anything else as an expression.
   job_variables = {
     for name, value in merge(local.job_defaults, var.job_variables, { cluster = var.cluster, count = local.count }) :
@@ -29,6 +31,15 @@ locals {
 # The keys that the agents write. Left behind, their record would make a later cluster of this name report lost data.
 resource "terraform_data" "agent_keys" {
   triggers_replace = "${local.prefix}/attache/"
+
+  # A steered job gets its first replicas before it is submitted again. If that turned the default for sticky_disk off,
+  # Nomad would replace a primary while its replica was still syncing.
+  lifecycle {
+    precondition {
+      condition     = !(local.needs_its_disk && local.is_steered && !can(var.job_variables.sticky_disk))
+      error_message = "With steer and fewer replicas than primaries, set job_variables.sticky_disk or job_variables.volume. Turn sticky_disk off only in an apply after the one that adds the replicas."
+    }
+  }
 
   provisioner "local-exec" {
     when        = destroy

@@ -157,6 +157,8 @@ impl Term<'_> {
         let snapshot =
             Snapshot { moving: self.runner.moving(), job: self.helm.job(), ..self.records.snapshot(contents) };
         let mut observation = self.observer.observe(snapshot, seeds, depth).await;
+        let calm_for = &mut observation.snapshot.calm_for;
+        *calm_for = calm_for.saturating_sub(self.agent.config.min_healthy_time);
         let mut plan = plan(&observation.snapshot);
         let effort = began.elapsed();
         let changed = plan.conditions != self.conditions;

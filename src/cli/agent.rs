@@ -50,6 +50,9 @@ pub struct Args {
     /// How long a missing node is waited for, before a spare steps in or its slots count as lost [default: 30s]
     #[arg(long, env = "ATTACHE_GRACE", value_name = "TIME", value_parser = time)]
     grace: Option<Duration>,
+    /// The job's min_healthy_time, so that a pause in an update is not taken for its end [default: 0s]
+    #[arg(long, env = "ATTACHE_MIN_HEALTHY_TIME", value_name = "TIME", value_parser = humantime::parse_duration)]
+    min_healthy_time: Option<Duration>,
     /// How slots are moved
     #[arg(long, env = "ATTACHE_MIGRATION", value_enum, default_value_t)]
     migration: Method,
@@ -128,6 +131,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         nomad: args.nomad_addr.map(nomad::Client::new).transpose().map_err(|error| Usage(error.to_string()))?,
         stop_timeout: args.stop_timeout.unwrap_or(defaults.stop_timeout),
         grace: args.grace.unwrap_or(defaults.grace),
+        min_healthy_time: args.min_healthy_time.unwrap_or_default(),
         migration: args.migration,
         spec_timeout: args.spec_timeout,
         retry: RetryPolicy {

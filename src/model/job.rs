@@ -100,7 +100,7 @@ pub struct Schedule {
     pub deployment: Option<String>,
     /// A volume or a sticky disk would bring a stopped allocation back to its host.
     pub is_pinned: bool,
-    /// Those that are to run, or have not ended yet.
+    /// Those that are pending or running.
     pub allocations: Vec<Allocation>,
     /// Why there are fewer of them than `count`.
     pub unplaced: Option<String>,
@@ -121,7 +121,7 @@ pub enum AllocationState {
     /// With what its tasks last did.
     Pending(String),
     Running,
-    /// It is stopping, its host is being drained, or Nomad has lost touch with that host.
+    /// It is stopping, or its host is being drained.
     Going,
 }
 

@@ -25,7 +25,7 @@ pub struct Snapshot {
     pub twins: BTreeMap<NodeId, BTreeSet<Address>>,
     /// How long, without a break, some slot has had no answering node that claims it.
     pub unclaimed_for: Duration,
-    /// How long the agents and the nodes' roles have been as they are.
+    /// How long the agents and the nodes' roles have been as they are, beyond the pause that Nomad makes in an update.
     pub calm_for: Duration,
     /// The leader's job, if Nomad runs it.
     pub job: Option<Job>,

@@ -113,7 +113,7 @@ pub fn of(
             ("running", true) => AllocationState::Running,
             ("pending", true) => AllocationState::Pending(listed.last_event()),
             ("running" | "pending", false) => AllocationState::Going,
-            ("unknown", _) if listed.desired_status == "run" => AllocationState::Going,
+            // Nomad replaces those of a silent host at once, and lists them as unknown for hours.
             _ => return None,
         };
         Some(Allocation { id: listed.id.clone(), host: listed.node_name.clone(), state })

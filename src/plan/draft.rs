@@ -99,7 +99,11 @@ impl Draft {
     /// Nothing is being done or waited for, and nobody has asked for a pause.
     pub fn is_idle(&self, cluster: &Cluster) -> bool {
         let snapshot = cluster.snapshot;
-        self.steps.is_empty() && !self.is_blocked() && snapshot.moving.is_empty() && snapshot.pause.is_none()
+        self.steps.is_empty()
+            && self.order.is_none()
+            && !self.is_blocked()
+            && snapshot.moving.is_empty()
+            && snapshot.pause.is_none()
     }
 
     pub fn is_blocked(&self) -> bool {

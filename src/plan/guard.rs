@@ -126,8 +126,13 @@ pub fn may_release(cluster: &Cluster, shard: &Shard, node: &Node, going: &[NodeI
 
 /// A shard is left short of a copy only when no drain or update can be about to stop its primary.
 pub fn is_calm(snapshot: &Snapshot) -> bool {
-    let is_busy = |job: &Job| matches!(&job.steering, Steering::On(schedule) if !schedule.is_at_rest());
-    snapshot.calm_for >= snapshot.grace && !snapshot.job.as_ref().is_some_and(is_busy)
+    let is_unread = snapshot.job.as_ref().is_some_and(|job| job.steering == Steering::Reading);
+    snapshot.calm_for >= snapshot.grace && !is_unread && !is_nomad_busy(snapshot)
+}
+
+/// Nomad is known to be deploying, draining or placing, which can take any time.
+pub fn is_nomad_busy(snapshot: &Snapshot) -> bool {
+    matches!(&snapshot.job, Some(Job { steering: Steering::On(schedule), .. }) if !schedule.is_at_rest())
 }
 
 /// A failover that can wait needs a settled shard with no move, and a replica that the voters know.

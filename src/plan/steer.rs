@@ -7,8 +7,8 @@ use super::cluster::{Cluster, list};
 use super::draft::Draft;
 use super::guard;
 use crate::model::{
-    AllocationId, AllocationState, Disk, Job, JobName, Node, NodeStatus, Order, Reason, Relocation, Schedule, Standing,
-    Steering,
+    Allocation, AllocationId, AllocationState, Disk, Job, JobName, Node, NodeStatus, Order, Reason, Relocation,
+    Schedule, Standing, Steering,
 };
 
 /// Sets the count to the spec's total: up at once, and down when only spares would be stopped.
@@ -18,10 +18,10 @@ pub fn count(cluster: &Cluster, nodes: &[NodeStatus], drained: bool, draft: &mut
     let Some(total) = cluster.spec().filter(|_| snapshot.spec.problem.is_none()).map(|spec| spec.total()) else {
         return;
     };
-    // An allocation that is pending has no agent yet, but Nomad counts it and stops a higher index in its place.
+    // An allocation that is pending or has failed has no agent, but Nomad counts it and stops a higher index instead.
     let is_high = |node: &&NodeStatus| node.index.is_some_and(|index| index as usize >= total);
-    let stops_only_spares = schedule.allocations.len() <= total
-        || nodes.iter().filter(is_high).all(|node| matches!(node.role, Standing::Spare | Standing::Newcomer));
+    let stops_only_spares =
+        nodes.iter().filter(is_high).all(|node| matches!(node.role, Standing::Spare | Standing::Newcomer));
     let is_due = schedule.count < total || (schedule.count > total && drained && stops_only_spares);
     if !is_due || schedule.is_stopped || snapshot.pause.is_some() {
         return;
@@ -38,7 +38,15 @@ pub fn count(cluster: &Cluster, nodes: &[NodeStatus], drained: bool, draft: &mut
 /// Stops one replica's allocation if its host has two more than another. Gives what the record is to remember of it.
 pub fn relocate(cluster: &Cluster, draft: &mut Draft) -> Option<Relocation> {
     let last = cluster.record.and_then(|record| record.relocation.clone());
-    let Some(Job { name, steering: Steering::On(schedule), .. }) = &cluster.snapshot.job else { return last };
+    let Some(Job { name, steering, .. }) = &cluster.snapshot.job else { return last };
+    if let Some(last) = last.as_ref().filter(|last| is_stopping(cluster, steering, &last.allocation)) {
+        let message =
+            format!("the allocation {} is being stopped, so that it moves to an emptier host", last.allocation);
+        draft.note(Reason::UnevenHosts.blocks(message, "Wait for its replacement"));
+    }
+    let Steering::On(schedule) = steering else { return last };
+    // A host that is drained and comes back is then worth another try.
+    let last = last.map(|last| Relocation { hosts: last.hosts.min(schedule.hosts.len()), ..last });
     let is_full = cluster.spec().is_some_and(|spec| spec.total() == schedule.count);
     if !is_full || !schedule.is_at_rest() || schedule.is_pinned || !draft.is_idle(cluster) {
         return last;
@@ -72,15 +80,30 @@ pub fn relocate(cluster: &Cluster, draft: &mut Draft) -> Option<Relocation> {
         ));
         return last;
     }
-    draft.note(Reason::UnevenHosts.blocks(
+    // An order that Nomad has refused is repeated, but nobody is to wait for it.
+    let is_repeated = last.as_ref().is_some_and(|last| find(&last.allocation).is_some());
+    let raise = if is_repeated { Reason::warns } else { Reason::blocks };
+    draft.note(raise(
+        Reason::UnevenHosts,
         format!("{uneven}, so the allocation {} is to move", next.allocation),
-        "Wait: it is stopped once no node has come, gone or synced for --grace. `attache pause` holds that back",
+        "Wait: it is stopped once no node has come, gone or synced for --grace and --min-healthy-time together",
     ));
     if !guard::is_calm(cluster.snapshot) {
         return last;
     }
     draft.order = Some(Order::Relocate(allocation.clone()));
     Some(next)
+}
+
+/// Its agent has not heard of the stop yet, but Nomad has taken the order, or may have.
+fn is_stopping(cluster: &Cluster, steering: &Steering, id: &AllocationId) -> bool {
+    let is_going = |one: &Allocation| AllocationId::new(&one.id) == *id && one.state == AllocationState::Going;
+    cluster.snapshot.members.iter().any(|member| member.allocation.as_ref() == Some(id))
+        && match steering {
+            Steering::Reading => true,
+            Steering::On(schedule) => schedule.allocations.iter().any(is_going),
+            Steering::Off | Steering::Failing(_) => false,
+        }
 }
 
 /// The replica that is best moved off a host for which `load` gives a figure: from the fullest host, one that shares it

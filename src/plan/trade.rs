@@ -11,7 +11,10 @@ pub fn plan(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     let Some(id) = draft.misplaced.filter(|_| draft.is_idle(cluster)) else { return };
     let (Some(node), Some(shard)) = (cluster.nodes.get(&id), cluster.shard_of(id)) else { return };
     let verdict = guard::may_release(cluster, shard, node, &[], placement.copies() - 1);
-    if verdict.is_err() || cluster.nodes.keys().any(|id| !cluster.is_dependable(*id)) {
+    if verdict.is_err()
+        || guard::is_nomad_busy(cluster.snapshot)
+        || cluster.nodes.keys().any(|id| !cluster.is_dependable(*id))
+    {
         return;
     }
     if guard::is_calm(cluster.snapshot) {
@@ -20,6 +23,6 @@ pub fn plan(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     draft.conditions.retain(|condition| condition.reason != Reason::SharedLocation);
     draft.note(Reason::SharedLocation.blocks(
         format!("{} is on the host of its primary, and is to trade places with another replica", cluster.name(id)),
-        "Wait: it does so once no node has come, gone or synced for --grace, in case a drain or an update goes on",
+        "Wait: it does so once no node has come, gone or synced for --grace and --min-healthy-time together",
     ));
 }

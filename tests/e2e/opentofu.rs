@@ -111,6 +111,10 @@ async fn so_it_does_while_the_agents_steer_the_job_too() -> Result<()> {
 
 async fn scales_up_and_down(job: Job) -> Result<()> {
     let tofu = Tofu::of(&job).await?;
+    tofu.set(&job, 2, 1, "1s")?;
+    let without_replicas = tofu.run(&["plan"]).await?.text();
+    assert_eq!(without_replicas.contains("With steer and fewer"), job.variables.contains_key("steer"));
+
     tofu.set(&job, 1, 1, "1s")?;
     tofu.apply().await?;
     job.shape().await?.check(1, 1)?;

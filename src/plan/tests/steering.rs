@@ -1,6 +1,6 @@
 //! What is asked of Nomad, and when.
 
-use super::scenario::{cluster, condition, store};
+use super::scenario::{cluster, condition, record_of, steps, store};
 use crate::model::{
     Allocation, AllocationId, AllocationState, Job, JobName, Order, Pause, Reason, Schedule, Snapshot, Steering,
     Timestamp,
@@ -52,6 +52,9 @@ fn the_count_stays_while_a_pending_allocation_would_be_kept_in_place_of_a_node()
     schedule(&mut snapshot).count = 3;
     assert_eq!(order(&snapshot), None);
     assert!(condition(&snapshot, Reason::AllocationPending).message.contains("alloc-1 on c (pulling)"));
+    // Nomad counts one that has failed too, until it has replaced it.
+    schedule(&mut snapshot).allocations.pop();
+    assert_eq!(order(&snapshot), None);
 }
 
 #[test]
@@ -90,21 +93,44 @@ fn a_replica_moves_to_an_empty_host_only_when_all_is_calm_and_nothing_ties_it() 
 }
 
 #[test]
-fn another_replica_moves_only_if_the_last_move_helped_or_a_host_has_been_added() {
+fn another_replica_moves_only_if_the_last_move_helped_or_a_host_has_come() {
     let mut before = steered(DRAINED, 3, 3);
     store(&mut before);
-    let after = |host: &str| {
-        let text = DRAINED.replace("3:replica-of-0,host=b", &format!("3:replica-of-0,index=9,host={host}"));
-        Snapshot { record: before.record.clone(), ..steered(&text, 3, 3) }
-    };
-    assert_eq!(order(&after("c")).unwrap(), "stop the allocation alloc-5 on a");
+    let after = |text: &str| Snapshot { record: before.record.clone(), ..steered(text, 3, 3) };
+    let moved = "0:replica-of-3,host=a 1:primary,host=a 2:primary,host=b \
+                 3:primary,index=9,host=c 4:replica-of-1,host=b 5:replica-of-2,host=a";
+    let mut moved = steered(moved, 3, 3);
+    record_of(&mut moved).relocation = record_of(&mut before.clone()).relocation.clone();
+    assert_eq!(order(&moved).unwrap(), "stop the allocation alloc-5 on a");
 
-    let mut put_back = after("b");
+    let mut put_back = after(&DRAINED.replace("3:replica-of-0", "3:replica-of-0,index=9"));
     store(&mut put_back);
     assert!(plan(&put_back).converged && order(&put_back).is_none());
     assert!(condition(&put_back, Reason::UnevenHosts).message.contains("alloc-3 was stopped, and Nomad did not move"));
-    schedule(&mut put_back).hosts.insert("d".into());
+    schedule(&mut put_back).hosts.remove("a");
+    store(&mut put_back);
+    schedule(&mut put_back).hosts.insert("a".into());
     assert!(order(&put_back).is_some());
+}
+
+#[test]
+fn nothing_else_begins_while_an_allocation_is_being_stopped_and_a_refused_stop_blocks_nothing() {
+    let mut snapshot = steered(DRAINED, 3, 3);
+    store(&mut snapshot);
+    assert!(plan(&snapshot).converged && order(&snapshot).is_some());
+
+    snapshot.job.as_mut().unwrap().steering = Steering::Reading;
+    assert!(condition(&snapshot, Reason::UnevenHosts).is_blocking());
+}
+
+#[test]
+fn a_trade_waits_for_nomad_to_come_to_rest_without_blocking() {
+    let mut snapshot = steered("0:primary,host=a 1:primary,host=b 2:replica-of-0,host=a 3:replica-of-1,host=c", 2, 2);
+    assert_eq!(steps(&snapshot), ["reset 2"]);
+    schedule(&mut snapshot).deployment = Some("d".into());
+    assert!(plan(&snapshot).converged);
+    snapshot.job.as_mut().unwrap().steering = Steering::Reading;
+    assert!(steps(&snapshot).is_empty());
 }
 
 #[test]
