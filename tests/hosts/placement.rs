@@ -49,11 +49,11 @@ async fn with_steering_each_drained_host_gets_its_share_back_and_a_power_cut_the
         hosts.set_eligible(host, true).await?;
         heals(&hosts).await?;
     }
-    let before = hosts.job.shape().await?.slot_layout();
+    let before = hosts.job.shape().await?;
     hosts[0].power_off().await?;
     hosts.seen_as(0, "disconnected").await?;
 
-    assert_eq!(hosts.job.converged_to(3, 3).await?.slot_layout(), before);
+    assert_eq!(hosts.job.converged_to(3, 3).await?.slot_layout(), before.slot_layout());
     ledger.progress().await?;
     ledger.verify_confirmed().await?;
     hosts.finish()
