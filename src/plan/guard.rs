@@ -259,8 +259,14 @@ pub fn may_move<'t>(
 /// Make before break: slots go only to a shard with as many copies as they have, or as they should have.
 pub fn may_keep_moving(cluster: &Cluster, from: &Shard, to: &Shard, desired: usize) -> Verdict {
     unless(cluster.is_dependable(to.id), || Waiting::AgentAway(to.id))?;
-    // A replica that is syncing or silent may be a copy in a moment. A primary that is leaving cannot wait for it.
-    let staying = from.nodes().filter(|node| !cluster.is_leaving(node.id));
+    // In an upgrade, a newer replica is about to succeed the source, and could not close the slots that are open then.
+    if let Some(target) = to.primary().filter(|_| !cluster.is_leaving(from.id)) {
+        from.replicas.iter().try_for_each(|replica| flows(replica, target))?;
+    }
+    // A replica that is syncing, silent or back before its agent may be a copy in a moment. A primary that is leaving
+    // cannot wait for it.
+    let is_going = |id| cluster.is_leaving(id) && (cluster.member(id).is_some() || cluster.is_leaving(from.id));
+    let staying = from.nodes().filter(|node| !is_going(node.id));
     let is_gone = |replica: &Missing| replica.absent.why.is_dead() || (replica.failed && !replica.heard);
     let unseen = cluster.missing_replicas(from.id).filter(|replica| replica.absent.why.is_alive() || !is_gone(replica));
     let needed = desired.min(match cluster.is_leaving(from.id) {

@@ -15,7 +15,10 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
     }
     for (shard, owner) in primaries() {
         // The owner's own mark decides. If a third node imports the slot too, its turn comes afterwards.
-        let marked = owner.migrating.iter().map(|(to, slots)| (*to, slots.clone()));
+        // A mark that names no other shard, such as a target that was succeeded and forgotten, decides last.
+        let marks = owner.migrating.iter().map(|(to, slots)| (*to, slots.clone()));
+        let (marked, outdated): (Vec<_>, Vec<_>) = marks
+            .partition(|(to, _)| cluster.home(*to).map_or(cluster.nodes.contains_key(to), |home| home != shard.id));
         let imported = importers.iter().map(|(_, node)| (node.id, node.importing.values().collect()));
         let recorded = unfinished
             .iter()
@@ -30,7 +33,7 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
                 draft.take(Step::Discard { node: node.id, owner: shard.id, slots }, Purpose::Repair);
             }
         }
-        for (to, slots) in marked.chain(recorded).chain(imported) {
+        for (to, slots) in marked.into_iter().chain(recorded).chain(imported).chain(outdated) {
             let slots = slots.intersect(&undecided);
             undecided = undecided.minus(&slots);
             match cluster.home_of(to) {

@@ -137,3 +137,12 @@ fn a_stopping_primary_gives_no_slots_to_shards_whose_repair_waits_for_an_upgrade
     live(&mut snapshot, 1).migrating.insert(node(2), "5000".parse().unwrap());
     assert_eq!(moves(&snapshot), ["move 4096 0>3"]);
 }
+
+#[test]
+fn a_mark_that_names_a_forgotten_target_is_turned_to_its_successor_and_not_cleared() {
+    let mut snapshot = cluster("0:primary 1:primary", 2, 0);
+    live(&mut snapshot, 0).migrating.insert(node(9), "0-9".parse().unwrap());
+    assert_eq!(steps(&snapshot), ["clear 0"]);
+    record_move(&mut snapshot, 0, 1, "0-9");
+    assert_eq!(steps(&snapshot), ["mark 0>1"]);
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::scenario::{cluster, has, live, mislead, node, record_of, steps, store};
+use super::scenario::{NOTHING, cluster, condition, has, live, mislead, moves, node, record_of, steps, store};
 use crate::model::{Absence, Member, NodeId, Reason, Snapshot, Step, Transfer, TransferKind};
 use crate::plan::local::{self, Decision};
 use crate::plan::plan;
@@ -108,4 +108,19 @@ fn a_primary_is_not_drained_when_its_job_starts_again_before_its_agent() {
     record_of(&mut snapshot).nodes.get_mut(&node(1)).unwrap().leaving = true;
     snapshot.members.pop();
     assert!(steps(&snapshot).is_empty() && !plan(&snapshot).converged);
+}
+
+#[test]
+fn no_move_runs_that_the_sources_upgraded_successor_could_not_finish() {
+    let growing = "0:primary 1:replica-of-0,v=8 2:slotless 3:replica-of-2";
+    assert_eq!(moves(&cluster(growing, 2, 2)), NOTHING);
+    assert!(condition(&cluster(growing, 2, 2), Reason::VersionOrder).is_blocking());
+    assert_eq!(moves(&cluster(&growing.replace(",v=8", ""), 2, 2)).len(), 1);
+}
+
+#[test]
+fn a_replica_that_is_back_before_its_agent_is_a_copy_that_a_move_must_match() {
+    let mut snapshot = cluster("0:primary 1:primary 2:replica-of-1,agentless", 1, 1);
+    record_of(&mut snapshot).nodes.get_mut(&node(2)).unwrap().leaving = true;
+    assert_eq!(moves(&snapshot), NOTHING);
 }
