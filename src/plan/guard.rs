@@ -313,10 +313,10 @@ pub fn may_forget(cluster: &Cluster, node: NodeId, missing: &Missing, replaced: 
     // Forgetting a primary that a replica still follows would stop the others from voting for that replica.
     wait(cluster.nodes.values().all(|other| other.follows() != Some(node)), Until::NotFollowed)?;
     let is_marked = cluster.nodes.values().any(|other| other.is_primary() && other.migrating.contains_key(&node));
-    wait(
-        !is_marked && cluster.recorded_moves().all(|transfer| transfer.other_end(node).is_none()),
-        Until::MoveRepaired,
-    )?;
+    // Redis drops the marks that name a forgotten node, and those of a silent source cannot be seen.
+    let is_silent = |source| cluster.missing.get(&source).is_some_and(|source| !source.absent.why.is_dead());
+    let may_mark = |transfer: &Transfer| transfer.other_end(node).is_some() || is_silent(transfer.from);
+    wait(!is_marked && !cluster.recorded_moves().any(may_mark), Until::MoveRepaired)?;
     if is_replaced && cluster.member(node).is_none() {
         return Ok(());
     }

@@ -1,9 +1,9 @@
 //! Moves that were cut off.
 
 use super::scenario::{
-    NOTHING, after, claim, cluster, has, live, mislead, moves, node, record_move, record_of, steps, store,
+    NOTHING, after, claim, cluster, has, live, mislead, moves, node, outwait, record_move, record_of, steps, store,
 };
-use crate::model::{Node, Reason, Transfer, TransferKind};
+use crate::model::{Absence, Node, Reason, Transfer, TransferKind};
 use crate::plan::plan;
 
 #[test]
@@ -144,5 +144,16 @@ fn a_mark_that_names_a_forgotten_target_is_turned_to_its_successor_and_not_clear
     live(&mut snapshot, 0).migrating.insert(node(9), "0-9".parse().unwrap());
     assert_eq!(steps(&snapshot), ["clear 0"]);
     record_move(&mut snapshot, 0, 1, "0-9");
+    record_of(&mut snapshot).moves[0].kind = TransferKind::Repair;
     assert_eq!(steps(&snapshot), ["mark 0>1"]);
+}
+
+#[test]
+fn no_node_is_forgotten_while_a_silent_source_may_have_marks_that_name_it() {
+    let mut snapshot = cluster("0:primary,missing 1:primary 2:primary 3:replica-of-1,missing 4:replica-of-0", 3, 1);
+    outwait(&mut snapshot);
+    snapshot.absent.get_mut(&node(0)).unwrap().why = Absence::Silent;
+    assert!(steps(&snapshot).contains(&"forget 3".to_owned()));
+    record_move(&mut snapshot, 0, 1, "0-9");
+    assert!(!steps(&snapshot).contains(&"forget 3".to_owned()));
 }

@@ -21,7 +21,8 @@ async fn status_lists_the_nodes_by_shard_follows_changes_and_fails_once_stale() 
     shape.shards.sort_by_key(|shard| shard.nodes().into_iter().min());
     printed(&watch, r#""converged":true"#).await?;
     let text = done(&cluster, &["status"]).await?;
-    assert!(text.starts_with("cache: converged (2 of 2 primaries, 2 of 2 replicas)\n"), "{text}");
+    let first = "cache: converged (2 of 2 primaries, 2 of 2 replicas); the loss of any one of 2 hosts, such as";
+    assert!(text.starts_with(first), "{text}");
     let rows = text.lines().skip_while(|line| !line.starts_with("SHARD")).skip(1);
     let rows: Vec<_> = rows.map(|row| row.split_whitespace().take(4).collect::<Vec<_>>().join(" ")).collect();
     let row = |label, role, node: usize| format!("{label} {role} {node} {}", cluster[node].redis.addr());
