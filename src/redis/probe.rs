@@ -36,7 +36,8 @@ impl Connection {
         if !nodes.importing.is_empty() {
             vitals.has_received = has_received(&self.call::<String>(redis::cmd("INFO").arg("commandstats")).await?);
         }
-        if vitals.replication.link_lost {
+        // No setting makes the limit as short as a second, and a refused CONFIG GET fills the ACL log.
+        if vitals.replication.link_lost && vitals.replication.data_age > Duration::from_secs(1) {
             vitals.valid_for = self.valid_for().await?;
         }
         Ok((vitals, nodes))

@@ -41,7 +41,9 @@ async fn life_cycle_under_the_policies(server: Server, migration: &str) -> Resul
 
     assert_eq!(cluster.times_called("migrate").await? > 0, migration == "keys");
     for node in cluster.running() {
-        let denials: Vec<Vec<String>> = cluster[node].redis.call(&["ACL", "LOG"]).await?;
+        let mut denials: Vec<Vec<String>> = cluster[node].redis.call(&["ACL", "LOG"]).await?;
+        // It is optional, and left out of the policies because it would show `masterauth`.
+        denials.retain(|denial| !denial.iter().any(|field| field == "config|get"));
         assert!(denials.is_empty(), "node {node} denied {denials:?}");
     }
     assert_no_secret_is_shown(&secure, &cluster, &[]).await?;
