@@ -45,10 +45,11 @@ impl Excuse {
             Self::Deposed => {
                 "own 0 0; follow 1 0; kill 0; takeover 1; kill 1; start 0; write 0; start 1; follows 0; lost 1"
             }
-            // Of two primaries with one epoch, the one with the lower ID takes a new one when they first meet.
+            // Of two primaries with one epoch, the one with the lower ID takes a new one at the other's first packet.
+            // It must know that one already, or it would skip that packet and act on the update which follows.
             Self::Outranked => {
-                "own 0 0; own 2 1; follow 1 0; kill 0; takeover 1; meet 1 2; write 1; kill 1
-                 start 0; meet 0 2; outranks 0; start 1; follows 1; lost 0"
+                "own 0 0; follow 1 0; meet 0 2; kill 0; takeover 1; reset 2; own 2 1; meet 1 2; write 1; kill 1
+                 start 0; outranks 0; start 1; follows 1; lost 0"
             }
             Self::RestartedEmpty => "own 0 0; follow 1 0; write 0; holds 1; wipe 0; own 0 0; lost 1",
             Self::NoCopyLeft => "own 0 0; write 0; wipe 0; own 0 0; lost 0",
@@ -123,6 +124,7 @@ impl Stage {
                 Ok(())
             }
             "takeover" => redis.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]).await,
+            "reset" => redis.run(&["CLUSTER", "RESET", "SOFT"]).await,
             "migrate" => {
                 let (slot, port) = (slot.to_string(), other.addr().port.to_string());
                 insist(other, &["CLUSTER", "SETSLOT", &slot, "NODE", &redis.id().await?]).await?;
