@@ -248,6 +248,9 @@ locals {
       ATTACHE_DISK           = var.volume != "" ? "volume" : var.sticky_disk ? "sticky" : "ephemeral"
     },
     { ATTACHE_MIN_HEALTHY_TIME = var.min_healthy_time },
+    # With docker the volume is mounted for Redis alone, so that the agent cannot read the data.
+    var.volume == "" ? { ATTACHE_DATA_DIR = "$${NOMAD_ALLOC_DIR}/data" } : {},
+    var.volume != "" && !local.docker ? { ATTACHE_DATA_DIR = "${local.volume_dir}/$${NOMAD_ALLOC_INDEX}" } : {},
     var.steer ? { ATTACHE_NOMAD_ADDR = "unix://$${NOMAD_SECRETS_DIR}/api.sock" } : {},
     { for item in keys(local.agent_files) : "ATTACHE_${upper(item)}_FILE" => "$${NOMAD_SECRETS_DIR}/attache_${item}" },
     { for item in local.agent_secrets : "ATTACHE_REDIS_USERNAME" => "attache" if item == "redis_password" },

@@ -10,6 +10,8 @@ locals {
     { primary-count = var.primary_count, replica-count = var.replica_count },
     var.on_data_loss == "wait" ? {} : { on-data-loss = var.on_data_loss },
     var.max_keys_per_second == null ? {} : { max-keys-per-second = var.max_keys_per_second },
+    var.when_full == "wait" ? {} : { when-full = var.when_full },
+    var.when_unlike == "wait" ? {} : { when-unlike = var.when_unlike },
   ))
 
   # The waits must read the Consul that the provider writes to, which only the CONSUL_* variables name.

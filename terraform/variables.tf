@@ -62,6 +62,30 @@ variable "max_keys_per_second" {
   }
 }
 
+variable "when_full" {
+  description = "When moved keys would not fit their target: wait, or let it evict."
+  type        = string
+  default     = "wait"
+  nullable    = false
+
+  validation {
+    condition     = contains(["wait", "evict"], var.when_full)
+    error_message = "when_full must be wait or evict."
+  }
+}
+
+variable "when_unlike" {
+  description = "When a node lacks a user or a module of the others: wait, or proceed to give it slots and the primary role."
+  type        = string
+  default     = "wait"
+  nullable    = false
+
+  validation {
+    condition     = contains(["wait", "proceed"], var.when_unlike)
+    error_message = "when_unlike must be wait or proceed."
+  }
+}
+
 variable "stability_window" {
   description = "How long the cluster must stay converged for an apply to succeed."
   type        = string

@@ -135,3 +135,69 @@ tests:
           - { labels: '{alertname="AttacheLeftPaused", cluster="ill"}', value: 1 }
           - { labels: '{alertname="AttacheMemoryNearLimit", cluster="ill"}', value: 1 }
           - { labels: '{alertname="AttacheCertificateExpiring", cluster="ill"}', value: 1 }
+
+  - name: memory-full alerts when it lasts, and not when it passes
+    interval: 1m
+    input_series:
+      - { series: 'attache_conditions{cluster="ill", reason="memory-full", severity="blocking"}', values: 1x1 }
+      - { series: 'attache_conditions{cluster="well", reason="memory-full", severity="blocking"}', values: 1 stale }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples:
+          - { labels: '{alertname="AttacheWritesRefused", cluster="ill"}', value: 1 }
+
+  - name: node-busy alerts when it lasts, and not when it passes
+    interval: 1m
+    input_series:
+      - { series: 'attache_conditions{cluster="ill", reason="node-busy", severity="blocking"}', values: 1x1 }
+      - { series: 'attache_conditions{cluster="well", reason="node-busy", severity="blocking"}', values: 1 stale }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples:
+          - { labels: '{alertname="AttacheClientsRefused", cluster="ill"}', value: 1 }
+
+  - name: sync-failing alerts when it lasts, and not when it passes
+    interval: 1m
+    input_series:
+      - { series: 'attache_conditions{cluster="ill", reason="sync-failing", severity="blocking"}', values: 1x2 }
+      - { series: 'attache_conditions{cluster="well", reason="sync-failing", severity="blocking"}', values: 1 stale }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - { labels: '{alertname="AttacheSyncFailing", cluster="ill"}', value: 1 }
+
+  - name: cannot-persist alerts when it lasts, and not when it passes
+    interval: 1m
+    input_series:
+      - { series: 'attache_conditions{cluster="ill", reason="cannot-persist", severity="warning"}', values: 1x10 }
+      - { series: 'attache_conditions{cluster="well", reason="cannot-persist", severity="warning"}', values: 1 stale }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{alertname="AttacheNodeUnwell", cluster="ill"}', value: 1 }
+
+  - name: nodes-differ alerts when it lasts, and not when it passes
+    interval: 1m
+    input_series:
+      - { series: 'attache_conditions{cluster="ill", reason="nodes-differ", severity="warning"}', values: 1x30 }
+      - { series: 'attache_conditions{cluster="well", reason="nodes-differ", severity="warning"}', values: 1 stale }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="AttacheNodesDiffer", cluster="ill"}', value: 1 }
+
+  - name: stalled alerts when it lasts, and not when it passes
+    interval: 1m
+    input_series:
+      - { series: 'attache_conditions{cluster="ill", reason="stalled", severity="blocking"}', values: 1x2 }
+      - { series: 'attache_conditions{cluster="well", reason="stalled", severity="blocking"}', values: 1 stale }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - { labels: '{alertname="AttacheStalled", cluster="ill"}', value: 1 }

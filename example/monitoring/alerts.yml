@@ -21,6 +21,22 @@ groups:
           summary: "{{ $labels.cluster }} is not serving some of its slots"
           runbook_url: docs/runbook.md#attachesharddown
 
+      - alert: AttacheWritesRefused
+        expr: max by (cluster, reason) (attache_conditions{reason=~"cannot-persist|memory-full|min-replicas|writes-paused", severity="blocking"}) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "A shard of {{ $labels.cluster }} takes no writes ({{ $labels.reason }})"
+          runbook_url: docs/runbook.md#attachewritesrefused
+
+      - alert: AttacheClientsRefused
+        expr: max by (cluster, reason) (attache_conditions{reason=~"clients-refused|node-busy", severity="blocking"}) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "A node of {{ $labels.cluster }} turns clients away ({{ $labels.reason }})"
+          runbook_url: docs/runbook.md#attacheclientsrefused
+
       # Stopped agents leave Consul's catalog, so this compares with the last hour.
       - alert: AttacheClusterGone
         expr: |
@@ -88,6 +104,38 @@ groups:
         annotations:
           summary: "{{ $labels.cluster }} is short of replicas in sync, by {{ $value }}"
           runbook_url: docs/runbook.md#attachereplicasmissing
+
+      - alert: AttacheSyncFailing
+        expr: max by (cluster, reason) (attache_conditions{reason=~"sync-failing", severity="blocking"}) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "A replica of {{ $labels.cluster }} does not get in sync ({{ $labels.reason }})"
+          runbook_url: docs/runbook.md#attachesyncfailing
+
+      - alert: AttacheNodeUnwell
+        expr: max by (cluster, reason) (attache_conditions{reason=~"cannot-persist|clients-refused|node-loading"}) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "A node of {{ $labels.cluster }} is not well ({{ $labels.reason }})"
+          runbook_url: docs/runbook.md#attachenodeunwell
+
+      - alert: AttacheNodesDiffer
+        expr: max by (cluster, reason) (attache_conditions{reason=~"nodes-differ|libraries-differ"}) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "The nodes of {{ $labels.cluster }} are not alike ({{ $labels.reason }})"
+          runbook_url: docs/runbook.md#attachenodesdiffer
+
+      - alert: AttacheStalled
+        expr: max by (cluster, reason) (attache_conditions{reason=~"stalled", severity="blocking"}) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "A step of {{ $labels.cluster }} makes no progress ({{ $labels.reason }})"
+          runbook_url: docs/runbook.md#attachestalled
 
       - alert: AttacheOneHostFromOutage
         expr: max by (cluster) (last_over_time(attache_cluster_fatal_hosts[2m])) > 0

@@ -98,10 +98,16 @@ impl Secure {
     /// The shipped users for this server, with their passwords, and the shipped hardening.
     pub fn redis_conf(&self, server: Server) -> Result<String> {
         let users = example(match server {
-            Server::Redis62 | Server::Redis72 => "redis/users.conf",
+            Server::Redis62 => "redis/users.conf",
+            Server::Redis72 => "redis/users-redis-7.conf",
             Server::Redis8 => "redis/users-redis-8.4.conf",
             Server::Valkey9 => "redis/users-valkey-9.conf",
         })?;
+        self.with_passwords(users)
+    }
+
+    /// A file like those in example/redis/ with the passwords filled in, and the shipped hardening.
+    pub fn with_passwords(&self, users: String) -> Result<String> {
         let Passwords { agent, replication, app, admin } = &self.passwords;
         let users = [("AGENT", agent), ("REPLICATION", replication), ("APP", app), ("ADMIN", admin)]
             .into_iter()

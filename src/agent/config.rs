@@ -1,5 +1,6 @@
 //! All that an agent is told at its start.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::consul::{RetryPolicy, Store};
@@ -18,6 +19,7 @@ pub struct Config {
     pub allocation: Option<AllocationId>,
     pub job: Option<JobName>,
     pub disk: Option<Disk>,
+    pub data_dir: Option<PathBuf>,
     /// With it, the leader steers the job.
     pub nomad: Option<nomad::Client>,
     pub host: String,
@@ -52,6 +54,7 @@ impl Config {
             allocation: nomad::own_allocation(),
             job: nomad::own_job(),
             disk: None,
+            data_dir: None,
             nomad: None,
             host: gethostname::gethostname().to_string_lossy().into_owned(),
             zone: None,

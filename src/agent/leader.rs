@@ -154,8 +154,8 @@ impl Term<'_> {
         const AGAIN: (Duration, Depth) = (Duration::ZERO, Depth::Full);
         let began = Instant::now();
         // The moves are listed before the nodes are read, so that no mark of theirs passes for a stray one.
-        let snapshot =
-            Snapshot { moving: self.runner.moving(), job: self.helm.job(), ..self.records.snapshot(contents) };
+        let (moving, setbacks) = (self.runner.moving(), self.runner.setbacks());
+        let snapshot = Snapshot { moving, setbacks, job: self.helm.job(), ..self.records.snapshot(contents) };
         let mut observation = self.observer.observe(snapshot, seeds, depth).await;
         let calm_for = &mut observation.snapshot.calm_for;
         *calm_for = calm_for.saturating_sub(self.agent.config.min_healthy_time);
@@ -218,7 +218,7 @@ impl Term<'_> {
         if let Some(order) = &plan.order {
             self.unwritten.extend(self.helm.order(order).await);
         }
-        self.runner.set_rate(observation.snapshot.wanted().and_then(|spec| spec.max_keys_per_second));
+        self.runner.set_limits(plan.limits);
         Ok(if self.runner.run(&plan.steps, observation).await { Acted::Steps } else { Acted::Nothing })
     }
 }

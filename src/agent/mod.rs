@@ -4,6 +4,7 @@ mod beat;
 mod condition_log;
 mod config;
 mod consul_retry;
+mod disk;
 mod election;
 mod follow;
 mod handover;
@@ -62,6 +63,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     // Unlike `join!`, this polls only the task that was woken.
     let tasks = FuturesUnordered::from_iter([
         node::run(&agent).boxed_local(),
+        disk::run(&agent).boxed_local(),
         follow::spec(&agent).boxed_local(),
         follow::record(&agent).boxed_local(),
         record_store::undo_restores(&agent).boxed_local(),

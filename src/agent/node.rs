@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::handover;
 use super::local::Local;
 use super::state::Agent;
+use crate::model::NodeId;
 use crate::observe::{self, Reading};
 use crate::redis::{Error, Fault};
 
@@ -25,6 +26,8 @@ pub async fn run(agent: &Agent) {
     let mut armed = false;
     // Its view must be read again, whatever its vitals say.
     let mut stale = true;
+    // The spare whose clients have been sent away.
+    let mut emptied = None;
     loop {
         let moving = agent.record.borrow().get().is_some_and(|record| !record.moves.is_empty());
         let reuse = !(stale || moving || agent.is_leaving());
@@ -57,6 +60,7 @@ pub async fn run(agent: &Agent) {
                         verdict => (verdict.err(), Some(Instant::now())),
                     };
                 }
+                send_clients_away(agent, &reading, &mut emptied).await;
                 (local.last, local.silence, armed) = (Some(reading), None, true);
             }
             Err(error) => {
@@ -85,6 +89,20 @@ pub async fn run(agent: &Agent) {
             _ = record.changed() => true,
             _ = leaving.changed() => true,
         };
+    }
+}
+
+/// A spare serves no key, and its subscribers would wait in silence. Those that come back are closed again.
+async fn send_clients_away(agent: &Agent, own: &Reading, emptied: &mut Option<NodeId>) {
+    let id = own.nodes.id;
+    let is_spare = agent.record.borrow().get().is_some_and(|record| record.spares.contains(&id));
+    if !is_spare || own.nodes.view.peers.len() > 1 {
+        return;
+    }
+    if *emptied != Some(id) {
+        *emptied = own.connection.close_clients().await.ok().map(|()| id);
+    } else if own.vitals.signs.has_subscribers {
+        own.connection.close_subscribers().await.ok();
     }
 }
 

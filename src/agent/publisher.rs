@@ -84,6 +84,8 @@ impl<'a> Publisher<'a> {
             drained: plan.drained,
             summary,
             conditions: plan.conditions,
+            risks: plan.risks,
+            missing_rights: plan.missing_rights,
             lost_slots: plan.lost,
             fatal_hosts: plan.fatal_hosts,
             job: snapshot.job.as_ref().map(|job| JobStatus {
@@ -108,6 +110,7 @@ impl Written {
         let role = |node: &NodeStatus| (node.id, node.role, node.primary, node.in_sync, node.agent);
         let has_news = last.conditions != next.conditions
             || last.fatal_hosts != next.fatal_hosts
+            || last.risks != next.risks
             || last.summary != next.summary
             || last.progress != next.progress
             || last.nodes.iter().map(role).ne(next.nodes.iter().map(role));

@@ -107,5 +107,6 @@ fn member(agent: &Agent) -> Member {
         problem: local.problem(),
         doubt: agent.spec.borrow().doubt(),
         certificate_expiry: *agent.certificate_expiry.borrow(),
+        disk_space: *agent.disk_space.borrow(),
     }
 }

@@ -11,7 +11,7 @@ use super::config::Config;
 use super::local::Local;
 use crate::consul::Session;
 use crate::metrics::Metrics;
-use crate::model::{AgentId, Condition, Leader, Reason, RecordState, SpecState, Status, Timestamp};
+use crate::model::{AgentId, Condition, DiskSpace, Leader, Reason, RecordState, SpecState, Status, Timestamp};
 use crate::redis::{Caller, Connector};
 
 pub struct Agent {
@@ -29,6 +29,7 @@ pub struct Agent {
     pub session: Sender<Option<Tenure>>,
     /// When the first of its client certificates expires, as of its last announcement or attempt at one.
     pub certificate_expiry: Sender<Option<Timestamp>>,
+    pub disk_space: Sender<Option<DiskSpace>>,
     /// The `ModifyIndex` of the lock, which changes with the leader and when Consul loses its keys.
     pub lock_index: Sender<u64>,
     /// Why the value of the lock's holder cannot be read. The session, not the value, is the lock, so it still counts.
@@ -76,6 +77,7 @@ impl Agent {
             record: Sender::default(),
             session: Sender::default(),
             certificate_expiry: Sender::default(),
+            disk_space: Sender::default(),
             lock_index: Sender::default(),
             lock_problem: Sender::default(),
             led: Sender::default(),

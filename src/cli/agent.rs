@@ -41,6 +41,9 @@ pub struct Args {
     /// Where the node keeps its data, so that `doctor` can say what a stop of the job costs
     #[arg(long, env = "ATTACHE_DISK", value_enum)]
     disk: Option<Disk>,
+    /// The node's data folder as the agent sees it, so that `doctor` can warn of a disk that is filling
+    #[arg(long, env = "ATTACHE_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
     /// Nomad's API, as unix://PATH or http://HOST:PORT; the leader then steers the job, with NOMAD_TOKEN [default: off]
     #[arg(long, env = "ATTACHE_NOMAD_ADDR", value_name = "URL")]
     nomad_addr: Option<nomad::Endpoint>,
@@ -128,6 +131,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         host: args.host.filter(|host| !host.is_empty()).unwrap_or(defaults.host),
         zone: args.zone.filter(|zone| !zone.is_empty()),
         disk: args.disk,
+        data_dir: args.data_dir,
         nomad: args.nomad_addr.map(nomad::Client::new).transpose().map_err(|error| Usage(error.to_string()))?,
         stop_timeout: args.stop_timeout.unwrap_or(defaults.stop_timeout),
         grace: args.grace.unwrap_or(defaults.grace),

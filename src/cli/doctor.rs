@@ -11,7 +11,7 @@ use super::connect::Target;
 use super::output::{Format, Text};
 use super::read;
 use crate::clock;
-use crate::model::{Disk, NodeStatus, Reason, Severity, Standing, Status, Timestamp};
+use crate::model::{Disk, NodeStatus, Reason, Right, Risk, RiskName, Severity, Standing, Status, Timestamp};
 use crate::report::{self, Layout, name};
 
 const MEMORY_NEARLY_FULL: f64 = 0.85;
@@ -57,7 +57,8 @@ struct Finding {
 
 /// The name of every finding.
 pub fn names() -> impl Iterator<Item = String> {
-    CHECKS.iter().map(|(name, _)| (*name).to_owned()).chain(Reason::ALL.iter().map(Reason::to_string))
+    let leaders = RiskName::ALL.iter().map(RiskName::to_string).chain(Reason::ALL.iter().map(Reason::to_string));
+    CHECKS.iter().map(|(name, _)| (*name).to_owned()).chain(leaders)
 }
 
 fn known(text: &str) -> Result<String, String> {
@@ -70,7 +71,7 @@ pub async fn run(args: Args) -> Result<()> {
     let (report, _) = read::latest(&store).await?;
     let mut findings = examine(&report.status, clock::now());
     findings.retain(|finding| !args.ignore.contains(&finding.name));
-    let notes = Vec::from_iter(cost_of_a_stop(&report.status));
+    let notes = Vec::from_iter(cost_of_a_stop(&report.status).into_iter().chain(unchecked(&report.status)));
     args.format.print(&json!({ "stale": report.stale.is_some(), "findings": findings, "notes": notes }), || {
         let mut text = Text::default();
         for Finding { severity, name, message, remedy } in &findings {
@@ -99,7 +100,19 @@ fn examine(status: &Status, now: Timestamp) -> Vec<Finding> {
         let (message, remedy) = check(status, now)?;
         Some(Finding { severity: Severity::Warning, name: (*name).to_owned(), message: message + ".", remedy })
     });
-    raised.chain(risks).collect()
+    let foreseen = status.risks.iter().cloned().map(|Risk { name, message, remedy }| Finding {
+        severity: Severity::Warning,
+        name: name.to_string(),
+        message: message + ".",
+        remedy,
+    });
+    raised.chain(foreseen).chain(risks).collect()
+}
+
+/// No findings, since these rights may be withheld on purpose.
+fn unchecked(status: &Status) -> impl Iterator<Item = String> {
+    let note = |right: &Right| format!("the agent's user lacks +{right}, so it does without {}.", right.purpose());
+    status.missing_rights.iter().map(note)
 }
 
 /// No finding, since a cache may be meant that way.

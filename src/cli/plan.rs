@@ -59,12 +59,13 @@ fn document(spec: Spec, preview: &Preview) -> Value {
         "failovers": preview.failovers.iter().map(|(from, to)| json!({ "from": from, "to": to })).collect::<Value>(),
         "moves": preview.moves.iter().map(one).collect::<Value>(),
         "spares": preview.spares,
+        "evicted": { "keys": preview.evicted.keys, "bytes": preview.evicted.bytes },
         "conditions": preview.conditions,
     })
 }
 
 fn text(status: &Status, spec: Spec, preview: &Preview) -> Text {
-    let Preview { failovers, moves, spares, joining, nodes_missing, conditions } = preview;
+    let Preview { failovers, moves, spares, joining, nodes_missing, evicted, conditions } = preview;
     let name = |id: &NodeId| name_of(*id, status);
     let mut text = Text::default();
     let Status { cluster, primaries, replicas, .. } = status;
@@ -97,5 +98,10 @@ fn text(status: &Status, spec: Spec, preview: &Preview) -> Text {
         ["FROM", "TO", ">SLOTS", ">~KEYS", ">~DATA"],
         rows.chain([row("in all".to_owned(), String::new(), slots, keys, bytes)]),
     );
+    if evicted.bytes > 0 {
+        let (keys, bytes) = (report::count(evicted.keys), report::bytes(evicted.bytes));
+        text.gap();
+        text.line(format!("To make room, the targets evict about {keys} keys ({bytes})."));
+    }
     text
 }

@@ -1,13 +1,14 @@
 //! `attache scale`: writes new counts into the spec.
 
 use std::cmp::Ordering;
+use std::io::Write;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 
 use super::connect::Target;
 use super::{Usage, output, read};
 use crate::consul::{Contents, Key};
-use crate::model::{Reason, Spec};
+use crate::model::{Reason, Spec, SpecError};
 
 /// How many times a write is tried while others keep changing the key.
 const ATTEMPTS: usize = 5;
@@ -44,9 +45,7 @@ pub async fn run(args: Args) -> Result<()> {
             true if !is_doubted(&contents, index) => return output::say(format!("{key} already asks for {wanted}.")),
             // Consul gives a write a new index only if a byte changes, and only a new index ends the doubt.
             true => [old.as_slice(), b"\n"].concat(),
-            false => Spec::rewrite(&old, wanted.primaries, wanted.replicas)
-                .map_err(|error| anyhow!("{key} is left as it is until it is corrected or deleted: {error}"))?
-                .into_bytes(),
+            false => rewritten(&key, &old, wanted, &contents)?.into_bytes(),
         };
         if store.client.put_if(&key, document, index).await? {
             if !read::exists(&contents)
@@ -60,6 +59,25 @@ pub async fn run(args: Args) -> Result<()> {
         }
     }
     bail!("{key} kept changing while it was being written; find its other writer")
+}
+
+/// The document with the new counts. One that is past the limits cannot be read at all, so it is saved to a file, and
+/// the other settings come from the last good spec.
+fn rewritten(key: &str, old: &[u8], wanted: Spec, contents: &Contents) -> Result<String> {
+    let error = match Spec::rewrite(old, wanted.primaries, wanted.replicas) {
+        Ok(document) => return Ok(document),
+        Err(error @ (SpecError::TooLarge(_) | SpecError::TooComplex)) => error,
+        Err(error) => bail!("{key} is left as it is until it is corrected or deleted: {error}"),
+    };
+    let save = || {
+        let mut file = tempfile::Builder::new().prefix("attache-scaling-").suffix(".yaml").tempfile()?;
+        file.write_all(old)?;
+        anyhow::Ok(file.keep()?.1)
+    };
+    let path = save().with_context(|| format!("{key} is left as it is, since no copy can be saved; set TMPDIR"))?;
+    output::note(format!("{key}: {error}. It is replaced, and saved as {}.", path.display()));
+    let last = contents.record.get().and_then(|record| record.spec).unwrap_or(wanted);
+    Ok(Spec { primaries: wanted.primaries, replicas: wanted.replicas, ..last }.document()?)
 }
 
 /// Whether agents refuse the document at `index` because it came back with a restore of Consul.

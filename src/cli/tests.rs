@@ -86,9 +86,9 @@ fn the_runbook_explains_every_condition_and_finding() {
 
 #[test]
 fn every_alert_links_to_its_own_section_of_the_runbook() {
-    let rules: serde_norway::Value = serde_norway::from_str(&read_doc("example/monitoring/alerts.yml")).unwrap();
+    let rules: serde_json::Value = serde_saphyr::from_str(&read_doc("example/monitoring/alerts.yml")).unwrap();
     let mut alerts = Vec::new();
-    for rule in rules["groups"][0]["rules"].as_sequence().unwrap() {
+    for rule in rules["groups"][0]["rules"].as_array().unwrap() {
         let name = rule["alert"].as_str().unwrap();
         assert_eq!(rule["annotations"]["runbook_url"], format!("docs/runbook.md#{}", name.to_lowercase()));
         alerts.push(name);

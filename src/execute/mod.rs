@@ -5,10 +5,12 @@ mod discard;
 mod failover;
 mod fence;
 mod handover;
+mod libraries;
 pub mod mover;
 mod moves;
 mod recheck;
 mod runner;
+mod stalls;
 mod step;
 
 pub use attempt::{Attempt, Undecided};

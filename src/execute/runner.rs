@@ -1,7 +1,6 @@
 //! Runs a leader's plans: paces repeated steps, keeps their failures, and writes down what was done.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::num::NonZeroU32;
 use std::time::Duration;
 
 use futures::future::{OptionFuture, join_all};
@@ -13,11 +12,12 @@ use super::fence::Fence;
 use super::mover::{Ended, Mover};
 use super::moves::Moves;
 use super::recheck::StepError;
+use super::stalls::Stalls;
 use super::step::perform;
 use crate::metrics::Metrics;
 use crate::model::{
-    Address, Backlog, Condition, Event, EventOutcome, FailoverMode, NodeId, Plan, Planned, Progress, Purpose, Step,
-    StepKind, Transfer,
+    Address, Backlog, Condition, Event, EventOutcome, FailoverMode, MoveLimits, NodeId, Plan, Planned, Progress,
+    Purpose, Step, StepKind, Transfer,
 };
 use crate::observe::Observation;
 
@@ -74,13 +74,14 @@ pub struct Runner {
     last_move_ended: Option<Instant>,
     fence: Fence,
     undecided: Undecided,
+    stalls: Stalls,
 }
 
 impl Runner {
     pub fn new(own: Address, mover: Mover, metrics: Metrics) -> Self {
         let moves = Moves::new(mover, metrics.clone());
-        let (paces, events, fence, undecided) = Default::default();
-        Self { own, metrics, moves, paces, events, last_move_ended: None, fence, undecided }
+        let (paces, events, fence, undecided, stalls) = Default::default();
+        Self { own, metrics, moves, paces, events, last_move_ended: None, fence, undecided, stalls }
     }
 
     /// Fences the nodes that the plan may use. Tells whether one was new: what it said before may be outdated.
@@ -92,6 +93,7 @@ impl Runner {
     pub async fn run(&mut self, steps: &[Planned], observation: &Observation) -> bool {
         let now = Instant::now();
         self.events.extend(self.undecided.settle(&observation.snapshot, &self.metrics));
+        self.stalls.see(steps, &observation.snapshot);
         let planned: BTreeSet<StepKey> = steps.iter().map(|planned| (&planned.step).into()).collect();
         let running: Vec<_> =
             self.moves.transfers().iter().map(|transfer| StepKey::Move(transfer.from, transfer.to)).collect();
@@ -150,6 +152,9 @@ impl Runner {
                 Err(error) => {
                     let condition = error.condition(&attempt.event.what);
                     let key = StepKey::from(&attempt.step);
+                    if let Step::FailOver { to, .. } = attempt.step {
+                        self.stalls.set_back(to);
+                    }
                     self.end(attempt, Err((error.to_string(), condition)));
                     // The step is no longer planned once its replica is silent, but its hold must still be shown.
                     if let (StepError::NotDemoted(_), Some(pace)) = (error, self.paces.get_mut(&key)) {
@@ -212,8 +217,13 @@ impl Runner {
         self.moves.suspend(|_| true).await;
     }
 
-    pub fn set_rate(&self, keys_per_second: Option<NonZeroU32>) {
-        self.moves.mover.set_rate(keys_per_second);
+    pub fn set_limits(&self, limits: MoveLimits) {
+        self.moves.mover.set_limits(limits);
+    }
+
+    /// For [`Snapshot::setbacks`](crate::model::Snapshot::setbacks).
+    pub fn setbacks(&self) -> BTreeMap<NodeId, u32> {
+        self.stalls.setbacks()
     }
 
     /// How far the resharding is, if moves are running. `unstarted` is what no running move has in hand.
@@ -223,7 +233,8 @@ impl Runner {
 
     /// Why the steps that are still wanted failed when they were last tried.
     pub fn failures(&self) -> impl Iterator<Item = Condition> + '_ {
-        self.paces.values().filter_map(|pace| pace.failure.clone()).chain(self.fence.failures().iter().cloned())
+        let failures = self.paces.values().filter_map(|pace| pace.failure.clone());
+        failures.chain(self.fence.failures().iter().cloned()).chain(self.stalls.conditions())
     }
 
     /// What has been done since the last call.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 use super::recheck::{StepError, ensure, reach, recheck};
-use super::{discard, failover, handover};
-use crate::model::{FailoverMode, NodeId, Peer, SlotSet, Step, View};
+use super::{discard, failover, handover, libraries};
+use crate::model::{FailoverMode, Flavor, NodeId, Peer, SlotSet, Step, View};
 use crate::observe::Observation;
 use crate::redis::{Mark, Nodes, Vitals};
 
@@ -29,6 +29,9 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
             connection.claim(slots, &SlotSet::default()).await?;
         }
         Step::Assign { node, slots } => {
+            if reach(observation, *node)?.0.is_empty() {
+                libraries::after_loss(observation, *node).await;
+            }
             let (connection, _, now) = recheck(observation, *node).await?;
             let slots = &slots.minus(&now.own.slots);
             let owners = || now.view.peers.iter().filter(|(_, peer)| peer.slots.overlaps(slots));
@@ -36,6 +39,14 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
             let is_back = |id: &NodeId| observation.snapshot.absent.contains_key(id) && now.view.peers[id].is_heard();
             ensure(!owners().any(|(id, _)| is_back(id)))?;
             connection.bump_epoch().await?;
+            // A mover was cut off while it took keys back, so each end has some and imports the slot from the other.
+            for (other, marked) in &now.importing {
+                let mutual = observation.snapshot.nodes.get(other).and_then(|other| other.importing.get(node));
+                let mutual = mutual.map(|mutual| mutual.intersect(marked).intersect(slots)).unwrap_or_default();
+                if !mutual.is_empty() && reach(observation, *node)?.0.version.flavor == Flavor::Redis {
+                    return Ok(connection.reown(&mutual, *other).await?);
+                }
+            }
             connection
                 .claim(slots, &owners().map(|(_, peer)| &peer.slots).collect::<SlotSet>().intersect(slots))
                 .await?;
@@ -65,7 +76,13 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
         Step::Clear { node, slots } => recheck(observation, *node).await?.0.mark(slots, Mark::Stable).await?,
         Step::Discard { node, owner, slots } => discard::perform(observation, *node, *owner, slots).await?,
         Step::FailOver { from, to, mode: FailoverMode::Held } => handover::perform(observation, *from, *to).await?,
-        Step::FailOver { from, to, mode } => failover::perform(observation, *from, *to, *mode).await?,
+        Step::FailOver { from, to, mode } => {
+            failover::perform(observation, *from, *to, *mode).await?;
+            let (heir, _) = reach(observation, *to)?;
+            if !heir.has_synced() && heir.keys == 0 {
+                libraries::after_loss(observation, *to).await;
+            }
+        }
         Step::Forget { node, on } => {
             let forget = async |viewer: &NodeId| {
                 let (connection, _, now) = recheck(observation, *viewer).await?;
@@ -91,6 +108,7 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
                 None => ensure(is_empty(&vitals, &now))?,
             }
             connection.with_timeout(RESET_TIMEOUT).reset().await?;
+            connection.close_subscribers().await?;
         }
         Step::Move(_) | Step::Halt { .. } => return Err(StepError::Outdated),
     }

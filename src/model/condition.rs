@@ -41,12 +41,33 @@ pub enum Reason {
     OtherCluster,
     /// There is no record, and the members do not form exactly one whole cluster.
     SeveralClusters,
+    /// A node cannot write to its disk. It blocks if a primary refuses writes for that.
+    CannotPersist,
+    /// A primary refuses writes, because it is at `maxmemory` and can evict nothing.
+    MemoryFull,
+    /// A primary refuses writes, because of `min-replicas-to-write`.
+    MinReplicas,
+    /// A primary has been keeping its writers waiting for seconds.
+    WritesPaused,
+    /// A node turns clients away, or closes them.
+    ClientsRefused,
+    /// A script or a module keeps a node from answering.
+    NodeBusy,
+    NodeLoading,
+    /// A replica will not get in sync by waiting.
+    SyncFailing,
+    /// The shards do not have the same function libraries.
+    LibrariesDiffer,
+    /// The nodes do not have the same users, modules, search indexes or settings.
+    NodesDiffer,
     /// The data would not fit the `maxmemory` of the nodes that are to hold it.
     WouldNotFit,
     /// Data would have to flow to an older server.
     VersionOrder,
     MoveFailed,
     StepFailed,
+    /// A move or another step makes no progress.
+    Stalled,
     Paused,
     /// The Go tool's lock is taken.
     LockHeld,
@@ -84,7 +105,7 @@ pub enum Reason {
 
 impl Reason {
     /// Every reason that this release raises, the gravest first.
-    pub const ALL: [Self; 44] = [
+    pub const ALL: [Self; 55] = [
         Self::SlotsLost,
         Self::SlotsUnavailable,
         Self::StalePrimary,
@@ -107,10 +128,21 @@ impl Reason {
         Self::DuplicateNode,
         Self::OtherCluster,
         Self::SeveralClusters,
+        Self::CannotPersist,
+        Self::MemoryFull,
+        Self::MinReplicas,
+        Self::WritesPaused,
+        Self::ClientsRefused,
+        Self::NodeBusy,
+        Self::NodeLoading,
+        Self::SyncFailing,
+        Self::LibrariesDiffer,
+        Self::NodesDiffer,
         Self::WouldNotFit,
         Self::VersionOrder,
         Self::MoveFailed,
         Self::StepFailed,
+        Self::Stalled,
         Self::Paused,
         Self::LockHeld,
         Self::TooFewNodes,

@@ -25,4 +25,19 @@ pub struct Member {
     pub doubt: Option<Doubt>,
     /// When the first of its certificates expires.
     pub certificate_expiry: Option<Timestamp>,
+    /// Of the disk that holds its node's data, if the agent can see that.
+    pub disk_space: Option<DiskSpace>,
+}
+
+/// The size of a file system, and how much of it is in use. It is coarse, so that it seldom changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskSpace {
+    pub bytes: u64,
+    pub percent_used: u8,
+}
+
+impl DiskSpace {
+    pub fn free(self) -> u64 {
+        self.bytes / 100 * u64::from(100_u8.saturating_sub(self.percent_used))
+    }
 }

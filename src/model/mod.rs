@@ -1,5 +1,6 @@
 //! Plain data that every other module speaks in. It does no I/O and imports nothing of ours.
 
+mod ailment;
 mod calm;
 mod condition;
 mod history;
@@ -10,6 +11,8 @@ mod node;
 mod record;
 mod record_state;
 mod request;
+mod risk;
+mod setup;
 mod shard;
 mod slots;
 mod snapshot;
@@ -19,6 +22,7 @@ mod status;
 mod step;
 mod trail;
 
+pub use ailment::{Ailment, Flaw, Health, SyncFault};
 pub use calm::Calm;
 pub use condition::{Condition, Reason, Severity};
 pub use history::{Event, EventOutcome, History};
@@ -26,16 +30,18 @@ pub use identity::{Address, AgentId, ClusterName, NodeId, Timestamp};
 pub use job::{
     Allocation, AllocationId, AllocationState, Disk, Job, JobName, JobStatus, Order, Relocation, Schedule, Steering,
 };
-pub use member::Member;
+pub use member::{DiskSpace, Member};
 pub use node::{Agents, Candidacy, Flavor, Link, Memory, Node, Peer, Role, Version, View};
 pub use record::{Founder, Holding, Phase, Record, Recorded};
 pub use record_state::RecordState;
 pub use request::{Action, Answer, Pause, Request};
+pub use risk::{Risk, RiskName};
+pub use setup::{Digest, Right, Setting, Setup, User};
 pub use shard::{RecordedShard, ShardId, ShardState, ShardStatus};
 pub use slots::{SLOT_COUNT, SlotSet};
 pub use snapshot::{Absence, Absent, Snapshot, StoredRecord};
-pub use spec::{OnDataLoss, Spec};
+pub use spec::{OnDataLoss, Spec, SpecError, WhenFull, WhenUnlike};
 pub use spec_state::{Doubt, SpecState};
 pub use status::{AgentStatus, Leader, NodeStatus, Progress, Standing, Status};
-pub use step::{Backlog, FailoverMode, Plan, Planned, Purpose, Step, StepKind, Transfer, TransferKind};
+pub use step::{Backlog, FailoverMode, MoveLimits, Plan, Planned, Purpose, Step, StepKind, Transfer, TransferKind};
 pub use trail::Trail;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, ClusterName, NodeId, SlotSet};
+use super::{Address, ClusterName, Health, NodeId, Setup, SlotSet};
 
 /// A node that answered, in its own words.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +44,8 @@ pub struct Node {
     /// How far it is in its shard's replication stream.
     pub offset: u64,
     pub memory: Memory,
+    pub health: Health,
+    pub setup: Arc<Setup>,
     pub version: Version,
     /// Nodes whose views are equal share one.
     pub view: Arc<View>,
@@ -147,6 +149,9 @@ pub struct Memory {
     pub data: u64,
     /// `maxmemory`, if set.
     pub max: Option<u64>,
+    /// Its `maxmemory-policy` lets it make room by dropping keys.
+    #[serde(default)]
+    pub evicts: bool,
 }
 
 /// Which server a node runs.

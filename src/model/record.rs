@@ -81,13 +81,17 @@ pub struct Recorded {
     /// Its agent was told to stop, and none has come since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leaving: bool,
+    /// It would be getting slots if it were like the other nodes. It counts as ready, or an update that changes the
+    /// nodes on purpose would end with it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held_back: bool,
 }
 
 impl Recorded {
     /// A node of which nothing is known but that it belongs to the cluster.
     pub fn unknown(id: NodeId) -> Self {
-        let (address, index, allocation, host, zone, member_of, holding, leaving) = Default::default();
-        Self { address, index, allocation, host, zone, shard: id, member_of, holding, leaving }
+        let (address, index, allocation, host, zone, member_of, holding, leaving, held_back) = Default::default();
+        Self { address, index, allocation, host, zone, shard: id, member_of, holding, leaving, held_back }
     }
 }
 

@@ -31,6 +31,8 @@ pub struct Snapshot {
     pub job: Option<Job>,
     /// The moves that this leader has under way, each as it was started.
     pub moving: Vec<Transfer>,
+    /// How often, of late, a step that rested on each node has come to nothing. Where there is a choice, others go first.
+    pub setbacks: BTreeMap<NodeId, u32>,
     pub pause: Option<Pause>,
     pub request: Option<Request>,
     /// How long a missing node is waited for.

@@ -1,19 +1,25 @@
 //! The operator's wish, and the `scaling` document that holds it.
 
+mod document;
+
 use std::fmt;
 use std::num::NonZeroU32;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_norway::{Mapping, Value};
+use serde_json::{Value, json};
+
+use self::document::Settings;
 
 /// The most nodes that a spec may ask for, which is also Redis's advice.
 pub const MAX_NODES: usize = 1_000;
-const MAX_BYTES: usize = 64 * 1024;
 
 const PRIMARIES: &str = "primary-count";
 const REPLICAS: &str = "replica-count";
 const ON_DATA_LOSS: &str = "on-data-loss";
 const RATE: &str = "max-keys-per-second";
+const WHEN_FULL: &str = "when-full";
+const WHEN_UNLIKE: &str = "when-unlike";
 
 /// The desired counts, and how to get there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +34,10 @@ pub struct Spec {
     /// Over all moves together.
     #[serde(default)]
     pub max_keys_per_second: Option<NonZeroU32>,
+    #[serde(default)]
+    pub when_full: WhenFull,
+    #[serde(default)]
+    pub when_unlike: WhenUnlike,
 }
 
 fn stored_count<'de, const LEAST: usize, D: serde::Deserializer<'de>>(source: D) -> Result<usize, D::Error> {
@@ -44,11 +54,33 @@ pub enum OnDataLoss {
     Recreate,
 }
 
+/// Whether a move may make its target evict keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WhenFull {
+    #[default]
+    Wait,
+    Evict,
+}
+
+/// Whether a node that lacks a user or a module of the others may get slots, or be promoted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WhenUnlike {
+    #[default]
+    Wait,
+    Proceed,
+}
+
 /// Why a document is not a spec.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SpecError {
     #[error("the document has {0} bytes, over the limit of 64 KiB")]
     TooLarge(usize),
+    #[error(
+        "the document is nested over 32 deep, or has over 10,000 values or 1 MiB of text with its aliases written out"
+    )]
+    TooComplex,
     #[error("the document is not UTF-8 text")]
     NotText,
     #[error("the document is not YAML: {0}")]
@@ -73,22 +105,42 @@ impl Spec {
         match primaries.saturating_add(replicas) {
             _ if primaries == 0 => Err(SpecError::NoPrimaries),
             total if total > MAX_NODES => Err(SpecError::TooManyNodes(total)),
-            _ => Ok(Self { primaries, replicas, on_data_loss: OnDataLoss::Wait, max_keys_per_second: None }),
+            _ => {
+                let (on_data_loss, max_keys_per_second, when_full, when_unlike) = Default::default();
+                Ok(Self { primaries, replicas, on_data_loss, max_keys_per_second, when_full, when_unlike })
+            }
         }
     }
 
     /// Reads a `scaling` document. Keys that resemble none of ours are the operator's own, and are passed over.
     pub fn parse(bytes: &[u8]) -> Result<Self, SpecError> {
-        Self::from_settings(&settings(bytes)?)
+        Self::from_settings(&document::read(bytes)?)
     }
 
     /// The document `bytes` with new counts and its other keys kept, checked as an agent would read it.
     pub fn rewrite(bytes: &[u8], primaries: usize, replicas: usize) -> Result<String, SpecError> {
-        let mut settings = settings(bytes)?;
+        let mut settings = document::read(bytes)?;
         settings.insert(PRIMARIES.into(), primaries.into());
         settings.insert(REPLICAS.into(), replicas.into());
-        let text = serde_norway::to_string(&settings).map_err(|error| SpecError::NotYaml(error.to_string()))?;
+        let text = document::write(&settings)?;
         Self::parse(text.as_bytes()).map(|_| text)
+    }
+
+    /// A document that says just this.
+    pub fn document(&self) -> Result<String, SpecError> {
+        let values = |spec: &Self| {
+            [
+                (PRIMARIES, json!(spec.primaries)),
+                (REPLICAS, json!(spec.replicas)),
+                (ON_DATA_LOSS, json!(spec.on_data_loss)),
+                (RATE, json!(spec.max_keys_per_second)),
+                (WHEN_FULL, json!(spec.when_full)),
+                (WHEN_UNLIKE, json!(spec.when_unlike)),
+            ]
+        };
+        let defaults = values(&Self::new(self.primaries, self.replicas)?);
+        let is_said = |setting: &(&str, Value)| defaults[..2].contains(setting) || !defaults.contains(setting);
+        document::write(&values(self).into_iter().filter(is_said).map(|(name, value)| (name.into(), value)).collect())
     }
 
     pub fn total(&self) -> usize {
@@ -105,15 +157,15 @@ impl Spec {
         1 + self.replicas.div_ceil(self.primaries)
     }
 
-    fn from_settings(settings: &Mapping) -> Result<Self, SpecError> {
-        settings.keys().filter_map(Value::as_str).try_for_each(check_spelling)?;
-        let count = |setting| whole_number(setting, settings.get(setting).ok_or(SpecError::Missing(setting))?);
-        let optional = |setting| settings.get(setting).filter(|value| !value.is_null());
+    fn from_settings(settings: &Settings) -> Result<Self, SpecError> {
+        settings.keys().map(String::as_str).try_for_each(check_spelling)?;
+        let count =
+            |setting: &'static str| whole_number(setting, settings.get(setting).ok_or(SpecError::Missing(setting))?);
+        let optional = |setting: &str| settings.get(setting).filter(|value| !value.is_null());
         let mut spec = Self::new(count(PRIMARIES)? as usize, count(REPLICAS)? as usize)?;
-        if let Some(value) = optional(ON_DATA_LOSS) {
-            spec.on_data_loss = OnDataLoss::deserialize(value)
-                .map_err(|_| bad_value(ON_DATA_LOSS, value, "\"wait\" or \"recreate\""))?;
-        }
+        spec.on_data_loss = choice(settings, ON_DATA_LOSS, r#""wait" or "recreate""#)?;
+        spec.when_full = choice(settings, WHEN_FULL, r#""wait" or "evict""#)?;
+        spec.when_unlike = choice(settings, WHEN_UNLIKE, r#""wait" or "proceed""#)?;
         if let Some(value) = optional(RATE) {
             spec.max_keys_per_second = NonZeroU32::new(whole_number(RATE, value)?);
         }
@@ -129,31 +181,33 @@ impl fmt::Display for Spec {
     }
 }
 
-fn settings(bytes: &[u8]) -> Result<Mapping, SpecError> {
-    if bytes.len() > MAX_BYTES {
-        return Err(SpecError::TooLarge(bytes.len()));
-    }
-    let text = str::from_utf8(bytes).map_err(|_| SpecError::NotText)?.trim_start_matches('\u{feff}');
-    match serde_norway::from_str(text).map_err(|error| SpecError::NotYaml(clip(&error.to_string(), 200)))? {
-        Value::Mapping(settings) => Ok(settings),
-        Value::Null => Ok(Mapping::new()),
-        _ => Err(SpecError::NotMapping),
-    }
-}
-
+/// Fails on a key that is likely a slip for one of ours. The short names allow for less, since they resemble more words.
 fn check_spelling(written: &str) -> Result<(), SpecError> {
-    const SETTINGS: [&str; 4] = [PRIMARIES, REPLICAS, ON_DATA_LOSS, RATE];
-    if SETTINGS.contains(&written) {
+    const SLIPS: [(&str, usize); 6] =
+        [(PRIMARIES, 3), (REPLICAS, 3), (ON_DATA_LOSS, 3), (RATE, 3), (WHEN_FULL, 1), (WHEN_UNLIKE, 1)];
+    if SLIPS.iter().any(|(name, _)| *name == written) {
         return Ok(());
     }
     let letters = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
     let plain = letters(written);
     let lookalikes = [("primaries", PRIMARIES), ("replicas", REPLICAS)];
-    let meant = SETTINGS
+    let meant = SLIPS
         .into_iter()
-        .find(|name| plain.len() < 32 && strsim::damerau_levenshtein(&plain, &letters(name)) <= 3)
+        .find(|(name, slips)| plain.len() < 32 && strsim::damerau_levenshtein(&plain, &letters(name)) <= *slips)
+        .map(|(name, _)| name)
         .or_else(|| lookalikes.into_iter().find_map(|(word, name)| (plain == word).then_some(name)));
     meant.map_or(Ok(()), |meant| Err(SpecError::Misspelt { written: clip(written, 60), meant }))
+}
+
+/// A setting that is one of a few words, in any case.
+fn choice<T: DeserializeOwned + Default>(
+    settings: &Settings,
+    setting: &'static str,
+    expected: &'static str,
+) -> Result<T, SpecError> {
+    let Some(value) = settings.get(setting).filter(|value| !value.is_null()) else { return Ok(T::default()) };
+    let word = value.as_str().map(|word| Value::from(word.trim().to_lowercase()));
+    word.and_then(|word| T::deserialize(word).ok()).ok_or_else(|| bad_value(setting, value, expected))
 }
 
 fn whole_number(setting: &'static str, value: &Value) -> Result<u32, SpecError> {

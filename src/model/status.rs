@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Address, AgentId, AllocationId, ClusterName, Condition, JobStatus, Memory, NodeId, Pause, ShardId, ShardStatus,
-    SlotSet, Spec, Timestamp, Version,
+    Address, AgentId, AllocationId, ClusterName, Condition, JobStatus, Memory, NodeId, Pause, Reason, Right, Risk,
+    ShardId, ShardStatus, SlotSet, Spec, Timestamp, Version,
 };
 
 /// The cluster as its leader last saw it.
@@ -36,6 +36,11 @@ pub struct Status {
     pub summary: String,
     /// The gravest first.
     pub conditions: Vec<Condition>,
+    #[serde(default)]
+    pub risks: Vec<Risk>,
+    /// The optional rights that the agent's user lacks on some node.
+    #[serde(default)]
+    pub missing_rights: Vec<Right>,
     pub lost_slots: SlotSet,
     /// The hosts of which the loss of any one would stop the cluster.
     #[serde(default)]
@@ -132,6 +137,9 @@ pub struct NodeStatus {
     pub agent: bool,
     pub leaving: bool,
     pub certificate_expiry: Option<Timestamp>,
+    /// The conditions that are about this node's own health.
+    #[serde(default)]
+    pub troubles: Vec<Reason>,
 }
 
 /// What one agent knows first hand, with or without Consul. The health routes answer from it.

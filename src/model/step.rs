@@ -1,10 +1,11 @@
 //! The planner's output: small changes that are safe to repeat.
 
 use std::fmt;
+use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Condition, NodeId, NodeStatus, Order, Record, ShardStatus, SlotSet};
+use super::{Answer, Condition, NodeId, NodeStatus, Order, Record, Right, Risk, ShardStatus, SlotSet, WhenFull};
 
 /// What to do now, and what stands in the way of the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,12 +14,16 @@ pub struct Plan {
     pub record: Option<Record>,
     /// They are independent of each other, and may run in any order or at once.
     pub steps: Vec<Planned>,
+    /// For all moves, running ones too.
+    pub limits: MoveLimits,
     /// What to ask of Nomad.
     pub order: Option<Order>,
     /// The answer to the pending request.
     pub answer: Option<Answer>,
     /// The gravest first.
     pub conditions: Vec<Condition>,
+    pub risks: Vec<Risk>,
+    pub missing_rights: Vec<Right>,
     /// Slots of which no copy is left.
     pub lost: SlotSet,
     /// What is still to be moved beside the running moves, this plan's new ones included.
@@ -31,6 +36,13 @@ pub struct Plan {
     pub shards: Vec<ShardStatus>,
     /// Where each node stands.
     pub nodes: Vec<NodeStatus>,
+}
+
+/// How hard the moves may press the nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MoveLimits {
+    pub keys_per_second: Option<NonZeroU32>,
+    pub when_full: WhenFull,
 }
 
 /// An amount of moving.
@@ -236,6 +248,7 @@ pub enum Purpose {
     Repair,
     Handover,
     Crash,
+    Disk,
     Replicas,
     Grow,
     Shrink,
@@ -257,6 +270,7 @@ impl fmt::Display for Purpose {
             Self::Repair => "something was left half done",
             Self::Handover => "a primary was told to stop",
             Self::Crash => "a primary died",
+            Self::Disk => "a primary cannot write to its disk",
             Self::Replicas => "each shard needs its share of the replicas",
             Self::Grow => "the spec asks for more primaries",
             Self::Shrink => "the spec asks for fewer primaries",

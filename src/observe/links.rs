@@ -9,8 +9,9 @@ use futures::future::{join_all, select_all};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
+use super::setup::{self, SetupReading};
 use crate::model::{Address, Trail};
-use crate::redis::{Client, Connection, Connector, Error, Fault, Nodes, Vitals};
+use crate::redis::{Clients, Connection, Connector, Error, Fault, Nodes, Vitals};
 
 /// What a node said.
 #[derive(Clone)]
@@ -20,8 +21,26 @@ pub struct Reading {
     pub nodes: Arc<Nodes>,
     pub at: Instant,
     pub trail: Trail,
-    /// attache's connections to it, and when they were listed; `None` if they never were.
-    pub clients: Option<(Arc<[Client]>, Instant)>,
+    /// Its connections, and when they were listed; `None` if they never were.
+    pub clients: Option<(Arc<Clients>, Instant)>,
+    /// Since when every list has shown a writer that waits.
+    held_since: Option<Instant>,
+    pub setup: Option<SetupReading>,
+}
+
+/// A hold that is seen twice, this far apart, is none of a handover's.
+const LASTING_HOLD: Duration = Duration::from_secs(2);
+
+impl Reading {
+    pub fn is_holding_writers(&self) -> bool {
+        self.held_since.zip(self.clients.as_ref()).is_some_and(|(since, (_, at))| *at - since >= LASTING_HOLD)
+    }
+}
+
+/// How old the parts of a reading may be that are not read every time. `None` is a part that is not wanted.
+pub struct Freshness {
+    pub clients: Option<Duration>,
+    pub setup: Option<Duration>,
 }
 
 enum Link {
@@ -41,16 +60,15 @@ impl Links {
     }
 
     /// Reads the addresses. Where `may_reuse` says so, a node's view is fetched only if its vitals hint at a change.
-    /// `list_every` says how old the list of a node's clients may be, if one is wanted.
     pub async fn read(
         &mut self,
         addresses: BTreeSet<Address>,
         may_reuse: impl Fn(&Address) -> bool,
-        list_every: impl Fn(&Reading) -> Option<Duration>,
+        freshness: impl Fn(&Reading) -> Freshness,
     ) -> Vec<(Address, Result<Reading, Error>)> {
         let reads = addresses.into_iter().map(|address| {
             let (link, reuse, connector) = (self.links.remove(&address), may_reuse(&address), &self.connector);
-            let list_every = &list_every;
+            let freshness = &freshness;
             async move {
                 let last = match link {
                     Some(Link::Open(reading)) => Some(*reading),
@@ -62,10 +80,14 @@ impl Links {
                     None => None,
                 };
                 let mut result = read(connector, &address, last, reuse).await;
-                if let Ok(reading) = &mut result
-                    && let Some(interval) = list_every(reading)
-                {
-                    Self::list_clients(reading, interval).await;
+                if let Ok(reading) = &mut result {
+                    let Freshness { clients, setup } = freshness(reading);
+                    if let Some(interval) = clients {
+                        Self::list_clients(reading, interval).await;
+                    }
+                    if let Some(interval) = setup {
+                        setup::refresh(&mut reading.setup, &reading.connection, &reading.vitals, interval).await;
+                    }
                 }
                 let link = match &result {
                     Ok(reading) => Some(Link::Open(Box::new(reading.clone()))),
@@ -85,12 +107,15 @@ impl Links {
     /// Lists attache's connections to a node that has just been read, unless that was done within `interval`. A node
     /// with many clients is asked less often.
     async fn list_clients(reading: &mut Reading, interval: Duration) {
+        let interval = if reading.held_since.is_some() { interval.min(LASTING_HOLD) } else { interval };
         let interval =
             interval + (interval / 1_000).max(Duration::from_micros(500)) * reading.vitals.clients.saturating_sub(100);
         if reading.clients.as_ref().is_none_or(|(_, at)| at.elapsed() >= interval)
             && let Ok(clients) = reading.connection.clients().await
         {
-            reading.clients = Some((clients.into(), Instant::now()));
+            let now = Instant::now();
+            reading.held_since = reading.held_since.or(Some(now)).filter(|_| clients.is_any_held);
+            reading.clients = Some((clients.into(), now));
         }
     }
 
@@ -144,6 +169,8 @@ pub async fn read(
             at: Instant::now(),
             trail: Trail::default(),
             clients: None,
+            held_since: None,
+            setup: None,
         });
     };
     let glance = if reuse { Some(last.connection.vitals().await?) } else { None };

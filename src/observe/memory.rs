@@ -7,7 +7,8 @@ use tokio::time::Instant;
 
 use super::links::Reading;
 use crate::model::{
-    Absence, Absent, Address, Agents, Calm, Candidacy, ClusterName, Link, Node, NodeId, Role, SlotSet, Snapshot, View,
+    Absence, Absent, Address, Agents, Calm, Candidacy, ClusterName, Health, Link, Node, NodeId, Role, SlotSet,
+    Snapshot, View,
 };
 use crate::redis::{Caller, Replication};
 
@@ -113,6 +114,8 @@ impl Memory {
                 keys: vitals.keys,
                 offset: vitals.replication.offset,
                 memory: vitals.memory,
+                health: Health::default(),
+                setup: reading.setup.as_ref().map(|read| read.setup.clone()).unwrap_or_default(),
                 version: vitals.version,
                 view: view.clone(),
             };
@@ -129,7 +132,7 @@ impl Memory {
 fn agents(reading: &Reading, ours: Option<&ClusterName>) -> Agents {
     let Some((clients, _)) = &reading.clients else { return Agents::default() };
     let mut agents = Agents { is_unattended: true, ..Agents::default() };
-    for client in clients.iter() {
+    for client in &clients.ours {
         match &client.caller {
             Caller::Agent(cluster, _) if Some(cluster) != ours => agents.beside.push(cluster.clone()),
             Caller::Leader(cluster, _) if Some(cluster) != ours => agents.leaders.push(cluster.clone()),

@@ -1,13 +1,16 @@
 //! Builds the snapshot: finds the nodes, reads them, and remembers since when each has been missing.
 
+mod health;
 mod links;
 mod memory;
+mod setup;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use links::Links;
+use health::Charts;
+use links::{Freshness, Links};
 pub use links::{Reading, read};
 use memory::Memory;
 
@@ -19,6 +22,13 @@ const VIEWS_A_GLANCE: usize = 4;
 
 /// How often the leader looks for other clusters' agents on its own nodes.
 const LIST_CLIENTS_EVERY: Duration = Duration::from_secs(10);
+
+/// How old a node's setup may be at rest, and when a step may rest on it.
+const SETUP_AT_A_GLANCE: Duration = Duration::from_secs(15);
+const SETUP_IN_FULL: Duration = Duration::from_secs(1);
+
+/// What an agent says of its node that is over once the node answers.
+const PASSING: [Reason; 3] = [Reason::RedisUnreachable, Reason::NodeLoading, Reason::NodeBusy];
 
 /// How closely to look.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +53,7 @@ pub struct Observer {
     is_hurried: bool,
     links: Links,
     memory: Memory,
+    charts: Charts,
     turn: usize,
     /// The last search's twins. Their peers name now the one and now the other.
     twins: BTreeMap<NodeId, BTreeSet<Address>>,
@@ -67,7 +78,7 @@ struct Search {
 impl Observer {
     pub fn new(connector: Connector) -> Self {
         let (links, memory, twins) = (Links::new(connector.clone()), Memory::default(), BTreeMap::new());
-        Self { connector, is_hurried: false, links, memory, turn: 0, twins }
+        Self { connector, is_hurried: false, links, memory, charts: Charts::default(), turn: 0, twins }
     }
 
     /// An observer for one failover, which waits no longer than `timeout` for a node.
@@ -94,7 +105,7 @@ impl Observer {
                 Some(Ok(_)) if !search.vouched.contains(&member.address) => {}
                 Some(Ok(id)) => {
                     member.node = Some(*id);
-                    member.problem.take_if(|problem| problem.reason == Reason::RedisUnreachable);
+                    member.problem.take_if(|problem| PASSING.contains(&problem.reason));
                 }
                 Some(Err(error)) => {
                     member.problem.get_or_insert_with(|| error.condition());
@@ -119,6 +130,7 @@ impl Observer {
             .map(|(id, addresses)| (*id, (addresses.first().cloned(), search.absence(*id, addresses))))
             .collect();
         self.memory.fill(&mut snapshot, &search.found, absences, self.connector.cluster());
+        self.charts.fill(&mut snapshot, |id| search.found.get(&id).map(|(reading, _)| reading));
         self.twins.clone_from(&search.twins);
         snapshot.twins = search.twins;
         let connections = search.found.into_iter().map(|(id, (reading, _))| (id, reading.connection)).collect();
@@ -143,15 +155,20 @@ impl Observer {
         let members: BTreeMap<_, _> = snapshot.members.iter().map(|member| (&member.address, member)).collect();
         let recorded = |id| snapshot.record.get().and_then(|record| record.nodes.get(&id));
         let is_hurried = self.is_hurried;
-        let list_every = |reading: &Reading| match recorded(reading.nodes.id) {
-            None => Some(Duration::ZERO),
-            Some(_) => (!is_hurried).then_some(LIST_CLIENTS_EVERY),
+        let freshness = |reading: &Reading| {
+            let is_recorded = recorded(reading.nodes.id).is_some();
+            let is_ours = is_recorded || members.contains_key(reading.connection.address());
+            let setup = if depth == Depth::Full { SETUP_IN_FULL } else { SETUP_AT_A_GLANCE };
+            Freshness {
+                clients: if is_recorded { (!is_hurried).then_some(LIST_CLIENTS_EVERY) } else { Some(Duration::ZERO) },
+                setup: (is_ours && !is_hurried).then_some(setup),
+            }
         };
         let mut wave: BTreeSet<_> =
             members.keys().copied().chain(seeds).chain(self.twins.values().flatten()).cloned().collect();
         loop {
             let may_reuse = |address: &Address| depth == Depth::Glance && !due.contains(address);
-            let mut results = self.links.read(wave, may_reuse, list_every).await;
+            let mut results = self.links.read(wave, may_reuse, freshness).await;
             results.sort_by_key(|(address, _)| !members.contains_key(address));
             for (address, result) in results {
                 let id = result.as_ref().map(|reading| reading.nodes.id).map_err(Clone::clone);
@@ -218,7 +235,7 @@ fn vouches(member: &Member, reading: &Reading) -> bool {
 }
 
 fn is_beside(member: &Member, reading: &Reading) -> bool {
-    let mut clients = reading.clients.iter().flat_map(|(clients, _)| clients.iter());
+    let mut clients = reading.clients.iter().flat_map(|(clients, _)| &clients.ours);
     clients.any(|client| matches!(&client.caller, Caller::Agent(_, agent) if *agent == member.agent))
 }
 

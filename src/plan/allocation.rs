@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use bytesize::ByteSize;
 
 use super::cluster::Cluster;
-use crate::model::{Condition, NodeId, Reason, SlotSet, Transfer};
+use crate::model::{Condition, Node, NodeId, Reason, SlotSet, Transfer, WhenFull};
 
 /// What each shard will have once the moves under way have ended, and what it should have.
 pub struct Allocation {
@@ -101,47 +101,96 @@ impl Allocation {
         shares
     }
 
-    /// Whether every taker, and each of its replicas, has room for what it is to get.
-    pub fn fits(&self, cluster: &Cluster) -> Result<(), Condition> {
+    /// Whether every taker, and each of its replicas, has room for what it is to get, or may make room.
+    pub fn fits(&self, cluster: &Cluster, when_full: WhenFull) -> Result<(), Condition> {
+        let overflow = self.overflows(cluster).into_iter().find(|overflow| !overflow.is_allowed(when_full));
+        overflow.map_or(Ok(()), |overflow| Err(overflow.condition(cluster)))
+    }
+
+    /// About what the takers will evict.
+    pub fn evicted(&self, cluster: &Cluster) -> Weight {
+        let overflows = self.overflows(cluster).into_iter().filter(|overflow| overflow.evicts);
+        overflows.map(|overflow| overflow.excess()).sum()
+    }
+
+    /// The takers that lack room.
+    pub fn overflows<'a>(&self, cluster: &Cluster<'a>) -> Vec<Overflow<'a>> {
         let running = cluster.snapshot.moving.iter().filter(|transfer| self.wants(transfer));
         let running =
             running.map(|transfer| Share { from: transfer.from, to: Some(transfer.to), slots: transfer.slots.clone() });
-        let mut incoming = BTreeMap::<NodeId, u64>::new();
+        let mut incoming = BTreeMap::<NodeId, Weight>::new();
         for share in self.shares().into_iter().chain(running) {
-            if let Some(to) = share.to {
-                *incoming.entry(to).or_default() += share.weight(cluster).bytes;
+            if let Some(sum) = share.to.map(|to| incoming.entry(to).or_default()) {
+                *sum = [*sum, share.weight(cluster)].into_iter().sum();
             }
         }
-        for (shard, bytes) in incoming.into_iter().filter_map(|(id, bytes)| Some((cluster.shards.get(&id)?, bytes))) {
-            let used = shard.primary().map_or(0, |primary| primary.memory.used);
-            let needed = used.saturating_add(bytes);
-            if let Some((node, max)) =
-                shard.nodes().find_map(|node| Some((node, node.memory.max.filter(|max| needed > *max)?)))
-            {
-                // Whole mebibytes, so that the message does not change with every write.
-                let size = |bytes: u64| ByteSize::mib(bytes.div_ceil(1 << 20));
-                return Err(Reason::WouldNotFit.blocks(
-                    format!(
-                        "{} would need about {} ({} in use and {} to come), but its maxmemory is {}",
-                        cluster.name(node.id),
-                        size(needed),
-                        size(used),
-                        size(bytes),
-                        ByteSize::b(max)
-                    ),
-                    "Nothing is moved. Raise maxmemory, remove data, or ask for more primaries",
-                ));
-            }
-        }
-        Ok(())
+        let overflow = |(id, coming): (NodeId, Weight)| {
+            let shard = cluster.shards.get(&id)?;
+            let primary = shard.primary()?;
+            let needed = primary.memory.used.saturating_add(coming.bytes);
+            let (node, max) =
+                shard.nodes().find_map(|node| Some((node, node.memory.max.filter(|max| needed > *max)?)))?;
+            Some(Overflow { shard: id, node, max, used: primary.memory.used, coming, evicts: node.memory.evicts })
+        };
+        incoming.into_iter().filter_map(overflow).collect()
+    }
+}
+
+/// A shard that is to get more than one of its nodes has room for.
+pub struct Overflow<'a> {
+    pub shard: NodeId,
+    node: &'a Node,
+    max: u64,
+    used: u64,
+    coming: Weight,
+    evicts: bool,
+}
+
+impl Overflow<'_> {
+    pub fn is_allowed(&self, when_full: WhenFull) -> bool {
+        self.evicts && when_full == WhenFull::Evict
+    }
+
+    fn excess(&self) -> Weight {
+        let bytes = self.used.saturating_add(self.coming.bytes).saturating_sub(self.max);
+        Weight { bytes, keys: (self.coming.keys as f64 * bytes as f64 / self.coming.bytes.max(1) as f64) as u64 }
+    }
+
+    fn condition(&self, cluster: &Cluster) -> Condition {
+        // Whole mebibytes, so that the message does not change with every write.
+        let size = |bytes: u64| ByteSize::mib(bytes.div_ceil(1 << 20));
+        let evicting = match self.evicts {
+            true => format!("To have it evict about {}, set `when-full: evict` in the spec", size(self.excess().bytes)),
+            false => "A cache can set `when-full: evict` in the spec, once its maxmemory-policy can evict".to_owned(),
+        };
+        Reason::WouldNotFit.blocks(
+            format!(
+                "{} would need about {} ({} in use and {} to come), but its maxmemory is {}",
+                cluster.name(self.node.id),
+                size(self.used.saturating_add(self.coming.bytes)),
+                size(self.used),
+                size(self.coming.bytes),
+                ByteSize::b(self.max)
+            ),
+            format!("No further move starts. Raise maxmemory, remove data, or ask for more primaries. {evicting}"),
+        )
     }
 }
 
 /// An estimate of what some slots hold.
-#[derive(Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
     pub keys: u64,
     pub bytes: u64,
+}
+
+impl std::iter::Sum for Weight {
+    fn sum<I: Iterator<Item = Self>>(weights: I) -> Self {
+        weights.fold(Self::default(), |sum, weight| Self {
+            keys: sum.keys.saturating_add(weight.keys),
+            bytes: sum.bytes.saturating_add(weight.bytes),
+        })
+    }
 }
 
 impl Share {

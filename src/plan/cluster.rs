@@ -157,6 +157,16 @@ impl<'a> Cluster<'a> {
         self.missing.values().filter(move |missing| missing.follows == Some(shard))
     }
 
+    /// The node does not answer, but its process is there: it is loading, busy, or will not let us in.
+    pub fn still_runs(&self, node: NodeId) -> bool {
+        self.snapshot.absent.get(&node).is_some_and(|absent| absent.why.is_alive())
+    }
+
+    /// How often, of late, a step that rested on the node has come to nothing.
+    pub fn setbacks(&self, node: NodeId) -> u32 {
+        self.snapshot.setbacks.get(&node).copied().unwrap_or(0)
+    }
+
     /// The replica's link is up, and leads to its own primary. A link to a lost host looks up for a minute.
     pub fn is_linked(&self, replica: &Node) -> bool {
         let is_silent = replica.doubts_its_primary() && replica.candidacy.data_age > REPLICATION_PING;

@@ -34,6 +34,10 @@ pub struct Draft {
     /// Moves that repair wants, whether or not they can start now.
     pub repairs: Vec<Transfer>,
     pub backlog: Backlog,
+    /// A leaving primary's slots are being moved away.
+    pub is_draining: bool,
+    /// Empty primaries that get no slots, because they are not like the others.
+    pub held_back: BTreeSet<NodeId>,
     pub spares: BTreeSet<NodeId>,
     /// Dead nodes that leave the record.
     pub forgotten: BTreeSet<NodeId>,

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::agreement::Sight;
 use super::cluster::Cluster;
+use super::likeness;
 use super::membership::{self, Missing};
 use super::shard::Shard;
 use super::waiting::{Unfit, Until, Waiting};
-use crate::model::{Absence, Holding, Job, Node, NodeId, Peer, SlotSet, Snapshot, Steering, Transfer, View};
+use crate::model::{Absence, Flaw, Holding, Job, Node, NodeId, Peer, SlotSet, Snapshot, Steering, Transfer, View};
 
 pub type Verdict = Result<(), Waiting>;
 
@@ -147,6 +148,21 @@ pub fn may_fail_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
     voters_see(cluster, to.id)
 }
 
+/// A planned promotion makes nothing worse for clients.
+pub fn is_fit_to_succeed(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
+    let is_shared = |flaw: &Flaw| shard.primary().is_some_and(|primary| primary.health.flaws().any(|own| own == *flaw));
+    to.health
+        .flaws()
+        .find(|flaw| !is_shared(flaw))
+        .map_or(Ok(()), |flaw| Err(Waiting::Flawed { node: to.id, flaw }))?;
+    is_like_the_others(cluster, to)
+}
+
+/// Clients that use a user or a module would fail on a node without it.
+pub fn is_like_the_others(cluster: &Cluster, node: &Node) -> Verdict {
+    likeness::lack(cluster, node).map_or(Ok(()), |lack| Err(Waiting::Unlike { node: node.id, lack }))
+}
+
 /// What a stop cannot do without. Open slots are no obstacle, since the replica is promoted with their marks.
 pub fn may_hand_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
     let primary = shard.primary().ok_or(Waiting::PrimarySilent(shard.id))?;
@@ -259,6 +275,8 @@ pub fn may_move<'t>(
 /// Make before break: slots go only to a shard with as many copies as they have, or as they should have.
 pub fn may_keep_moving(cluster: &Cluster, from: &Shard, to: &Shard, desired: usize) -> Verdict {
     unless(cluster.is_dependable(to.id), || Waiting::AgentAway(to.id))?;
+    let is_refusing = to.primary().is_some_and(|target| target.health.cannot_persist());
+    unless(!is_refusing, || Waiting::Flawed { node: to.id, flaw: Flaw::Disk })?;
     // In an upgrade, a newer replica is about to succeed the source, and could not close the slots that are open then.
     if let Some(target) = to.primary().filter(|_| !cluster.is_leaving(from.id)) {
         from.replicas.iter().try_for_each(|replica| flows(replica, target))?;

@@ -31,7 +31,8 @@ pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
         draft.note(refusal(why_refused(cluster, node, draft)));
     }
     draft.conditions.extend(snapshot.twins.keys().map(|twin| Waiting::Duplicate(*twin).condition(cluster)));
-    if let Some(spec) = placement.spec.filter(|_| placement.short > 0) {
+    let running = cluster.missing.keys().filter(|id| cluster.still_runs(**id)).count();
+    if let Some(spec) = placement.spec.filter(|_| placement.short > running) {
         draft.note(Reason::TooFewNodes.blocks(
             format!(
                 "the spec ({spec}) needs {} nodes and has {}: {} missing",

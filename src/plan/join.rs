@@ -18,9 +18,13 @@ fn is_unaware(node: &Node) -> bool {
     node.current_epoch == 0 && node.is_primary() && node.slots.is_empty()
 }
 
-/// The node that introduces others: one with the most links.
+/// The node that introduces others: one with the most links, or another where introductions have come to nothing.
 fn anchor<'a>(cluster: &Cluster<'a>) -> Option<&'a Node> {
     let links = |view: &crate::model::View| view.peers.values().filter(|peer| peer.connected).count();
+    if !cluster.snapshot.setbacks.is_empty() {
+        let serving = cluster.nodes.values().copied().filter(|node| !node.slots.is_empty());
+        return serving.min_by_key(|node| (cluster.setbacks(node.id), Reverse(links(&node.view)), node.id));
+    }
     let best = cluster.agreement.views().max_by_key(|view| links(view))?;
     let holders = cluster.nodes.values().copied().filter(|node| std::ptr::eq(&*node.view, best));
     holders.min_by_key(|node| (node.slots.is_empty(), Reverse(node.state_ok), node.id))

@@ -4,8 +4,9 @@ use super::cluster::{Cluster, list};
 use super::draft::Draft;
 use super::placement::Placement;
 use super::shard::{Shard, State};
+use super::waiting::STILL_RUNS;
 use super::{consent, promote, recreate};
-use crate::model::{Purpose, Reason, SlotSet, Step};
+use crate::model::{NodeId, Purpose, Reason, SlotSet, Step};
 
 pub fn plan(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     let mut rest = cluster.unclaimed.clone();
@@ -89,7 +90,10 @@ pub fn give_up(
     }
     draft.unavailable = draft.unavailable.union(slots);
     let holders = cluster.holders(slots);
+    let holds = |id: &NodeId| cluster.home_of(*id).is_some_and(|shard| shard.slots.overlaps(slots));
+    let is_running = cluster.missing.keys().any(|id| cluster.still_runs(*id) && holds(id));
     let (what, first) = match holders.is_empty() {
+        true if is_running => (format!("{}{whose}", slots.describe()), STILL_RUNS),
         true => (format!("{}{whose}", slots.describe()), "Start a node that held them, from its disk or a backup"),
         false => (
             format!(
@@ -106,7 +110,10 @@ pub fn give_up(
     if !(overdue && roster_full) {
         draft.note(Reason::SlotsUnavailable.blocks(
             format!("no node of the cluster answers for {what}"),
-            format!("{first}. They count as lost once the grace period has passed and as many nodes run as the spec asks for"),
+            match is_running {
+                true => first.to_owned(),
+                false => format!("{first}. They count as lost once the grace period has passed and as many nodes run as the spec asks for"),
+            },
         ));
         return None;
     }

@@ -1,6 +1,7 @@
 //! Decides what to do: a snapshot in, a plan out. No I/O, no clock, no memory of earlier plans.
 
 mod agreement;
+mod ailments;
 mod allocation;
 mod assignment;
 mod cluster;
@@ -11,6 +12,7 @@ mod form;
 mod guard;
 mod health;
 mod join;
+mod likeness;
 pub mod local;
 mod location;
 mod loss;
@@ -29,6 +31,7 @@ mod replicas;
 mod report;
 mod request;
 mod retire;
+mod risks;
 mod rules;
 mod shard;
 pub mod shutdown;

@@ -46,7 +46,8 @@ impl Placement {
         {
             let survivors = placement.choose_survivors(cluster, spec);
             if cluster.serving().count() > survivors.len() {
-                placement.refusal = allocation::Allocation::towards(cluster, &survivors, 0, &[]).fits(cluster).err();
+                placement.refusal =
+                    allocation::Allocation::towards(cluster, &survivors, 0, &[]).fits(cluster, spec.when_full).err();
             }
             placement.survivors = placement.refusal.is_none().then_some(survivors);
         }
@@ -81,9 +82,15 @@ impl Placement {
     }
 }
 
-/// Its primary is leaving, and it has no replica that stays.
+/// Its primary is leaving, and it has no replica that stays and will get in sync.
 pub fn is_stranded(cluster: &Cluster, shard: &Shard) -> bool {
-    shard.serving && cluster.is_leaving(shard.id) && !shard.replicas.iter().any(|node| cluster.is_dependable(node.id))
+    let is_heir = |node: &&Node| cluster.is_dependable(node.id) && !is_hopeless(shard, node);
+    shard.serving && cluster.is_leaving(shard.id) && !shard.replicas.iter().any(is_heir)
+}
+
+/// Waiting will not get the replica in sync.
+pub fn is_hopeless(shard: &Shard, replica: &Node) -> bool {
+    replica.health.cannot_sync() || shard.has_outgrown(replica)
 }
 
 /// The nodes in the order in which they are kept: Nomad stops the highest indexes first.

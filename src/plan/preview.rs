@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::allocation::Weight;
 use super::cluster::Cluster;
 use super::draft::Draft;
 use super::placement::Placement;
@@ -27,6 +28,8 @@ pub struct Preview {
     pub joining: Vec<NodeId>,
     /// How many more nodes must be started. The rest is previewed as if they had been.
     pub nodes_missing: usize,
+    /// About what the targets will evict to make room.
+    pub evicted: Weight,
     /// What stands in the way.
     pub conditions: Vec<Condition>,
 }
@@ -72,8 +75,7 @@ pub fn preview(status: &Status, spec: Spec) -> Preview {
         id[..2].copy_from_slice(&number.to_be_bytes());
         let address = Address { host: format!("new-{number}"), port: 1 };
         let (id, host, role) = (Some(NodeId(id)), Some(address.host.clone()), Standing::Newcomer);
-        let (slots, memory, address) =
-            (SlotSet::default(), Memory { max: model.memory.max, ..Memory::default() }, Some(address));
+        let (slots, memory, address) = (SlotSet::default(), Memory { used: 0, data: 0, ..model.memory }, Some(address));
         NodeStatus {
             id,
             address,
@@ -123,7 +125,9 @@ pub fn preview(status: &Status, spec: Spec) -> Preview {
             .failovers
             .extend(own.map(|node| node.id).or_else(assigned).or_else(|| freed.next()).map(|to| (shard.id, to)));
     }
-    for share in slots::allocate(&cluster, &placement, &assignment, &[]).0.shares() {
+    let (allocation, _) = slots::allocate(&cluster, &placement, &assignment, &[]);
+    preview.evicted = allocation.evicted(&cluster);
+    for share in allocation.shares() {
         let weight = share.weight(&cluster);
         preview.moves.push(PreviewMove {
             from: share.from,
@@ -191,6 +195,7 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
                 problem: None,
                 doubt: None,
                 certificate_expiry: None,
+                disk_space: None,
             });
         }
         let Some(version) = row.version.filter(|_| row.role != Standing::Missing) else {
@@ -227,6 +232,8 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
             keys: row.keys,
             offset: 0,
             memory: row.memory,
+            health: Default::default(),
+            setup: Default::default(),
             version,
             view: if is_joined(row) {
                 shared.clone()

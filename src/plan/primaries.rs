@@ -1,14 +1,14 @@
-//! Planned failovers: off nodes that are leaving or surplus, and off crowded hosts and zones.
+//! Planned failovers: off nodes that are leaving, cannot persist or are surplus, and off crowded hosts and zones.
 
 use std::collections::BTreeMap;
 
 use super::cluster::Cluster;
 use super::draft::Draft;
-use super::guard;
 use super::placement::Placement;
 use super::shard::Shard;
 use super::waiting::Waiting;
-use crate::model::{FailoverMode, Node, NodeId, Purpose, Reason, Step};
+use super::{guard, likeness};
+use crate::model::{FailoverMode, Flaw, Node, NodeId, Purpose, Reason, Step};
 
 pub fn hand_over(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     let mut wanted = Vec::new();
@@ -22,8 +22,11 @@ pub fn hand_over(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
             // A stop was asked for, and Redis too lets a replica that may not stand take over when it is asked to.
             let to = kept().or_else(|_| heir(cluster, shard, |node| cluster.is_dependable(node.id)));
             wanted.push((Purpose::Handover, shard, to));
+        } else if let Some(to) = relief(cluster, shard) {
+            wanted.push((Purpose::Disk, shard, Ok(to)));
         } else if survives && !placement.kept.contains(&shard.id) {
-            wanted.push((Purpose::Retire, shard, kept()));
+            let to = kept().and_then(|to| guard::is_fit_to_succeed(cluster, shard, to).map(|()| to));
+            wanted.push((Purpose::Retire, shard, to));
         }
     }
     wanted.sort_by_key(|(purpose, ..)| *purpose);
@@ -37,8 +40,21 @@ pub fn hand_over(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     }
 }
 
-/// Of the `eligible` replicas in sync, the one to promote: one that may stand and has an agent, then the oldest server,
-/// since the others are to replicate it.
+/// The replica that is to take over from a primary that cannot persist. One whose own disk has failed of late is none,
+/// so the role does not go back and forth.
+fn relief<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Option<&'a Node> {
+    shard.primary().filter(|primary| primary.health.cannot_persist())?;
+    let is_healthy = |node: &Node| {
+        !node.health.flaws().any(|flaw| flaw == Flaw::Disk)
+            && cluster.is_dependable(node.id)
+            && guard::may_stand(cluster, shard, node).is_ok()
+            && guard::is_fit_to_succeed(cluster, shard, node).is_ok()
+    };
+    heir(cluster, shard, is_healthy).ok()
+}
+
+/// Of the `eligible` replicas in sync, the one to promote: one that may stand, has an agent and is well, then the oldest
+/// server, since the others are to replicate it.
 pub fn heir<'a>(cluster: &Cluster, shard: &Shard<'a>, eligible: impl Fn(&Node) -> bool) -> Result<&'a Node, Waiting> {
     let crowd = |node: &Node| {
         let host = cluster.host(node.id);
@@ -53,6 +69,7 @@ pub fn heir<'a>(cluster: &Cluster, shard: &Shard<'a>, eligible: impl Fn(&Node) -
         (
             node.candidacy.forbidden,
             !cluster.is_dependable(node.id),
+            (node.health.flaw(), likeness::lack(cluster, node).is_some(), cluster.setbacks(node.id)),
             version,
             crowd(node),
             cluster.index(node.id),
@@ -65,7 +82,11 @@ pub fn heir<'a>(cluster: &Cluster, shard: &Shard<'a>, eligible: impl Fn(&Node) -
 /// Fails the shard over as soon as it may, and keeps later rules off it until then.
 pub fn elect(cluster: &Cluster, shard: &Shard, to: &Node, purpose: Purpose, draft: &mut Draft) {
     if draft.electing.insert(shard.id) && !draft.has_election() {
-        let guard = if purpose == Purpose::Handover { guard::may_hand_over } else { guard::may_fail_over };
+        let guard = if matches!(purpose, Purpose::Handover | Purpose::Disk) {
+            guard::may_hand_over
+        } else {
+            guard::may_fail_over
+        };
         let step = Step::FailOver { from: shard.id, to: to.id, mode: FailoverMode::Held };
         draft.attempt(cluster, guard(cluster, shard, to), step, purpose);
     }
@@ -106,6 +127,8 @@ pub fn spread(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
             placement.keeps(to)
                 && cluster.is_managed(to.id)
                 && guard::may_stand(cluster, shard, to).is_ok()
+                && to.health.flaw().is_none()
+                && guard::is_like_the_others(cluster, to).is_ok()
                 && shard.nodes().all(|node| to.version.can_send_to(node.version))
         })
         .map(|(shard, to)| (change(shard.id, to.id), shard, to))

@@ -1,12 +1,13 @@
 //! Shards whose primary does not answer, and of which some copy does: promotes a replica where that loses nothing that
 //! Redis would keep, and otherwise lays the choice before the operator.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::cluster::Cluster;
 use super::draft::Draft;
 use super::shard::{Shard, State};
-use super::waiting::Waiting;
+use super::waiting::{STILL_RUNS, Waiting};
 use super::{consent, guard};
 use crate::model::{FailoverMode, Node, Purpose, Reason, Step, View};
 
@@ -34,11 +35,14 @@ fn restore(cluster: &Cluster, shard: &Shard, primary: &Node, draft: &mut Draft) 
     }
 }
 
-/// Of the replicas that may stand, the one with the most of the primary's writes.
+/// Of the replicas that may stand, the one with the most of the primary's writes. If it is sick, it hands over later.
 pub fn candidate<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, Waiting> {
     let best = shard.best().ok_or(Waiting::NoReplica(shard.id))?;
     let fit = shard.replicas.iter().copied().filter(|node| guard::may_stand(cluster, shard, node).is_ok());
-    match (guard::may_stand(cluster, shard, best), fit.max_by_key(|node| (node.offset, std::cmp::Reverse(node.id)))) {
+    match (
+        guard::may_stand(cluster, shard, best),
+        fit.max_by_key(|node| (node.offset, Reverse((node.health.flaw(), node.id)))),
+    ) {
         (Err(why), None) => Err(Waiting::Unfit { replica: best.id, why }),
         (_, fit) => Ok(fit.unwrap_or(best)),
     }
@@ -78,6 +82,9 @@ fn sees_quorum(cluster: &Cluster, candidate: &Node) -> bool {
 fn headless(cluster: &Cluster, shard: &Shard, best: &Node, draft: &mut Draft) {
     let down =
         format!("{} is down: its primary {} does not answer", cluster.shard_name(shard.id), cluster.name(shard.id));
+    if cluster.still_runs(shard.id) {
+        return draft.note(Reason::PrimaryDown.blocks(down, STILL_RUNS));
+    }
     let choice = |to: &Node| format!("`attache failover {}`", to.address);
     let to = match candidate(cluster, shard) {
         Ok(to) => to,

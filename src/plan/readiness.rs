@@ -87,10 +87,11 @@ impl Own {
     }
 
     fn does_its_part(&self, record: Option<&Record>) -> Result<(), Lack> {
+        let is_held_back = record.and_then(|record| record.nodes.get(&self.id)).is_some_and(|own| own.held_back);
         match self.standing(record) {
             Standing::Spare => Ok(()),
             Standing::Refused => Err(Lack::Welcome),
-            Standing::Primary if !self.has_slots => Err(Lack::Role),
+            Standing::Primary if !self.has_slots && !is_held_back => Err(Lack::Role),
             Standing::Replica if !self.link_up => Err(Lack::Sync),
             Standing::Primary | Standing::Replica => self.state_ok.then_some(()).ok_or(Lack::State),
             _ => Err(Lack::Membership),

@@ -43,7 +43,8 @@ pub fn update(cluster: &Cluster, record: &Record, draft: &Draft) -> Record {
         let member_of = home.map_or(record.shard_of(id), |home| names.get(&home).copied());
         let (member_of, primary) = member_of.and_then(|name| Some((name, shards.get(&name)?.primary))).unzip();
         let holding = member_of.map_or(Holding::Unknown, |_| holding(cluster, draft, id));
-        (id, Recorded { shard: primary.or(home).unwrap_or(id), member_of, holding, ..entry(cluster, id) })
+        let held_back = draft.held_back.contains(&id);
+        (id, Recorded { shard: primary.or(home).unwrap_or(id), member_of, holding, held_back, ..entry(cluster, id) })
     };
     Record {
         identity: record.identity,

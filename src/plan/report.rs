@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::cluster::Cluster;
 use super::draft::Draft;
-use super::{exposure, steer};
+use super::{ailments, exposure, risks, slots, steer};
 use crate::model::{
     Memory, NodeId, NodeStatus, Phase, Plan, Reason, Record, RecordedShard, ShardId, ShardState, ShardStatus, SlotSet,
     Standing, StoredRecord,
@@ -37,6 +37,9 @@ pub fn finish(cluster: &Cluster, mut draft: Draft, next: Option<Record>) -> Plan
                 ..next
             },
         ),
+        limits: slots::limits(cluster, draft.is_draining),
+        risks: risks::find(cluster),
+        missing_rights: risks::missing_rights(cluster),
         steps: draft.steps,
         order: draft.order,
         answer: draft.answer,
@@ -91,6 +94,7 @@ fn rows(cluster: &Cluster, next: Option<&Record>) -> Vec<NodeStatus> {
             agent: true,
             leaving: member.leaving,
             certificate_expiry: member.certificate_expiry,
+            troubles: member.problem.iter().map(|problem| problem.reason).collect(),
         });
     }
     rows.iter_mut().for_each(|row| row.shard = next.zip(row.id).and_then(|(next, id)| next.shard_of(id)));
@@ -105,6 +109,9 @@ fn row(cluster: &Cluster, id: NodeId, role: Standing) -> NodeStatus {
         |node| node.follows(),
     );
     let ahead = primary.and_then(|primary| cluster.nodes.get(&primary));
+    let ailments = cluster.nodes.get(&id).into_iter().flat_map(|node| ailments::conditions(cluster, node));
+    let problem = member.and_then(|member| member.problem.clone());
+    let troubles: BTreeSet<_> = ailments.chain(problem).map(|condition| condition.reason).collect();
     NodeStatus {
         id: Some(id),
         address: cluster.address(id).cloned(),
@@ -127,6 +134,7 @@ fn row(cluster: &Cluster, id: NodeId, role: Standing) -> NodeStatus {
         agent: member.is_some(),
         leaving: cluster.was_told_to_stop(id),
         certificate_expiry: member.and_then(|member| member.certificate_expiry),
+        troubles: troubles.into_iter().collect(),
     }
 }
 

@@ -4,6 +4,7 @@ use super::cluster::Cluster;
 use super::draft::Draft;
 use super::placement::Placement;
 use super::shard::{Shard, State};
+use super::waiting::Waiting;
 use super::{consent, guard, primaries, promote};
 use crate::model::{Action, Answer, Node, NodeId, Purpose};
 
@@ -69,7 +70,11 @@ fn fail_over(
         Some(_) if !placement.keeps(node) || !cluster.is_dependable(to) => {
             return Err(format!("{name} is surplus or leaving, and would have to give the role back"));
         }
-        Some(_) => primaries::elect(cluster, shard, node, Purpose::Request, draft),
+        Some(_) => {
+            let refusal = |waiting: Waiting| waiting.condition(cluster).to_string().trim_end_matches('.').to_owned();
+            guard::is_fit_to_succeed(cluster, shard, node).map_err(refusal)?;
+            primaries::elect(cluster, shard, node, Purpose::Request, draft);
+        }
     }
     Ok(())
 }

@@ -4,8 +4,8 @@ use super::cluster::Cluster;
 use super::draft::Draft;
 use super::placement::Placement;
 use super::{
-    assignment, form, guard, health, join, loss, pause, primaries, promote, record, repair, replicas, report, request,
-    retire, slots, steer, trade,
+    ailments, assignment, form, guard, health, join, likeness, loss, pause, primaries, promote, record, repair,
+    replicas, report, request, retire, slots, steer, trade,
 };
 use crate::model::{Phase, Plan, Purpose, Record, Snapshot, Step};
 
@@ -44,6 +44,8 @@ fn tend(cluster: &Cluster, placement: &Placement, record: &Record, draft: &mut D
     replicas::follow_successors(cluster, draft);
     join::plan(cluster, draft);
     health::of_cluster(cluster, placement, draft);
+    ailments::plan(cluster, draft);
+    likeness::plan(cluster, placement, draft);
     primaries::spread(cluster, placement, draft);
     leave_twins_alone(cluster, draft);
     pause::obey(cluster, draft);

@@ -6,13 +6,14 @@ use super::cluster::Cluster;
 use super::draft::Draft;
 use super::guard;
 use super::placement::Placement;
-use crate::model::{NodeId, Purpose, Step, Transfer, TransferKind};
+use crate::model::{MoveLimits, NodeId, Purpose, Step, Transfer, TransferKind, WhenFull};
 
 /// More moves at once would only wait for the same agent's one thread.
 const MOST_MOVES: usize = 16;
 
 pub fn plan(cluster: &Cluster, placement: &Placement, assignment: &ReplicaAssignment, draft: &mut Draft) {
     let (allocation, purpose) = allocate(cluster, placement, assignment, &draft.repairs);
+    draft.is_draining = !assignment.evacuees.is_empty();
     let may_give = |from| match purpose {
         Purpose::Handover => assignment.evacuees.contains(&from),
         _ => !cluster.is_leaving(from),
@@ -36,7 +37,10 @@ pub fn plan(cluster: &Cluster, placement: &Placement, assignment: &ReplicaAssign
         return;
     }
     let shares: Vec<_> = allocation.shares().into_iter().filter(|share| may_give(share.from)).collect();
-    if let Some(refusal) = (!shares.is_empty()).then(|| allocation.fits(cluster).err()).flatten() {
+    if let Some(refusal) = (!shares.is_empty())
+        .then(|| allocation.fits(cluster, limits(cluster, draft.is_draining).when_full).err())
+        .flatten()
+    {
         return draft.note(refusal);
     }
     for share in &shares {
@@ -52,11 +56,23 @@ pub fn plan(cluster: &Cluster, placement: &Placement, assignment: &ReplicaAssign
         if under_way.len() >= MOST_MOVES {
             break;
         }
-        let verdict = guard::may_move(cluster, from, to, placement.copies(), under_way.iter());
+        let target = to.primary().filter(|_| purpose != Purpose::Handover);
+        let likeness = target.map_or(Ok(()), |target| guard::is_like_the_others(cluster, target));
+        draft.held_back.extend((likeness.is_err() && to.slots.is_empty()).then_some(to.id));
+        let verdict = likeness.and_then(|()| guard::may_move(cluster, from, to, placement.copies(), under_way.iter()));
         let transfer = Transfer { from: from.id, to: to.id, slots: share.slots, kind: TransferKind::Fresh };
         if draft.attempt(cluster, verdict, Step::Move(transfer.clone()), purpose) {
             under_way.push(transfer);
         }
+    }
+}
+
+/// A stop comes first: what is left on the node when its time is up is lost, or down.
+pub fn limits(cluster: &Cluster, is_draining: bool) -> MoveLimits {
+    match cluster.spec() {
+        _ if is_draining => MoveLimits { keys_per_second: None, when_full: WhenFull::Evict },
+        Some(spec) => MoveLimits { keys_per_second: spec.max_keys_per_second, when_full: spec.when_full },
+        None => MoveLimits::default(),
     }
 }
 
@@ -68,7 +84,9 @@ pub fn allocate(
     repairs: &[Transfer],
 ) -> (Allocation, Purpose) {
     let Some((spec, survivors)) = placement.target() else {
-        let takers = cluster.serving().filter(|shard| shard.primary().is_some() && cluster.is_dependable(shard.id));
+        let takers = cluster.serving().filter(|shard| {
+            shard.primary().is_some_and(|primary| !primary.health.cannot_persist()) && cluster.is_dependable(shard.id)
+        });
         // In an upgrade, a handover in the middle of a move can leave slots open until the target is upgraded too.
         let is_stuck = |repair: &&Transfer| {
             let ends = cluster.nodes.get(&repair.from).zip(cluster.nodes.get(&repair.to));
@@ -76,7 +94,7 @@ pub fn allocate(
         };
         let is_free = |shard: &NodeId| repairs.iter().filter(is_stuck).all(|repair| repair.other_end(*shard).is_none());
         let takers: Vec<_> = takers.map(|shard| shard.id).filter(is_free).collect();
-        return (Allocation::among(cluster, &takers, 0, &assignment.evacuees, repairs), Purpose::Handover);
+        return (evacuation(cluster, takers, &assignment.evacuees, repairs), Purpose::Handover);
     };
     let staying = [survivors, &assignment.new_primaries].concat();
     let purpose = match cluster.shards.values().filter(|shard| !shard.slots.is_empty()).count() {
@@ -85,4 +103,20 @@ pub fn allocate(
         _ => Purpose::Even,
     };
     (Allocation::towards(cluster, &staying, spec.primaries - staying.len(), repairs), purpose)
+}
+
+/// The slots of `evacuees`, shared among those of the `takers` that have room. Only if no choice of them has does one
+/// evict.
+fn evacuation(cluster: &Cluster, takers: Vec<NodeId>, evacuees: &[NodeId], repairs: &[Transfer]) -> Allocation {
+    for when_full in [WhenFull::Wait, WhenFull::Evict].into_iter().filter(|_| !evacuees.is_empty()) {
+        let mut takers = takers.clone();
+        while !takers.is_empty() {
+            let allocation = Allocation::among(cluster, &takers, 0, evacuees, repairs);
+            let Some(full) = allocation.overflows(cluster).into_iter().find(|one| !one.is_allowed(when_full)) else {
+                return allocation;
+            };
+            takers.retain(|taker| *taker != full.shard);
+        }
+    }
+    Allocation::among(cluster, &takers, 0, evacuees, repairs)
 }

@@ -1,6 +1,7 @@
 //! Planner cases: a cluster written as text, and the steps or conditions that must follow.
 
 mod cases;
+mod everyday;
 mod hosts;
 mod losses;
 mod neighbours;

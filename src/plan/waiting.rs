@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use super::cluster::Cluster;
-use crate::model::{Address, ClusterName, Condition, NodeId, Reason, SlotSet, Version};
+use super::likeness::Lack;
+use crate::model::{Address, ClusterName, Condition, Flaw, NodeId, Reason, SlotSet, Version};
 
 const CHECK_THE_BUS: &str = "This passes within a node timeout; if not, check that they reach each other's bus ports";
+/// For a node that is only busy, loading or full, of which a replacement would have no data.
+pub const STILL_RUNS: &str = "It still runs, so leave it running. Another condition says what keeps it from answering";
 
 /// What a step waits for. Shards are named by their primaries.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,6 +88,14 @@ pub enum Waiting {
     Unfit {
         replica: NodeId,
         why: Unfit,
+    },
+    Flawed {
+        node: NodeId,
+        flaw: Flaw,
+    },
+    Unlike {
+        node: NodeId,
+        lack: Lack,
     },
     NotForgotten {
         node: NodeId,
@@ -245,9 +256,19 @@ impl Waiting {
                 format!("{} is not promoted, because it {why}", name(replica)),
                 format!("To promote it all the same, run `attache failover {}`", replica.short()),
             ),
+            Self::Flawed { node, flaw } => match flaw {
+                Flaw::Disk => Reason::CannotPersist,
+                Flaw::Memory => Reason::WouldNotFit,
+                Flaw::Clients => Reason::ClientsRefused,
+            }
+            .blocks(format!("{} is neither promoted nor given slots, because it {flaw}", name(node)), "Mend that node; the change then goes on by itself"),
+            Self::Unlike { node, lack } => Reason::NodesDiffer.blocks(
+                format!("{} is neither promoted nor given slots, because it lacks {lack}, which the other primaries have", name(node)),
+                "Give it that, and put it in the job's configuration. To go on without, set `when-unlike: proceed` in the spec",
+            ),
             Self::NotForgotten { node, until } => Reason::NodeMissing.blocks(
                 format!("{} does not answer, and is remembered until {until}", name(node)),
-                "Start it again, or start a node in its place",
+                if cluster.still_runs(*node) { STILL_RUNS } else { "Start it again, or start a node in its place" },
             ),
         }
     }

@@ -37,6 +37,8 @@ impl Dialect {
 pub struct Migration {
     pub slots: SlotSet,
     pub running: bool,
+    /// The server's name for the stage that it is in.
+    pub state: String,
     pub retries: u64,
     /// The server's words for the last thing that went wrong.
     pub error: String,
@@ -57,6 +59,7 @@ impl Migration {
         Some(Self {
             slots: text(&["slots", "slot_ranges"])?.replace(' ', ",").parse().ok()?,
             running,
+            state,
             retries: number(&["retries"]),
             error: text(&["last_error", "message"]).unwrap_or_default(),
             created: number(&["create_time"]),

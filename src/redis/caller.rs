@@ -85,8 +85,46 @@ pub struct Client {
     pub idle: Duration,
 }
 
-/// attache's connections among those in a reply to `CLIENT LIST`.
-pub(super) fn clients(list: &str) -> Vec<Client> {
+/// What a reply to `CLIENT LIST` shows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Clients {
+    pub ours: Vec<Client>,
+    /// Some client waits in a command that waits only under `CLIENT PAUSE`.
+    pub is_any_held: bool,
+}
+
+/// The commands that wait by their nature. A module's, which have a dot in their names, may too.
+const BLOCKING: [&str; 12] = [
+    "blpop",
+    "brpop",
+    "brpoplpush",
+    "blmove",
+    "blmpop",
+    "bzpopmin",
+    "bzpopmax",
+    "bzmpop",
+    "xread",
+    "xreadgroup",
+    "wait",
+    "waitaof",
+];
+
+impl Clients {
+    pub(super) fn read(list: &str) -> Self {
+        let is_held = |line: &str| {
+            let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name)).unwrap_or_default();
+            field("flags=").contains('b') && !BLOCKING.contains(&field("cmd=")) && !field("cmd=").contains(['.', '|'])
+        };
+        Self { ours: clients(list), is_any_held: list.lines().any(is_held) }
+    }
+}
+
+/// The IDs of the connections that are not attache's.
+pub(super) fn strangers(list: &str) -> impl Iterator<Item = &str> {
+    list.lines().filter(|line| clients(line).is_empty()).filter_map(|line| line.split(' ').next()?.strip_prefix("id="))
+}
+
+fn clients(list: &str) -> Vec<Client> {
     let client = |line: &str| {
         let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name));
         let caller = Caller::read(field("name=").filter(|name| name.starts_with("attache"))?)?;

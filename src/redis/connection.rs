@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -22,6 +22,9 @@ use crate::lease::Lease;
 use crate::model::{Address, ClusterName, Timestamp};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
+/// Any user may say this, even to a busy server. The answer is one line, and adds nothing to the ACL log.
+const GREETING: &[u8] = b"HELLO 0\r\n";
+const LONGEST_GREETING: u64 = 4_096;
 
 /// How to log in to any node of the cluster.
 #[derive(Clone, Default)]
@@ -126,18 +129,15 @@ impl Connector {
         let name = ServerName::try_from(tls.server_name().unwrap_or(&address.host).to_owned())
             .map_err(|error| Fault::Tls(error.to_string()))?;
         let connector = TlsConnector::from(tls.config().map_err(Fault::TlsFile)?);
-        let mut stream = connector.connect(name, socket).await.map_err(io_fault)?;
-        // Under TLS 1.3 a server rejects our certificate after the handshake, and redis-rs would report only that the
-        // connection closed. One exchange of our own brings the alert out, even if the server has hung up already.
-        stream.write_all(b"PING\r\n").await.ok();
-        while stream.read_u8().await.map_err(io_fault)? != b'\n' {}
+        let stream = connector.connect(name, socket).await.map_err(io_fault)?;
         self.start(stream, address, endpoint).await
     }
 
-    async fn start<S>(&self, stream: S, address: &Address, endpoint: SocketAddr) -> Result<Connection, Fault>
+    async fn start<S>(&self, mut stream: S, address: &Address, endpoint: SocketAddr) -> Result<Connection, Fault>
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
+        greet(&mut stream).await?;
         let info = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
         let (inner, driver) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
@@ -154,6 +154,19 @@ impl Connector {
             lease: self.lease.clone().map(|(_, lease)| lease),
             timeout: self.timeout,
         })
+    }
+}
+
+/// A server that turns us away says why and hangs up: because of our certificate under TLS 1.3, of `maxclients` or of
+/// protected mode. redis-rs would report only that the connection closed, so the first exchange is our own.
+async fn greet(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<(), Fault> {
+    stream.write_all(GREETING).await.ok();
+    let mut line = Vec::new();
+    BufReader::new(stream.take(LONGEST_GREETING)).read_until(b'\n', &mut line).await.map_err(io_fault)?;
+    match redis::parse_redis_value(&line).and_then(Value::extract_error).map_err(Fault::from) {
+        Err(fault @ (Fault::ClientLimit | Fault::Protected)) => Err(fault),
+        _ if line.is_empty() => Err(Fault::Broken("the server closed it".into())),
+        _ => Ok(()),
     }
 }
 

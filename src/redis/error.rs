@@ -34,6 +34,12 @@ pub enum Fault {
     ClusterModeOff,
     #[error("it is loading its data")]
     Loading,
+    #[error("a script or a module keeps it busy: {0}")]
+    Busy(String),
+    #[error("it takes no more clients")]
+    ClientLimit,
+    #[error("it is in protected mode, and turns away clients from other hosts")]
+    Protected,
     /// Any other error reply, such as `BUSYKEY` or `ERR`.
     #[error("{code} {detail}")]
     Reply { code: String, detail: String },
@@ -52,6 +58,9 @@ impl From<redis::RedisError> for Fault {
             Some("NOAUTH" | "WRONGPASS") => Self::Auth(detail),
             Some("NOPERM") => Self::Permission(detail),
             Some("LOADING") => Self::Loading,
+            Some("BUSY") => Self::Busy(detail.split('.').next().unwrap_or_default().to_owned()),
+            Some("DENIED") => Self::Protected,
+            Some(_) if detail.starts_with("max number of clients") => Self::ClientLimit,
             Some(_) if detail.contains("cluster support disabled") => Self::ClusterModeOff,
             // It was renamed away. The reply goes on with its arguments, and those of AUTH and MIGRATE hold the password.
             Some(_) if detail.starts_with("unknown command") => {
@@ -94,7 +103,18 @@ impl Error {
             Fault::ClusterModeOff => {
                 (Reason::ClusterModeOff, "The node is left untouched. Start it with `cluster-enabled yes`")
             }
-            Fault::Loading => (Reason::RedisUnreachable, "Wait for it to finish"),
+            Fault::Loading => {
+                (Reason::NodeLoading, "Wait for it to finish; `INFO persistence` there shows how far it is")
+            }
+            Fault::Busy(_) => (
+                Reason::NodeBusy,
+                "Wait, or end a script that has written nothing with `SCRIPT KILL` or `FUNCTION KILL`. A restart would \
+                 lose what the node has not saved",
+            ),
+            Fault::ClientLimit => {
+                (Reason::ClientsRefused, "Close clients that are idle or leaked, or raise maxclients there")
+            }
+            Fault::Protected => (Reason::ClientsRefused, "Give it passwords, or set `protected-mode no`"),
             Fault::TimedOut => (
                 Reason::RedisUnreachable,
                 "Check that the server is not stalled; if it takes no TLS, leave out --redis-ca-file",

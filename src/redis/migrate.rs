@@ -100,6 +100,63 @@ impl Connection {
         self.pipeline(&commands).await?.into_iter().map(weigh).collect()
     }
 
+    /// The same for keys of a slot that this node imports.
+    pub async fn weigh_imported(&self, names: Vec<Vec<u8>>) -> Result<Vec<Key>, Error> {
+        let mut commands = redis::pipe();
+        for name in &names {
+            commands.cmd("ASKING").cmd("MEMORY").arg("USAGE").arg(name);
+        }
+        let sizes = self.pipeline(&commands).await?.into_iter().skip(1).step_by(2);
+        let key = |(name, size)| Ok(Key { name, bytes: self.decode::<Option<u64>>(size)?.unwrap_or(0) });
+        names.into_iter().zip(sizes).map(key).collect()
+    }
+
+    /// Takes the importing mark off each slot, and gives those that had keys at that moment. Redis 8.4 counts no keys
+    /// in a slot without the mark, and on Valkey a client can get in between two commands.
+    pub async fn stop_importing(&self, slots: &SlotSet) -> Result<SlotSet, Error> {
+        let mut commands = redis::pipe();
+        for slot in slots.iter() {
+            let count = cluster("COUNTKEYSINSLOT").arg(slot).take();
+            commands.add_command(count.clone()).add_command(Mark::Stable.command(slot)).add_command(count);
+        }
+        let mut filled = Vec::new();
+        for (slot, replies) in slots.iter().zip(self.pipeline(&commands).await?.chunks(3)) {
+            let (before, (), after): (u64, (), u64) = self.decode(Value::Array(replies.to_vec()))?;
+            filled.extend((before > 0 || after > 0).then_some(slot));
+        }
+        Ok(filled.into_iter().collect())
+    }
+
+    /// Has this Redis stop serving a slot of its own and keep its keys, so that `other` can send it more. Its peers go
+    /// on crediting it with the slot.
+    pub async fn disown(&self, slot: u16, other: NodeId) -> Result<(), Error> {
+        let marks = [Mark::Stable, Mark::Owner(other), Mark::Importing(other)].map(|mark| mark.command(slot));
+        self.at_once([cluster("DELSLOTS").arg(slot).take()].into_iter().chain(marks).collect()).await
+    }
+
+    /// Has this Redis serve slots again that it has [disowned](Self::disown), as migrating to `other`.
+    pub async fn reown(&self, slots: &SlotSet, other: NodeId) -> Result<(), Error> {
+        let listed: Vec<_> = slots.iter().collect();
+        let claim = ["DELSLOTS", "ADDSLOTS"].map(|subcommand| cluster(subcommand).arg(&listed).take());
+        self.at_once(claim.into_iter().chain(slots.iter().map(|slot| Mark::Migrating(other).command(slot))).collect())
+            .await
+    }
+
+    /// Runs commands with no client's in between. A node that is out of memory queues no transaction, and gets them in
+    /// one write instead.
+    async fn at_once(&self, commands: Vec<Cmd>) -> Result<(), Error> {
+        let (mut plain, mut transaction) = (Pipeline::new(), Pipeline::new());
+        transaction.cmd("MULTI");
+        for command in commands {
+            plain.add_command(command.clone());
+            transaction.add_command(command);
+        }
+        match self.all(transaction.cmd("EXEC")).await {
+            Err(Error { fault: Fault::Reply { code, .. }, .. }) if code == "OOM" => self.all(&plain).await,
+            outcome => outcome,
+        }
+    }
+
     /// Sends keys of one slot, waiting `timeout` for the target. If they end in doubt, writes are held for `hold`.
     ///
     /// Clients that queued up behind a `MIGRATE` are served before any answer of ours could reach the source, so the
@@ -135,7 +192,7 @@ impl Connection {
 
     /// Closes the connections on which other nodes send keys, so that nothing still on its way is restored later.
     pub async fn close_key_senders(&self) -> Result<(), Error> {
-        let clients: String = self.call(redis::cmd("CLIENT").arg("LIST").arg("TYPE").arg("normal")).await?;
+        let clients = self.client_list().await?;
         let mut commands = redis::pipe();
         for client in clients.lines() {
             let field = |name| client.split(' ').find_map(|field| field.strip_prefix(name)).unwrap_or_default();

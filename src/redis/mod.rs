@@ -10,11 +10,14 @@ mod parse;
 mod permissions;
 mod precedence;
 mod probe;
+mod setup;
+mod signs;
 
 pub use atomic::Dialect;
-pub use caller::{Caller, Client, Term};
+pub use caller::{Caller, Clients, Term};
 pub use commands::Mark;
 pub use connection::{Connection, Connector, Settings};
 pub use error::{Error, Fault};
 pub use migrate::{Destination, Key, Sent};
 pub use parse::{Nodes, Replication, Vitals};
+pub use signs::{Counters, Signs};

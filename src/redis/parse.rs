@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::Signs;
 use crate::model::{Address, Flavor, Memory, NodeId, Peer, SlotSet, Timestamp, Version, View};
 
 /// A node's reply to `CLUSTER NODES`.
@@ -127,6 +128,7 @@ pub struct Vitals {
     pub keys: u64,
     pub memory: Memory,
     pub replication: Replication,
+    pub signs: Signs,
     /// The fields that change when the node's view of the cluster does, strung together.
     pub outline: String,
 }
@@ -159,6 +161,7 @@ impl FromStr for Vitals {
     /// Takes the two replies one after the other.
     fn from_str(text: &str) -> Result<Self, String> {
         let fields: HashMap<_, _> = text.lines().filter_map(|line| line.trim_end().split_once(':')).collect();
+        let signs = Signs::read(text, &fields);
         let text = |name: &str| fields.get(name).copied().unwrap_or_default();
         let number = |name: &str| text(name).parse::<u64>().ok();
         let required = |name: &str| number(name).ok_or_else(|| format!("INFO has no number {name}"));
@@ -207,6 +210,7 @@ impl FromStr for Vitals {
                 used,
                 data: if keys.is_some() { data } else { 0 },
                 max: number("maxmemory").filter(|max| *max > 0),
+                evicts: signs.evicts(keys.unwrap_or(0)),
             },
             replication: Replication {
                 is_primary: text("role") == "master",
@@ -224,6 +228,7 @@ impl FromStr for Vitals {
                     number("master_link_down_since_seconds").or(number("master_last_io_seconds_ago")).unwrap_or(0),
                 ),
             },
+            signs,
             outline: outline.map(text).join(" "),
         })
     }

@@ -3,16 +3,33 @@
 
 use std::time::Duration;
 
-use super::caller::{self, Client};
+use super::caller::{self, Client, Clients};
 use super::{Caller, Connection, Error, Fault, Term};
 
 /// A failover sends a command at least every second. One that has not for this long is frozen or cut off.
 const ABANDONED: Duration = Duration::from_secs(3);
 
 impl Connection {
-    /// attache's connections to this node. The cost grows with the number of its clients.
-    pub async fn clients(&self) -> Result<Vec<Client>, Error> {
-        Ok(caller::clients(&self.call::<String>(redis::cmd("CLIENT").arg("LIST").arg("TYPE").arg("normal")).await?))
+    /// The connections to this node. The cost grows with their number.
+    pub async fn clients(&self) -> Result<Clients, Error> {
+        Ok(Clients::read(&self.client_list().await?))
+    }
+
+    pub(super) async fn client_list(&self) -> Result<String, Error> {
+        self.call(redis::cmd("CLIENT").arg("LIST").arg("TYPE").arg("normal")).await
+    }
+
+    /// Closes the subscribers' connections. Outside the cluster they would hear nothing, and not know it.
+    pub async fn close_subscribers(&self) -> Result<(), Error> {
+        self.call(redis::cmd("CLIENT").arg("KILL").arg("TYPE").arg("pubsub")).await
+    }
+
+    /// Closes every connection but attache's.
+    pub async fn close_clients(&self) -> Result<(), Error> {
+        let mut commands = redis::pipe();
+        caller::strangers(&self.client_list().await?).for_each(|id| _ = commands.cmd("CLIENT").arg(("KILL", "ID", id)));
+        self.all(&commands).await?;
+        self.close_subscribers().await
     }
 
     /// Closes the connections that `me` goes before, and fails if another goes before it: a later leader goes before an
@@ -22,7 +39,7 @@ impl Connection {
         if term.is_none() && !is_failover {
             return Ok(());
         }
-        let mut others = self.clients().await?;
+        let mut others = self.clients().await?.ours;
         others.retain(|other| other.caller != *me && other.caller.cluster() == me.cluster());
         if term.is_some() && others.iter().any(|other| other.caller.term() > term) && !self.confirm_lease().await {
             return Err(self.error(Fault::LeaseEnded));

@@ -43,7 +43,7 @@ pub enum Stale {
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     Stale,
-    /// Some slots are not served.
+    /// Some slots are not served, or take no writes.
     Outage,
     Paused,
     Converged,
@@ -86,10 +86,18 @@ impl Report {
     }
 
     pub fn verdict(&self) -> Verdict {
-        use Reason::{NoQuorum, PrimaryDown, SlotsLost, SlotsUnavailable, StalePrimary};
+        use Reason::*;
         let mut reasons = self.status.conditions.iter().map(|condition| condition.reason);
-        let outage = reasons
+        let is_down = reasons
             .any(|reason| matches!(reason, SlotsLost | SlotsUnavailable | StalePrimary | NoQuorum | PrimaryDown));
+        let blocks =
+            |reason: &Reason| self.status.conditions.iter().any(|one| one.reason == *reason && one.is_blocking());
+        let mut troubles =
+            self.status.nodes.iter().filter(|node| !node.slots.is_empty()).flat_map(|node| &node.troubles);
+        let outage = is_down
+            || troubles.any(|reason| {
+                matches!(reason, CannotPersist | MemoryFull | MinReplicas | WritesPaused) && blocks(reason)
+            });
         match &*self.status {
             _ if self.stale.is_some() => Verdict::Stale,
             _ if outage => Verdict::Outage,

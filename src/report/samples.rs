@@ -25,11 +25,12 @@ pub fn node(number: u8, role: Standing, primary: Option<u8>, slots: &str) -> Nod
         lag_bytes: primary.map(|_| 0),
         slots: slots.parse().unwrap(),
         keys: 10,
-        memory: Memory { used: 50, data: 10, max: Some(100) },
+        memory: Memory { used: 50, data: 10, max: Some(100), evicts: false },
         version: None,
         agent: true,
         leaving: false,
         certificate_expiry: None,
+        troubles: Vec::new(),
     }
 }
 
@@ -50,6 +51,8 @@ pub fn status() -> Status {
         drained: true,
         summary: "moving slots".into(),
         conditions,
+        risks: Vec::new(),
+        missing_rights: Vec::new(),
         lost_slots: SlotSet::default(),
         fatal_hosts: vec!["host".into()],
         job: None,

@@ -92,7 +92,8 @@ pub fn lag(node: &NodeStatus) -> String {
 pub fn notes(node: &NodeStatus, status: &Status) -> String {
     let leads = node.agent && node.address.as_ref() == Some(&status.leader.address);
     let notes = [(leads, "leader"), (node.leaving, "leaving"), (!node.agent, "no agent")];
-    notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect::<Vec<_>>().join(", ")
+    let notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
+    notes.chain(node.troubles.iter().map(ToString::to_string)).collect::<Vec<_>>().join(", ")
 }
 
 /// The [`name`] of the node with this ID.

@@ -234,6 +234,8 @@ impl Observer {
             keys: server.key_count() as u64,
             offset: server.replication.offset,
             memory: Memory::default(),
+            health: Default::default(),
+            setup: Default::default(),
             version: server.version,
             view,
         }

@@ -125,7 +125,7 @@ impl World {
             neighbour: None,
             ledger: Ledger::new(weather != Weather::Crashes),
             weather,
-            wish: Spec { primaries: 1, replicas: 0, on_data_loss, max_keys_per_second: None },
+            wish: Spec { on_data_loss, ..Spec::new(1, 0).unwrap() },
             wish_index: 0,
             wishes: BTreeMap::new(),
             spares: u32::from(dice.u8(..5) == 0),

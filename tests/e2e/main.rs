@@ -7,6 +7,7 @@ mod cli;
 mod crash;
 mod diagnosis;
 mod dropin;
+mod everyday;
 mod form;
 mod grow;
 mod handover;

@@ -42,8 +42,8 @@ async fn life_cycle_under_the_policies(server: Server, migration: &str) -> Resul
     assert_eq!(cluster.times_called("migrate").await? > 0, migration == "keys");
     for node in cluster.running() {
         let mut denials: Vec<Vec<String>> = cluster[node].redis.call(&["ACL", "LOG"]).await?;
-        // It is optional, and left out of the policies because it would show `masterauth`.
-        denials.retain(|denial| !denial.iter().any(|field| field == "config|get"));
+        // These are optional, and left out of the policies because they show `masterauth` and the passwords' hashes.
+        denials.retain(|denial| !denial.iter().any(|field| field == "config|get" || field == "acl|list"));
         assert!(denials.is_empty(), "node {node} denied {denials:?}");
     }
     assert_no_secret_is_shown(&secure, &cluster, &[]).await?;

@@ -60,7 +60,9 @@ impl Site {
     fn spawn(&self, config: &RedisConfig) -> Result<Process> {
         let file =
             self.workspace.write(&format!("{}.conf", self.name), config.render(self.addr.port, self.bus_port))?;
-        let mut command = process::command(config.server.path()?);
+        // With SIGXFSZ ignored, a limit on file sizes gives the errors of a full disk.
+        let mut command = process::command("sh");
+        command.args(["-c", r#"trap '' XFSZ; exec "$@""#, "sh"]).arg(config.server.path()?);
         command.arg(file).current_dir(self.workspace.folder(&self.name)?);
         Process::spawn(&self.workspace, &self.name, command)
     }
@@ -119,6 +121,13 @@ impl Redis {
         })
         .await?;
         self.ensure_alive()
+    }
+
+    /// Lets no file of the server's grow past 4 KiB, which is enough for its nodes.conf, as a full disk does; or lifts that limit again.
+    pub async fn set_disk_full(&self, is_full: bool) -> Result<()> {
+        let mut prlimit = process::command("prlimit");
+        prlimit.arg(format!("--pid={}", self.pid())).arg(if is_full { "--fsize=4096:" } else { "--fsize=unlimited:" });
+        process::run(prlimit).await?.success().map(drop)
     }
 
     /// Where clients reach the server.

@@ -1,5 +1,6 @@
 //! Holds up this agent's exit until its node is no longer needed, and hands over by itself if the leader has not.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,7 +38,7 @@ pub async fn before_stop(agent: &Agent, waiting: &mut String) {
 async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Contents>>>, waiting: &mut String) {
     let began = Instant::now();
     let (mut alone, mut wait) = (Alone::new(agent), ShutdownWait::new(agent.id.clone()));
-    let (mut needed_at, mut next_look) = (began, began);
+    let (mut needed_at, mut next_look, mut setbacks) = (began, began, BTreeMap::new());
     loop {
         sleep(POLL).await;
         let (local, contents, record) =
@@ -64,7 +65,8 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
         if began.elapsed() < turn.min(agent.config.stop_timeout / 2) || Instant::now() < next_look {
             continue;
         }
-        let snapshot = Snapshot { members: members.unwrap_or_default().to_vec(), ..Snapshot::default() };
+        let members = members.unwrap_or_default().to_vec();
+        let snapshot = Snapshot { members, setbacks: setbacks.clone(), ..Snapshot::default() };
         let observation = alone.observe(snapshot, &own).await;
         let snapshot = &observation.snapshot;
         if local::is_copy_of_another(snapshot, own.nodes.id, agent.config.address()) {
@@ -73,10 +75,13 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
         next_look = Instant::now() + LOOK_EVERY;
         match local::stopping(snapshot, own.nodes.id, &wait.leavers) {
             Decision::Take(step) => {
-                match alone.attempt(step, Purpose::Handover, &observation).await {
+                match alone.attempt(step.clone(), Purpose::Handover, &observation).await {
                     Ok(()) => {}
                     Err(StepError::Outdated) => next_look = Instant::now(),
-                    Err(error) => (*waiting, next_look) = (error.to_string(), Instant::now() + RETRY_AFTER),
+                    Err(error) => {
+                        step.changes().into_iter().for_each(|node| *setbacks.entry(node).or_default() += 1);
+                        (*waiting, next_look) = (error.to_string(), Instant::now() + RETRY_AFTER);
+                    }
                 }
                 alone.write_history().await;
             }

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use futures::future::try_join;
 use tokio::time::Instant;
 
 use super::error::Cause;
@@ -19,6 +20,9 @@ const MOST_PARTS: u64 = 8;
 const LEAST_PART_KEYS: u64 = 250_000;
 /// Redis retries for ever, and its first attempt can fail merely because the source is busy.
 const MOST_RETRIES: u64 = 2;
+/// A migration is cancelled after this long without progress, and the time that its snapshot took.
+const STALLED_AFTER: Duration = Duration::from_secs(10);
+const CHECK_PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
 /// Moves the next part of the slots that are `left`. It gives way, maybe with none moved, when the job is told to halt
 /// or the rate limit changes.
@@ -45,7 +49,7 @@ pub(super) async fn advance(pair: &Pair<'_>, dialect: Dialect, left: &mut SlotSe
             // A source that had begun the handover would hold writes until that timed out.
             pair.source.cancel_migrations(dialect).await?;
         }
-        return failure.map_or(Ok(()), |words| Err(Cause::Atomic(words)));
+        return failure.map_or(Ok(()), Err);
     }
     drop((turns, busy));
     pair.tally_keys(keys);
@@ -71,37 +75,71 @@ async fn migrate(
     dialect: Dialect,
     part: &SlotSet,
     is_wanted: impl Fn() -> bool,
-) -> Result<Option<String>, Cause> {
+) -> Result<Option<Cause>, Cause> {
     let driver = if dialect == Dialect::Import { &pair.target } else { &pair.source };
     match driver.start_migration(dialect, part, pair.job.target.id).await {
         Err(error @ Error { fault: Fault::Reply { .. } | Fault::Permission(_), .. }) => {
             // It may be in the way of this one: a job that was dropped cannot cancel its own.
             driver.cancel_running_migrations().await?;
-            return Ok(Some(error.to_string()));
+            return Ok(Some(Cause::Atomic(error.to_string())));
         }
         started => started?,
     }
-    let outcome = follow(driver, dialect, part, is_wanted).await;
+    let outcome = follow(pair, driver, dialect, part, is_wanted).await;
     driver.cancel_running_migrations().await?;
     outcome
 }
 
 async fn follow(
+    pair: &Pair<'_>,
     driver: &Connection,
     dialect: Dialect,
     part: &SlotSet,
     is_wanted: impl Fn() -> bool,
-) -> Result<Option<String>, Cause> {
+) -> Result<Option<Cause>, Cause> {
     let since = Instant::now();
+    let mut watch = Watch { state: String::new(), bytes: 0, checked: since, advanced: since, snapshot: Duration::ZERO };
     while is_wanted() {
         pause_between_polls(since).await;
         match driver.migrations(dialect).await?.into_iter().flatten().find(|migration| migration.slots == *part) {
-            Some(migration) if migration.running && migration.retries <= MOST_RETRIES => {}
-            Some(migration) if !migration.error.is_empty() => return Ok(Some(migration.error)),
-            _ => return Ok(Some("it was cancelled".into())),
+            Some(migration) if migration.running && migration.retries <= MOST_RETRIES => {
+                if let Some(after) = watch.stalled_for(pair, migration.state).await? {
+                    return Ok(Some(Cause::Stalled { state: watch.state, after, goes_on_by_key: false }));
+                }
+            }
+            Some(migration) if !migration.error.is_empty() => return Ok(Some(Cause::Atomic(migration.error))),
+            _ => return Ok(Some(Cause::Atomic("it was cancelled".into()))),
         }
     }
     Ok(None)
+}
+
+/// The progress of one migration: a new state, or more of its snapshot. After the snapshot, bytes prove nothing, since
+/// the clients' writes may keep the target behind for ever.
+struct Watch {
+    state: String,
+    bytes: u64,
+    checked: Instant,
+    advanced: Instant,
+    snapshot: Duration,
+}
+
+impl Watch {
+    async fn stalled_for(&mut self, pair: &Pair<'_>, state: String) -> Result<Option<Duration>, Cause> {
+        if state != self.state {
+            (self.state, self.advanced) = (state, Instant::now());
+        }
+        if self.checked.elapsed() >= CHECK_PROGRESS_EVERY {
+            let (source, target) = try_join(pair.source.vitals(), pair.target.vitals()).await?;
+            let bytes = std::mem::replace(&mut self.bytes, target.signs.counters.imported_bytes);
+            if source.signs.is_forked && bytes != self.bytes {
+                (self.advanced, self.snapshot) = (Instant::now(), self.snapshot + self.checked.elapsed());
+            }
+            self.checked = Instant::now();
+        }
+        let limit = STALLED_AFTER + self.snapshot;
+        Ok((self.advanced.elapsed() > limit).then_some(limit))
+    }
 }
 
 /// Ownership is the only word on success: a migration can be reported as failed after the target took over.

@@ -9,7 +9,8 @@ use crate::model::{Address, Condition, Reason, SlotSet, Version};
 use crate::redis::{self, Fault};
 
 const RETRIED: &str = "The move is tried again by itself; if it keeps failing, read both servers' logs";
-const MORE_MEMORY: &str = "Raise maxmemory on the target, or delete keys; the move then goes on by itself";
+const MORE_MEMORY: &str = "Raise maxmemory on the target, or delete keys; the move then goes on by itself. A cache \
+                           can set `when-full: evict` in the spec";
 
 /// A move that stopped. It may have left slots open, which clients can still use and a repair finishes.
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +39,12 @@ pub(super) enum Cause {
     ReplicaBehind(Address),
     #[error("the target would run out of memory: the keys do not fit its maxmemory of {}", ByteSize(*.0))]
     NoRoom(u64),
+    #[error("neither end has room under its maxmemory for the keys that the other has")]
+    BothFull,
+    #[error("MIGRATE succeeds, and yet the keys stay on the source")]
+    KeysStay,
+    #[error("atomic migration made no progress for {} s in the state {state:?}, and was cancelled", .after.as_secs())]
+    Stalled { state: String, after: Duration, goes_on_by_key: bool },
     #[error("it holds a key of {}, and MIGRATE would block both nodes for long enough to risk a failover", ByteSize(*.bytes))]
     KeyTooLarge { bytes: u64, needs: Duration },
     #[error("MIGRATE timed out or lost its connection ({}); the source keeps the keys", .0.fault)]
@@ -59,6 +66,14 @@ impl Cause {
         Self::InSlot(slot, Box::new(self))
     }
 
+    pub fn is_lack_of_room(&self) -> bool {
+        match self {
+            Self::InSlot(_, cause) => cause.is_lack_of_room(),
+            Self::Redis(redis::Error { fault: Fault::Reply { detail, .. }, .. }) => detail.contains("OOM"),
+            cause => matches!(cause, Self::NoRoom(_)),
+        }
+    }
+
     fn remedy(&self) -> String {
         match self {
             Self::InSlot(_, cause) => return cause.remedy(),
@@ -72,7 +87,12 @@ impl Cause {
             },
             Self::Changed(_) | Self::Reassigned | Self::Slow => RETRIED,
             Self::ReplicaBehind(_) => "Check the replica's link and load; the move goes on once it keeps up or is gone",
-            Self::NoRoom(_) => MORE_MEMORY,
+            Self::NoRoom(_) | Self::BothFull => MORE_MEMORY,
+            Self::KeysStay => RETRIED,
+            Self::Stalled { goes_on_by_key: true, .. } => {
+                "The move goes on with MIGRATE. Both servers' logs may say more"
+            }
+            Self::Stalled { .. } => "It is tried again. Run the agents with --migration auto to go on with MIGRATE",
             Self::KeyTooLarge { needs, .. } => {
                 return format!(
                     "Raise cluster-node-timeout on every node to {} for the move, and let the agent's user run \
@@ -104,6 +124,11 @@ impl MoveError {
     }
 
     pub fn condition(&self) -> Condition {
-        Reason::MoveFailed.blocks(self.to_string().trim_end_matches('.'), self.cause.remedy())
+        let (message, remedy) = (self.to_string().trim_end_matches('.').to_owned(), self.cause.remedy());
+        match *self.cause {
+            Cause::Stalled { goes_on_by_key: true, .. } => Reason::Stalled.warns(message, remedy),
+            Cause::Stalled { .. } | Cause::KeysStay => Reason::Stalled.blocks(message, remedy),
+            _ => Reason::MoveFailed.blocks(message, remedy),
+        }
     }
 }

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::batch::{self, Pace};
 use super::error::Cause;
 use super::pair::{PATIENCE, Pair};
+use super::retreat;
 use super::survey::{Load, survey, within};
 use super::turns::Way;
 use super::window::Window;
@@ -45,8 +46,7 @@ impl<'a> KeyMover<'a> {
 
     /// Moves the next window of the slots that are `left`.
     pub async fn advance(&mut self, left: &mut SlotSet) -> Result<(), Cause> {
-        let job = self.pair.job;
-        let way = self.pair.right_of(Way::ByKey);
+        let (job, way) = (self.pair.job, self.pair.right_of(Way::ByKey));
         let _way = match job.transfer.kind {
             TransferKind::Repair => way.await,
             TransferKind::Fresh => match job.halt.run_until_cancelled(way).await {
@@ -54,6 +54,39 @@ impl<'a> KeyMover<'a> {
                 None => return Ok(()),
             },
         };
+        match self.move_window(left).await {
+            Err(cause) if cause.is_lack_of_room() => self.close_somehow(left).await.and(Err(cause)),
+            outcome => outcome,
+        }
+    }
+
+    /// Closes the open slots among those that are `left`, though the target has no room for more keys.
+    async fn close_somehow(&mut self, left: &mut SlotSet) -> Result<(), Cause> {
+        let job = self.pair.job;
+        let (source_view, target_view) = self.pair.views().await?;
+        let marked = source_view.migrating.values().chain(target_view.importing.values()).collect::<SlotSet>();
+        // A repair's slots may have keys on the target and no mark at all.
+        let open = if job.transfer.kind == TransferKind::Repair { left.clone() } else { left.intersect(&marked) };
+        let mut open = open.intersect(&source_view.own.slots).minus(&target_view.own.slots);
+        while !open.is_empty() {
+            let mut window = Window { slots: open.take(WINDOW_SLOTS), checked: Instant::now() };
+            self.open(&window.slots, &target_view).await?;
+            let counts = self.pair.source.count_keys(window.slots.iter()).await?;
+            let moved: SlotSet = counts.into_iter().filter(|(_, count)| *count == 0).map(|(slot, _)| slot).collect();
+            self.pair.replicas_caught_up().await?;
+            self.ensure_one_database().await?;
+            window.check(self.pair).await?;
+            if !moved.is_empty() {
+                self.close(&moved).await?;
+                self.pair.tally_slots(&moved, left);
+            }
+            retreat::close_backwards(self.pair, &window.slots.minus(&moved)).await?;
+        }
+        Ok(())
+    }
+
+    async fn move_window(&mut self, left: &mut SlotSet) -> Result<(), Cause> {
+        let job = self.pair.job;
         let (checked, (source_view, target_view)) = (Instant::now(), self.pair.views().await?);
         let given_up = left.minus(&source_view.own.slots);
         if !given_up.is_empty() {
@@ -146,6 +179,7 @@ impl<'a> KeyMover<'a> {
     /// Returns once the source holds no key of the window, and the target's replicas hold them all.
     async fn drain(&mut self, window: &mut Window, mut loads: Vec<Load>, address: &Address) -> Result<(), Cause> {
         let destination = self.pair.shared.connector.destination(address)?;
+        let (mut fewest, mut since) = (u64::MAX, Instant::now());
         loop {
             for load in loads {
                 batch::send(self.pair, &destination, &load, window, &mut self.pace).await?;
@@ -154,6 +188,12 @@ impl<'a> KeyMover<'a> {
             counts.retain(|&(_, count)| count > 0);
             self.pair.replicas_caught_up().await?;
             let Some(&(slot, _)) = counts.first() else { return Ok(()) };
+            // No client can add a key to the source's side of an open slot, so their number must fall.
+            match counts.iter().map(|&(_, count)| count).sum() {
+                keys if keys < fewest => (fewest, since) = (keys, Instant::now()),
+                _ if since.elapsed() > PATIENCE => return Err(Cause::KeysStay.in_slot(slot)),
+                _ => {}
+            }
             loads = trimmed(self.survey(&counts).await?);
             self.pair.ensure_room(loads.iter().map(Load::bytes).sum()).await.map_err(|cause| cause.in_slot(slot))?;
         }

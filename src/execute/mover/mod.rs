@@ -7,14 +7,15 @@ mod error;
 mod job;
 mod keys;
 mod pair;
+mod retreat;
 mod survey;
 mod throttle;
 mod turns;
 mod window;
 
-use std::num::NonZeroU32;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures::FutureExt;
 
@@ -23,7 +24,8 @@ pub use self::error::MoveError;
 pub use self::job::{Ended, Job, Method, Tally};
 use self::keys::KeyMover;
 use self::pair::{Pair, Shared};
-use crate::model::{SlotSet, TransferKind};
+use super::libraries;
+use crate::model::{MoveLimits, SlotSet, TransferKind, WhenFull};
 use crate::redis::{self, Connector, Dialect, Fault};
 
 /// Runs the jobs of one leader's term. Clones share the rate limit, and take turns on the nodes.
@@ -35,14 +37,15 @@ pub struct Mover {
 
 impl Mover {
     pub fn new(method: Method, connector: Connector) -> Self {
-        let shared =
-            Shared { connector: connector.for_moves(), throttle: Default::default(), turns: Default::default() };
+        let (throttle, turns, may_evict, has_stalled) = Default::default();
+        let shared = Shared { connector: connector.for_moves(), throttle, turns, may_evict, has_stalled };
         Self { method, shared: Arc::new(shared) }
     }
 
     /// Limits all jobs together, running ones too.
-    pub fn set_rate(&self, keys_per_second: Option<NonZeroU32>) {
-        self.shared.throttle.set_rate(keys_per_second);
+    pub fn set_limits(&self, limits: MoveLimits) {
+        self.shared.throttle.set_rate(limits.keys_per_second);
+        self.shared.may_evict.store(limits.when_full == WhenFull::Evict, Relaxed);
     }
 
     /// Runs a job. The future may be dropped at any point.
@@ -61,6 +64,9 @@ impl Mover {
 
     async fn transfer(&self, job: &Job, left: &mut SlotSet) -> Result<Ended, Cause> {
         let pair = Pair::connect(&self.shared, job).await?;
+        if job.target.slots.is_empty() {
+            libraries::copy(&pair.source, &pair.target).await?;
+        }
         let mut dialect = self.dialect(&pair).await?;
         let mut by_key = KeyMover::new(&pair);
         while !left.is_empty() {
@@ -75,6 +81,10 @@ impl Mover {
                         tracing::warn!("{cause}; moving {} key by key instead", left.describe());
                         dialect = None;
                     }
+                    Err(Cause::Stalled { state, after, .. }) if self.method == Method::Auto => {
+                        self.shared.has_stalled.store(true, Relaxed);
+                        return Err(Cause::Stalled { state, after, goes_on_by_key: true });
+                    }
                     outcome => outcome?,
                 },
             }
@@ -85,7 +95,8 @@ impl Mover {
     /// The atomic dialect to use, if the job allows one and both servers speak it.
     async fn dialect(&self, pair: &Pair<'_>) -> Result<Option<Dialect>, Cause> {
         let Job { transfer, source, target, .. } = pair.job;
-        if self.method == Method::Keys || transfer.kind == TransferKind::Repair {
+        if self.method == Method::Keys || transfer.kind == TransferKind::Repair || self.shared.has_stalled.load(Relaxed)
+        {
             return Ok(None);
         }
         if let Some(dialect) = Dialect::of(source.version).filter(|&own| Dialect::of(target.version) == Some(own))

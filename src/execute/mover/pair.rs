@@ -1,7 +1,7 @@
 //! The two ends of a job and the target's replicas, on connections that were checked once and are never reopened.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::future::{try_join, try_join_all};
@@ -22,6 +22,10 @@ pub(super) struct Shared {
     pub connector: Connector,
     pub throttle: Throttle,
     pub turns: Turns,
+    /// A target that can evict need not have room.
+    pub may_evict: AtomicBool,
+    /// An atomic migration has stalled in this term, so the servers are not trusted with another.
+    pub has_stalled: AtomicBool,
 }
 
 pub(super) struct Pair<'a> {
@@ -56,6 +60,7 @@ impl<'a> Pair<'a> {
     pub async fn ensure_room(&self, bytes: u64) -> Result<(), Cause> {
         let memory = self.target.vitals().await?.memory;
         match memory.max {
+            _ if memory.evicts && self.shared.may_evict.load(Ordering::Relaxed) => Ok(()),
             Some(max) if bytes > max.saturating_sub(memory.used) => Err(Cause::NoRoom(max)),
             _ => Ok(()),
         }

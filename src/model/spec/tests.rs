@@ -1,5 +1,6 @@
 use proptest::prelude::*;
 
+use super::document::MAX_BYTES;
 use super::*;
 use crate::model::{Doubt, Reason, SpecState};
 
@@ -31,6 +32,56 @@ fn the_optional_settings_are_read() {
 }
 
 #[test]
+fn words_are_read_whatever_their_case_and_a_spec_can_be_written_out_again() {
+    let text =
+        "{primary-count: 1, replica-count: 0, on-data-loss: RECREATE, when-full: ' Evict', when-unlike: pRoceed}";
+    let (on_data_loss, when_full, when_unlike) = (OnDataLoss::Recreate, WhenFull::Evict, WhenUnlike::Proceed);
+    let expected = Spec { on_data_loss, when_full, when_unlike, ..spec(1, 0) };
+    assert_eq!(Spec::parse(text.as_bytes()), Ok(expected));
+    assert_eq!(Spec::parse(expected.document().unwrap().as_bytes()), Ok(expected));
+    assert_eq!(spec(3, 0).document().unwrap(), "primary-count: 3\nreplica-count: 0\n");
+}
+
+#[test]
+fn the_operators_own_keys_may_hold_any_yaml() {
+    let nested = format!("deep: {}{}", "[".repeat(31), "]".repeat(31));
+    for own in [
+        "base: &base {team: storage, on: yes}\nother: {<<: *base, 7: .inf}",
+        "when: later\nfull: no\n12: twelve\ntrue: ~",
+        "note: |\n  two\n  lines\nkey: !!binary aGk=\nsince: 2026-01-02",
+        "big: 123456789012345678901234567890\ntagged: !Ref other",
+        &nested,
+    ] {
+        let text = format!("{own}\nprimary-count: 3\nreplica-count: 6\n");
+        assert_eq!(Spec::parse(text.as_bytes()), Ok(spec(3, 6)), "{own}");
+        let rewritten = Spec::rewrite(text.as_bytes(), 4, 4).unwrap();
+        let kept = |text: &str| document::read(text.as_bytes()).unwrap().into_iter().rev().skip(2).collect::<Vec<_>>();
+        assert_eq!(kept(&rewritten), kept(&text));
+    }
+}
+
+#[test]
+fn a_document_past_the_limits_is_refused_for_that() {
+    let doubling: String = (0..40).map(|n| format!("a{}: &a{} [*a{n}, *a{n}]\n", n + 1, n + 1)).collect();
+    let merging: String = (0..40).map(|n| format!("a{}: &a{} {{<<: [*a{n}, *a{n}]}}\n", n + 1, n + 1)).collect();
+    for text in [
+        format!("a: &a [{}]\nb: [{}]", "1,".repeat(15_000), "*a,".repeat(10_000)),
+        format!("a: &a [{}]\nb: [{}]", "1,".repeat(3_000), "*a,".repeat(5_000)),
+        format!("a: &a {}\nb: [{}]", "x".repeat(30_000), "*a,".repeat(9_000)),
+        format!("a0: &a0 x\n{doubling}"),
+        format!("a0: &a0 {{x: 1}}\n{merging}"),
+        format!("a: {}", "[".repeat(65_000)),
+        "[".repeat(65_000),
+        "{a: ".repeat(16_000),
+        format!("a:\n  {}x", "- ".repeat(30_000)),
+        format!("a:\n  {}x", "? ".repeat(30_000)),
+        format!("a: {}{}", "[".repeat(32), "]".repeat(32)),
+    ] {
+        assert_eq!(Spec::parse(text.as_bytes()), Err(SpecError::TooComplex), "{text:.40}");
+    }
+}
+
+#[test]
 fn a_bad_spec_is_refused_with_its_cause() {
     for (text, cause) in [
         ("", "\"primary-count\" is missing"),
@@ -48,6 +99,8 @@ fn a_bad_spec_is_refused_with_its_cause() {
         ("primary-count: 3\nreplicas: 3", "did you mean \"replica-count\"?"),
         ("primary-count: 3\nreplica-count: 3\non-data-los: wait", "did you mean \"on-data-loss\"?"),
         ("primary-count: 3\nreplica-count: 3\non-data-loss: yes", "\"wait\" or \"recreate\""),
+        ("primary-count: 3\nreplica-count: 3\nwhen_full: evict", "did you mean \"when-full\"?"),
+        ("primary-count: 3\nreplica-count: 3\nwhen-full: drop", "\"wait\" or \"evict\""),
     ] {
         let error = Spec::parse(text.as_bytes()).unwrap_err().to_string();
         assert!(error.contains(cause), "{text:?}: {error}");

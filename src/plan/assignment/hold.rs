@@ -19,7 +19,11 @@ pub fn plan(
         let mut present: Vec<_> =
             shard.nodes().filter(|node| !cluster.is_leaving(node.id)).map(|node| locations.of(node.id)).collect();
         if placement::is_stranded(cluster, shard) {
-            match location::take_best(&mut idle, |location| location.cost(locations.of(shard.id), &present)) {
+            // What keeps one replica from syncing is likely to keep the next from it too.
+            let is_futile =
+                cluster.serving().count() > 1 && shard.replicas.iter().any(|node| node.health.cannot_sync());
+            let cost = |location: &Location| location.cost(locations.of(shard.id), &present);
+            match (!is_futile).then(|| location::take_best(&mut idle, cost)).flatten() {
                 Some(location) => {
                     assignment.attach.push(Attachment {
                         node: location.id,

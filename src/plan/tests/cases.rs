@@ -89,7 +89,7 @@ fn a_shrink_that_would_not_fit_is_refused_with_the_figures() {
     snapshot
         .nodes
         .values_mut()
-        .for_each(|node| node.memory = Memory { used: 60 << 20, data: 50 << 20, max: Some(100 << 20) });
+        .for_each(|node| node.memory = Memory { used: 60 << 20, data: 50 << 20, max: Some(100 << 20), evicts: false });
     let plan = plan(&snapshot);
     assert!(plan.steps.is_empty() && plan.conditions[0].message.contains("110.0 MiB"), "{plan:?}");
 }

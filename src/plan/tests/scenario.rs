@@ -68,6 +68,7 @@ pub fn rows(text: &str) -> Vec<NodeStatus> {
             agent: !words.contains(&"missing") && !words.contains(&"agentless"),
             leaving: words.contains(&"leaving"),
             certificate_expiry: None,
+            troubles: Vec::new(),
         }
     };
     text.split_whitespace().map(row).collect()

@@ -39,7 +39,7 @@ fn a_link_that_was_never_up_is_not_a_lost_one() {
     let lost = vitals("master_link_down_since_seconds:0\r\nvalkey_version:9.1.0-rc1");
     assert!(lost.replication.link_lost);
     assert_eq!((lost.keys, lost.replication.offset, lost.version.to_string()), (12, 42, "Valkey 9.1.0".into()));
-    assert_eq!(lost.memory, Memory { used: 5000, data: 4000, max: None });
+    assert_eq!(lost.memory, Memory { used: 5000, data: 4000, max: None, evicts: false });
 }
 
 proptest! {

@@ -1,0 +1,89 @@
+//! What will turn a planned change or a busy day into an outage, though all is well now.
+
+use bytesize::ByteSize;
+
+use super::ailments::replica_buffer;
+use super::cluster::Cluster;
+use crate::model::{Node, Right, Risk, RiskName, Setting};
+
+const DISK_NEARLY_FULL: u8 = 85;
+/// A busy primary writes this much in the second that even a small sync takes.
+const SMALL_BUFFER: u64 = 32 << 20;
+
+pub fn find(cluster: &Cluster) -> Vec<Risk> {
+    let mut risks = Vec::new();
+    let mut check = |name: RiskName, has: &dyn Fn(&Node) -> bool, message: &str, remedy: &str| {
+        let nodes: Vec<_> = cluster.nodes.values().filter(|node| has(node)).map(|node| node.id).collect();
+        if !nodes.is_empty() {
+            risks.push(name.because(format!("{message}: {}", cluster.names(nodes)), remedy));
+        }
+    };
+    let replicas = cluster.spec().map_or(u64::MAX, |spec| spec.copies() as u64 - 1);
+    check(
+        RiskName::RiskySetting,
+        &|node| node.setup.needs_replicas && node.setup.number(Setting::MinReplicasToWrite).unwrap_or(1) >= replicas,
+        "min-replicas-to-write leaves no replica to spare, so a shard refuses writes whenever one of its nodes is replaced",
+        "Give each shard one replica more than that setting asks for, or lower it",
+    );
+    check(
+        RiskName::RiskySetting,
+        &|node| replica_buffer(node).is_some_and(|bytes| bytes < SMALL_BUFFER),
+        &format!(
+            "`client-output-buffer-limit replica` is under {}, so a new replica may never get in sync under load",
+            ByteSize(SMALL_BUFFER)
+        ),
+        "Raise it to what the primary writes during a full sync; Redis's default is 256mb",
+    );
+    check(
+        RiskName::RiskySetting,
+        &|node| {
+            let times = node.setup.number(Setting::ReplTimeout).zip(node.setup.number(Setting::ReplPingReplicaPeriod));
+            times.is_some_and(|(timeout, ping)| timeout <= ping)
+        },
+        "repl-timeout is not above repl-ping-replica-period, so replicas lose their links whenever writes stop",
+        "Raise repl-timeout; Redis's default is 60",
+    );
+    check(
+        RiskName::RiskySetting,
+        &|node| {
+            let shard = cluster.shards.get(&node.id).filter(|shard| !shard.replicas.is_empty());
+            shard.is_some_and(|shard| shard.replicas.iter().all(|replica| replica.candidacy.forbidden))
+        },
+        "every replica of these primaries has cluster-replica-no-failover, so none takes over after a crash",
+        "Turn it off on one replica of each",
+    );
+    check(
+        RiskName::RiskySetting,
+        &|node| {
+            let primary = node.follows().and_then(|id| cluster.nodes.get(&id)).map(|primary| primary.memory);
+            let limits = primary.zip(node.memory.max);
+            limits.is_some_and(|(primary, max)| primary.used > max && primary.max.is_none_or(|own| own > max))
+        },
+        "these replicas have a maxmemory below what their primaries use, and would be full the moment they took over",
+        "Give each replica the maxmemory of its primary",
+    );
+    check(
+        RiskName::Connections,
+        &|node| node.health.max_connections > 0 && node.health.connections >= node.health.max_connections / 10 * 9,
+        "connections are near maxclients, and a handover needs new ones",
+        "Raise maxclients and the limit on open files, or close idle clients",
+    );
+    let space = |node: &Node| cluster.member(node.id)?.disk_space;
+    check(
+        RiskName::Disk,
+        &|node| {
+            space(node).is_some_and(|space| space.percent_used >= DISK_NEARLY_FULL || space.free() < node.memory.data)
+        },
+        &format!("the data folder's disk is {DISK_NEARLY_FULL}% full, or has no room for a second copy of the data"),
+        "Free or add space. A sync and a rewrite of the append-only file each write the data once more",
+    );
+    risks
+}
+
+/// The optional rights that the agent's user lacks on some node.
+pub fn missing_rights(cluster: &Cluster) -> Vec<Right> {
+    let mut rights: Vec<_> = cluster.nodes.values().flat_map(|node| &node.setup.denied).copied().collect();
+    rights.sort();
+    rights.dedup();
+    rights
+}

@@ -1,0 +1,107 @@
+//! What `INFO` says about a node's health and load.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+/// The state of a node, as far as it bears on whether clients are served.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Signs {
+    pub append_fails: bool,
+    pub snapshot_fails: bool,
+    pub rewrite_fails: bool,
+    pub policy: String,
+    /// It has keys that expire.
+    pub has_volatile: bool,
+    /// Those of the cluster bus count against `maxclients` too.
+    pub connections: u64,
+    pub max_connections: u64,
+    /// Given only while `min-replicas-to-write` is set.
+    pub good_replicas: Option<u64>,
+    pub has_blocked_clients: bool,
+    /// How long its `CLIENT PAUSE` still lasts. Only Valkey tells.
+    pub paused_for: Duration,
+    pub has_subscribers: bool,
+    /// A child process is writing a snapshot.
+    pub is_forked: bool,
+    /// For a replica that is being sent a snapshot, how long ago the last byte came.
+    pub transfer_silent_for: Option<Duration>,
+    /// Each with its version.
+    pub modules: BTreeMap<String, String>,
+    pub libraries: u64,
+    /// Changes with almost any change of a library.
+    pub library_bytes: u64,
+    pub counters: Counters,
+}
+
+/// What a node has counted since its start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub oom_errors: u64,
+    pub misconf_errors: u64,
+    pub noreplicas_errors: u64,
+    /// Refused logins and commands.
+    pub access_errors: u64,
+    pub rejected_connections: u64,
+    pub evicted_clients: u64,
+    pub full_syncs: u64,
+    /// What has come by replication or by atomic migration.
+    pub imported_bytes: u64,
+}
+
+impl Signs {
+    /// `fields` are those of `info`, in which the name `module` can stand many times.
+    pub(super) fn read(info: &str, fields: &HashMap<&str, &str>) -> Self {
+        let text = |name: &str| fields.get(name).copied().unwrap_or_default();
+        let optional = |name: &str| text(name).parse::<u64>().ok();
+        let number = |name: &str| optional(name).unwrap_or(0);
+        let sum = |names: &[&str]| names.iter().map(|name| number(name)).fold(0, u64::saturating_add);
+        let errors = |name| part(text(name), "count=").and_then(|count| count.parse::<u64>().ok()).unwrap_or(0);
+        let modules = info.split_once("# Modules").map_or("", |(_, rest)| rest).lines();
+        let modules = modules.filter_map(|line| line.strip_prefix("module:"));
+        let module = |line| Some((part(line, "name=")?.to_owned(), part(line, "ver=")?.to_owned()));
+        let mut databases = fields.iter().filter(|(name, _)| name.starts_with("db"));
+        let is_appending = text("aof_enabled") == "1";
+        Self {
+            append_fails: is_appending && text("aof_last_write_status") == "err",
+            snapshot_fails: text("rdb_last_bgsave_status") == "err",
+            rewrite_fails: is_appending && text("aof_last_bgrewrite_status") == "err",
+            policy: text("maxmemory_policy").to_owned(),
+            has_volatile: databases.any(|(_, line)| part(line, "expires=").is_some_and(|count| count != "0")),
+            // Replicas take connections too, and `connected_clients` leaves them out.
+            connections: sum(&["connected_clients", "connected_slaves", "cluster_connections"]),
+            max_connections: number("maxclients"),
+            good_replicas: optional("min_slaves_good_slaves"),
+            has_blocked_clients: number("blocked_clients") > 0,
+            paused_for: Duration::from_millis(number("paused_timeout_milliseconds")),
+            has_subscribers: sum(&["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"]) > 0,
+            is_forked: sum(&["rdb_bgsave_in_progress", "slot_migration_fork_in_progress"]) > 0,
+            transfer_silent_for: optional("master_sync_last_io_seconds_ago").map(Duration::from_secs),
+            modules: modules.filter_map(module).collect(),
+            libraries: number("number_of_libraries"),
+            library_bytes: number("used_memory_functions"),
+            counters: Counters {
+                oom_errors: errors("errorstat_OOM"),
+                misconf_errors: errors("errorstat_MISCONF"),
+                noreplicas_errors: errors("errorstat_NOREPLICAS"),
+                access_errors: ["errorstat_WRONGPASS", "errorstat_NOAUTH", "errorstat_NOPERM"]
+                    .map(errors)
+                    .into_iter()
+                    .fold(0, u64::saturating_add),
+                rejected_connections: number("rejected_connections"),
+                evicted_clients: number("evicted_clients"),
+                full_syncs: number("sync_full"),
+                imported_bytes: sum(&["total_net_repl_input_bytes", "total_net_cluster_slot_import_bytes"]),
+            },
+        }
+    }
+
+    /// Whether its policy can make room. One that drops only keys that expire needs such keys, now or to come.
+    pub(super) fn evicts(&self, keys: u64) -> bool {
+        self.policy.starts_with("allkeys") || (self.policy.starts_with("volatile") && (self.has_volatile || keys == 0))
+    }
+}
+
+/// One value of a line such as `name=search,ver=80000`.
+fn part<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+    line.split(',').find_map(|part| part.strip_prefix(name))
+}
