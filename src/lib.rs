@@ -1,6 +1,7 @@
 //! A sidecar that runs Redis Cluster on Nomad.
 
 mod agent;
+mod backup;
 mod cli;
 mod clock;
 mod consul;

@@ -104,6 +104,8 @@ impl Scrape {
         self.flag("cluster_converged", "Whether the cluster is as its spec asks.", status.converged);
         self.flag("cluster_paused", "Whether an operator has paused the cluster.", status.paused.is_some());
         self.gauge("cluster_lost_slots", "Slots of which no copy is left.", status.lost_slots.len() as f64);
+        let backup = status.last_backup.as_ref().map(|last| seconds(last.taken_at));
+        self.gauge("cluster_last_backup_timestamp_seconds", "When the latest finished backup was taken.", backup);
         let fatal = status.fatal_hosts.len() as f64;
         self.gauge("cluster_fatal_hosts", "Hosts of which the loss of any one would stop the cluster.", fatal);
 

@@ -28,6 +28,13 @@ locals {
     for name, value in merge(local.job_defaults, var.job_variables, { cluster = var.cluster, count = local.count }) :
     name => try(tostring(value), jsonencode(value))
   }
+
+  # The backup job runs where and as the cluster's does, unless it is told otherwise.
+  shared_names = ["cluster", "namespace", "datacenters", "driver", "attache_command", "attache_image", "consul_addr"]
+  backup_variables = var.backup == null ? null : merge(
+    { for name, value in local.job_variables : name => value if contains(local.shared_names, name) },
+    { for name, value in var.backup : name => try(tostring(value), jsonencode(value)) },
+  )
 }
 
 # The keys that the agents write. Left behind, their record would make a later cluster of this name report lost data.
@@ -82,6 +89,9 @@ module "job" {
   name      = var.cluster
   file      = local.job_file
   variables = local.job_variables
+
+  backup_file      = "${path.module}/../nomad/backup.nomad.hcl"
+  backup_variables = local.backup_variables
 
   depends_on = [terraform_data.drained]
 }

@@ -129,3 +129,14 @@ variable "job_variables" {
     error_message = "job_variables must be an object without cluster or count, which follow from the other variables."
   }
 }
+
+variable "backup" {
+  description = "Variables of nomad/backup.nomad.hcl, such as { to = \"s3://backups/cache\" }, or null for no backups."
+  type        = any
+  default     = null
+
+  validation {
+    condition     = var.backup == null || try(var.backup.to != "" && !contains(keys(var.backup), "cluster"), false)
+    error_message = "backup must be null, or an object with `to` and without cluster."
+  }
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// Each module of `src/`, and those of ours that it may use. A module comes after all that it uses.
-const LAYERS: [(&str, &str); 20] = [
+const LAYERS: [(&str, &str); 21] = [
     ("testing", ""),
     ("model", "testing"),
     ("plan", "model"),
@@ -21,15 +21,20 @@ const LAYERS: [(&str, &str); 20] = [
     ("http", "clock consul metrics model report"),
     ("observe", "model redis"),
     ("execute", "clock metrics model observe redis"),
+    ("backup", "clock consul credentials model redis report testing"),
     ("agent", "clock consul execute http lease metrics model nomad observe plan redis"),
-    ("cli", "agent clock consul credentials execute logging model nomad plan redis report testing"),
+    ("cli", "agent backup clock consul credentials execute logging model nomad plan redis report testing"),
     ("dropin", "agent cli consul credentials http logging model redis"),
     ("bin", ""),
 ];
 
 /// Libraries, and the only modules that may name them.
-const CONFINED: [(&str, &str); 4] =
-    [("consulrs::", "consul"), ("backoff::", "consul"), ("reqwest::", "consul nomad"), ("redis::cmd", "redis sim")];
+const CONFINED: [(&str, &str); 4] = [
+    ("consulrs::", "consul"),
+    ("backoff::", "consul"),
+    ("reqwest::", "backup consul nomad"),
+    ("redis::cmd", "redis sim"),
+];
 
 /// Every source file below `src/` with its module and text, but for the crate's roots.
 fn sources() -> Vec<(String, PathBuf, String)> {

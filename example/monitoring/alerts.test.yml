@@ -201,3 +201,14 @@ tests:
         eval_time: 2m
         exp_samples:
           - { labels: '{alertname="AttacheStalled", cluster="ill"}', value: 1 }
+
+  - name: a daily backup that is two hours late alerts
+    interval: 1m
+    input_series:
+      - { series: 'attache_cluster_last_backup_timestamp_seconds{cluster="ill"}', values: -94000x10 }
+      - { series: 'attache_cluster_last_backup_timestamp_seconds{cluster="well"}', values: -86400x10 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{alertname="AttacheBackupOld", cluster="ill"}', value: 1 }

@@ -169,6 +169,15 @@ groups:
           summary: "A node of {{ $labels.cluster }} uses {{ $value | humanizePercentage }} of its maxmemory"
           runbook_url: docs/runbook.md#attachememorynearlimit
 
+      # For daily backups. It stays quiet until the first one.
+      - alert: AttacheBackupOld
+        expr: time() - max by (cluster) (last_over_time(attache_cluster_last_backup_timestamp_seconds[2m])) > 26 * 3600
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The latest backup of {{ $labels.cluster }} is over a day old"
+          runbook_url: docs/runbook.md#attachebackupold
+
       # With short-lived certificates, lower the week to a part of their life.
       - alert: AttacheCertificateExpiring
         expr: min by (cluster) (attache_certificate_expiry_timestamp_seconds) - time() < 7 * 24 * 3600

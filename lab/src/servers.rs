@@ -66,6 +66,8 @@ pub enum Tool {
     Prometheus,
     Promtool,
     Chromium,
+    /// An S3 server.
+    Minio,
     /// A Python that has the client libraries.
     Clients,
 }
@@ -80,6 +82,7 @@ impl Tool {
             Self::Prometheus => locate("prometheus"),
             Self::Promtool => locate("promtool"),
             Self::Chromium => locate("chromium"),
+            Self::Minio => locate("minio"),
             Self::Clients => locate("clients"),
         }
     }

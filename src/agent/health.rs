@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use super::condition_log::ConditionLog;
 use super::local::Local;
 use super::state::{Agent, ConsulTask, update};
-use crate::model::{AgentStatus, Reason, Record, Standing};
+use crate::model::{AgentStatus, Condition, Reason, Record, Standing};
 use crate::observe::Reading;
 use crate::plan::readiness::{Look, Own, Readiness};
 use crate::redis::Fault;
@@ -65,7 +65,7 @@ impl Health {
         conditions.sort_by_key(|condition| condition.reason);
         conditions.dedup_by_key(|condition| condition.reason);
         conditions.extend(spec.problem.clone().filter(|_| !troubles.contains_key(&ConsulTask::Spec)));
-        conditions.extend(local.problem());
+        conditions.extend(local.problem().into_iter().flat_map(Condition::under_each_name));
         conditions.extend(agent.lock_problem.borrow().clone());
         conditions.extend(led.iter().flat_map(|status| status.conditions.clone()));
         conditions.sort();

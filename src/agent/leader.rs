@@ -250,7 +250,15 @@ fn unstarted(plan: &Plan, snapshot: &Snapshot, runner: &Runner) -> Backlog {
 async fn news(keys: &mut watch::Receiver<Keys>, known: Option<&Contents>) {
     let gist = |contents: &Contents| {
         let unreadable = contents.unreadable().count();
-        (contents.members.clone(), contents.record.index, contents.paused.index, contents.request.index, unreadable)
+        let backups = (contents.hold.index, contents.last_backup.index, contents.restore.index);
+        (
+            contents.members.clone(),
+            contents.record.index,
+            contents.paused.index,
+            contents.request.index,
+            backups,
+            unreadable,
+        )
     };
     let known = known.map(gist);
     let _ = keys.wait_for(|now| now.as_deref().map(gist) != known).await;

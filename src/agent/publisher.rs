@@ -93,6 +93,7 @@ impl<'a> Publisher<'a> {
                 disk: job.disk,
                 steered: matches!(job.steering, Steering::On(_) | Steering::Reading),
             }),
+            last_backup: snapshot.backups.last.as_ref().map(|(last, _)| last.clone()),
             paused: snapshot.pause.clone(),
             progress,
             shards: plan.shards,
@@ -115,6 +116,7 @@ impl Written {
             || last.progress != next.progress
             || last.nodes.iter().map(role).ne(next.nodes.iter().map(role));
         verdict(last) != verdict(next)
+            || last.last_backup != next.last_backup
             || last.paused != next.paused
             || age + AT_REST >= Status::HEARTBEAT
             || (has_news && (next.converged || age >= STATUS_INTERVAL))

@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::state::{Agent, ConsulTask};
 use crate::clock;
 use crate::consul::{Contents, Key, Session};
-use crate::model::{Answer, Condition, Pause, Plan, Purpose, Record, Request, Snapshot, StoredRecord, Timestamp};
+use crate::model::{
+    Answer, Backups, Condition, Pause, Plan, Purpose, Record, Request, Snapshot, StoredRecord, Timestamp,
+};
 
 const REQUEST_LIFETIME: Duration = Duration::from_secs(600);
 
@@ -56,6 +58,11 @@ impl<'a> RecordStore<'a> {
             problems: contents.unreadable().map(|error| error.condition()).collect(),
             members: contents.members.clone(),
             request: contents.request.get().filter(|request| !has_lapsed(request)).cloned(),
+            backups: Backups {
+                last: contents.last_backup.get().map(|last| (last.clone(), clock::now().since(last.taken_at))),
+                hold: contents.hold.get().cloned(),
+                restore: contents.restore.get().cloned(),
+            },
             grace: agent.config.grace,
             spec,
             record,

@@ -6,12 +6,12 @@ use std::time::Duration;
 use super::Usage;
 use super::arguments::{dialable, place, time};
 use super::connect::Target;
+use super::login::RedisFlags;
 use crate::agent::{self, Config};
 use crate::consul::RetryPolicy;
-use crate::credentials::{Tls, TlsFiles};
 use crate::execute::mover::Method;
 use crate::model::{Address, Disk};
-use crate::{logging, nomad, redis};
+use crate::{logging, nomad};
 
 /// Run beside one Redis node, and keep the cluster as its spec says.
 #[derive(clap::Args)]
@@ -93,37 +93,9 @@ struct RetryFlags {
     retry_timeout: Option<Duration>,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Redis")]
-struct RedisFlags {
-    /// The ACL user [default: default]
-    #[arg(long, env = "ATTACHE_REDIS_USERNAME", value_name = "USER", requires = "redis_password_file")]
-    redis_username: Option<String>,
-    /// A file with the user's password
-    #[arg(long, env = "ATTACHE_REDIS_PASSWORD_FILE", value_name = "FILE")]
-    redis_password_file: Option<PathBuf>,
-    /// The authority of the nodes' certificates; turns TLS on
-    #[arg(long, env = "ATTACHE_REDIS_CA_FILE", value_name = "FILE")]
-    redis_ca_file: Option<PathBuf>,
-    /// The client certificate
-    #[arg(long, env = "ATTACHE_REDIS_CERT_FILE", value_name = "FILE", requires_all = ["redis_key_file", "redis_ca_file"])]
-    redis_cert_file: Option<PathBuf>,
-    /// The client certificate's key
-    #[arg(long, env = "ATTACHE_REDIS_KEY_FILE", value_name = "FILE", requires = "redis_cert_file")]
-    redis_key_file: Option<PathBuf>,
-    /// The name in every node's certificate, if not the host that is dialled
-    #[arg(long, env = "ATTACHE_REDIS_TLS_SERVER_NAME", value_name = "NAME", requires = "redis_ca_file")]
-    redis_tls_server_name: Option<String>,
-}
-
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let Args { retry, redis, .. } = args;
-    let tls = redis.redis_ca_file.map(|authority| {
-        let identity = redis.redis_cert_file.zip(redis.redis_key_file);
-        Tls::new(TlsFiles { authorities: vec![authority], identity, server_name: redis.redis_tls_server_name })
-    });
-    let settings = redis::Settings { username: redis.redis_username, password_file: redis.redis_password_file, tls };
-    let defaults = Config::new(args.target.store()?, settings, args.redis_addr);
+    let defaults = Config::new(args.target.store()?, redis.settings(), args.redis_addr);
     let config = Config {
         advertise: args.advertise_addr,
         listen: args.listen,

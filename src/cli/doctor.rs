@@ -11,22 +11,25 @@ use super::connect::Target;
 use super::output::{Format, Text};
 use super::read;
 use crate::clock;
-use crate::model::{Disk, NodeStatus, Reason, Right, Risk, RiskName, Severity, Standing, Status, Timestamp};
+use crate::model::{Disk, NodeStatus, Reason, Right, Risk, RiskName, Severity, Standing, Status, Timestamp, quoted};
 use crate::report::{self, Layout, name};
 
 const MEMORY_NEARLY_FULL: f64 = 0.85;
 const CERTIFICATE_NOTICE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+/// A day, and time for a daily backup to be late.
+const BACKUP_OVERDUE: Duration = Duration::from_secs(26 * 60 * 60);
 const NODES_NAMED: usize = 5;
 
 /// A message and a remedy, if the risk is there.
 type Check = fn(&Status, Timestamp) -> Option<(String, String)>;
 
-const CHECKS: [(&str, Check); 6] = [
+const CHECKS: [(&str, Check); 7] = [
     ("few-primaries", few_primaries),
     ("unreplicated", unreplicated),
     ("memory", memory),
     ("mixed-versions", mixed_versions),
     ("certificate", certificate),
+    ("backup-old", backup_old),
     ("surplus-nodes", surplus_nodes),
 ];
 
@@ -71,7 +74,12 @@ pub async fn run(args: Args) -> Result<()> {
     let (report, _) = read::latest(&store).await?;
     let mut findings = examine(&report.status, clock::now());
     findings.retain(|finding| !args.ignore.contains(&finding.name));
-    let notes = Vec::from_iter(cost_of_a_stop(&report.status).into_iter().chain(unchecked(&report.status)));
+    let notes = Vec::from_iter(
+        cost_of_a_stop(&report.status)
+            .into_iter()
+            .chain([last_backup(&report.status)])
+            .chain(unchecked(&report.status)),
+    );
     args.format.print(&json!({ "stale": report.stale.is_some(), "findings": findings, "notes": notes }), || {
         let mut text = Text::default();
         for Finding { severity, name, message, remedy } in &findings {
@@ -107,6 +115,13 @@ fn examine(status: &Status, now: Timestamp) -> Vec<Finding> {
         remedy,
     });
     raised.chain(foreseen).chain(risks).collect()
+}
+
+fn last_backup(status: &Status) -> String {
+    match &status.last_backup {
+        Some(last) => format!("the latest backup is {}.", report::backup(last, clock::now())),
+        None => "no backup is on record. `attache backup --to DIR` takes one.".to_owned(),
+    }
 }
 
 /// No findings, since these rights may be withheld on purpose.
@@ -169,6 +184,14 @@ fn certificate(status: &Status, now: Timestamp) -> Option<(String, String)> {
     Some((
         format!("agents' client certificates are running out: {}", list(status.nodes.iter().filter_map(expiring))?),
         "Replace the certificate and key files; the agents pick them up without a restart".to_owned(),
+    ))
+}
+
+fn backup_old(status: &Status, now: Timestamp) -> Option<(String, String)> {
+    let last = status.last_backup.as_ref().filter(|last| now.since(last.taken_at) > BACKUP_OVERDUE)?;
+    Some((
+        format!("the latest backup is {} old", report::age(last.taken_at, now)),
+        format!("Read the log of the job that takes them, or run `attache backup --to {}`", quoted(&last.location)),
     ))
 }
 

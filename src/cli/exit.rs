@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 
 use super::output;
+use crate::redis::Fault;
 
 /// A mistake in the flags or variables that shows only once they are put together.
 #[derive(Debug, thiserror::Error)]
@@ -23,7 +24,21 @@ pub fn run_to_exit(command: impl Future<Output = anyhow::Result<()>>) -> ExitCod
     let Err(error) = result else { return ExitCode::SUCCESS };
     match error.downcast_ref::<crate::consul::Error>() {
         Some(consul) if error.chain().count() == 1 => output::note(format!("error: {}", consul.condition())),
-        _ => output::note(format!("error: {error:#}")),
+        _ => match error.root_cause().downcast_ref::<crate::redis::Error>() {
+            Some(redis) => {
+                output::note(format!("error: {}. {}.", format!("{error:#}").trim_end_matches('.'), remedy(redis)))
+            }
+            None => output::note(format!("error: {error:#}")),
+        },
     }
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}
+
+/// A command has a Redis user of its own, and meets errors that no agent does.
+fn remedy(error: &crate::redis::Error) -> String {
+    match &error.fault {
+        Fault::Permission(_) => "Give the command's user the rights in example/redis/backup-users.conf".to_owned(),
+        Fault::Reply { code, .. } if code == "OOM" => "Raise maxmemory, or add primaries".to_owned(),
+        _ => error.condition().remedy,
+    }
 }

@@ -2,17 +2,22 @@
 
 mod agent;
 mod arguments;
+mod backup;
+mod backups;
 mod connect;
 mod doctor;
 mod exit;
 mod failover;
 mod history;
+mod interrupt;
+mod login;
 mod output;
 mod pause;
 mod plan;
 mod read;
 mod recover;
 mod request;
+mod restore;
 mod scale;
 mod status;
 mod wait;
@@ -52,7 +57,10 @@ enum Command {
     Pause(pause::PauseArgs),
     Resume(pause::ResumeArgs),
     Failover(failover::Args),
-    Recover(recover::Args),
+    Recover(Box<recover::Args>),
+    Backup(Box<backup::Args>),
+    Backups(backups::Args),
+    Restore(Box<restore::Args>),
     /// Print a completion script for a shell.
     #[command(after_help = "Examples:\n  source <(attache completions bash)")]
     Completions {
@@ -78,7 +86,10 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Pause(args) => pause::pause(args).await,
         Command::Resume(args) => pause::resume(args).await,
         Command::Failover(args) => failover::run(args).await,
-        Command::Recover(args) => recover::run(args).await,
+        Command::Recover(args) => recover::run(*args).await,
+        Command::Backup(args) => backup::run(*args).await,
+        Command::Backups(args) => backups::run(args).await,
+        Command::Restore(args) => restore::run(*args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "attache", &mut script);

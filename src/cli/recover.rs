@@ -1,47 +1,88 @@
-//! `attache recover`: gives lost slots a new, empty owner, on the operator's word.
+//! `attache recover`: gives lost slots a new owner on the operator's word, and their keys from a backup if there is one.
 
 use anyhow::{Result, bail};
 
+use super::backup::access;
 use super::connect::Target;
+use super::login::RedisFlags;
 use super::request::{self, Patience};
-use super::{output, read};
-use crate::model::{Action, Reason, SlotSet};
+use super::restore::{self, Choice};
+use super::{interrupt, output, read};
+use crate::backup::{Location, Restoration, Wanted};
+use crate::model::{Action, Reason, Scope, SlotSet, Status};
 
-/// Put lost slots back into service, empty. Their keys are then gone for good.
+/// Put lost slots back into service: empty, or with their keys as a backup has them.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   attache status --cluster cache
+  attache recover --cluster cache --accept-data-loss --from s3://backups/cache
   attache recover --cluster cache --accept-data-loss
 
 If a disk with the data survives, start its node again instead.")]
 pub struct Args {
     #[command(flatten)]
     target: Target,
-    /// Confirm that the keys of the lost slots are given up
+    /// Confirm that what the lost slots held is given up, but for what a backup has
     // It has no variable: consent that lingers in an environment is none.
     #[arg(long, required = true)]
     accept_data_loss: bool,
+    /// Where backups are kept, or one RDB file. Only the lost slots are filled, and no key is overwritten
+    #[arg(long, env = "ATTACHE_FROM", value_name = "DIR|URL|FILE")]
+    from: Option<Location>,
+    #[command(flatten)]
+    choice: Choice,
     #[command(flatten)]
     patience: Patience,
+    #[command(flatten)]
+    redis: RedisFlags,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let store = args.target.store()?;
-    let (report, _) = read::latest(&store).await?;
+    let (report, contents) = read::latest(&store).await?;
     read::believe(&report)?;
-    let status = &*report.status;
-    if status.lost_slots.is_empty() {
-        match status.conditions.iter().find(|condition| condition.reason == Reason::SlotsUnavailable) {
-            Some(condition) => bail!("no slot of {} counts as lost yet: {condition}", store.cluster),
-            None => bail!("no slot of {} is lost, so there is nothing to recover", store.cluster),
-        }
+    let (status, lost) = (&*report.status, &report.status.lost_slots);
+    let is_unfinished = contents.restore.get().is_some_and(|restore| matches!(restore.scope, Scope::Lost(_)));
+    if !(is_unfinished && args.from.is_some()) {
+        ensure_lost(status)?;
     }
-    if status.paused.is_some() && status.lost_slots == SlotSet::all() {
+    if status.paused.is_some() && *lost == SlotSet::all() {
         bail!("{} is paused, and cannot be formed anew until `attache resume`", store.cluster);
     }
-    request::submit(&store, status, Action::Recover { slots: status.lost_slots.clone() }, &args.patience).await?;
-    output::say(format!(
-        "Given a new owner: {}. `attache wait` returns once they are served.",
-        status.lost_slots.describe()
-    ))
+    let give_up = async |status: &Status| {
+        request::submit(&store, status, Action::Recover { slots: lost.clone() }, &args.patience).await
+    };
+    let Some(from) = args.from else {
+        give_up(status).await?;
+        return output::say(format!(
+            "Given a new owner: {}. `attache wait` returns once they are served.",
+            lost.describe()
+        ));
+    };
+    let access = access(store.clone(), args.redis, *args.patience.timeout);
+    let wanted =
+        Wanted { from, id: args.choice.id, scope: Scope::Lost(lost.clone()), server: args.choice.loader.redis_server };
+    let mut restoration = Restoration::prepare(&access, wanted, status).await?;
+    if !lost.is_empty() {
+        // Loading the files takes time, in which a node may have come back with newer data than theirs.
+        let (now, _) = read::latest(&store).await?;
+        read::believe(&now)?;
+        if now.status.lost_slots != *lost {
+            bail!("the lost slots have changed meanwhile, so nothing was done; see `attache status`");
+        }
+        restoration.record().await?;
+        give_up(&now.status).await?;
+        output::note(format!("Given a new owner: {}.", lost.describe()));
+    }
+    let poured = restoration.run(&interrupt::catch()?).await?;
+    access.bar.finish_and_clear();
+    output::say(restore::outcome(poured))
+}
+
+fn ensure_lost(Status { cluster, conditions, lost_slots, .. }: &Status) -> Result<()> {
+    match conditions.iter().find(|condition| condition.reason == Reason::SlotsUnavailable) {
+        _ if !lost_slots.is_empty() => Ok(()),
+        Some(condition) => bail!("no slot of {cluster} counts as lost yet: {condition}"),
+        None => bail!("no slot of {cluster} is lost, so there is nothing to recover"),
+    }
 }

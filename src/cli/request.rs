@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
+use super::interrupt;
 use crate::clock;
 use crate::consul::{Key, Store};
 use crate::model::{Action, Answer, Request, Status};
@@ -28,15 +28,12 @@ pub async fn submit(store: &Store, status: &Status, action: Action, patience: &P
     if let Some(pending) = stored.value?.filter(|other| other.answer.is_none() && other.identity == identity) {
         bail!("a request made at {} has no answer yet; try again, or withdraw it by deleting {key}", pending.made_at);
     }
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut hangup = signal(SignalKind::hangup())?;
+    let stop = interrupt::catch()?;
     ensure!(store.write(Key::Request, &request, stored.index).await?, "another request was made just now; try again");
     let cause = tokio::select! {
         answered = answer(store, &request) => return answered,
         () = sleep(*patience.timeout) => format!("the leader did not answer within {}", patience.timeout),
-        _ = interrupt.recv() => "interrupted".to_owned(),
-        _ = hangup.recv() => "interrupted".to_owned(),
-        _ = terminate.recv() => "interrupted".to_owned(),
+        () = stop.cancelled() => "interrupted".to_owned(),
     };
     let stuck = || format!("{cause}, and the request may still be carried out; delete {key} to withdraw it");
     loop {

@@ -11,6 +11,7 @@ use serde_json::json;
 use super::connect::Target;
 use super::output::{self, Format, Text, cell};
 use super::read::{self, Feed};
+use crate::clock;
 use crate::consul::Store;
 use crate::model::{NodeStatus, Standing, Status};
 use crate::report::{self, Layout, Report, Verdict};
@@ -94,6 +95,9 @@ fn text(report: &Report) -> Text {
     }
     let age = report::duration(Duration::from_secs(report.age.as_secs()));
     text.line(format!("Leader:  {} on {}, heard from {age} ago", status.leader.address, status.leader.host));
+    if let Some(last) = &status.last_backup {
+        text.line(format!("Backup:  {}", report::backup(last, clock::now())));
+    }
     text.gap();
     text.conditions(&status.conditions);
     text.gap();

@@ -19,7 +19,7 @@ fn flag_table() -> String {
         let choices: Vec<_> = arg.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
         let value = match arg.get_value_names() {
             _ if !arg.get_action().takes_values() => String::new(),
-            Some([name]) if choices.is_empty() => format!(" {name}"),
+            Some([name]) if choices.is_empty() => format!(" {}", name.replace('|', "\\|")),
             _ => format!(" {}", choices.join("\\|")),
         };
         let default = arg.get_default_values().first().map(|value| format!(" [default: {}]", value.display()));
@@ -33,7 +33,7 @@ fn flag_table() -> String {
     let everywhere = rows.iter().map(|(_, commands)| commands.len()).max().unwrap();
     rows.sort_by_key(|(_, commands)| commands.len() != everywhere);
     let line = |([flag, meaning], commands): &([String; 2], Vec<String>)| {
-        let commands = if commands.len() == everywhere { "all".to_owned() } else { commands.join(", ") };
+        let commands = if commands.len() == everywhere { "all but backups".to_owned() } else { commands.join(", ") };
         format!("| {flag} | {commands} | {meaning} |\n")
     };
     format!("| Flag | Commands | Meaning |\n|---|---|---|\n{}", rows.iter().map(line).collect::<String>())
@@ -51,11 +51,11 @@ fn the_flag_reference_is_what_the_code_defines() {
 }
 
 #[test]
-fn every_flag_but_the_consent_to_data_loss_has_a_variable_of_the_same_name() {
+fn every_flag_but_those_of_consent_has_a_variable_of_the_same_name() {
     for (_, arg) in flags() {
         let long = arg.get_long().unwrap();
-        let expected =
-            (long != "accept-data-loss").then(|| format!("ATTACHE_{}", long.to_uppercase().replace('-', "_")));
+        let expected = (!["accept-data-loss", "replace"].contains(&long))
+            .then(|| format!("ATTACHE_{}", long.to_uppercase().replace('-', "_")));
         assert_eq!(arg.get_env().map(|name| name.display().to_string()), expected);
     }
 }

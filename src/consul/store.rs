@@ -7,7 +7,9 @@ use serde::de::DeserializeOwned;
 
 use super::stored::{decode, encode};
 use super::{Client, Entry, Error, Session};
-use crate::model::{AgentId, ClusterName, History, Leader, Member, Pause, Record, Request, Status};
+use crate::model::{
+    AgentId, ClusterName, History, Hold, LastBackup, Leader, Member, Pause, Record, Request, Restore, Status,
+};
 
 /// A key under `service/<cluster>/`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +21,9 @@ pub enum Key {
     History,
     Paused,
     Request,
+    Hold,
+    LastBackup,
+    Restore,
 }
 
 /// One of attache's own keys, as it was read.
@@ -73,6 +78,10 @@ pub struct Contents {
     pub history: Stored<History>,
     pub paused: Stored<Pause>,
     pub request: Stored<Request>,
+    /// What it holds without a session means nothing, and counts as missing.
+    pub hold: Stored<Hold>,
+    pub last_backup: Stored<LastBackup>,
+    pub restore: Stored<Restore>,
 }
 
 impl Contents {
@@ -85,6 +94,9 @@ impl Contents {
             self.history.error(),
             self.paused.error(),
             self.request.error(),
+            self.hold.error(),
+            self.last_backup.error(),
+            self.restore.error(),
         ];
         keys.into_iter().flatten().chain(&self.unreadable_members)
     }
@@ -107,6 +119,9 @@ impl Store {
             Key::History => "attache/history",
             Key::Paused => "attache/paused",
             Key::Request => "attache/request",
+            Key::Hold => "attache/hold",
+            Key::LastBackup => "attache/last-backup",
+            Key::Restore => "attache/restore",
         };
         format!("service/{}/{name}", self.cluster)
     }
@@ -134,6 +149,9 @@ impl Store {
             history: Stored::of(find(Key::History)),
             paused: Stored::of(find(Key::Paused)),
             request: Stored::of(find(Key::Request)),
+            hold: Stored::of(find(Key::Hold).filter(|entry| entry.session.is_some())),
+            last_backup: Stored::of(find(Key::LastBackup)),
+            restore: Stored::of(find(Key::Restore)),
             ..Contents::default()
         };
         let prefix = self.member_path("");
@@ -176,6 +194,11 @@ impl Store {
     /// Tries for the lock, and tells whether the session now holds it. Whatever a free lock held is replaced.
     pub async fn lock(&self, session: &Session, leader: &Leader) -> Result<bool, Error> {
         self.client.acquire(&self.path(Key::Leader), encode(leader), session).await
+    }
+
+    /// Tries to hold the cluster still, and tells whether the session now does.
+    pub async fn hold(&self, session: &Session, hold: &Hold) -> Result<bool, Error> {
+        self.client.acquire(&self.path(Key::Hold), encode(hold), session).await
     }
 
     /// Whether the session holds the lock, by a read that no deposed Consul server answers.

@@ -39,10 +39,10 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
             let is_back = |id: &NodeId| observation.snapshot.absent.contains_key(id) && now.view.peers[id].is_heard();
             ensure(!owners().any(|(id, _)| is_back(id)))?;
             connection.bump_epoch().await?;
-            // A mover was cut off while it took keys back, so each end has some and imports the slot from the other.
+            // A mover was cut off while it took keys back, so each end has some and credits the other with the slot.
             for (other, marked) in &now.importing {
-                let mutual = observation.snapshot.nodes.get(other).and_then(|other| other.importing.get(node));
-                let mutual = mutual.map(|mutual| mutual.intersect(marked).intersect(slots)).unwrap_or_default();
+                let mutual = observation.snapshot.nodes.get(other).and_then(|other| other.view.peers.get(node));
+                let mutual = mutual.map(|row| row.slots.intersect(marked).intersect(slots)).unwrap_or_default();
                 if !mutual.is_empty() && reach(observation, *node)?.0.version.flavor == Flavor::Redis {
                     return Ok(connection.reown(&mutual, *other).await?);
                 }

@@ -69,6 +69,10 @@ pub enum Reason {
     /// A move or another step makes no progress.
     Stalled,
     Paused,
+    /// A restore has begun and not ended.
+    RestoreUnfinished,
+    /// A change waits for a backup or a restore.
+    HeldForBackup,
     /// The Go tool's lock is taken.
     LockHeld,
     TooFewNodes,
@@ -105,7 +109,7 @@ pub enum Reason {
 
 impl Reason {
     /// Every reason that this release raises, the gravest first.
-    pub const ALL: [Self; 55] = [
+    pub const ALL: [Self; 57] = [
         Self::SlotsLost,
         Self::SlotsUnavailable,
         Self::StalePrimary,
@@ -144,6 +148,8 @@ impl Reason {
         Self::StepFailed,
         Self::Stalled,
         Self::Paused,
+        Self::RestoreUnfinished,
+        Self::HeldForBackup,
         Self::LockHeld,
         Self::TooFewNodes,
         Self::NodeMissing,
@@ -204,6 +210,13 @@ impl Condition {
     /// The message with a full stop, unless it ends in a question.
     pub fn sentence(&self) -> String {
         format!("{}{}", self.message, if self.message.ends_with('?') { "" } else { "." })
+    }
+
+    /// This condition, and for a node that loads the same as `redis-unreachable`, which alerts may rely on.
+    pub fn under_each_name(self) -> impl Iterator<Item = Self> {
+        let other =
+            (self.reason == Reason::NodeLoading).then(|| Self { reason: Reason::RedisUnreachable, ..self.clone() });
+        [self].into_iter().chain(other)
     }
 
     pub fn is_blocking(&self) -> bool {

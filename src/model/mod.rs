@@ -1,6 +1,7 @@
 //! Plain data that every other module speaks in. It does no I/O and imports nothing of ours.
 
 mod ailment;
+mod backup;
 mod calm;
 mod condition;
 mod history;
@@ -23,6 +24,7 @@ mod step;
 mod trail;
 
 pub use ailment::{Ailment, Flaw, Health, SyncFault};
+pub use backup::{Backups, Hold, LastBackup, Restore, Scope, Work, quoted};
 pub use calm::Calm;
 pub use condition::{Condition, Reason, Severity};
 pub use history::{Event, EventOutcome, History};
@@ -38,7 +40,7 @@ pub use request::{Action, Answer, Pause, Request};
 pub use risk::{Risk, RiskName};
 pub use setup::{Digest, Right, Setting, Setup, User};
 pub use shard::{RecordedShard, ShardId, ShardState, ShardStatus};
-pub use slots::{SLOT_COUNT, SlotSet};
+pub use slots::{SLOT_COUNT, SlotSet, slot_of};
 pub use snapshot::{Absence, Absent, Snapshot, StoredRecord};
 pub use spec::{OnDataLoss, Spec, SpecError, WhenFull, WhenUnlike};
 pub use spec_state::{Doubt, SpecState};

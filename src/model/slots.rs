@@ -11,6 +11,13 @@ use smallvec::{SmallVec, smallvec};
 pub const SLOT_COUNT: usize = 16_384;
 const LAST_SLOT: u16 = SLOT_COUNT as u16 - 1;
 
+/// The slot of a key: by its hash tag, if it has one.
+pub fn slot_of(key: &[u8]) -> u16 {
+    let after_brace = key.splitn(2, |byte| *byte == b'{').nth(1).filter(|rest| rest.contains(&b'}'));
+    let tag = after_brace.and_then(|rest| rest.split(|byte| *byte == b'}').next()).filter(|tag| !tag.is_empty());
+    crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key)) & LAST_SLOT
+}
+
 /// A set of slots, written as `0-99,200`.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -41,6 +48,10 @@ impl SlotSet {
 
     pub fn iter(&self) -> impl Iterator<Item = u16> + '_ {
         self.ranges().flatten()
+    }
+
+    pub fn contains(&self, slot: u16) -> bool {
+        self.touching(slot, slot).next().is_some()
     }
 
     pub fn union(&self, other: &Self) -> Self {
@@ -200,6 +211,16 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_key_has_the_slot_that_redis_gives_it() {
+        for (key, slot) in
+            [("foo", 12_182), ("{foo}bar", 12_182), ("a{foo}{bar}", 12_182), ("", 0), ("123456789", 12_739)]
+        {
+            assert_eq!(slot_of(key.as_bytes()), slot);
+        }
+        assert!(["{}{foo}", "{foo", "{{foo}}"].iter().all(|key| slot_of(key.as_bytes()) != 12_182));
+    }
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{
-    Address, AllocationId, Condition, Job, Member, Node, NodeId, Pause, Record, Request, SlotSet, Spec, SpecState,
-    Transfer,
+    Address, AllocationId, Backups, Condition, Job, Member, Node, NodeId, Pause, Record, Request, SlotSet, Spec,
+    SpecState, Transfer,
 };
 
 /// The spec, the roster, the record and what the nodes say.
@@ -33,6 +33,7 @@ pub struct Snapshot {
     pub moving: Vec<Transfer>,
     /// How often, of late, a step that rested on each node has come to nothing. Where there is a choice, others go first.
     pub setbacks: BTreeMap<NodeId, u32>,
+    pub backups: Backups,
     pub pause: Option<Pause>,
     pub request: Option<Request>,
     /// How long a missing node is waited for.

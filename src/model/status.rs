@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Address, AgentId, AllocationId, ClusterName, Condition, JobStatus, Memory, NodeId, Pause, Reason, Right, Risk,
-    ShardId, ShardStatus, SlotSet, Spec, Timestamp, Version,
+    Address, AgentId, AllocationId, ClusterName, Condition, JobStatus, LastBackup, Memory, NodeId, Pause, Reason,
+    Right, Risk, ShardId, ShardStatus, SlotSet, Spec, Timestamp, Version,
 };
 
 /// The cluster as its leader last saw it.
@@ -47,6 +47,7 @@ pub struct Status {
     pub fatal_hosts: Vec<String>,
     /// The leader's job, if Nomad runs it.
     pub job: Option<JobStatus>,
+    pub last_backup: Option<LastBackup>,
     pub paused: Option<Pause>,
     /// Present while slots are moving.
     pub progress: Option<Progress>,

@@ -260,6 +260,7 @@ pub enum Purpose {
     Request,
     Pause,
     Replan,
+    Hold,
 }
 
 impl fmt::Display for Purpose {
@@ -281,6 +282,7 @@ impl fmt::Display for Purpose {
             Self::Recover => "the loss of data was accepted",
             Self::Request => "the operator asked for it",
             Self::Pause => "the cluster was paused",
+            Self::Hold => "a backup or a restore needs the slots to stay where they are",
             Self::Replan => "the plan has changed",
         })
     }

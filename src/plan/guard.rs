@@ -163,6 +163,12 @@ pub fn is_like_the_others(cluster: &Cluster, node: &Node) -> Verdict {
     likeness::lack(cluster, node).map_or(Ok(()), |lack| Err(Waiting::Unlike { node: node.id, lack }))
 }
 
+/// A primary that refuses writes cannot finish its moves either, so only a quorum is asked beyond a stop's needs.
+pub fn may_relieve(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
+    unless(cluster.has_quorum(), || Waiting::NoQuorum(shard.id))?;
+    may_hand_over(cluster, shard, to)
+}
+
 /// What a stop cannot do without. Open slots are no obstacle, since the replica is promoted with their marks.
 pub fn may_hand_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
     let primary = shard.primary().ok_or(Waiting::PrimarySilent(shard.id))?;

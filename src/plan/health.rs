@@ -24,7 +24,7 @@ pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
             member.node.and_then(|id| snapshot.nodes.get(&id)).is_some_and(|node| node.address != member.address);
         match member.problem.clone().filter(|_| !moved) {
             Some(problem) if problem.reason == Reason::ClusterModeOff => draft.note(refusal(problem)),
-            problem => draft.conditions.extend(problem),
+            problem => draft.conditions.extend(problem.into_iter().flat_map(Condition::under_each_name)),
         }
     }
     for node in cluster.strangers.iter().filter(|node| !cluster.is_returner(node)) {

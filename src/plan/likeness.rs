@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cluster::{Cluster, list};
-use super::draft::Draft;
-use super::placement::Placement;
 use crate::model::{Condition, Node, NodeId, Reason, Setting, Setup, Severity, User, WhenUnlike};
 
 /// Of each kind of difference. Nodes that differ in more were set up apart, and the first few show that.
@@ -43,21 +41,16 @@ fn primaries<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = &'a Node> {
 }
 
 /// Names the differences among the nodes of the cluster and those that are about to join.
-pub fn plan(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
-    let joining = cluster.newcomers.values().filter(|node| placement.keeps(node));
+pub fn differences(cluster: &Cluster, kept: &BTreeSet<NodeId>) -> Vec<Condition> {
+    let joining = cluster.newcomers.values().filter(|node| kept.contains(&node.id));
     let nodes: Vec<_> = cluster.nodes.values().chain(joining).copied().collect();
     if nodes.windows(2).all(|pair| pair[0].setup == pair[1].setup) {
-        return;
+        return Vec::new();
     }
-    let mut differ = |found: Vec<(String, String)>| {
-        let named = found.into_iter().take(MOST_NAMED);
-        draft.conditions.extend(named.map(|(message, remedy)| Reason::NodesDiffer.warns(message, remedy)));
-    };
-    differ(users(cluster, &nodes));
-    differ(modules(cluster, &nodes));
-    differ(settings(cluster, &nodes));
-    differ(indexes(cluster));
-    draft.conditions.extend(libraries(cluster).into_iter().take(MOST_NAMED));
+    let kinds = [users(cluster, &nodes), modules(cluster, &nodes), settings(cluster, &nodes), indexes(cluster)];
+    let found = kinds.into_iter().flat_map(|found| found.into_iter().take(MOST_NAMED));
+    let found = found.map(|(message, remedy)| Reason::NodesDiffer.warns(message, remedy));
+    found.chain(libraries(cluster).into_iter().take(MOST_NAMED)).collect()
 }
 
 /// The nodes that share each value, the largest group first. Primaries with slots settle a tie.

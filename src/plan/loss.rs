@@ -5,7 +5,7 @@ use super::draft::Draft;
 use super::placement::Placement;
 use super::shard::{Shard, State};
 use super::waiting::STILL_RUNS;
-use super::{consent, promote, recreate};
+use super::{backup, consent, promote, recreate};
 use crate::model::{NodeId, Purpose, Reason, SlotSet, Step};
 
 pub fn plan(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
@@ -94,14 +94,14 @@ pub fn give_up(
     let is_running = cluster.missing.keys().any(|id| cluster.still_runs(*id) && holds(id));
     let (what, first) = match holders.is_empty() {
         true if is_running => (format!("{}{whose}", slots.describe()), STILL_RUNS),
-        true => (format!("{}{whose}", slots.describe()), "Start a node that held them, from its disk or a backup"),
+        true => (format!("{}{whose}", slots.describe()), "Start a node that held them, from its disk"),
         false => (
             format!(
                 "{}{whose}; the refused {} holds keys of theirs",
                 slots.describe(),
                 cluster.names(holders.iter().map(|node| node.id))
             ),
-            "Keep that node, and copy out what you need. Start a node that held them, from its disk or a backup",
+            "Keep that node, and copy out what you need. Start a node that held them, from its disk",
         ),
     };
     let staying = cluster.nodes.keys().chain(cluster.newcomers.keys()).filter(|id| !cluster.is_leaving(**id)).count();
@@ -121,7 +121,10 @@ pub fn give_up(
     let by_spec = if holders.is_empty() { ", or by `on-data-loss: recreate` in the spec" } else { "" };
     draft.note(Reason::SlotsLost.blocks(
         format!("the cluster has no copy left of {what}"),
-        format!("{first}; or give their keys up with `attache recover --accept-data-loss`{by_spec}"),
+        format!(
+            "{first}; or give their keys up with `attache recover --accept-data-loss`{by_spec}. {}",
+            backup::offer(cluster.snapshot)
+        ),
     ));
     let purpose = consent::to_losing(cluster.snapshot, cluster.record, slots);
     purpose.filter(|purpose| *purpose == Purpose::Request || holders.is_empty())

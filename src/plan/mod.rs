@@ -4,6 +4,7 @@ mod agreement;
 mod ailments;
 mod allocation;
 mod assignment;
+mod backup;
 mod cluster;
 mod consent;
 mod draft;

@@ -82,10 +82,10 @@ pub fn heir<'a>(cluster: &Cluster, shard: &Shard<'a>, eligible: impl Fn(&Node) -
 /// Fails the shard over as soon as it may, and keeps later rules off it until then.
 pub fn elect(cluster: &Cluster, shard: &Shard, to: &Node, purpose: Purpose, draft: &mut Draft) {
     if draft.electing.insert(shard.id) && !draft.has_election() {
-        let guard = if matches!(purpose, Purpose::Handover | Purpose::Disk) {
-            guard::may_hand_over
-        } else {
-            guard::may_fail_over
+        let guard = match purpose {
+            Purpose::Handover => guard::may_hand_over,
+            Purpose::Disk => guard::may_relieve,
+            _ => guard::may_fail_over,
         };
         let step = Step::FailOver { from: shard.id, to: to.id, mode: FailoverMode::Held };
         draft.attempt(cluster, guard(cluster, shard, to), step, purpose);

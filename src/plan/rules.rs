@@ -4,7 +4,7 @@ use super::cluster::Cluster;
 use super::draft::Draft;
 use super::placement::Placement;
 use super::{
-    ailments, assignment, form, guard, health, join, likeness, loss, pause, primaries, promote, record, repair,
+    ailments, assignment, backup, form, guard, health, join, likeness, loss, pause, primaries, promote, record, repair,
     replicas, report, request, retire, slots, steer, trade,
 };
 use crate::model::{Phase, Plan, Purpose, Record, Snapshot, Step};
@@ -23,6 +23,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
         _ => form::plan(&cluster, &placement, &mut draft),
     };
     request::settle(&cluster, &mut draft);
+    backup::report(snapshot, &mut draft);
     health::of_members(&cluster, &placement, &mut draft);
     let next = next.map(|next| Record { relocation: steer::relocate(&cluster, &mut draft), ..next });
     trade::plan(&cluster, &placement, &mut draft);
@@ -45,9 +46,10 @@ fn tend(cluster: &Cluster, placement: &Placement, record: &Record, draft: &mut D
     join::plan(cluster, draft);
     health::of_cluster(cluster, placement, draft);
     ailments::plan(cluster, draft);
-    likeness::plan(cluster, placement, draft);
+    draft.conditions.extend(likeness::differences(cluster, &placement.kept));
     primaries::spread(cluster, placement, draft);
     leave_twins_alone(cluster, draft);
+    backup::obey(cluster, draft);
     pause::obey(cluster, draft);
     record::update(cluster, record, draft)
 }

@@ -69,11 +69,10 @@ pub fn plan(cluster: &Cluster, placement: &Placement, assignment: &ReplicaAssign
 
 /// A stop comes first: what is left on the node when its time is up is lost, or down.
 pub fn limits(cluster: &Cluster, is_draining: bool) -> MoveLimits {
-    match cluster.spec() {
-        _ if is_draining => MoveLimits { keys_per_second: None, when_full: WhenFull::Evict },
-        Some(spec) => MoveLimits { keys_per_second: spec.max_keys_per_second, when_full: spec.when_full },
-        None => MoveLimits::default(),
-    }
+    cluster.spec().map_or_else(MoveLimits::default, |spec| MoveLimits {
+        keys_per_second: spec.max_keys_per_second.filter(|_| !is_draining),
+        when_full: spec.when_full,
+    })
 }
 
 /// Where the slots should be, and why.
@@ -106,9 +105,9 @@ pub fn allocate(
 }
 
 /// The slots of `evacuees`, shared among those of the `takers` that have room. Only if no choice of them has does one
-/// evict.
+/// evict, where the spec allows that.
 fn evacuation(cluster: &Cluster, takers: Vec<NodeId>, evacuees: &[NodeId], repairs: &[Transfer]) -> Allocation {
-    for when_full in [WhenFull::Wait, WhenFull::Evict].into_iter().filter(|_| !evacuees.is_empty()) {
+    for when_full in [WhenFull::Wait, limits(cluster, true).when_full].into_iter().filter(|_| !evacuees.is_empty()) {
         let mut takers = takers.clone();
         while !takers.is_empty() {
             let allocation = Allocation::among(cluster, &takers, 0, evacuees, repairs);

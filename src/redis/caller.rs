@@ -19,6 +19,8 @@ pub enum Caller {
     Mover(ClusterName, Term),
     /// Whoever is failing the node over. The number tells two apart.
     Failover(ClusterName, u32),
+    /// A command that takes a backup, and may hold writes for it.
+    Backup(ClusterName),
 }
 
 /// The lock's index when a leader took it. A later leader's is higher, unless Consul was restored in between.
@@ -40,6 +42,7 @@ impl fmt::Display for Caller {
             Self::Leader(cluster, Term(term)) => write!(f, "attache-leader:{cluster}:term:{term}"),
             Self::Mover(cluster, Term(term)) => write!(f, "attache-leader:{cluster}:move:{term}"),
             Self::Failover(cluster, number) => write!(f, "attache-failover:{cluster}:{number}"),
+            Self::Backup(cluster) => write!(f, "attache-backup:{cluster}"),
         }
     }
 }
@@ -54,6 +57,7 @@ impl Caller {
             ["attache-leader", cluster, "move", term] => Self::Mover(cluster.parse().ok()?, Term(term.parse().ok()?)),
             ["attache-leader", cluster, _] => Self::Leader(cluster.parse().ok()?, Term::UNKNOWN),
             ["attache-failover", cluster, number] => Self::Failover(cluster.parse().ok()?, number.parse().ok()?),
+            ["attache-backup", cluster] => Self::Backup(cluster.parse().ok()?),
             _ => return None,
         })
     }
@@ -62,6 +66,7 @@ impl Caller {
         match self {
             Self::Unnamed => None,
             Self::Visitor(cluster)
+            | Self::Backup(cluster)
             | Self::Agent(cluster, _)
             | Self::Leader(cluster, _)
             | Self::Mover(cluster, _)
@@ -151,6 +156,7 @@ mod tests {
             Caller::Leader(cache.clone(), Term(7)),
             Caller::Mover(cache.clone(), Term(7)),
             Caller::Failover(cache.clone(), 9),
+            Caller::Backup(cache.clone()),
         ] {
             let list = format!("id=1 name=app idle=0\nid=4 addr=[::1]:1 name={caller} age=9 idle=3 lib-name=\n");
             assert_eq!(clients(&list), [Client { id: 4, caller, idle: Duration::from_secs(3) }]);

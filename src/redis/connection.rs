@@ -14,6 +14,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Caller, Error, Fault, Term};
@@ -25,6 +27,8 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// Any user may say this, even to a busy server. The answer is one line, and adds nothing to the ACL log.
 const GREETING: &[u8] = b"HELLO 0\r\n";
 const LONGEST_GREETING: u64 = 4_096;
+
+pub(super) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 /// How to log in to any node of the cluster.
 #[derive(Clone, Default)]
@@ -70,6 +74,11 @@ impl Connector {
     /// For one failover. Its connections close those of moves, and keep other failovers off the node.
     pub fn for_failover(&self) -> Self {
         self.named(|cluster| Caller::Failover(cluster, fastrand::u32(..)))
+    }
+
+    /// For the connections on which a backup holds writes. It connects to no node that a move or a failover is using.
+    pub fn for_backup(&self) -> Self {
+        self.named(Caller::Backup)
     }
 
     /// For reading other agents' nodes, under no lease.
@@ -122,22 +131,32 @@ impl Connector {
     }
 
     async fn open(&self, address: &Address) -> Result<Connection, Fault> {
-        let socket = TcpStream::connect((address.host.as_str(), address.port)).await.map_err(io_fault)?;
-        socket.set_nodelay(true).map_err(io_fault)?;
-        let endpoint = socket.peer_addr().map_err(io_fault)?;
-        let Some(tls) = &self.settings.tls else { return self.start(socket, address, endpoint).await };
-        let name = ServerName::try_from(tls.server_name().unwrap_or(&address.host).to_owned())
-            .map_err(|error| Fault::Tls(error.to_string()))?;
-        let connector = TlsConnector::from(tls.config().map_err(Fault::TlsFile)?);
-        let stream = connector.connect(name, socket).await.map_err(io_fault)?;
+        let (stream, endpoint) = self.dial(address).await?;
         self.start(stream, address, endpoint).await
     }
 
-    async fn start<S>(&self, mut stream: S, address: &Address, endpoint: SocketAddr) -> Result<Connection, Fault>
+    /// A stream to a server that has not turned us away.
+    pub(super) async fn dial(&self, address: &Address) -> Result<(Stream, SocketAddr), Fault> {
+        let socket = TcpStream::connect((address.host.as_str(), address.port)).await.map_err(io_fault)?;
+        socket.set_nodelay(true).map_err(io_fault)?;
+        let endpoint = socket.peer_addr().map_err(io_fault)?;
+        let mut stream = match &self.settings.tls {
+            None => Either::Left(socket),
+            Some(tls) => {
+                let name = ServerName::try_from(tls.server_name().unwrap_or(&address.host).to_owned())
+                    .map_err(|error| Fault::Tls(error.to_string()))?;
+                let connector = TlsConnector::from(tls.config().map_err(Fault::TlsFile)?);
+                Either::Right(Box::new(connector.connect(name, socket).await.map_err(io_fault)?))
+            }
+        };
+        greet(&mut stream).await?;
+        Ok((stream, endpoint))
+    }
+
+    pub(super) async fn start<S>(&self, stream: S, address: &Address, endpoint: SocketAddr) -> Result<Connection, Fault>
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        greet(&mut stream).await?;
         let info = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
         let (inner, driver) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
@@ -153,6 +172,7 @@ impl Connector {
             shared: Arc::new(shared),
             lease: self.lease.clone().map(|(_, lease)| lease),
             timeout: self.timeout,
+            brackets: None,
         })
     }
 }
@@ -170,7 +190,7 @@ async fn greet(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<(),
     }
 }
 
-fn io_fault(error: std::io::Error) -> Fault {
+pub(super) fn io_fault(error: std::io::Error) -> Fault {
     match (error.kind(), tls_cause(&error)) {
         (ErrorKind::ConnectionRefused, _) => Fault::Refused,
         (_, Some(cause)) => Fault::Tls(cause),
@@ -185,6 +205,8 @@ pub struct Connection {
     shared: Arc<Shared>,
     lease: Option<Lease>,
     timeout: Duration,
+    /// Commands that go before and after each pipeline, in the same write.
+    brackets: Option<Arc<[Cmd; 2]>>,
 }
 
 struct Shared {
@@ -212,6 +234,10 @@ impl Connection {
     /// The same connection, for finishing what must not be left half done when the lease ends.
     pub fn unleased(&self) -> Self {
         Self { lease: None, ..self.clone() }
+    }
+
+    pub(super) fn with_brackets(&self, before: Cmd, after: Cmd) -> Self {
+        Self { brackets: Some(Arc::new([before, after])), ..self.clone() }
     }
 
     pub(super) async fn confirm_lease(&self) -> bool {
@@ -242,6 +268,17 @@ impl Connection {
         if commands.is_empty() {
             return Ok(Vec::new());
         }
+        let Some([before, after]) = self.brackets.as_deref() else { return self.send(commands).await };
+        let mut all = Pipeline::new();
+        for command in [before].into_iter().chain(commands.cmd_iter()).chain([after]) {
+            all.add_command(command.clone());
+        }
+        let mut replies = self.send(&all).await?.into_iter();
+        replies.next().into_iter().chain(replies.next_back()).try_for_each(|reply| self.decode::<()>(reply))?;
+        Ok(replies.collect())
+    }
+
+    async fn send(&self, commands: &Pipeline) -> Result<Vec<Value>, Error> {
         self.exchange(self.inner.clone().req_packed_commands(commands, 0, commands.len())).await
     }
 

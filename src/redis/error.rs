@@ -49,6 +49,8 @@ pub enum Fault {
     LeaseEnded,
     #[error("another agent is failing it over")]
     FailingOver,
+    #[error("slots are moving there")]
+    Moving,
 }
 
 impl From<redis::RedisError> for Fault {

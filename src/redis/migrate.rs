@@ -127,6 +127,11 @@ impl Connection {
         Ok(filled.into_iter().collect())
     }
 
+    /// The same connection, with the slot marked as importing for each of its pipelines and unmarked for clients.
+    pub fn importing_unseen(&self, slot: u16, from: NodeId) -> Self {
+        self.with_brackets(Mark::Importing(from).command(slot), Mark::Stable.command(slot))
+    }
+
     /// Has this Redis stop serving a slot of its own and keep its keys, so that `other` can send it more. Its peers go
     /// on crediting it with the slot.
     pub async fn disown(&self, slot: u16, other: NodeId) -> Result<(), Error> {

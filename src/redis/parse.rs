@@ -165,10 +165,6 @@ impl FromStr for Vitals {
         let text = |name: &str| fields.get(name).copied().unwrap_or_default();
         let number = |name: &str| text(name).parse::<u64>().ok();
         let required = |name: &str| number(name).ok_or_else(|| format!("INFO has no number {name}"));
-        let version = match text("valkey_version") {
-            "" => version(Flavor::Redis, text("redis_version")),
-            valkey => version(Flavor::Valkey, valkey),
-        };
         // Valkey allows a cluster more databases than `db0`.
         let databases = fields.iter().filter(|(name, _)| name.starts_with("db"));
         let counts = databases.filter_map(|(_, line)| line.split(',').next()?.strip_prefix("keys=")?.parse().ok());
@@ -197,7 +193,7 @@ impl FromStr for Vitals {
         ];
         Ok(Self {
             run_id: text("run_id").to_owned(),
-            version: version.ok_or("INFO has no server version")?,
+            version: server_version(text).ok_or("INFO has no server version")?,
             state_ok: text("cluster_state") == "ok",
             current_epoch: required("cluster_current_epoch")?,
             has_stood: number("cluster_stats_messages_auth-req_sent").is_some_and(|sent| sent > 0),
@@ -245,6 +241,14 @@ pub(super) fn has_received(stats: &str) -> bool {
     // The agent itself says `ASKING` before each `UNLINK` of a copy.
     let unlinks = count("unlink", "calls=").saturating_add(count("unlink", "rejected_calls="));
     count("restore-asking", "calls=") > count("restore-asking", "failed_calls=") || count("asking", "calls=") > unlinks
+}
+
+/// The release that the fields of `INFO` name.
+pub(super) fn server_version<'a>(field: impl Fn(&str) -> &'a str) -> Option<Version> {
+    match field("valkey_version") {
+        "" => version(Flavor::Redis, field("redis_version")),
+        valkey => version(Flavor::Valkey, valkey),
+    }
 }
 
 fn version(flavor: Flavor, text: &str) -> Option<Version> {

@@ -33,10 +33,12 @@ impl Connection {
     }
 
     /// Closes the connections that `me` goes before, and fails if another goes before it: a later leader goes before an
-    /// earlier one, and a failover before a move and before a second failover.
+    /// earlier one, and a failover before a move and before a second failover. A backup goes last, since its
+    /// `CLIENT UNPAUSE` would end the hold of either.
     pub(super) async fn take_precedence(&self, me: &Caller, term: Option<Term>) -> Result<(), Error> {
         let is_failover = matches!(me, Caller::Failover(..));
-        if term.is_none() && !is_failover {
+        let is_backup = matches!(me, Caller::Backup(_));
+        if term.is_none() && !is_failover && !is_backup {
             return Ok(());
         }
         let mut others = self.clients().await?.ours;
@@ -47,6 +49,9 @@ impl Connection {
         let mut commands = redis::pipe();
         for Client { id, caller, idle } in others {
             let is_closed = match caller {
+                Caller::Failover(..) if is_backup => return Err(self.error(Fault::FailingOver)),
+                Caller::Mover(..) if is_backup => return Err(self.error(Fault::Moving)),
+                Caller::Backup(_) => !matches!(me, Caller::Leader(..)),
                 Caller::Failover(..) if matches!(me, Caller::Leader(..)) => false,
                 Caller::Failover(..) if idle < ABANDONED => return Err(self.error(Fault::FailingOver)),
                 Caller::Failover(..) => true,

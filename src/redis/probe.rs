@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::future::try_join3;
+use futures::future::{try_join, try_join3};
 use redis::{Pipeline, Value};
 
 use super::parse::has_received;
@@ -19,6 +19,11 @@ impl Connection {
     /// The cheap look at a node.
     pub async fn vitals(&self) -> Result<Vitals, Error> {
         self.read_vitals(self.pipeline(&vitals_commands()).await?)
+    }
+
+    /// Holds the node's writes for `limit` at most, and reads it as it is then.
+    pub async fn hold_and_look(&self, limit: Duration) -> Result<Vitals, Error> {
+        try_join(self.hold_writes(limit), self.vitals()).await.map(|((), vitals)| vitals)
     }
 
     /// The node's own row and its view of the others.

@@ -3,6 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+const CHILDREN: [&str; 4] =
+    ["rdb_bgsave_in_progress", "aof_rewrite_in_progress", "module_fork_in_progress", "slot_migration_fork_in_progress"];
+
 /// The state of a node, as far as it bears on whether clients are served.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Signs {
@@ -10,8 +13,8 @@ pub struct Signs {
     pub snapshot_fails: bool,
     pub rewrite_fails: bool,
     pub policy: String,
-    /// It has keys that expire.
-    pub has_volatile: bool,
+    /// How many of its keys expire.
+    pub volatile_keys: u64,
     /// Those of the cluster bus count against `maxclients` too.
     pub connections: u64,
     pub max_connections: u64,
@@ -23,6 +26,10 @@ pub struct Signs {
     pub has_subscribers: bool,
     /// A child process is writing a snapshot.
     pub is_forked: bool,
+    /// It has a child process of any kind, and so cannot start another.
+    pub has_child: bool,
+    /// Its writes since its last snapshot, and when that was. The two stay equal for as long as it takes no write.
+    pub changes: (u64, u64),
     /// For a replica that is being sent a snapshot, how long ago the last byte came.
     pub transfer_silent_for: Option<Duration>,
     /// Each with its version.
@@ -59,14 +66,15 @@ impl Signs {
         let modules = info.split_once("# Modules").map_or("", |(_, rest)| rest).lines();
         let modules = modules.filter_map(|line| line.strip_prefix("module:"));
         let module = |line| Some((part(line, "name=")?.to_owned(), part(line, "ver=")?.to_owned()));
-        let mut databases = fields.iter().filter(|(name, _)| name.starts_with("db"));
+        let databases = fields.iter().filter(|(name, _)| name.starts_with("db"));
+        let expiring = databases.filter_map(|(_, line)| part(line, "expires=")?.parse::<u64>().ok());
         let is_appending = text("aof_enabled") == "1";
         Self {
             append_fails: is_appending && text("aof_last_write_status") == "err",
             snapshot_fails: text("rdb_last_bgsave_status") == "err",
             rewrite_fails: is_appending && text("aof_last_bgrewrite_status") == "err",
             policy: text("maxmemory_policy").to_owned(),
-            has_volatile: databases.any(|(_, line)| part(line, "expires=").is_some_and(|count| count != "0")),
+            volatile_keys: expiring.fold(0, u64::saturating_add),
             // Replicas take connections too, and `connected_clients` leaves them out.
             connections: sum(&["connected_clients", "connected_slaves", "cluster_connections"]),
             max_connections: number("maxclients"),
@@ -75,6 +83,8 @@ impl Signs {
             paused_for: Duration::from_millis(number("paused_timeout_milliseconds")),
             has_subscribers: sum(&["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"]) > 0,
             is_forked: sum(&["rdb_bgsave_in_progress", "slot_migration_fork_in_progress"]) > 0,
+            has_child: sum(&CHILDREN) > 0,
+            changes: (number("rdb_changes_since_last_save"), number("rdb_last_save_time")),
             transfer_silent_for: optional("master_sync_last_io_seconds_ago").map(Duration::from_secs),
             modules: modules.filter_map(module).collect(),
             libraries: number("number_of_libraries"),
@@ -97,7 +107,8 @@ impl Signs {
 
     /// Whether its policy can make room. One that drops only keys that expire needs such keys, now or to come.
     pub(super) fn evicts(&self, keys: u64) -> bool {
-        self.policy.starts_with("allkeys") || (self.policy.starts_with("volatile") && (self.has_volatile || keys == 0))
+        self.policy.starts_with("allkeys")
+            || (self.policy.starts_with("volatile") && (self.volatile_keys > 0 || keys == 0))
     }
 }
 

@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 pub use shards::{Layout, Shard};
-pub use words::{bytes, count, counts, duration, exposure, fullness, lag, memory, name, name_of, notes, progress};
+pub use words::{
+    age, backup, bytes, count, counts, duration, exposure, fullness, lag, memory, name, name_of, notes, progress,
+};
 
 use crate::consul::Contents;
 use crate::model::{Reason, Status, Timestamp};

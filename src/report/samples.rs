@@ -1,8 +1,8 @@
 //! Statuses with every field filled, for the unit tests of what presents them.
 
 use crate::model::{
-    AgentId, AgentStatus, Leader, Memory, NodeId, NodeStatus, Progress, Reason, ShardId, ShardState, ShardStatus,
-    SlotSet, Spec, Standing, Status, Timestamp,
+    AgentId, AgentStatus, LastBackup, Leader, Memory, NodeId, NodeStatus, Progress, Reason, ShardId, ShardState,
+    ShardStatus, SlotSet, Spec, Standing, Status, Timestamp,
 };
 
 pub fn id(number: u8) -> NodeId {
@@ -56,6 +56,12 @@ pub fn status() -> Status {
         lost_slots: SlotSet::default(),
         fatal_hosts: vec!["host".into()],
         job: None,
+        last_backup: Some(LastBackup {
+            id: "first".into(),
+            location: "/b".into(),
+            taken_at: Timestamp(0),
+            one_instant: true,
+        }),
         paused: None,
         progress: Some(Progress { seconds_left: Some(1), ..Progress::default() }),
         shards: vec![ShardStatus {

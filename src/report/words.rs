@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use crate::model::{NodeId, NodeStatus, Progress, Standing, Status};
+use crate::model::{LastBackup, NodeId, NodeStatus, Progress, Standing, Status, Timestamp};
 
 /// `1,234,567`.
 pub fn count(number: u64) -> String {
@@ -21,6 +21,17 @@ pub fn duration(span: Duration) -> String {
     let whole = if span.as_secs() < 10 { span.subsec_millis() } else { 0 };
     let span = Duration::new(span.as_secs(), whole * 1_000_000);
     humantime::format_duration(span).to_string().split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+/// How long ago something was, in whole seconds.
+pub fn age(then: Timestamp, now: Timestamp) -> String {
+    duration(Duration::from_secs(now.since(then).as_secs()))
+}
+
+/// `cache-20261229T030000.125Z in s3://backups, 3h 5m old`.
+pub fn backup(last: &LastBackup, now: Timestamp) -> String {
+    let flaw = if last.one_instant { "" } else { ", not of one instant" };
+    format!("{} in {}, {} old{flaw}", last.id, last.location, age(last.taken_at, now))
 }
 
 /// `3 of 4 primaries, 3 of 4 replicas`.

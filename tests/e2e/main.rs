@@ -1,6 +1,7 @@
 //! End-to-end tests: the built binaries beside real Consul, Redis and Nomad on loopback. They are one program, so that
 //! they link once and wait side by side. They start in the order of their names, so a long one should not sort last.
 
+mod backup;
 mod bad_input;
 mod chaos;
 mod cli;

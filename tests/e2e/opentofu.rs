@@ -55,6 +55,8 @@ impl Tofu {
             "primary_count": primaries,
             "replica_count": replicas,
             "max_keys_per_second": 1_000_000,
+            "when_full": "evict",
+            "backup": { "to": "/srv/backups", "keep": 3, "env": { "AWS_REGION": "nowhere" } },
             "stability_window": window,
             "job_variables": job.variables,
         });
@@ -118,6 +120,9 @@ async fn scales_up_and_down(job: Job) -> Result<()> {
     tofu.set(&job, 1, 1, "1s")?;
     tofu.apply().await?;
     job.shape().await?.check(1, 1)?;
+    let backup = job.nomad.json("job/cache-backup").await?;
+    let variables = &backup["TaskGroups"][0]["Tasks"][0]["Env"];
+    assert_eq!([&variables["ATTACHE_KEEP"], &variables["ATTACHE_CONSUL_ADDR"]], ["3", &job.operator.consul.url()]);
     let (first, dataset) = (job.allocations().await?, Dataset::new(2_000));
     dataset.load(&mut job.client()).await?;
     let ledger = Ledger::start(job.client(), Workload::default());

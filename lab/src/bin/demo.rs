@@ -1,4 +1,5 @@
-//! `make demo`: the shipped job on a local Consul and Nomad, grown, shrunk and crashed while clients write.
+//! `make demo`: the shipped job on a local Consul and Nomad, grown, shrunk and crashed while clients write, and then
+//! restored from a backup.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,7 +10,7 @@ use clap::Parser;
 use lab::interrupt::Interrupt;
 use lab::ledger::Promise;
 use lab::nomad::{Allocation, Job};
-use lab::{Dataset, Ledger, Server, Shape, Tool, Workload, Workspace, eventually};
+use lab::{Dataset, Ledger, Server, Shape, Tool, Workload, Workspace, eventually, process};
 
 const CLUSTER: &str = "demo";
 const KEYS: usize = 100_000;
@@ -81,7 +82,36 @@ async fn show(workspace: &Workspace, attache: &Path) -> Result<Job> {
     dataset.verify(&mut job.client()).await?;
     println!("  keys          all {KEYS} read back with their values");
     status(&job).await?;
+
+    heading("Taking a backup, losing a whole shard, and bringing it back");
+    lose_a_shard(&job, &dataset).await?;
     Ok(job)
+}
+
+async fn lose_a_shard(job: &Job, dataset: &Dataset) -> Result<()> {
+    let folder = job.operator.workspace().path().join("backups").display().to_string();
+    let run = async |args: &[&str]| {
+        let said = process::run(job.operator.command_with_server(args)?).await?.success()?;
+        println!("$ attache {}\n{said}", args.join(" "));
+        anyhow::Ok(())
+    };
+    run(&["backup", "--to", &folder]).await?;
+
+    let (shard, allocations) = (job.shape().await?.shards.swap_remove(0), job.allocations().await?);
+    println!("kill -9 the Redis and the agent of the allocations {:?}, and have Nomad replace them\n", shard.nodes());
+    let victims: Vec<_> = shard.nodes().into_iter().map(|index| &allocations[index]).collect();
+    victims.iter().try_for_each(|victim| victim.agent.kill())?;
+    victims.iter().try_for_each(|victim| victim.redis.kill())?;
+    for victim in victims {
+        job.nomad.cli(&["alloc", "stop", "-detach", &victim.id]).await?.success()?;
+    }
+    println!("{}\n", job.operator.condition("slots-lost").await?);
+
+    run(&["recover", "--accept-data-loss", "--from", &folder]).await?;
+    job.converged_to(3, 3).await?;
+    dataset.verify(&mut job.client()).await?;
+    println!("  keys          all {KEYS} read back with their values");
+    Ok(())
 }
 
 async fn resize(job: &mut Job, primaries: usize, replicas: usize) -> Result<Shape> {

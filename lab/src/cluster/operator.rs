@@ -40,6 +40,15 @@ impl Cluster {
         output.with_context(|| format!("waiting for attache {}", args.join(" ")))?
     }
 
+    /// An operator command that may load a backup's files, with this cluster's kind of server to do that.
+    pub fn command_with_server(&self, args: &[&str]) -> Result<Command> {
+        let mut command = self.command(args);
+        command
+            .env("ATTACHE_REDIS_SERVER", self.defaults.redis.server.path()?)
+            .env("TMPDIR", self.workspace().folder("tmp")?);
+        Ok(command)
+    }
+
     /// What the leader last published.
     pub async fn status(&self) -> Result<Status> {
         let text = self.consul.get(&self.key("attache/status")).await?.context("no leader has published a status")?;

@@ -163,7 +163,8 @@ impl Job {
         let tasks = self.nomad.tasks().await?;
         let prefix = self.variables.get("port_prefix").map(String::as_str);
         let live = |listed: &&Value| listed["ClientStatus"] == "pending" || listed["ClientStatus"] == "running";
-        let listed = listed.as_array().into_iter().flatten().filter(live);
+        let is_node = |listed: &&Value| listed["JobType"] != "batch";
+        let listed = listed.as_array().into_iter().flatten().filter(live).filter(is_node);
         let allocations =
             listed.map(|listed| allocation(listed, &tasks, prefix).with_context(|| format!("in {listed}")));
         let mut allocations = allocations.collect::<Result<Vec<_>>>()?;

@@ -8,7 +8,7 @@ use super::error::Cause;
 use super::pair::{PATIENCE, Pair};
 use super::survey::{Load, within};
 use super::window::Window;
-use crate::redis::{self, Destination, Key, Sent};
+use crate::redis::{self, Connection, Destination, Key, Sent};
 
 /// `MIGRATE` blocks the source, and the target with it. This is for how long, beyond the network's own delay.
 const BUDGET: Duration = Duration::from_millis(2);
@@ -90,17 +90,17 @@ pub(super) async fn send(
 }
 
 /// Sends keys from the target to the source, which imports their slot for the moment.
-pub(super) async fn send_back(pair: &Pair<'_>, batch: &[Key]) -> Result<(), Cause> {
+pub(super) async fn send_back(pair: &Pair<'_>, target: &Connection, batch: &[Key]) -> Result<(), Cause> {
     let bytes = batch.iter().map(|key| key.bytes).sum();
     let to = pair.shared.connector.destination(&pair.job.source.address)?;
-    let target = pair.target.with_timeout(PATIENCE + block(bytes) * 2);
+    let target = target.with_timeout(PATIENCE + block(bytes) * 2);
     let Sent::InDoubt(error) = target.migrate(&to, batch, TIMEOUT + block(bytes) / 2, HOLD).await? else {
         return Ok(());
     };
     pair.source.vitals().await?;
     pair.source.close_key_senders().await?;
     // The target keeps what it has not heard to have arrived, and the source must have no copy of that.
-    let kept = pair.target.weigh_imported(batch.iter().map(|key| key.name.clone()).collect()).await?;
+    let kept = target.weigh_imported(batch.iter().map(|key| key.name.clone()).collect()).await?;
     pair.source.discard_copies(kept.iter().filter(|key| key.bytes > 0).map(|key| key.name.as_slice())).await?;
     pair.target.release_writes().await?;
     Err(Cause::Interrupted(error))

@@ -74,6 +74,14 @@ impl Cause {
         }
     }
 
+    /// Only an atomic migration can move these slots.
+    pub fn rules_out_keys(&self) -> bool {
+        match self {
+            Self::InSlot(_, cause) => cause.rules_out_keys(),
+            cause => matches!(cause, Self::KeyTooLarge { .. } | Self::OtherDatabases),
+        }
+    }
+
     fn remedy(&self) -> String {
         match self {
             Self::InSlot(_, cause) => return cause.remedy(),

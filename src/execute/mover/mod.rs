@@ -56,7 +56,11 @@ impl Mover {
             ended = AssertUnwindSafe(self.transfer(&job, &mut left)).catch_unwind() => ended,
             _ = suspended => return Ok(Ended::Halted),
         };
-        match ended.unwrap_or(Err(Cause::Panicked)) {
+        let ended = ended.unwrap_or(Err(Cause::Panicked));
+        if ended.as_ref().is_err_and(Cause::rules_out_keys) {
+            self.shared.has_stalled.store(false, Relaxed);
+        }
+        match ended {
             Err(Cause::Redis(redis::Error { fault: Fault::FailingOver, .. })) => Ok(Ended::Halted),
             ended => ended.map_err(|cause| MoveError::new(&job, left, cause)),
         }

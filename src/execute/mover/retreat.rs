@@ -1,20 +1,30 @@
 //! Closes open slots whose target has no room for the rest of their keys: forwards where the source has none left, and
 //! otherwise backwards, taking back the keys that the target has.
 //!
-//! An owner that marks a slot as migrating turns away the keys that it lacks, also from `MIGRATE`. So for one batch at
-//! a time the source disowns the slot, and neither end serves it. Valkey's target would take the slot at that, with
-//! half its keys, so there a slot that has keys on both ends stays open.
+//! An owner that marks a slot as migrating turns away the keys that it lacks, also from `MIGRATE`. So for a stint
+//! the source disowns the slot, and neither end serves it. Valkey's target would take the slot at that, with half its
+//! keys, so there a slot that has keys on both ends stays open.
+//!
+//! A client that was told `ASK` may reach the target after its key has gone back, and would write a new one there. So
+//! during a stint the target has its mark only inside our own pipelines.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
 
 use super::batch;
 use super::error::Cause;
 use super::pair::Pair;
 use super::survey::within;
 use crate::model::{Flavor, SlotSet};
-use crate::redis::{Key, Mark};
+use crate::redis::{Connection, Key, Mark};
 
-/// So few that a node reads the commands for them in one piece.
+/// So few that a node reads the commands for them in one piece, and lets no client in between.
 const SLOTS_AT_ONCE: usize = 32;
-const KEYS_AT_ONCE: u64 = 1_024;
+const KEYS_AT_ONCE: u64 = 100;
+const NAMES_AT_ONCE: u64 = 4 << 10;
+/// A handover waits for a stint to end.
+const STINT: Duration = Duration::from_millis(400);
 const BYTES_AT_ONCE: u64 = 4 << 20;
 
 /// Of these open slots, leaves with the source all that it can. The source must own them all.
@@ -47,27 +57,53 @@ async fn close_untouched(pair: &Pair<'_>, slots: &SlotSet) -> Result<SlotSet, Ca
     Ok(filled)
 }
 
-/// Moves one batch of a slot's keys from the target to the source.
+/// Moves a slot's keys from the target to the source, for one stint.
 async fn take_back(pair: &Pair<'_>, slot: u16) -> Result<(), Cause> {
-    let names = pair.target.list_keys(&[(slot, KEYS_AT_ONCE)]).await?.concat();
-    let keys = pair.target.weigh_imported(names).await?;
-    // Of a key that both have, clients have only ever seen the source's.
-    let held = pair.source.weigh_keys(keys.iter().map(|key| key.name.as_slice())).await?;
-    let (copies, keys): (Vec<_>, Vec<_>) = keys.into_iter().zip(held).partition(|(_, held)| held.is_some());
-    pair.target.discard_copies(copies.iter().map(|(key, _)| key.name.as_slice())).await?;
-    let keys: Vec<Key> = keys.into_iter().map(|(key, _)| key).collect();
-    let keys = within(&keys, BYTES_AT_ONCE, |key| key.bytes);
-    let bytes = keys.iter().map(|key| key.bytes).sum();
-    batch::ensure_sendable(pair, bytes).await?;
-    let memory = pair.source.vitals().await?.memory;
-    if memory.max.is_some_and(|max| memory.used.saturating_add(bytes) > max) && !memory.evicts {
-        return Err(Cause::BothFull);
-    }
-    let (to, slots) = (pair.job.target.id, SlotSet::from_iter([slot]));
+    // A refusal costs clients nothing if it comes before the slot is disowned.
+    next_batch(pair, &pair.target, slot).await?;
+    let (from, to, slots) = (pair.job.source.id, pair.job.target.id, SlotSet::from_iter([slot]));
     let _turns = (pair.source_queue.alone().await, pair.target_queue.alone().await);
     let _busy = pair.job.busy.lock().await;
     pair.source.disown(slot, to).await?;
-    let sent = batch::send_back(pair, keys).await;
+    let (target, start) = (pair.target.importing_unseen(slot, from), Instant::now());
+    let emptied = async {
+        while start.elapsed() < STINT {
+            let Some(keys) = next_batch(pair, &target, slot).await? else { return Ok(true) };
+            let mut held = pair.source.weigh_imported(keys.iter().map(|key| key.name.clone()).collect()).await?;
+            // Of a key that both have, clients have only ever seen the source's.
+            held.retain(|key| key.bytes > 0);
+            if held.is_empty() {
+                batch::send_back(pair, &target, &keys).await?;
+            } else {
+                target.discard_copies(held.iter().map(|key| key.name.as_slice())).await?;
+            }
+        }
+        Ok(false)
+    };
+    let emptied: Result<bool, Cause> = emptied.await;
+    if matches!(emptied, Ok(true)) {
+        pair.source.unleased().reown(&slots, to).await?;
+        return Ok(pair.source.mark(&slots, Mark::Stable).await?);
+    }
+    // The mark has to come back, so the clients that were sent to the target earlier get time to be turned away.
+    sleep_until(start + STINT).await;
+    let marked = pair.target.unleased().mark(&slots, Mark::Importing(from)).await;
     pair.source.unleased().reown(&slots, to).await?;
-    sent
+    emptied?;
+    Ok(marked?)
+}
+
+/// Some of the keys that the target has, for which the source has room.
+async fn next_batch(pair: &Pair<'_>, target: &Connection, slot: u16) -> Result<Option<Vec<Key>>, Cause> {
+    let mut names = target.list_keys(&[(slot, KEYS_AT_ONCE)]).await?.concat();
+    names.truncate(within(&names, NAMES_AT_ONCE, |name| name.len() as u64).len());
+    let mut keys = target.weigh_imported(names).await?;
+    keys.truncate(within(&keys, BYTES_AT_ONCE, |key| key.bytes).len());
+    let bytes = keys.iter().map(|key| key.bytes).sum();
+    batch::ensure_sendable(pair, bytes).await?;
+    let memory = pair.source.vitals().await?.memory;
+    if !keys.is_empty() && memory.max.is_some_and(|max| memory.used.saturating_add(bytes) > max) && !memory.evicts {
+        return Err(Cause::BothFull);
+    }
+    Ok(Some(keys).filter(|keys| !keys.is_empty()))
 }

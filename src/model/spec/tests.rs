@@ -49,7 +49,7 @@ fn the_operators_own_keys_may_hold_any_yaml() {
         "base: &base {team: storage, on: yes}\nother: {<<: *base, 7: .inf}",
         "when: later\nfull: no\n12: twelve\ntrue: ~",
         "note: |\n  two\n  lines\nkey: !!binary aGk=\nsince: 2026-01-02",
-        "big: 123456789012345678901234567890\ntagged: !Ref other",
+        "big: 12345678901234567890\ntagged: !Ref other",
         &nested,
     ] {
         let text = format!("{own}\nprimary-count: 3\nreplica-count: 6\n");

@@ -79,11 +79,16 @@ fn a_stop_drains_past_a_replica_that_never_syncs_to_the_shards_that_have_room() 
     ail(&mut snapshot, 3, Ailment::Sync(SyncFault::Looping));
     assert_eq!(moves(&snapshot).len(), 2);
     assert!(has(&plan(&snapshot), Reason::SyncFailing));
-    assert_eq!(plan(&snapshot).limits, MoveLimits { keys_per_second: None, when_full: WhenFull::Evict });
+    assert_eq!(plan(&snapshot).limits, MoveLimits { keys_per_second: None, when_full: WhenFull::Wait });
 
     live(&mut snapshot, 0).memory.data = 50;
     live(&mut snapshot, 1).memory = Memory { used: 99, data: 90, max: Some(100), evicts: true };
     assert_eq!(moves(&snapshot), ["move 5462 0>2"]);
+
+    live(&mut snapshot, 2).memory = live(&mut snapshot, 1).memory;
+    assert_eq!(moves(&snapshot), NOTHING, "a stop evicts no other shard's keys unasked");
+    snapshot.spec.good.as_mut().unwrap().when_full = WhenFull::Evict;
+    assert_eq!(moves(&snapshot).len(), 2);
 }
 
 #[test]

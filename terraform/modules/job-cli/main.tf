@@ -27,3 +27,23 @@ resource "terraform_data" "run" {
     command     = var.file
   }
 }
+
+resource "terraform_data" "backup" {
+  count = var.backup_variables == null ? 0 : 1
+
+  triggers_replace = [filesha256(var.backup_file), var.backup_variables]
+  input            = { job = "${var.name}-backup", namespace = lookup(var.backup_variables, "namespace", "") }
+
+  provisioner "local-exec" {
+    interpreter = concat(["nomad", "job", "run"], [for name, value in var.backup_variables : "-var=${name}=${value}"])
+    command     = var.backup_file
+  }
+
+  # It is made again on any change, so a failure to stop it must not stand in the way.
+  provisioner "local-exec" {
+    when        = destroy
+    on_failure  = continue
+    environment = { JOB = self.input.job, JOB_NAMESPACE = self.input.namespace }
+    command     = "[ -z \"$JOB_NAMESPACE\" ] || export NOMAD_NAMESPACE=\"$JOB_NAMESPACE\"; echo n | nomad job stop -detach \"$JOB\""
+  }
+}

@@ -39,3 +39,18 @@ resource "terraform_data" "submission" {
 
   depends_on = [nomad_job.this]
 }
+
+resource "nomad_job" "backup" {
+  count = var.backup_variables == null ? 0 : 1
+
+  jobspec       = file(var.backup_file)
+  rerun_if_dead = true
+
+  hcl2 {
+    vars = var.backup_variables
+  }
+
+  lifecycle {
+    replace_triggered_by = [terraform_data.name]
+  }
+}

@@ -46,8 +46,9 @@ async fn a_full_cache_shrinks_once_the_spec_lets_it_evict() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_stop_drains_into_a_full_cache_whatever_the_spec_says() -> Result<()> {
-    let cluster = full_cache(Server::Redis72).await?;
+async fn a_stop_drains_into_a_full_cache_that_may_evict() -> Result<()> {
+    let mut cluster = full_cache(Server::Redis72).await?;
+    cluster.set_spec_with(2, 0, "when-full: evict").await?;
 
     cluster[1].stop().await?;
 
@@ -69,9 +70,20 @@ async fn a_stop_is_not_held_to_the_rate_limit() -> Result<()> {
     cluster.finish()
 }
 
-/// Starts a slow move from 1+1 to 2+2, and fills its target once the second slot has keys on both ends. Gives the
-/// source, the target and that slot's keys.
 async fn fill_the_target(cluster: &mut Cluster) -> Result<(usize, usize, Vec<(String, redis::Cmd)>)> {
+    let (source, target, reads) = half_move_a_slot(cluster).await?;
+    fill(cluster, target).await?;
+    Ok((source, target, reads))
+}
+
+async fn fill(cluster: &Cluster, node: usize) -> Result<()> {
+    let limit = used_memory(cluster, node).await? / 2;
+    cluster[node].redis.run(&["CONFIG", "SET", "maxmemory", &limit.to_string()]).await
+}
+
+/// Starts a slow move from 1+1 to 2+2, and waits until the second slot has keys on both ends. Gives the source, the
+/// target and that slot's keys.
+async fn half_move_a_slot(cluster: &mut Cluster) -> Result<(usize, usize, Vec<(String, redis::Cmd)>)> {
     let source = cluster.form_led_by(1, 1, 1).await?.shards[0].primary;
     let tag = tag_of(1);
     let keys = || (0..300).map(|number| format!("{tag}{number}"));
@@ -88,8 +100,6 @@ async fn fill_the_target(cluster: &mut Cluster) -> Result<(usize, usize, Vec<(St
         Ok(target)
     })
     .await?;
-    let limit = used_memory(cluster, target).await? / 2;
-    cluster[target].redis.run(&["CONFIG", "SET", "maxmemory", &limit.to_string()]).await?;
     Ok((source, target, keys().map(|key| (key.clone(), redis::Cmd::get(key))).collect()))
 }
 
@@ -118,6 +128,29 @@ async fn open_slots_are_closed_backwards_when_their_target_fills_up() -> Result<
         cluster.finish()?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_client_that_is_late_at_the_target_is_turned_away_once_its_key_has_gone_back() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    let (source, target, reads) = half_move_a_slot(&mut cluster).await?;
+    let names: Vec<String> = cluster[target].redis.call(&["CLUSTER", "GETKEYSINSLOT", "1", "1"]).await?;
+    let mut late = cluster[target].redis.connect().await?;
+    let mut read = redis::pipe();
+    read.cmd("ASKING").ignore().get(&names[0]);
+
+    // What a client would find that was told `ASK` at any earlier time: the key or a redirect, never a gap.
+    let watch = async {
+        while let Ok((value,)) = read.query_async::<(Option<String>,)>(&mut late).await {
+            ensure!(value.is_some(), "the target served a key as missing");
+        }
+        Ok(())
+    };
+    tokio::try_join!(watch, fill(&cluster, target))?;
+
+    cluster.shape_where("no slot to be open", |shape| shape.with_open_slots().is_empty()).await?;
+    assert_eq!(cluster[source].redis.key_count_in(1).await?, reads.len());
+    cluster.finish()
 }
 
 #[tokio::test]
@@ -156,6 +189,7 @@ async fn a_retreat_that_was_cut_off_is_repaired_with_every_key() -> Result<()> {
     ] {
         source.run(&[&["CLUSTER"], words].concat()).await?;
     }
+    target.run(&["CLUSTER", "SETSLOT", "0", "STABLE"]).await?;
 
     cluster.attache(&["resume"]).await?.success()?;
 

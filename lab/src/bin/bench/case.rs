@@ -8,7 +8,7 @@ use lab::Server;
 
 use crate::handover::Handover;
 use crate::results::Figures;
-use crate::{life, reshard};
+use crate::{backup, life, reshard};
 
 pub const SERVERS: [Server; 3] = [Server::Redis72, Server::Redis8, Server::Valkey9];
 pub const MILLION: usize = 1_000_000;
@@ -20,6 +20,7 @@ pub enum Case {
     Form { attache: bool },
     Outage { crash: bool, attache: bool },
     Handover(Handover),
+    Backup { keys: usize, attache: bool },
     Rest,
     Scale { nodes: usize },
 }
@@ -110,6 +111,8 @@ impl Case {
             cases.extend([true, false].map(|attache| Self::Outage { crash, attache }));
         }
         cases.extend(Handover::all().into_iter().map(Self::Handover));
+        let backups = [(MILLION, true), (MILLION, false), (10 * MILLION, true)];
+        cases.extend(backups.map(|(keys, attache)| Self::Backup { keys, attache }));
         cases.extend([Self::Rest, Self::Scale { nodes: 10 }, Self::Scale { nodes: 100 }]);
         cases
     }
@@ -126,6 +129,7 @@ impl Case {
             Self::Form { attache } => life::form(attache, binary).await,
             Self::Outage { crash, attache } => life::outage(crash, attache, binary).await,
             Self::Handover(handover) => handover.run(binary).await,
+            Self::Backup { keys, attache } => backup::run(keys, attache, binary).await,
             Self::Rest => life::rest(binary).await,
             Self::Scale { nodes } => life::scale(nodes, binary).await,
         }
@@ -146,6 +150,7 @@ impl fmt::Display for Case {
                 write!(f, "outage/{}/{}", if crash { "crash" } else { "stop" }, who(attache, "plain-redis"))
             }
             Self::Handover(handover) => handover.fmt(f),
+            Self::Backup { keys, attache } => write!(f, "backup/{}m/{}", keys / MILLION, who(attache, "redis-cli")),
             Self::Rest => f.write_str("rest"),
             Self::Scale { nodes } => write!(f, "scale/{nodes}"),
         }

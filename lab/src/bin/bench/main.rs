@@ -1,6 +1,7 @@
 //! Runs attache beside its peers on real servers. Every run is added to a file, from which the tables and the chart
 //! are made, so cases can be run a few at a time.
 
+mod backup;
 mod case;
 mod chart;
 mod floors;

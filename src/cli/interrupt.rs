@@ -1,0 +1,15 @@
+//! Lets a command tidy up when it is told to end.
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// From now on Ctrl-C, SIGTERM and a hang-up cancel the token, and no longer end the process.
+pub fn catch() -> Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let (mut signal, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move { signal.recv().await.map(|()| stop.cancel()) });
+    }
+    Ok(stop)
+}

@@ -1,0 +1,68 @@
+//! `attache restore`: fills a cluster from a backup, or from one RDB file.
+
+use anyhow::{Result, bail};
+
+use super::backup::{Stillness, access};
+use super::backups::Loader;
+use super::connect::Target;
+use super::login::RedisFlags;
+use super::{interrupt, output, read};
+use crate::backup::{Location, Poured, Restoration, Wanted};
+use crate::model::Scope;
+use crate::report;
+
+/// Fill the cluster, whatever its shape, from a backup or from any Redis's RDB file.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  attache restore --cluster cache --from s3://backups/cache
+  attache restore --cluster cache --from /srv/backups --id cache-20261229T030000.125Z --replace
+  attache restore --cluster cache --from dump.rdb
+
+If it is interrupted, the same command goes on where it stopped.")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Where backups are kept, or one RDB file
+    #[arg(long, env = "ATTACHE_FROM", value_name = "DIR|URL|FILE")]
+    from: Location,
+    #[command(flatten)]
+    choice: Choice,
+    /// Restore into a cluster that holds keys, and overwrite those that the backup has. No other is touched
+    // It has no variable: consent that lingers in an environment is none.
+    #[arg(long)]
+    replace: bool,
+    #[command(flatten)]
+    stillness: Stillness,
+    #[command(flatten)]
+    redis: RedisFlags,
+}
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// The backup to restore [default: the latest]
+    #[arg(long, env = "ATTACHE_ID", value_name = "ID", requires = "from")]
+    pub id: Option<String>,
+    #[command(flatten)]
+    pub loader: Loader,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let store = args.target.store()?;
+    let (report, _) = read::latest(&store).await?;
+    read::believe(&report)?;
+    if !report.status.lost_slots.is_empty() {
+        bail!("{} has lost slots. `attache recover --accept-data-loss --from` puts those back", store.cluster);
+    }
+    let scope = if args.replace { Scope::Replace } else { Scope::Fill };
+    let wanted = Wanted { from: args.from, id: args.choice.id, scope, server: args.choice.loader.redis_server };
+    let access = access(store, args.redis, *args.stillness.timeout);
+    let poured = Restoration::prepare(&access, wanted, &report.status).await?.run(&interrupt::catch()?).await?;
+    access.bar.finish_and_clear();
+    output::say(outcome(poured))
+}
+
+pub fn outcome(Poured { written, kept }: Poured) -> String {
+    let kept =
+        if kept > 0 { format!(", and left {} that were there already", report::count(kept)) } else { String::new() };
+    format!("Restored {} keys{kept}.", report::count(written))
+}

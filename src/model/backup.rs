@@ -1,0 +1,93 @@
+//! What the commands that back up and restore leave in Consul for the leader.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{SlotSet, Timestamp};
+
+/// The latest backup that was finished.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastBackup {
+    pub id: String,
+    /// As `--from` takes it.
+    pub location: String,
+    pub taken_at: Timestamp,
+    pub one_instant: bool,
+}
+
+/// While a command's session holds this, no move and no planned failover starts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub work: Work,
+    /// The machine that the command runs on.
+    pub host: String,
+}
+
+/// What a command holds the cluster still for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Work {
+    Backup,
+    Restore,
+    /// Work that a newer release added.
+    #[serde(other)]
+    Command,
+}
+
+impl std::fmt::Display for Work {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A restore that has begun and not ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restore {
+    /// As `--from` takes it.
+    pub location: String,
+    /// The backup's ID; `None` for a single file.
+    pub id: Option<String>,
+    pub scope: Scope,
+    /// The files whose keys have all reached their owners' replicas.
+    pub files_done: Vec<String>,
+}
+
+/// Which keys a restore writes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    /// All, into a cluster that was empty.
+    Fill,
+    /// All, in place of those of the same names.
+    Replace,
+    /// Those of these slots that do not exist.
+    Lost(SlotSet),
+}
+
+impl Restore {
+    /// The command that goes on with it.
+    pub fn command(&self) -> String {
+        let (from, id) = (quoted(&self.location), self.id.as_deref().map(|id| format!(" --id {}", quoted(id))));
+        let id = id.unwrap_or_default();
+        match self.scope {
+            Scope::Fill => format!("attache restore --from {from}{id}"),
+            Scope::Replace => format!("attache restore --from {from}{id} --replace"),
+            Scope::Lost(_) => format!("attache recover --accept-data-loss --from {from}{id}"),
+        }
+    }
+}
+
+/// The word as a shell must be given it.
+pub fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into_owned()
+}
+
+/// What the planner knows of backups.
+#[derive(Clone, Debug, Default)]
+pub struct Backups {
+    /// With its age.
+    pub last: Option<(LastBackup, Duration)>,
+    pub hold: Option<Hold>,
+    pub restore: Option<Restore>,
+}

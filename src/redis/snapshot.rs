@@ -1,0 +1,145 @@
+//! Gets a node's RDB file as a replica would, without the stream of writes that follows it.
+
+use std::time::Duration;
+
+use redis::{Cmd, Value};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::time::timeout;
+
+use super::connection::{Stream, io_fault};
+use super::{Connector, Error, Fault};
+use crate::model::{Address, Flavor, Version};
+
+/// Redis's default `repl-timeout`. A server that is preparing a snapshot sends a newline every second.
+const SILENCE: Duration = Duration::from_secs(60);
+const HANDSHAKE: Duration = Duration::from_secs(5);
+const LONGEST_LINE: u64 = 4_096;
+const CHUNK: usize = 256 << 10;
+const MARK_LENGTH: usize = 40;
+
+/// A connection on which one snapshot is asked for and read.
+pub struct SnapshotFeed {
+    address: Address,
+    stream: BufReader<Stream>,
+    body: Option<Body>,
+}
+
+enum Body {
+    /// So many bytes are left.
+    Counted(u64),
+    /// It ends with `mark`. `tail` has been read, and may be the start of that.
+    Marked { mark: Vec<u8>, tail: Vec<u8> },
+}
+
+impl Connector {
+    /// Connects to a node of this version, and does all but ask for the snapshot.
+    pub async fn snapshot_feed(&self, address: &Address, version: Version) -> Result<SnapshotFeed, Error> {
+        let opening = async {
+            let stream = BufReader::new(self.dial(address).await?.0);
+            let mut feed = SnapshotFeed { address: address.clone(), stream, body: None };
+            if let Some((user, password)) = self.login()? {
+                feed.call(redis::cmd("AUTH").arg(user).arg(password.expose())).await?;
+            }
+            // Without `eof` the server would write the file to its own disk, in place of its dump.
+            feed.call(redis::cmd("REPLCONF").arg(("capa", "eof", "rdb-only", 1))).await?;
+            // Valkey 9 writes its own format only for a replica that says it can read it.
+            if version.flavor == Flavor::Valkey && version.major >= 9 {
+                let Version { major, minor, patch, .. } = version;
+                feed.call(redis::cmd("REPLCONF").arg("version").arg(format!("{major}.{minor}.{patch}"))).await?;
+            }
+            Ok(feed)
+        };
+        let opened = timeout(HANDSHAKE, opening).await.unwrap_or(Err(Fault::TimedOut));
+        opened.map_err(|fault| Error { address: address.clone(), fault })
+    }
+}
+
+impl SnapshotFeed {
+    /// Asks for the snapshot. Its instant is no earlier than this call, and no later than the end of [`Self::begun`].
+    pub async fn ask(&mut self) -> Result<(), Error> {
+        self.send(redis::cmd("PSYNC").arg(("?", -1))).await.map_err(|fault| self.error(fault))
+    }
+
+    /// Returns once the server has fixed what the snapshot holds.
+    pub async fn begun(&mut self) -> Result<(), Error> {
+        self.reply().await.map_err(|fault| self.error(fault))
+    }
+
+    /// The next part of the file, or `None` at its end.
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        self.read_part().await.map_err(|fault| self.error(fault))
+    }
+
+    async fn read_part(&mut self) -> Result<Option<Vec<u8>>, Fault> {
+        let body = match self.body.take() {
+            Some(body) => body,
+            None => self.header().await?,
+        };
+        let (part, rest) = match body {
+            Body::Counted(0) => (None, Body::Counted(0)),
+            Body::Counted(left) => {
+                let part = self.read(Vec::new(), left).await?;
+                let rest = Body::Counted(left - part.len() as u64);
+                (Some(part), rest)
+            }
+            Body::Marked { mark, tail } => {
+                let mut part = self.read(tail, u64::MAX).await?;
+                let tail = part.split_off(part.len().saturating_sub(MARK_LENGTH));
+                (Some(part), if tail == mark { Body::Counted(0) } else { Body::Marked { mark, tail } })
+            }
+        };
+        self.body = Some(rest);
+        Ok(part)
+    }
+
+    async fn header(&mut self) -> Result<Body, Fault> {
+        let line = self.line().await?;
+        let text = String::from_utf8_lossy(line.trim_ascii_end());
+        match (text.strip_prefix("$EOF:"), text.strip_prefix('$').and_then(|length| length.parse().ok())) {
+            (Some(mark), _) if mark.len() == MARK_LENGTH => Ok(Body::Marked { mark: mark.into(), tail: Vec::new() }),
+            (_, Some(length)) => Ok(Body::Counted(length)),
+            _ => Err(Fault::Unreadable(format!("the snapshot starts with {text:.100?}"))),
+        }
+    }
+
+    /// Adds at least one byte to `buffer`, and at most `most`.
+    async fn read(&mut self, mut buffer: Vec<u8>, most: u64) -> Result<Vec<u8>, Fault> {
+        buffer.reserve(CHUNK);
+        let read = timeout(SILENCE, (&mut self.stream).take(most).read_buf(&mut buffer)).await;
+        match read.map_err(|_| Fault::TimedOut)?.map_err(io_fault)? {
+            0 => Err(Fault::Broken("the server closed it in the middle of the snapshot".into())),
+            _ => Ok(buffer),
+        }
+    }
+
+    async fn call(&mut self, command: &Cmd) -> Result<(), Fault> {
+        self.send(command).await?;
+        self.reply().await
+    }
+
+    async fn send(&mut self, command: &Cmd) -> Result<(), Fault> {
+        self.stream.write_all(&command.get_packed_command()).await.map_err(io_fault)?;
+        self.stream.flush().await.map_err(io_fault)
+    }
+
+    async fn reply(&mut self) -> Result<(), Fault> {
+        Ok(redis::parse_redis_value(&self.line().await?).and_then(Value::extract_error).map(drop)?)
+    }
+
+    /// The next line that is not empty.
+    async fn line(&mut self) -> Result<Vec<u8>, Fault> {
+        loop {
+            let mut line = Vec::new();
+            let read = timeout(SILENCE, (&mut self.stream).take(LONGEST_LINE).read_until(b'\n', &mut line)).await;
+            match read.map_err(|_| Fault::TimedOut)?.map_err(io_fault)? {
+                0 => return Err(Fault::Broken("the server closed it".into())),
+                1 => {}
+                _ => return Ok(line),
+            }
+        }
+    }
+
+    fn error(&self, fault: Fault) -> Error {
+        Error { address: self.address.clone(), fault }
+    }
+}
