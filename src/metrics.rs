@@ -8,7 +8,7 @@ use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, TextEncoder};
 
-use crate::model::{AgentStatus, EventOutcome, NodeStatus, Standing, Status, StepKind, Timestamp};
+use crate::model::{AgentStatus, EventOutcome, Load, NodeStatus, ShardStatus, Standing, Status, StepKind, Timestamp};
 
 const CONSTANT: &str = "metric names and labels are valid constants";
 
@@ -65,6 +65,7 @@ impl Metrics {
         scrape.agent(agent);
         if let Some(status) = led {
             scrape.cluster(status);
+            scrape.load(status);
             scrape.progress(status);
         }
         scrape.0.retain(|family| !family.get_metric().is_empty());
@@ -134,8 +135,26 @@ impl Scrape {
         self.gauge("cluster_replication_lag_bytes", "The most that any replica is behind.", lag);
     }
 
+    fn load(&mut self, status: &Status) {
+        let primary = |shard: &ShardStatus| status.nodes.iter().find(|node| node.id == Some(shard.primary));
+        let mut by_shard = |name: &str, help, figure: fn(&NodeStatus, Load) -> f64| {
+            let sample = |shard: &ShardStatus| {
+                let node = primary(shard)?;
+                Some(([shard.name.to_string()], figure(node, node.load?)))
+            };
+            self.labelled(&format!("cluster_shard_{name}"), help, ["shard"], status.shards.iter().filter_map(sample));
+        };
+        by_shard("data_bytes", "The memory that its keys take.", |node, _| node.memory.data as f64);
+        by_shard("operations_per_second", "Its primary's commands.", |_, load| load.operations_per_second as f64);
+        by_shard("cpu_ratio", "The cores that its primary keeps busy.", |_, load| load.cpu_percent as f64 / 100.0);
+        by_shard("clients", "Its primary's clients.", |_, load| load.clients as f64);
+        by_shard("evictions_per_second", "Keys that its primary evicts.", |_, load| load.evictions_per_second as f64);
+        by_shard("input_bytes_per_second", "What its primary reads.", |_, load| load.input_bytes_per_second as f64);
+        by_shard("output_bytes_per_second", "What its primary sends.", |_, load| load.output_bytes_per_second as f64);
+    }
+
     fn progress(&mut self, status: &Status) {
-        let progress = status.progress.unwrap_or_default();
+        let progress = status.progress.or(status.halted).unwrap_or_default();
         let slots = progress.slots_total.saturating_sub(progress.slots_done) as f64;
         self.gauge("cluster_move_remaining_slots", "Slots that the present resharding has yet to move.", slots);
         let keys = progress.keys_total.saturating_sub(progress.keys_done) as f64;

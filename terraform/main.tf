@@ -11,6 +11,7 @@ locals {
     var.on_data_loss == "wait" ? {} : { on-data-loss = var.on_data_loss },
     var.max_keys_per_second == null ? {} : { max-keys-per-second = var.max_keys_per_second },
     var.when_full == "wait" ? {} : { when-full = var.when_full },
+    var.balance == "slots" ? {} : { balance = var.balance },
     var.when_unlike == "wait" ? {} : { when-unlike = var.when_unlike },
   ))
 

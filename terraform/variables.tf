@@ -74,6 +74,18 @@ variable "when_full" {
   }
 }
 
+variable "balance" {
+  description = "What the shards have equal shares of: slots or memory."
+  type        = string
+  default     = "slots"
+  nullable    = false
+
+  validation {
+    condition     = contains(["slots", "memory"], var.balance)
+    error_message = "balance must be slots or memory."
+  }
+}
+
 variable "when_unlike" {
   description = "When a node lacks a user or a module of the others: wait, or proceed to give it slots and the primary role."
   type        = string

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use super::condition_log::ConditionLog;
 use super::local::Local;
 use super::state::{Agent, ConsulTask, update};
-use crate::model::{AgentStatus, Condition, Reason, Record, Standing};
+use crate::model::{AgentStatus, Condition, NodeName, Reason, Record, Recorded, Standing};
 use crate::observe::Reading;
 use crate::plan::readiness::{Look, Own, Readiness};
 use crate::redis::Fault;
@@ -16,6 +16,7 @@ use crate::redis::Fault;
 const SLOWNESS_FORGIVEN: Duration = Duration::from_secs(15);
 /// For what changes without notice: the age of a condition, and whether the node holds keys.
 const ASSESS_EVERY: Duration = Duration::from_secs(10);
+const MOST_SEEN: usize = 4;
 
 #[derive(Default)]
 pub struct Health {
@@ -68,6 +69,8 @@ impl Health {
         conditions.extend(local.problem().into_iter().flat_map(Condition::under_each_name));
         conditions.extend(agent.lock_problem.borrow().clone());
         conditions.extend(led.iter().flat_map(|status| status.conditions.clone()));
+        let cluster = &agent.config.store.cluster;
+        conditions.iter_mut().for_each(|condition| condition.remedy = cluster.complete(&condition.remedy));
         conditions.sort();
         conditions.dedup();
         let not_ready_because = self.judge(&local, own.as_ref(), record.get()).err();
@@ -88,6 +91,7 @@ impl Health {
             spec: spec.good,
             certificate_expiry: *agent.certificate_expiry.borrow(),
             conditions,
+            node_sees: local.now().zip(record.get()).map(|(own, record)| sees(own, record)).unwrap_or_default(),
         }
     }
 
@@ -108,6 +112,25 @@ impl Health {
         let verdict = self.readiness.judge(&process, look, record);
         verdict.map_err(|lack| cause.map_or_else(|| lack.to_string(), ToString::to_string))
     }
+}
+
+/// What a node of the cluster finds wrong with it.
+fn sees(Reading { nodes, vitals, .. }: &Reading, record: &Record) -> Vec<Condition> {
+    if !record.nodes.contains_key(&nodes.id) {
+        return Vec::new();
+    }
+    let unreached = nodes.view.peers.iter().filter(|(id, peer)| **id != nodes.id && !peer.is_heard());
+    let missing = unreached.filter_map(|(id, peer)| {
+        let Recorded { member_of, index, host, allocation, .. } = record.nodes.get(id)?;
+        let (host, address, allocation) = (host.as_deref(), peer.address.as_ref(), allocation.as_ref());
+        let name = NodeName { id: Some(*id), shard: *member_of, index: *index, host, address, allocation };
+        Some(Reason::NodeMissing.blocks(format!("this agent's node cannot reach {name}"), "Check that it runs"))
+    });
+    let down = (!vitals.state_ok).then(|| {
+        let remedy = "Redis reports ok again within 5 s of reaching a primary for every slot";
+        Reason::ClusterDown.blocks("this agent's node answers its clients with CLUSTERDOWN", remedy)
+    });
+    missing.take(MOST_SEEN).chain(down).collect()
 }
 
 fn own(Reading { nodes, vitals, .. }: &Reading) -> Own {

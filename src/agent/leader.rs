@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::beat::AT_REST;
 use super::legacy::{self, GoLock};
-use super::publisher::Publisher;
+use super::publisher::{Publisher, Resharding};
 use super::record_store::RecordStore;
 use super::state::{Agent, ConsulTask};
 use super::steering::Helm;
@@ -17,7 +17,7 @@ use crate::consul::{Contents, Session};
 use crate::execute::Runner;
 use crate::execute::mover::Mover;
 use crate::model::{Address, Backlog, Condition, Event, Plan, Snapshot, Step, StoredRecord};
-use crate::observe::{Depth, Observation, Observer};
+use crate::observe::{Depth, Observation, Observer, Sizer};
 use crate::plan::plan;
 use crate::redis::Connector;
 
@@ -37,6 +37,7 @@ struct Term<'a> {
     agent: &'a Agent,
     session: &'a Session,
     observer: Observer,
+    sizer: Sizer,
     runner: Runner,
     records: RecordStore<'a>,
     publisher: Publisher<'a>,
@@ -62,6 +63,7 @@ pub async fn lead(agent: &Agent, session: &Session, connector: Connector) {
         agent,
         session,
         observer: Observer::new(connector),
+        sizer: Sizer::default(),
         runner,
         records: RecordStore::new(agent, session),
         publisher: Publisher::new(agent, session),
@@ -157,6 +159,7 @@ impl Term<'_> {
         let (moving, setbacks) = (self.runner.moving(), self.runner.setbacks());
         let snapshot = Snapshot { moving, setbacks, job: self.helm.job(), ..self.records.snapshot(contents) };
         let mut observation = self.observer.observe(snapshot, seeds, depth).await;
+        self.sizer.fill(&mut observation);
         let calm_for = &mut observation.snapshot.calm_for;
         *calm_for = calm_for.saturating_sub(self.agent.config.min_healthy_time);
         let mut plan = plan(&observation.snapshot);
@@ -183,9 +186,11 @@ impl Term<'_> {
         let events = [std::mem::take(&mut self.unwritten), self.runner.take_events()].concat();
         self.unwritten = journal::append_briefly(self.agent, Some(self.session), events).await;
         let converged = plan.converged;
-        self.publisher.publish(contents, &observation.snapshot, plan, progress).await;
+        let resharding = if self.runner.is_moving() { Resharding::Running } else { Resharding::Halted };
+        self.publisher.publish(contents, &observation.snapshot, plan, progress.map(resharding)).await;
         // A large cluster is not read more than a third of the time.
         match (converged, self.runner.is_moving(), self.changed_at.elapsed() < RESTLESS) {
+            (true, ..) if self.sizer.is_measuring() => (WHILE_MOVING, Depth::Glance),
             (true, ..) => (AT_REST, Depth::Glance),
             (_, true, _) => (WHILE_MOVING.max(effort * 2).min(AT_REST), Depth::Full),
             (_, _, true) => (
@@ -238,9 +243,8 @@ fn unstarted(plan: &Plan, snapshot: &Snapshot, runner: &Runner) -> Backlog {
             && runner.is_running(transfer)
         {
             backlog.slots = backlog.slots.saturating_sub(transfer.slots.len() as u64);
-            backlog.keys = backlog
-                .keys
-                .saturating_sub(snapshot.nodes.get(&transfer.from).map_or(0, |source| source.keys_in(&transfer.slots)));
+            let weight = snapshot.nodes.get(&transfer.from).map(|source| snapshot.sizes.on(source, &transfer.slots));
+            backlog.keys = backlog.keys.saturating_sub(weight.unwrap_or_default().keys);
         }
     }
     backlog

@@ -29,6 +29,13 @@ pub struct Publisher<'a> {
     failure: Option<Condition>,
 }
 
+/// A resharding that has not ended.
+#[derive(Clone, Copy)]
+pub enum Resharding {
+    Running(Progress),
+    Halted(Progress),
+}
+
 /// A status that has been stored. The watch on the keys shows it a moment later.
 struct Written {
     index: u64,
@@ -42,8 +49,8 @@ impl<'a> Publisher<'a> {
     }
 
     /// Shows the plan to this agent's own routes, and stores it if it has news or the last one is getting old.
-    pub async fn publish(&mut self, contents: &Contents, snapshot: &Snapshot, plan: Plan, progress: Option<Progress>) {
-        let status = Arc::new(self.status(snapshot, plan, progress));
+    pub async fn publish(&mut self, contents: &Contents, snapshot: &Snapshot, plan: Plan, moves: Option<Resharding>) {
+        let status = Arc::new(self.status(snapshot, plan, moves));
         self.agent.led.send_replace(Some(status.clone()));
         if contents.status.value.is_err() || self.last.as_ref().is_some_and(|last| !last.is_outdated_by(&status)) {
             return;
@@ -55,10 +62,16 @@ impl<'a> Publisher<'a> {
         self.last = written.ok().flatten().map(|index| Written { index, status, at: Instant::now() });
     }
 
-    fn status(&mut self, snapshot: &Snapshot, mut plan: Plan, progress: Option<Progress>) -> Status {
-        let now = clock::now();
+    fn status(&mut self, snapshot: &Snapshot, mut plan: Plan, moves: Option<Resharding>) -> Status {
+        let (now, cluster) = (clock::now(), &self.agent.config.store.cluster);
+        let (progress, halted) = match moves {
+            Some(Resharding::Running(progress)) => (Some(progress), None),
+            Some(Resharding::Halted(progress)) => (None, Some(progress)),
+            None => (None, None),
+        };
         self.converged_since = plan.converged.then(|| self.converged_since.unwrap_or(now));
         plan.conditions.extend(self.failure.clone());
+        plan.conditions.iter_mut().for_each(|condition| condition.remedy = cluster.complete(&condition.remedy));
         plan.conditions.sort();
         plan.conditions.dedup();
         plan.conditions.truncate(MOST_CONDITIONS);
@@ -66,7 +79,7 @@ impl<'a> Publisher<'a> {
         let spec = snapshot.wanted();
         let summary = summary(&plan, spec, progress);
         Status {
-            cluster: self.agent.config.store.cluster.clone(),
+            cluster: cluster.clone(),
             identity: record.map(|record| record.identity),
             generation: Some(record.map_or(0, |record| record.generation)),
             leader: self.agent.as_leader(),
@@ -96,6 +109,8 @@ impl<'a> Publisher<'a> {
             last_backup: snapshot.backups.last.as_ref().map(|(last, _)| last.clone()),
             paused: snapshot.pause.clone(),
             progress,
+            halted,
+            sizes: snapshot.sizes.clone(),
             shards: plan.shards,
             nodes: plan.nodes,
             nodes_omitted: 0,
@@ -114,6 +129,7 @@ impl Written {
             || last.risks != next.risks
             || last.summary != next.summary
             || last.progress != next.progress
+            || last.sizes != next.sizes
             || last.nodes.iter().map(role).ne(next.nodes.iter().map(role));
         verdict(last) != verdict(next)
             || last.last_backup != next.last_backup

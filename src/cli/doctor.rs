@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::connect::Target;
 use super::output::{Format, Text};
-use super::read;
+use super::{read, skew};
 use crate::clock;
 use crate::model::{Disk, NodeStatus, Reason, Right, Risk, RiskName, Severity, Standing, Status, Timestamp, quoted};
 use crate::report::{self, Layout, name};
@@ -23,10 +23,12 @@ const NODES_NAMED: usize = 5;
 /// A message and a remedy, if the risk is there.
 type Check = fn(&Status, Timestamp) -> Option<(String, String)>;
 
-const CHECKS: [(&str, Check); 7] = [
+const CHECKS: [(&str, Check); 9] = [
     ("few-primaries", few_primaries),
     ("unreplicated", unreplicated),
     ("memory", memory),
+    ("large-shard", skew::large_shard),
+    ("hot-shard", skew::hot_shard),
     ("mixed-versions", mixed_versions),
     ("certificate", certificate),
     ("backup-old", backup_old),
@@ -71,7 +73,7 @@ fn known(text: &str) -> Result<String, String> {
 
 pub async fn run(args: Args) -> Result<()> {
     let store = args.target.store()?;
-    let (report, _) = read::latest(&store).await?;
+    let (report, _) = read::measured(&store).await?;
     let mut findings = examine(&report.status, clock::now());
     findings.retain(|finding| !args.ignore.contains(&finding.name));
     let notes = Vec::from_iter(
@@ -114,13 +116,14 @@ fn examine(status: &Status, now: Timestamp) -> Vec<Finding> {
         message: message + ".",
         remedy,
     });
-    raised.chain(foreseen).chain(risks).collect()
+    let complete = |finding: Finding| Finding { remedy: status.cluster.complete(&finding.remedy), ..finding };
+    raised.chain(foreseen).chain(risks).map(complete).collect()
 }
 
 fn last_backup(status: &Status) -> String {
     match &status.last_backup {
         Some(last) => format!("the latest backup is {}.", report::backup(last, clock::now())),
-        None => "no backup is on record. `attache backup --to DIR` takes one.".to_owned(),
+        None => status.cluster.complete("no backup is on record. `attache backup --to ./backups` takes one."),
     }
 }
 
@@ -141,7 +144,10 @@ fn few_primaries(status: &Status, _: Timestamp) -> Option<(String, String)> {
     let spec = status.spec.filter(|spec| spec.primaries < 3)?;
     Some((
         format!("with {spec}, Redis has no majority to replace a primary whose host fails together with its agent"),
-        "Run at least 3 primaries, or be ready to use `attache failover`".to_owned(),
+        format!(
+            "Run at least 3 primaries, as with `attache scale --primaries 3 --replicas {}`",
+            3 * (spec.copies() - 1)
+        ),
     ))
 }
 
@@ -153,16 +159,24 @@ fn unreplicated(status: &Status, _: Timestamp) -> Option<(String, String)> {
     let alone = layout.shards.iter().filter(|shard| shard.nodes.len() == 1).map(|shard| name(shard.nodes[0]));
     Some((
         format!("the spec leaves these primaries with the only copy of their keys: {}", list(alone)?),
-        format!("Raise replica-count to {}, and the job's count with it{update}", spec.primaries),
+        format!(
+            "Raise replica-count to {0} with `attache scale --primaries {0} --replicas {0}`, and the job's count with it{update}",
+            spec.primaries
+        ),
     ))
 }
 
 fn memory(status: &Status, _: Timestamp) -> Option<(String, String)> {
+    let spec = status.spec?;
     let full = status.nodes.iter().filter(|node| report::fullness(node) >= Some(MEMORY_NEARLY_FULL));
     let full = list(full.map(|node| format!("{} uses {}", name(node), report::memory(node))))?;
     Some((
         format!("memory is near maxmemory: {full}"),
-        "Raise maxmemory, or add primaries; `attache plan` shows how much would move".to_owned(),
+        format!(
+            "Raise maxmemory, or add primaries; `attache plan --primaries {} --replicas {}` shows how much would move",
+            spec.primaries + 1,
+            spec.replicas + spec.copies() - 1
+        ),
     ))
 }
 

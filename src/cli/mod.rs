@@ -19,6 +19,7 @@ mod recover;
 mod request;
 mod restore;
 mod scale;
+mod skew;
 mod status;
 mod wait;
 

@@ -10,6 +10,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 use crate::model::{Condition, Severity};
+use crate::report::{self, Cause};
 
 #[derive(clap::Args)]
 pub struct Format {
@@ -98,9 +99,11 @@ impl Text {
         self.line(format!("  {remedy}."));
     }
 
+    /// Each cause with its remedy, and then its effects.
     pub fn conditions(&mut self, conditions: &[Condition]) {
-        for condition in conditions {
-            self.problem(condition.severity, condition.reason, &condition.sentence(), &condition.remedy);
+        for Cause { root, effects } in report::causes(conditions) {
+            self.problem(root.severity, root.reason, &root.sentence(), &root.remedy);
+            effects.iter().for_each(|effect| self.line(format!("  - {}: {}", effect.reason, effect.sentence())));
         }
     }
 

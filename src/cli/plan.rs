@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::connect::Target;
 use super::output::{Format, Text};
 use super::{Usage, read};
-use crate::model::{NodeId, Spec, Status};
+use crate::model::{Balance, NodeId, Spec, Status};
 use crate::plan::{self, Preview, PreviewMove};
 use crate::report::{self, name_of};
 
@@ -15,8 +15,9 @@ use crate::report::{self, name_of};
 #[command(after_help = "Examples:
   attache plan --cluster cache
   attache plan --cluster cache --primaries 4 --replicas 4
+  attache plan --cluster cache --balance memory
 
-Keys and bytes are estimates: they assume that a shard's data is spread evenly over its slots.")]
+Keys and bytes are estimates, from the leader's sample of each slot.")]
 pub struct Args {
     #[command(flatten)]
     target: Target,
@@ -28,13 +29,20 @@ pub struct Args {
     /// The number of replicas in all to preview
     #[arg(long, env = "ATTACHE_REPLICAS", value_name = "N", requires = "primaries")]
     replicas: Option<usize>,
+    /// What to share out evenly, in place of what the spec says: slots or memory
+    #[arg(long, env = "ATTACHE_BALANCE", value_name = "BY", value_parser = balance)]
+    balance: Option<Balance>,
+}
+
+fn balance(word: &str) -> Result<Balance, &'static str> {
+    serde_json::from_value(word.to_lowercase().into()).map_err(|_| "it must be slots or memory")
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let given = args.primaries.zip(args.replicas).map(|(primaries, replicas)| Spec::new(primaries, replicas));
     let given = given.transpose().map_err(|error| Usage(error.to_string()))?;
     let store = args.target.store()?;
-    let (report, contents) = read::latest(&store).await?;
+    let (report, contents) = read::measured(&store).await?;
     read::believe(&report)?;
     let status = &*report.status;
     read::whole(status)?;
@@ -43,6 +51,7 @@ pub async fn run(args: Args) -> Result<()> {
         (Some(given), None) => given,
         (None, _) => read::spec(&store, &contents)?,
     };
+    let spec = Spec { balance: args.balance.unwrap_or(spec.balance), ..spec };
     let preview = plan::preview(status, spec);
     args.format.print(&document(spec, &preview), || text(status, spec, &preview))
 }

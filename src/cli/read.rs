@@ -8,6 +8,7 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::output;
 use crate::clock;
 use crate::consul::{Contents, Error, Key, Store};
 use crate::model::{Spec, SpecState, Status};
@@ -19,6 +20,7 @@ const CATCH_UP: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_secs(1);
 /// The least time between two reads of a cluster whose keys change all the time.
 const BREATH: Duration = Duration::from_millis(100);
+const MEASURED_WITHIN: Duration = Duration::from_secs(30);
 const CLUSTERS_LISTED: usize = 20;
 
 /// All the keys, waiting like [`Store::contents`]. A key that is missing here is truly missing, not denied.
@@ -57,6 +59,23 @@ pub async fn latest(store: &Store) -> Result<(Report, Contents)> {
         }
         contents = feed.next().await?;
     }
+}
+
+/// The same, once the leader has measured the slots, if it is doing so.
+pub async fn measured(store: &Store) -> Result<(Report, Contents)> {
+    let (mut latest, mut feed, start) = (latest(store).await?, Feed::new(store), Instant::now());
+    let is_awaited = |report: &Report| report.stale.is_none() && report.status.sizes.outdated;
+    if is_awaited(&latest.0) {
+        output::note("The leader is measuring the slots.");
+    }
+    while is_awaited(&latest.0) && start.elapsed() < MEASURED_WITHIN {
+        let contents = feed.next().await?;
+        latest = (report(store, &contents)?, contents);
+    }
+    if is_awaited(&latest.0) {
+        output::note("It has not finished, so the sizes that follow may be off.");
+    }
+    Ok(latest)
 }
 
 /// Fails if the status is stale.

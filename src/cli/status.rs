@@ -14,7 +14,7 @@ use super::read::{self, Feed};
 use crate::clock;
 use crate::consul::Store;
 use crate::model::{NodeStatus, Standing, Status};
-use crate::report::{self, Layout, Report, Verdict};
+use crate::report::{self, Layout, Report, Shard, Verdict};
 
 /// Show what the cluster is doing, what it waits for, and its nodes by shard.
 #[derive(clap::Args)]
@@ -84,7 +84,7 @@ fn text(report: &Report) -> Text {
     if let Some(stale) = report.stale {
         text.line(format!("Stale:   {stale}"));
     }
-    if verdict != Verdict::Converged {
+    if report.stale.is_some() || (verdict != Verdict::Converged && !report.repeats_a_condition()) {
         text.line(format!("{} {}", if report.stale.is_some() { "Then:   " } else { "Now:    " }, status.summary));
     }
     if let Some(pause) = &status.paused {
@@ -92,6 +92,9 @@ fn text(report: &Report) -> Text {
     }
     if let Some(progress) = &status.progress {
         text.line(format!("Moved:   {}", report::progress(progress)));
+    }
+    if let Some(halted) = &status.halted {
+        text.line(format!("Moved:   {}", report::halted(halted)));
     }
     let age = report::duration(Duration::from_secs(report.age.as_secs()));
     text.line(format!("Leader:  {} on {}, heard from {age} ago", status.leader.address, status.leader.host));
@@ -102,7 +105,18 @@ fn text(report: &Report) -> Text {
     text.conditions(&status.conditions);
     text.gap();
     nodes(&mut text, status);
+    text.gap();
+    load(&mut text, status);
     text
+}
+
+fn load(text: &mut Text, status: &Status) {
+    let row = |shard: &Shard| {
+        let [operations, cpu, clients, evictions, input, output] = report::load(&shard.load()?);
+        Some([format!("shard {}", shard.label), operations, cpu, clients, evictions, input, output])
+    };
+    let headings = ["LOAD", ">OPS/S", ">CPU", ">CLIENTS", ">EVICTED/S", ">IN/S", ">OUT/S"];
+    text.table(headings, Layout::of(status).shards.iter().filter_map(row));
 }
 
 fn nodes(text: &mut Text, status: &Status) {

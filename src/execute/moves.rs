@@ -1,7 +1,9 @@
 //! The moves that run in the background, and how far they have come together.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{join_all, select_all};
@@ -13,14 +15,17 @@ use super::mover::{Ended, Job, MoveError, Mover, Tally};
 use crate::metrics::Metrics;
 use crate::model::{Backlog, NodeId, Progress, Snapshot, Transfer};
 
+/// The rate follows what was moved in about this long.
+const RECENT: Duration = Duration::from_secs(4);
+
 /// Each move carries a `T` of its starter's, which comes back with its end.
 pub struct Moves<T> {
     pub mover: Mover,
     metrics: Metrics,
     running: Vec<Running<T>>,
-    /// The present resharding: when it began, and how much all its moves have done.
-    began: Option<Instant>,
+    /// How much all moves of the present resharding have done, and what that was at some recent times.
     done: Backlog,
+    trail: VecDeque<(Instant, Backlog)>,
 }
 
 struct Running<T> {
@@ -49,7 +54,7 @@ impl Drop for Task {
 
 impl<T> Moves<T> {
     pub fn new(mover: Mover, metrics: Metrics) -> Self {
-        Self { mover, metrics, running: Vec::new(), began: None, done: Backlog::default() }
+        Self { mover, metrics, running: Vec::new(), done: Backlog::default(), trail: VecDeque::new() }
     }
 
     pub fn transfers(&self) -> Vec<Transfer> {
@@ -77,13 +82,15 @@ impl<T> Moves<T> {
             busy: Default::default(),
             tally: tally.clone(),
         };
-        let expected_keys = source.keys_in(&transfer.slots);
+        let expected_keys = snapshot.sizes.on(source, &transfer.slots).keys;
         let (mover, on_end) = (self.mover.clone(), ended.clone().drop_guard());
         let handle = tokio::spawn(async move {
             let _on_end = on_end;
             mover.run(job).await
         });
-        self.began.get_or_insert_with(Instant::now);
+        if self.trail.is_empty() {
+            self.trail.push_back((Instant::now(), self.done));
+        }
         self.running.push(Running {
             transfer,
             label,
@@ -137,32 +144,45 @@ impl<T> Moves<T> {
             .collect()
     }
 
-    /// How far the resharding is, if moves are running. `unstarted` is what no running move has in hand.
+    /// How far the resharding is, unless it has ended. `unstarted` is what no running move has in hand.
     pub fn progress(&mut self, unstarted: Backlog) -> Option<Progress> {
         if self.running.is_empty() {
+            self.trail.clear();
             if unstarted.slots == 0 {
-                (self.began, self.done) = (None, Backlog::default());
+                self.done = Backlog::default();
+                return None;
             }
-            return None;
         }
         let mut left = unstarted;
         for running in &self.running {
             left.slots += (running.transfer.slots.len() as u64).saturating_sub(running.counted.slots);
             left.keys += running.expected_keys.saturating_sub(running.counted.keys);
         }
-        let seconds = self.began?.elapsed().as_secs_f64().max(0.001);
-        let (done, to_do) = if left.keys > 0 && self.done.keys > 0 {
-            (self.done.keys, left.keys)
-        } else {
-            (self.done.slots, left.slots)
-        };
+        let (seconds, lately) = self.lately();
+        let (done, to_do) =
+            if left.keys > 0 && lately.keys > 0 { (lately.keys, left.keys) } else { (lately.slots, left.slots) };
         Some(Progress {
             slots_done: self.done.slots,
             slots_total: self.done.slots + left.slots,
             keys_done: self.done.keys,
             keys_total: self.done.keys + left.keys,
-            keys_per_second: (self.done.keys as f64 / seconds).round(),
+            keys_per_second: (lately.keys as f64 / seconds).round(),
             seconds_left: (done > 0).then(|| (seconds * to_do as f64 / done as f64).ceil() as u64),
         })
+    }
+
+    /// What was moved in the last seconds, and in how many. An atomic migration counts all at its end, so the span
+    /// reaches back to when something was last counted.
+    fn lately(&mut self) -> (f64, Backlog) {
+        let Some(last) = self.trail.back().copied() else { return (1.0, Backlog::default()) };
+        if last.1 != self.done {
+            self.trail.push_back((Instant::now(), self.done));
+        }
+        while self.trail.len() > 2 && self.trail[1].0.elapsed() >= RECENT {
+            self.trail.pop_front();
+        }
+        let (since, then) = self.trail[0];
+        let lately = Backlog { slots: self.done.slots - then.slots, keys: self.done.keys - then.keys };
+        (since.elapsed().as_secs_f64().max(0.001), lately)
     }
 }

@@ -63,7 +63,7 @@ async fn with_headers(response: Response) -> impl IntoResponse {
 
 async fn front_page(With(shared): With<Arc<Shared>>) -> Html<String> {
     let overview = shared.overviews.read().await;
-    let report = shared.first_hand().map(Ok).unwrap_or(overview.report);
+    let report = shared.first_hand().or(overview.earlier).map(Ok).unwrap_or(overview.report);
     let agent = shared.state.agent.borrow().clone();
     Html(page::render(&agent, &report, &overview.history).into_string())
 }

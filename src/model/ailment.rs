@@ -1,5 +1,7 @@
 //! The ways in which a node that answers fails to serve.
 
+use super::Load;
+
 /// What is wrong with a node that answers. The list follows the servers' `processCommand` and `acceptCommonHandler`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ailment {
@@ -55,6 +57,8 @@ pub struct Health {
     /// Its connections, those of the cluster bus included, and the most that it takes.
     pub connections: u64,
     pub max_connections: u64,
+    /// Known from the second look on.
+    pub load: Option<Load>,
 }
 
 impl Health {

@@ -88,6 +88,8 @@ pub enum Reason {
     /// A replica is not in sync.
     Syncing,
     ReplicasMissing,
+    /// Moves wait until the leader has measured the slots.
+    Measuring,
     /// A node runs without an agent.
     NoAgent,
     /// Copies of one shard share a host or a zone.
@@ -109,7 +111,7 @@ pub enum Reason {
 
 impl Reason {
     /// Every reason that this release raises, the gravest first.
-    pub const ALL: [Self; 57] = [
+    pub const ALL: [Self; 58] = [
         Self::SlotsLost,
         Self::SlotsUnavailable,
         Self::StalePrimary,
@@ -159,6 +161,7 @@ impl Reason {
         Self::ClusterDown,
         Self::Syncing,
         Self::ReplicasMissing,
+        Self::Measuring,
         Self::NoAgent,
         Self::SharedLocation,
         Self::CrowdedPrimaries,

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub struct NodeId(#[serde(with = "hex")] pub [u8; 20]);
 
 impl NodeId {
-    /// The first eight digits, which is how messages name a node.
+    /// The first eight digits, as the status shows them.
     pub fn short(&self) -> String {
         format!("{:08x}", self.words().0)
     }
@@ -71,6 +71,17 @@ impl fmt::Display for AgentId {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct ClusterName(String);
+
+impl ClusterName {
+    /// A remedy in which each of attache's commands names this cluster, and so runs as it is printed.
+    pub fn complete(&self, remedy: &str) -> String {
+        let complete = |(position, part): (usize, &str)| {
+            let lacks_it = position % 2 == 1 && part.starts_with("attache ") && !part.contains(" --cluster ");
+            if lacks_it { format!("{part} --cluster {self}") } else { part.to_owned() }
+        };
+        remedy.split('`').enumerate().map(complete).collect::<Vec<_>>().join("`")
+    }
+}
 
 impl FromStr for ClusterName {
     type Err = String;

@@ -27,6 +27,8 @@ pub struct Member {
     pub certificate_expiry: Option<Timestamp>,
     /// Of the disk that holds its node's data, if the agent can see that.
     pub disk_space: Option<DiskSpace>,
+    /// Where its page is served.
+    pub page: Option<Address>,
 }
 
 /// The size of a file system, and how much of it is in use. It is coarse, so that it seldom changes.

@@ -88,11 +88,6 @@ impl Node {
         self.is_primary() && self.slots.is_empty() && self.keys == 0 && self.importing.is_empty()
     }
 
-    /// About how many of its keys are in `slots`, if they are spread evenly.
-    pub fn keys_in(&self, slots: &SlotSet) -> u64 {
-        self.keys.saturating_mul(slots.intersect(&self.slots).len() as u64) / self.slots.len().max(1) as u64
-    }
-
     /// The slots that it has marked as migrating or importing.
     pub fn open_slots(&self) -> SlotSet {
         self.migrating.values().chain(self.importing.values()).collect()
@@ -172,6 +167,16 @@ pub struct Version {
 }
 
 impl Version {
+    /// Whether both have one kind of atomic slot migration.
+    pub fn migrates_atomically_to(self, other: Self) -> bool {
+        let first = if self.flavor == Flavor::Redis { (8, 4) } else { (9, 0) };
+        self.flavor == other.flavor && [self, other].iter().all(|version| (version.major, version.minor) >= first)
+    }
+
+    pub fn has_slot_stats(self) -> bool {
+        (self.major, self.minor) >= if self.flavor == Flavor::Redis { (8, 2) } else { (8, 0) }
+    }
+
     /// Whether `other` reads all that this server writes. Valkey forked from Redis 7.2.
     pub fn can_send_to(self, other: Self) -> bool {
         match (self.flavor, other.flavor) {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{
-    Address, AllocationId, Backups, Condition, Job, Member, Node, NodeId, Pause, Record, Request, SlotSet, Spec,
-    SpecState, Transfer,
+    Address, AllocationId, Backups, Condition, Job, Member, Node, NodeId, NodeName, Pause, Record, Request, Sizes,
+    SlotSet, Spec, SpecState, Transfer,
 };
 
 /// The spec, the roster, the record and what the nodes say.
@@ -33,6 +33,7 @@ pub struct Snapshot {
     pub moving: Vec<Transfer>,
     /// How often, of late, a step that rested on each node has come to nothing. Where there is a choice, others go first.
     pub setbacks: BTreeMap<NodeId, u32>,
+    pub sizes: Sizes,
     pub backups: Backups,
     pub pause: Option<Pause>,
     pub request: Option<Request>,
@@ -83,8 +84,17 @@ impl Snapshot {
 
     /// How a message names a node.
     pub fn name(&self, node: NodeId) -> String {
-        let allocation = self.allocation(node).map(|id| format!(", allocation {id}")).unwrap_or_default();
-        self.address(node).map_or_else(|| node.short(), |address| format!("{address} ({}{allocation})", node.short()))
+        let member = self.members.iter().find(|member| member.node == Some(node));
+        let recorded = self.record.get().and_then(|record| record.nodes.get(&node));
+        let name = NodeName {
+            id: Some(node),
+            shard: recorded.and_then(|recorded| recorded.member_of),
+            index: member.map_or_else(|| recorded?.index, |member| member.index),
+            host: member.map_or_else(|| recorded?.host.as_deref(), |member| Some(&member.host)),
+            address: self.address(node),
+            allocation: self.allocation(node),
+        };
+        name.to_string()
     }
 
     /// The allocation that a node runs in, or last ran in.

@@ -18,6 +18,7 @@ const PRIMARIES: &str = "primary-count";
 const REPLICAS: &str = "replica-count";
 const ON_DATA_LOSS: &str = "on-data-loss";
 const RATE: &str = "max-keys-per-second";
+const BALANCE: &str = "balance";
 const WHEN_FULL: &str = "when-full";
 const WHEN_UNLIKE: &str = "when-unlike";
 
@@ -38,6 +39,8 @@ pub struct Spec {
     pub when_full: WhenFull,
     #[serde(default)]
     pub when_unlike: WhenUnlike,
+    #[serde(default)]
+    pub balance: Balance,
 }
 
 fn stored_count<'de, const LEAST: usize, D: serde::Deserializer<'de>>(source: D) -> Result<usize, D::Error> {
@@ -52,6 +55,15 @@ pub enum OnDataLoss {
     #[default]
     Wait,
     Recreate,
+}
+
+/// What the shards have equal shares of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Balance {
+    #[default]
+    Slots,
+    Memory,
 }
 
 /// Whether a move may make its target evict keys.
@@ -106,8 +118,8 @@ impl Spec {
             _ if primaries == 0 => Err(SpecError::NoPrimaries),
             total if total > MAX_NODES => Err(SpecError::TooManyNodes(total)),
             _ => {
-                let (on_data_loss, max_keys_per_second, when_full, when_unlike) = Default::default();
-                Ok(Self { primaries, replicas, on_data_loss, max_keys_per_second, when_full, when_unlike })
+                let (on_data_loss, max_keys_per_second, when_full, when_unlike, balance) = Default::default();
+                Ok(Self { primaries, replicas, on_data_loss, max_keys_per_second, when_full, when_unlike, balance })
             }
         }
     }
@@ -136,6 +148,7 @@ impl Spec {
                 (RATE, json!(spec.max_keys_per_second)),
                 (WHEN_FULL, json!(spec.when_full)),
                 (WHEN_UNLIKE, json!(spec.when_unlike)),
+                (BALANCE, json!(spec.balance)),
             ]
         };
         let defaults = values(&Self::new(self.primaries, self.replicas)?);
@@ -166,6 +179,7 @@ impl Spec {
         spec.on_data_loss = choice(settings, ON_DATA_LOSS, r#""wait" or "recreate""#)?;
         spec.when_full = choice(settings, WHEN_FULL, r#""wait" or "evict""#)?;
         spec.when_unlike = choice(settings, WHEN_UNLIKE, r#""wait" or "proceed""#)?;
+        spec.balance = choice(settings, BALANCE, r#""slots" or "memory""#)?;
         if let Some(value) = optional(RATE) {
             spec.max_keys_per_second = NonZeroU32::new(whole_number(RATE, value)?);
         }
@@ -183,8 +197,8 @@ impl fmt::Display for Spec {
 
 /// Fails on a key that is likely a slip for one of ours. The short names allow for less, since they resemble more words.
 fn check_spelling(written: &str) -> Result<(), SpecError> {
-    const SLIPS: [(&str, usize); 6] =
-        [(PRIMARIES, 3), (REPLICAS, 3), (ON_DATA_LOSS, 3), (RATE, 3), (WHEN_FULL, 1), (WHEN_UNLIKE, 1)];
+    const SLIPS: [(&str, usize); 7] =
+        [(PRIMARIES, 3), (REPLICAS, 3), (ON_DATA_LOSS, 3), (RATE, 3), (WHEN_FULL, 1), (WHEN_UNLIKE, 1), (BALANCE, 1)];
     if SLIPS.iter().any(|(name, _)| *name == written) {
         return Ok(());
     }

@@ -29,7 +29,11 @@ impl SpecState {
     /// Takes in one read of `key`: its `ModifyIndex` and value, or `None` when it is missing.
     pub fn read(&mut self, key: &str, entry: Option<(u64, &[u8])>) {
         let Some((index, bytes)) = entry else {
-            let remedy = format!("{}Write it with Terraform or `attache scale`", self.keeping());
+            let (primaries, replicas) = self.good.map_or((3, 3), |good| (good.primaries, good.replicas));
+            let remedy = format!(
+                "{}Write it with Terraform, or with `attache scale --primaries {primaries} --replicas {replicas}`",
+                self.keeping()
+            );
             (self.index, self.problem) = (0, Some(Reason::SpecMissing.blocks(format!("{key} does not exist"), remedy)));
             return;
         };

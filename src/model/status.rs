@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Address, AgentId, AllocationId, ClusterName, Condition, JobStatus, LastBackup, Memory, NodeId, Pause, Reason,
-    Right, Risk, ShardId, ShardStatus, SlotSet, Spec, Timestamp, Version,
+    Address, AgentId, AllocationId, ClusterName, Condition, JobStatus, LastBackup, Load, Memory, NodeId, Pause, Reason,
+    Right, Risk, ShardId, ShardStatus, Sizes, SlotSet, Spec, Timestamp, Version,
 };
 
 /// The cluster as its leader last saw it.
@@ -51,6 +51,10 @@ pub struct Status {
     pub paused: Option<Pause>,
     /// Present while slots are moving.
     pub progress: Option<Progress>,
+    /// Present while slots are still to move and none is moving, as in a pause.
+    pub halted: Option<Progress>,
+    #[serde(default)]
+    pub sizes: Sizes,
     #[serde(default)]
     pub shards: Vec<ShardStatus>,
     pub nodes: Vec<NodeStatus>,
@@ -84,6 +88,7 @@ pub struct Progress {
     pub keys_done: u64,
     /// An estimate, from the sources' key counts.
     pub keys_total: u64,
+    /// Over the last few seconds, like the time left.
     pub keys_per_second: f64,
     pub seconds_left: Option<u64>,
 }
@@ -141,6 +146,10 @@ pub struct NodeStatus {
     /// The conditions that are about this node's own health.
     #[serde(default)]
     pub troubles: Vec<Reason>,
+    /// A primary's is its shard's.
+    pub load: Option<Load>,
+    /// Where its agent serves its page.
+    pub page: Option<Address>,
 }
 
 /// What one agent knows first hand, with or without Consul. The health routes answer from it.
@@ -167,4 +176,6 @@ pub struct AgentStatus {
     pub certificate_expiry: Option<Timestamp>,
     /// What is wrong with Consul, the spec or its own node; on the leader, the cluster's conditions too.
     pub conditions: Vec<Condition>,
+    /// What its node finds wrong with the cluster. That may be newer than any leader's status.
+    pub node_sees: Vec<Condition>,
 }

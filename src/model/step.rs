@@ -275,7 +275,7 @@ impl fmt::Display for Purpose {
             Self::Replicas => "each shard needs its share of the replicas",
             Self::Grow => "the spec asks for more primaries",
             Self::Shrink => "the spec asks for fewer primaries",
-            Self::Even => "the slots are uneven",
+            Self::Even => "the shards are uneven",
             Self::Spread => "copies and primaries should be spread over hosts and zones",
             Self::Retire => "the node is surplus",
             Self::Forget => "the node is gone",

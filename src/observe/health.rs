@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::links::Reading;
+use super::load::Meter;
 use crate::model::{Ailment, Health, Node, NodeId, Setting, Snapshot, SyncFault};
 use crate::redis::Counters;
 
@@ -37,6 +38,7 @@ struct Chart {
     evicted_clients: Option<Instant>,
     disk_trouble: Option<Instant>,
     attempt: Option<SyncAttempt>,
+    meter: Meter,
 }
 
 /// A replica's time out of sync.
@@ -70,6 +72,7 @@ impl Charts {
                 had_disk_trouble: chart.disk_trouble.is_some_and(|at| at.elapsed() < DISK_TROUBLE_REMEMBERED),
                 connections: own.vitals.signs.connections,
                 max_connections: own.vitals.signs.max_connections,
+                load: chart.meter.read(own),
             };
         }
     }

@@ -2,8 +2,11 @@
 
 mod health;
 mod links;
+mod load;
 mod memory;
+mod sample;
 mod setup;
+mod sizer;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -13,6 +16,7 @@ use health::Charts;
 use links::{Freshness, Links};
 pub use links::{Reading, read};
 use memory::Memory;
+pub use sizer::Sizer;
 
 use crate::model::{Absence, Address, Member, NodeId, Reason, Snapshot, View};
 use crate::redis::{Caller, Connection, Connector, Error};

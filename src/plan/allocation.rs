@@ -1,17 +1,20 @@
-//! Shares the slots out evenly, with the fewest moves.
+//! Shares the slots out: by their number, with the fewest moves, or by their size.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
 
+use super::balance::{self, Pan};
 use super::cluster::Cluster;
-use crate::model::{Condition, Node, NodeId, Reason, SlotSet, Transfer, WhenFull};
+use crate::model::{Balance, Condition, Node, NodeId, Reason, SlotSet, Transfer, Weight, WhenFull};
 
 /// What each shard will have once the moves under way have ended, and what it should have.
 pub struct Allocation {
     holdings: Vec<Holding>,
     pending: SlotSet,
+    /// The moves that `balance: memory` asks for. A quota then says only whether its shard stays.
+    by_size: Option<Vec<Share>>,
 }
 
 struct Holding {
@@ -22,6 +25,7 @@ struct Holding {
 }
 
 /// Slots that should change hands.
+#[derive(Clone)]
 pub struct Share {
     pub from: NodeId,
     pub to: Option<NodeId>,
@@ -34,7 +38,14 @@ impl Allocation {
         let mut sorted = staying.to_vec();
         sorted.sort();
         let draining = cluster.serving().map(|shard| shard.id).filter(|id| sorted.binary_search(id).is_err());
-        Self::among(cluster, staying, unborn, &draining.collect::<Vec<_>>(), repairs)
+        let mut allocation = Self::among(cluster, staying, unborn, &draining.collect::<Vec<_>>(), repairs);
+        if cluster.spec().is_some_and(|spec| spec.balance == Balance::Memory) {
+            let (pending, sizes) = (&allocation.pending, &cluster.snapshot.sizes);
+            let pan = |one: &Holding| Pan::new(one.shard, &one.slots, one.quota == 0, pending, sizes);
+            let gifts = balance::gifts(allocation.holdings.iter().map(pan).collect());
+            allocation.by_size = Some(gifts.into_iter().map(|(from, to, slots)| Share { from, to, slots }).collect());
+        }
+        allocation
     }
 
     /// The slots of `staying` and `draining`, shared among `staying` and `unborn` more shards.
@@ -70,18 +81,23 @@ impl Allocation {
         }
         // Pair givers and takers in an order that does not change as slots move.
         holdings.sort_by_key(|holding| (holding.shard.is_none(), holding.shard));
-        Self { holdings, pending: pending().map(|transfer| &transfer.slots).collect() }
+        Self { holdings, pending: pending().map(|transfer| &transfer.slots).collect(), by_size: None }
     }
 
     /// The move takes no more from its source, and gives no more to its target, than evens them.
     pub fn wants(&self, transfer: &Transfer) -> bool {
         let find = |id| self.holdings.iter().find(|holding| holding.shard == Some(id));
-        find(transfer.from).is_some_and(|from| from.slots.len() >= from.quota)
-            && find(transfer.to).is_some_and(|to| to.slots.len() <= to.quota)
+        find(transfer.from).zip(find(transfer.to)).is_some_and(|(from, to)| match self.by_size {
+            Some(_) => to.quota > 0 && (from.quota == 0 || !from.slots.is_empty()),
+            None => from.slots.len() >= from.quota && to.slots.len() <= to.quota,
+        })
     }
 
     /// The further moves that even the shards. No shard both gives and takes.
     pub fn shares(&self) -> Vec<Share> {
+        if let Some(shares) = &self.by_size {
+            return shares.clone();
+        }
         let lacking = |holding: &Holding| (holding.shard, holding.quota.saturating_sub(holding.slots.len()));
         let mut takers = self.holdings.iter().map(lacking).filter(|(_, lack)| *lack > 0).peekable();
         let mut shares = Vec::new();
@@ -177,29 +193,9 @@ impl Overflow<'_> {
     }
 }
 
-/// An estimate of what some slots hold.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Weight {
-    pub keys: u64,
-    pub bytes: u64,
-}
-
-impl std::iter::Sum for Weight {
-    fn sum<I: Iterator<Item = Self>>(weights: I) -> Self {
-        weights.fold(Self::default(), |sum, weight| Self {
-            keys: sum.keys.saturating_add(weight.keys),
-            bytes: sum.bytes.saturating_add(weight.bytes),
-        })
-    }
-}
-
 impl Share {
-    /// What is still on the source, if its data is spread evenly over its slots.
+    /// What is still on the source.
     pub fn weight(&self, cluster: &Cluster) -> Weight {
-        let Some(source) = cluster.nodes.get(&self.from).filter(|source| !source.slots.is_empty()) else {
-            return Weight::default();
-        };
-        let fraction = self.slots.intersect(&source.slots).len() as f64 / source.slots.len() as f64;
-        Weight { keys: source.keys_in(&self.slots), bytes: (source.memory.data as f64 * fraction) as u64 }
+        cluster.nodes.get(&self.from).map(|source| cluster.snapshot.sizes.on(source, &self.slots)).unwrap_or_default()
     }
 }

@@ -1,12 +1,12 @@
 //! The conditions that need no step, or for which there is none: what the cluster is waiting for.
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, list};
 use super::draft::Draft;
 use super::guard;
 use super::placement::Placement;
 use super::shard::Shard;
 use super::waiting::Waiting;
-use crate::model::{Condition, Member, Node, NodeId, Reason, Severity};
+use crate::model::{Condition, Member, Node, NodeId, NodeName, Reason, Severity};
 
 /// What is wrong with the spec and the roster, whether or not there is a cluster yet.
 pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
@@ -22,7 +22,7 @@ pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     for member in snapshot.members.iter().filter(|member| !is_spent(member)) {
         let moved =
             member.node.and_then(|id| snapshot.nodes.get(&id)).is_some_and(|node| node.address != member.address);
-        match member.problem.clone().filter(|_| !moved) {
+        match member.problem.clone().filter(|_| !moved).map(|problem| with_name(cluster, member, problem)) {
             Some(problem) if problem.reason == Reason::ClusterModeOff => draft.note(refusal(problem)),
             problem => draft.conditions.extend(problem.into_iter().flat_map(Condition::under_each_name)),
         }
@@ -33,16 +33,30 @@ pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     draft.conditions.extend(snapshot.twins.keys().map(|twin| Waiting::Duplicate(*twin).condition(cluster)));
     let running = cluster.missing.keys().filter(|id| cluster.still_runs(**id)).count();
     if let Some(spec) = placement.spec.filter(|_| placement.short > running) {
-        draft.note(Reason::TooFewNodes.blocks(
-            format!(
-                "the spec ({spec}) needs {} nodes and has {}: {} missing",
-                spec.total(),
-                placement.kept.len(),
-                placement.short
-            ),
-            format!("Run {} allocations of the job, or lower the spec", spec.total()),
-        ));
+        let (total, kept, short) = (spec.total(), placement.kept.len(), placement.short);
+        let is_idle = |id: &&NodeId| !placement.kept.contains(id) && !cluster.is_leaving(**id);
+        let idle = cluster.newcomers.keys().chain(cluster.nodes.keys()).filter(is_idle).count();
+        let remedy = if idle >= short {
+            let grace = humantime::format_duration(snapshot.grace);
+            format!("A spare steps in once a node has not answered for {grace}, so no further allocation is needed")
+        } else if snapshot.members.len() >= total {
+            "Enough agents run, so mend or replace the nodes that do not answer or were refused".to_owned()
+        } else {
+            let command = snapshot.job.as_ref().map(|job| format!(" with {}", job.name.scale_command(total)));
+            format!("Run {total} allocations of the job{}, or lower the spec", command.unwrap_or_default())
+        };
+        let message = format!("the spec ({spec}) needs {total} nodes and has {kept}: {short} missing");
+        draft.note(Reason::TooFewNodes.blocks(message, remedy));
     }
+}
+
+/// An agent knows its node only by its address.
+fn with_name(cluster: &Cluster, member: &Member, problem: Condition) -> Condition {
+    let Member { node, index, host, address, allocation, .. } = member;
+    let shard = node.and_then(|id| cluster.record?.shard_of(id));
+    let (host, allocation) = (Some(host.as_str()), allocation.as_ref());
+    let name = NodeName { id: *node, shard, index: *index, host, address: Some(address), allocation };
+    Condition { message: problem.message.replacen(&format!("Redis at {address}"), &name.to_string(), 1), ..problem }
 }
 
 fn why_refused(cluster: &Cluster, node: &Node, draft: &Draft) -> Condition {
@@ -90,42 +104,49 @@ pub fn of_cluster(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     };
     let nodes =
         |wrong: &dyn Fn(&Node) -> bool| cluster.nodes.values().filter(|node| wrong(node)).map(|node| node.id).collect();
-    let shards =
-        |wrong: &dyn Fn(&Shard) -> bool| cluster.serving().filter(|shard| wrong(shard)).map(|shard| shard.id).collect();
+    let shards = |wrong: &dyn Fn(&Shard) -> bool| {
+        let mut names: Vec<_> =
+            cluster.serving().filter(|one| wrong(one)).map(|one| cluster.shard_name(one.id)).collect();
+        names.sort();
+        (!names.is_empty()).then(|| list(names, |name| name))
+    };
 
     about(cluster.agreement.doubted().collect(), &|names| {
         Reason::Disagreement.blocks(
-            format!("not all nodes know yet how these stand: {names}"),
+            format!("the nodes do not yet agree on the role, the slots or the health of {names}"),
             "This passes within a node timeout; if not, check that the nodes reach each other's bus ports",
         )
     });
     about(nodes(&|node| !node.state_ok), &|names| {
         Reason::ClusterDown.blocks(
             format!("cluster_state is not ok on {names}"),
-            "It is ok up to 5 s after every slot has a primary that the node can reach",
+            "Redis reports ok again within 5 s of reaching a primary for every slot",
         )
     });
     about(nodes(&|node| !node.is_primary() && !node.in_sync()), &|names| {
-        Reason::Syncing
-            .blocks(format!("replicas not in sync: {names}"), "Wait for the sync; if it lasts, read their logs")
+        Reason::Syncing.blocks(
+            format!("these replicas are not in sync: {names}"),
+            "Wait for the sync; if it lasts, read their logs",
+        )
     });
     about(nodes(&|node| cluster.was_told_to_stop(node.id)), &|names| {
         let remedy = "Each stops once its role is handed over. If one is to stay, start its agent again";
-        Reason::NodeLeaving.blocks(format!("told to stop: {names}"), remedy)
+        Reason::NodeLeaving.blocks(format!("these nodes were told to stop: {names}"), remedy)
     });
     about(nodes(&|node| cluster.member(node.id).is_none()), &|names| {
         Reason::NoAgent.warns(
-            format!("running without an agent: {names}"),
+            format!("these nodes run without an agent: {names}"),
             "Start an agent beside each; until then it is never removed",
         )
     });
     if let Some(spec) = placement.spec {
-        about(shards(&|shard| shard.nodes().filter(|node| placement.keeps(node)).count() < spec.copies()), &|names| {
+        let short = shards(&|shard| shard.nodes().filter(|node| placement.keeps(node)).count() < spec.copies());
+        draft.conditions.extend(short.map(|names| {
             Reason::ReplicasMissing.blocks(
-                format!("short of replicas that are to stay: the shards of {names}"),
-                "They get them as nodes arrive or become free",
+                format!("the spec asks for more replicas in {names}"),
+                "They are added as nodes arrive or become free",
             )
-        });
+        }));
     }
     let shares = |shard: &Shard, place: &dyn Fn(NodeId) -> Option<String>| {
         let mut places: Vec<_> = shard.nodes().filter_map(|node| place(node.id)).collect();
@@ -137,11 +158,11 @@ pub fn of_cluster(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
         ("host", shards(&|shard| shares(shard, &host))),
         ("zone", shards(&|shard| shares(shard, &zone) && !shares(shard, &host))),
     ] {
-        about(shards, &|names| {
+        draft.conditions.extend(shards.map(|names| {
             Reason::SharedLocation.warns(
-                format!("copies share a {kind} in the shards of {names}"),
+                format!("copies share a {kind} in {names}"),
                 format!("Spread the job over more {kind}s. Where no replica is on its primary's host, replicas trade places only while a spare runs"),
             )
-        });
+        }));
     }
 }

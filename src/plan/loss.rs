@@ -1,6 +1,6 @@
 //! Slots of which no copy answers. They wait for one to return, or for the operator's word.
 
-use super::cluster::{Cluster, list};
+use super::cluster::Cluster;
 use super::draft::Draft;
 use super::placement::Placement;
 use super::shard::{Shard, State};
@@ -29,8 +29,8 @@ fn lost(cluster: &Cluster, placement: &Placement, shard: &Shard, draft: &mut Dra
     let slots = coming.union(&shard.slots);
     let holders = || cluster.missing_members(shard.id).map(|(_, holder)| holder.absent);
     let overdue = holders().all(|holder| cluster.snapshot.is_overdue(holder)) && !may_have_moved(cluster, &shard.slots);
-    let addresses = list(holders().filter_map(|holder| holder.address.as_ref()).collect(), ToString::to_string);
-    let whose = format!(" of {}, last held by {addresses}", cluster.shard_name(shard.id));
+    let names = cluster.names(cluster.missing_members(shard.id).map(|(id, _)| id));
+    let whose = format!(" of {}, last held by {names}", cluster.shard_name(shard.id));
     let Some(purpose) = give_up(cluster, placement, &slots, &whose, overdue, draft) else { return };
     let heir = recreate::holder(cluster, shard);
     if let Some(empty) = shard.replicas.first().filter(|_| heir.is_none()) {

@@ -5,6 +5,7 @@ mod ailments;
 mod allocation;
 mod assignment;
 mod backup;
+mod balance;
 mod cluster;
 mod consent;
 mod draft;

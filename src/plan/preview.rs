@@ -5,15 +5,17 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::allocation::Weight;
+use bytesize::ByteSize;
+
+use super::allocation::Share;
 use super::cluster::Cluster;
 use super::draft::Draft;
 use super::placement::Placement;
 use super::{assignment, primaries, rules, slots};
 use crate::model::{
     Absence, Absent, Address, AgentId, Agents, Candidacy, Condition, Link, Member, Memory, Node, NodeId, NodeStatus,
-    Peer, Phase, Reason, Record, Recorded, Role, SlotSet, Snapshot, Spec, SpecState, Standing, Status, StoredRecord,
-    View,
+    Peer, Phase, Reason, Record, Recorded, Role, Sizes, SlotSet, Snapshot, Spec, SpecState, Standing, Status,
+    StoredRecord, View, Weight,
 };
 
 /// The whole of a change, not only its next steps.
@@ -49,6 +51,7 @@ pub struct PreviewMove {
 pub fn preview(status: &Status, spec: Spec) -> Preview {
     let mut snapshot = snapshot_of(&status.nodes, status.identity);
     snapshot.spec = SpecState { good: Some(spec), ..SpecState::default() };
+    snapshot.sizes = Sizes { outdated: false, ..status.sizes.clone() };
     let nodes_missing = Placement::new(&Cluster::new(&snapshot, snapshot.record.get())).short;
     // A status shows no views, marks or keys of ours, so only the leader knows of trouble with those.
     let recomputed = |reason| {
@@ -94,7 +97,8 @@ pub fn preview(status: &Status, spec: Spec) -> Preview {
         }
     });
     let rows: Vec<_> = status.nodes.iter().cloned().chain(imagined).collect();
-    let full = Snapshot { spec: snapshot.spec.clone(), ..snapshot_of(&rows, status.identity) };
+    let full =
+        Snapshot { spec: snapshot.spec.clone(), sizes: snapshot.sizes.clone(), ..snapshot_of(&rows, status.identity) };
     let cluster = Cluster::new(&full, full.record.get());
     let placement = Placement::new(&cluster);
     let mut preview = Preview { nodes_missing, conditions, ..Preview::default() };
@@ -129,6 +133,7 @@ pub fn preview(status: &Status, spec: Spec) -> Preview {
     preview.evicted = allocation.evicted(&cluster);
     for share in allocation.shares() {
         let weight = share.weight(&cluster);
+        preview.conditions.extend(obstacle(&cluster, spec, &share));
         preview.moves.push(PreviewMove {
             from: share.from,
             to: share.to.filter(is_real),
@@ -138,6 +143,25 @@ pub fn preview(status: &Status, spec: Spec) -> Preview {
         });
     }
     preview
+}
+
+/// A key that will stop this move, where it has to go by `MIGRATE`.
+fn obstacle(cluster: &Cluster, spec: Spec, share: &Share) -> Option<Condition> {
+    let source = cluster.nodes.get(&share.from)?;
+    let target = share.to.and_then(|to| cluster.snapshot.nodes.get(&to)).unwrap_or(source);
+    let is_atomic = spec.max_keys_per_second.is_none() && source.version.migrates_atomically_to(target.version);
+    let mut portions = cluster.snapshot.sizes.portions.iter().filter(|_| !is_atomic);
+    let portion = portions.find(|portion| portion.blocks_migrate && portion.slots.overlaps(&share.slots))?;
+    Some(Reason::MoveFailed.blocks(
+        format!(
+            "the move from {} will stop at {}, where a key of about {} is too large for MIGRATE",
+            cluster.name(source.id),
+            portion.slots.describe(),
+            ByteSize(portion.largest_key)
+        ),
+        "Split or delete that key first, or raise cluster-node-timeout. Redis 8.4 and Valkey 9 move it atomically, \
+         unless max-keys-per-second is set",
+    ))
 }
 
 /// The snapshot that the rows of a status stand for, if all nodes agree.
@@ -172,6 +196,7 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
                         host: row.host.clone(),
                         zone: zone.clone(),
                         shard,
+                        member_of: row.shard,
                         leaving: row.leaving,
                         ..Recorded::unknown(id)
                     },
@@ -196,6 +221,7 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
                 doubt: None,
                 certificate_expiry: None,
                 disk_space: None,
+                page: None,
             });
         }
         let Some(version) = row.version.filter(|_| row.role != Standing::Missing) else {

@@ -95,6 +95,8 @@ fn rows(cluster: &Cluster, next: Option<&Record>) -> Vec<NodeStatus> {
             leaving: member.leaving,
             certificate_expiry: member.certificate_expiry,
             troubles: member.problem.iter().map(|problem| problem.reason).collect(),
+            load: None,
+            page: member.page.clone(),
         });
     }
     rows.iter_mut().for_each(|row| row.shard = next.zip(row.id).and_then(|(next, id)| next.shard_of(id)));
@@ -135,6 +137,8 @@ fn row(cluster: &Cluster, id: NodeId, role: Standing) -> NodeStatus {
         leaving: cluster.was_told_to_stop(id),
         certificate_expiry: member.and_then(|member| member.certificate_expiry),
         troubles: troubles.into_iter().collect(),
+        load: node.and_then(|node| node.health.load),
+        page: member.and_then(|member| member.page.clone()),
     }
 }
 

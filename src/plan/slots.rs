@@ -6,7 +6,7 @@ use super::cluster::Cluster;
 use super::draft::Draft;
 use super::guard;
 use super::placement::Placement;
-use crate::model::{MoveLimits, NodeId, Purpose, Step, Transfer, TransferKind, WhenFull};
+use crate::model::{Balance, MoveLimits, Node, NodeId, Purpose, Reason, Step, Transfer, TransferKind, WhenFull};
 
 /// More moves at once would only wait for the same agent's one thread.
 const MOST_MOVES: usize = 16;
@@ -37,6 +37,10 @@ pub fn plan(cluster: &Cluster, placement: &Placement, assignment: &ReplicaAssign
         return;
     }
     let shares: Vec<_> = allocation.shares().into_iter().filter(|share| may_give(share.from)).collect();
+    if purpose != Purpose::Handover && awaits_sizes(cluster, !shares.is_empty()) {
+        let message = "the data has changed, so slots move only once they have been measured anew";
+        return draft.note(Reason::Measuring.blocks(message, "Wait; this takes a few seconds"));
+    }
     if let Some(refusal) = (!shares.is_empty())
         .then(|| allocation.fits(cluster, limits(cluster, draft.is_draining).when_full).err())
         .flatten()
@@ -65,6 +69,19 @@ pub fn plan(cluster: &Cluster, placement: &Placement, assignment: &ReplicaAssign
             under_way.push(transfer);
         }
     }
+}
+
+/// Whether the slots' sizes are being measured, and may change what is moved or whether it fits.
+fn awaits_sizes(cluster: &Cluster, has_moves: bool) -> bool {
+    let sizes = &cluster.snapshot.sizes;
+    let is_by_size = cluster.spec().is_some_and(|spec| spec.balance == Balance::Memory);
+    // A small change is no reason to doubt a balance that stood.
+    let has_grown = |node: &&Node| !node.slots.is_empty() && node.memory.data / 2 > sizes.of(&node.slots).bytes;
+    sizes.outdated
+        && match has_moves {
+            true => is_by_size || cluster.nodes.values().any(|node| node.memory.max.is_some()),
+            false => is_by_size && cluster.nodes.values().any(has_grown),
+        }
 }
 
 /// A stop comes first: what is left on the node when its time is up is lost, or down.

@@ -208,12 +208,12 @@ impl Waiting {
                 "Bring those slots back first",
             ),
             Self::ClusterDown(node) => Reason::ClusterDown.blocks(
-                format!("{} takes part in no move until its cluster_state is ok", name(node)),
+                format!("{} moves no slots until its cluster_state is ok", name(node)),
                 "Redis makes a primary that has just joined wait for up to 5 s",
             ),
             Self::NoQuorum(node) => Reason::NoQuorum.blocks(
                 format!("{} cannot fail over while most primaries are down", name(node)),
-                "Bring them back, or promote their replicas with `attache failover`",
+                "Bring them back, or promote their replicas with the commands that their own conditions give",
             ),
             Self::OlderServer { from, to } => Reason::VersionOrder.blocks(
                 format!("{} runs {} and cannot take data from {}, which runs {}", name(&to.0), to.1, name(&from.0), from.1),

@@ -9,6 +9,18 @@ use super::{Connection, Connector, Error, Fault, Mark};
 use crate::credentials::Secret;
 use crate::model::{Address, NodeId, SlotSet};
 
+/// A key above this size blocks the target for long enough to time out another source.
+pub const LARGE_KEY: u64 = 4 << 20;
+/// How long a key may block the source, several times what it takes on an idle machine.
+const BLOCK_PER_MEBIBYTE: Duration = Duration::from_millis(100);
+/// Assumed of a node that will not tell its own.
+const SHORT_NODE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long a `MIGRATE` of so many bytes may block its two ends.
+pub fn blocking_time(bytes: u64) -> Duration {
+    BLOCK_PER_MEBIBYTE * u32::try_from(bytes >> 20).unwrap_or(u32::MAX)
+}
+
 /// A key's name, which need not be text, and about how much memory it takes.
 #[derive(Clone, Debug)]
 pub struct Key {
@@ -67,9 +79,13 @@ impl Connection {
         slots.into_iter().zip(counts).map(|(slot, count)| Ok((slot, count?))).collect()
     }
 
-    /// The node's `cluster-node-timeout`, unless `CONFIG GET` is renamed away or denied.
-    pub async fn node_timeout(&self) -> Result<Option<Duration>, Error> {
-        Ok(self.setting("cluster-node-timeout").await?.map(Duration::from_millis))
+    /// Whether the node can send so many bytes at once, and not be blocked for long enough to be failed over.
+    pub async fn can_migrate(&self, bytes: u64) -> Result<bool, Error> {
+        if bytes <= LARGE_KEY {
+            return Ok(true);
+        }
+        let timeout = self.setting("cluster-node-timeout").await?.map(Duration::from_millis);
+        Ok(blocking_time(bytes) <= timeout.unwrap_or(SHORT_NODE_TIMEOUT))
     }
 
     /// Whether the node has keys outside database 0, which Valkey allows in a cluster and the commands here miss.

@@ -15,6 +15,7 @@ pub struct Signs {
     pub policy: String,
     /// How many of its keys expire.
     pub volatile_keys: u64,
+    pub clients: u64,
     /// Those of the cluster bus count against `maxclients` too.
     pub connections: u64,
     pub max_connections: u64,
@@ -53,6 +54,12 @@ pub struct Counters {
     pub full_syncs: u64,
     /// What has come by replication or by atomic migration.
     pub imported_bytes: u64,
+    pub commands: u64,
+    /// That of the server's own threads, without its children.
+    pub cpu_microseconds: u64,
+    pub evicted_keys: u64,
+    pub input_bytes: u64,
+    pub output_bytes: u64,
 }
 
 impl Signs {
@@ -61,6 +68,7 @@ impl Signs {
         let text = |name: &str| fields.get(name).copied().unwrap_or_default();
         let optional = |name: &str| text(name).parse::<u64>().ok();
         let number = |name: &str| optional(name).unwrap_or(0);
+        let seconds = |name: &str| text(name).parse::<f64>().unwrap_or(0.0);
         let sum = |names: &[&str]| names.iter().map(|name| number(name)).fold(0, u64::saturating_add);
         let errors = |name| part(text(name), "count=").and_then(|count| count.parse::<u64>().ok()).unwrap_or(0);
         let modules = info.split_once("# Modules").map_or("", |(_, rest)| rest).lines();
@@ -75,6 +83,7 @@ impl Signs {
             rewrite_fails: is_appending && text("aof_last_bgrewrite_status") == "err",
             policy: text("maxmemory_policy").to_owned(),
             volatile_keys: expiring.fold(0, u64::saturating_add),
+            clients: number("connected_clients"),
             // Replicas take connections too, and `connected_clients` leaves them out.
             connections: sum(&["connected_clients", "connected_slaves", "cluster_connections"]),
             max_connections: number("maxclients"),
@@ -101,6 +110,11 @@ impl Signs {
                 evicted_clients: number("evicted_clients"),
                 full_syncs: number("sync_full"),
                 imported_bytes: sum(&["total_net_repl_input_bytes", "total_net_cluster_slot_import_bytes"]),
+                commands: number("total_commands_processed"),
+                cpu_microseconds: ((seconds("used_cpu_sys") + seconds("used_cpu_user")) * 1e6) as u64,
+                evicted_keys: number("evicted_keys"),
+                input_bytes: number("total_net_input_bytes"),
+                output_bytes: number("total_net_output_bytes"),
             },
         }
     }

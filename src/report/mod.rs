@@ -1,5 +1,6 @@
 //! The leader's status as the commands and the page present it: whether to believe it, grouped by shard, in words.
 
+mod causes;
 #[cfg(test)]
 pub mod samples;
 mod shards;
@@ -8,10 +9,12 @@ mod words;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use causes::{Cause, causes};
 use serde::Serialize;
 pub use shards::{Layout, Shard};
 pub use words::{
-    age, backup, bytes, count, counts, duration, exposure, fullness, lag, memory, name, name_of, notes, progress,
+    age, backup, bytes, count, counts, duration, exposure, fullness, halted, lag, load, memory, name, name_of, notes,
+    progress,
 };
 
 use crate::consul::Contents;
@@ -38,6 +41,8 @@ pub enum Stale {
     NotRefreshed,
     #[error("the leader has not yet read the latest spec")]
     EarlierSpec,
+    #[error("this agent can no longer read it from Consul")]
+    Unread,
 }
 
 /// The state of the cluster in one word.
@@ -85,6 +90,11 @@ impl Report {
             Ok(Some(_)) => report.stale.or((report.status.spec_index != spec_index).then_some(Stale::EarlierSpec)),
         };
         Some(Self { stale, ..report })
+    }
+
+    /// Its summary says no more than one of its conditions does.
+    pub fn repeats_a_condition(&self) -> bool {
+        self.status.conditions.iter().any(|condition| self.status.summary.ends_with(&condition.message))
     }
 
     pub fn verdict(&self) -> Verdict {

@@ -31,6 +31,8 @@ pub fn node(number: u8, role: Standing, primary: Option<u8>, slots: &str) -> Nod
         leaving: false,
         certificate_expiry: None,
         troubles: Vec::new(),
+        load: Some(Default::default()),
+        page: None,
     }
 }
 
@@ -64,6 +66,8 @@ pub fn status() -> Status {
         }),
         paused: None,
         progress: Some(Progress { seconds_left: Some(1), ..Progress::default() }),
+        halted: None,
+        sizes: Default::default(),
         shards: vec![ShardStatus {
             name: ShardId(0),
             state: ShardState::Serving,
@@ -93,5 +97,6 @@ pub fn agent() -> AgentStatus {
         spec: Spec::new(1, 1).ok(),
         certificate_expiry: Some(Timestamp(2_000)),
         conditions: vec![Reason::SharedLocation.warns("copies share a host", "Add one")],
+        node_sees: Vec::new(),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{NodeId, NodeStatus, ShardId, SlotSet, Standing, Status};
+use crate::model::{Load, NodeId, NodeStatus, ShardId, SlotSet, Standing, Status};
 
 /// Every node of a status, once.
 pub struct Layout<'a> {
@@ -55,6 +55,17 @@ impl<'a> Layout<'a> {
             Shard { label, slots: nodes.iter().map(|node| &node.slots).collect(), nodes }
         };
         Self { shards: (0..).zip(groups).map(shard).collect(), outside }
+    }
+}
+
+impl<'a> Shard<'a> {
+    /// Its primary, if that answers.
+    pub fn primary(&self) -> Option<&'a NodeStatus> {
+        self.nodes.iter().copied().find(|node| node.role == Standing::Primary)
+    }
+
+    pub fn load(&self) -> Option<Load> {
+        self.primary()?.load
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use crate::model::{LastBackup, NodeId, NodeStatus, Progress, Standing, Status, Timestamp};
+use crate::model::{LastBackup, Load, NodeId, NodeName, NodeStatus, Progress, Standing, Status, Timestamp};
 
 /// `1,234,567`.
 pub fn count(number: u64) -> String {
@@ -37,8 +37,12 @@ pub fn backup(last: &LastBackup, now: Timestamp) -> String {
 /// `3 of 4 primaries, 3 of 4 replicas`.
 pub fn counts(status: &Status) -> String {
     let Status { primaries, replicas, .. } = status;
+    let left = status.halted.or(status.progress).map(|moves| moves.slots_total.saturating_sub(moves.slots_done));
+    let left = left.map(|left| format!(", {} slots still to move", count(left))).unwrap_or_default();
     match status.spec {
-        Some(spec) => format!("{primaries} of {} primaries, {replicas} of {} replicas", spec.primaries, spec.replicas),
+        Some(spec) => {
+            format!("{primaries} of {} primaries, {replicas} of {} replicas{left}", spec.primaries, spec.replicas)
+        }
         None => format!("{primaries} primaries, {replicas} replicas, no spec"),
     }
 }
@@ -68,12 +72,27 @@ pub fn progress(progress: &Progress) -> String {
     )
 }
 
-/// `10.0.0.5:6379 (index 2)`.
+/// `1,024 of 4,096 slots; none is moving now`.
+pub fn halted(progress: &Progress) -> String {
+    format!("{} of {} slots; none is moving now", count(progress.slots_done), count(progress.slots_total))
+}
+
+/// Commands a second, processor share, clients, evictions a second, and bytes in and out a second.
+pub fn load(load: &Load) -> [String; 6] {
+    [
+        count(load.operations_per_second),
+        format!("{}%", load.cpu_percent),
+        count(load.clients),
+        count(load.evictions_per_second),
+        bytes(load.input_bytes_per_second),
+        bytes(load.output_bytes_per_second),
+    ]
+}
+
+/// How a message names a node.
 pub fn name(node: &NodeStatus) -> String {
-    let name = node.address.as_ref().map(ToString::to_string).or(node.id.map(|id| id.short()));
-    let name = name.unwrap_or_else(|| "an unknown node".to_owned());
-    let allocation = node.allocation.as_ref().map(|id| format!(", allocation {id}")).unwrap_or_default();
-    node.index.map(|index| format!("{name} (index {index}{allocation})")).unwrap_or(name)
+    let (host, address, allocation) = (node.host.as_deref(), node.address.as_ref(), node.allocation.as_ref());
+    NodeName { id: node.id, shard: node.shard, index: node.index, host, address, allocation }.to_string()
 }
 
 /// The share of `maxmemory` that is in use, if there is a limit.

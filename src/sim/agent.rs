@@ -109,6 +109,7 @@ impl World {
             doubt: agent.spec.doubt(),
             certificate_expiry: None,
             disk_space: None,
+            page: None,
         };
         let expires = now + TTL + self.net.up_to(TTL.as_millis() as u64);
         let session = self.consul.announce(agent.session, member, expires);

@@ -65,6 +65,7 @@ impl World {
             doubt: None,
             certificate_expiry: None,
             disk_space: None,
+            page: None,
         };
         let record = neighbour.record.clone().map_or(StoredRecord::None, StoredRecord::Present);
         let spec = SpecState { good: Spec::new(1, 0).ok(), ..SpecState::default() };

@@ -158,6 +158,7 @@ impl Observer {
             twins,
             unclaimed_for,
             grace: GRACE,
+            sizes: world.sizes.clone(),
             ..Snapshot::default()
         };
         Snapshot { calm_for: self.calm.see(&snapshot, now), ..snapshot }

@@ -6,7 +6,7 @@ use super::observe::address;
 use super::redis::Life;
 use super::scheduler::State;
 use super::world::{GRACE, World};
-use crate::model::{Action, NodeStatus, OnDataLoss, Plan, Reason, Request, Spec, Standing, Timestamp};
+use crate::model::{Action, Balance, NodeStatus, OnDataLoss, Plan, Reason, Request, Spec, Standing, Timestamp};
 
 /// The default `--timeout` of `attache failover` and `attache recover`.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -28,8 +28,10 @@ impl World {
         let policy = if on_data_loss == OnDataLoss::Recreate { "recreate" } else { "wait" };
         self.net.note(format_args!("operator: asks for {primaries}+{replicas}, on loss {policy}"));
         self.backup = self.consul.store.clone();
-        self.consul
-            .write_spec(format!("primary-count: {primaries}\nreplica-count: {replicas}\non-data-loss: {policy}"));
+        let balance = if self.wish.balance == Balance::Memory { "memory" } else { "slots" };
+        self.consul.write_spec(format!(
+            "primary-count: {primaries}\nreplica-count: {replicas}\non-data-loss: {policy}\nbalance: {balance}"
+        ));
         self.wish_index = self.consul.store.scaling.as_ref().map_or(0, |(index, _)| *index);
         self.wishes.insert(self.wish_index, self.wish);
         self.job.count = self.job.count.max(self.wished_count());

@@ -13,7 +13,7 @@ use super::trace::Trace;
 use super::world::{Tally, World};
 
 /// `SEEDS=5000` runs the first so many, and `SEEDS=17..18` runs just those.
-fn seeds() -> Range<u64> {
+pub(super) fn seeds() -> Range<u64> {
     let text = env::var("SEEDS").unwrap_or("100".into());
     let (first, end) = text.split_once("..").unwrap_or(("0", &text));
     let number = |text: &str| text.parse().expect("SEEDS must be a count, or a range such as 17..18");

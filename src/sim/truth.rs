@@ -4,7 +4,7 @@ use super::ledger::is_replaced;
 use super::redis::{At, Id, Life};
 use super::scheduler::State;
 use super::world::World;
-use crate::model::{NodeId, SLOT_COUNT, SlotSet};
+use crate::model::{Balance, NodeId, SLOT_COUNT, SlotSet};
 
 impl World {
     pub(super) fn is_up(&self, at: At) -> bool {
@@ -75,7 +75,11 @@ impl World {
         }
         let even = |share, total: usize| (total / primaries.len()..=total.div_ceil(primaries.len())).contains(&share);
         for &at in &primaries {
-            if !even(net[at].slots().len(), SLOT_COUNT) || net[at].has_marks() {
+            let is_even = match self.wish.balance {
+                Balance::Slots => even(net[at].slots().len(), SLOT_COUNT),
+                Balance::Memory => self.has_its_share_of_the_data(net[at].slots(), primaries.len()),
+            };
+            if !is_even || net[at].has_marks() {
                 return fail(at, "has uneven or open slots");
             } else if !even(self.copies(at) - 1, replicas.len()) {
                 return fail(at, "lacks its share of replicas in sync");

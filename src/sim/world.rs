@@ -14,7 +14,7 @@ use super::rules::{Rule, Verdict};
 use super::sabotage::Sabotage;
 use super::scheduler::{Allocation, Job, OLD, State};
 use super::trace::Trace;
-use crate::model::{Condition, NodeId, OnDataLoss, Phase, SLOT_COUNT, Spec};
+use crate::model::{Condition, NodeId, OnDataLoss, Phase, SLOT_COUNT, Sizes, Spec};
 
 /// `--grace`.
 pub const GRACE: Duration = Duration::from_secs(30);
@@ -72,6 +72,8 @@ pub struct World {
     pub weather: Weather,
     /// What the operator last asked for, and the index of that write.
     pub wish: Spec,
+    /// What each slot holds, in a run that is balanced by memory.
+    pub sizes: Sizes,
     pub wish_index: u64,
     /// Every wish so far, by index.
     pub wishes: BTreeMap<u64, Spec>,
@@ -126,6 +128,7 @@ impl World {
             ledger: Ledger::new(weather != Weather::Crashes),
             weather,
             wish: Spec { on_data_loss, ..Spec::new(1, 0).unwrap() },
+            sizes: Sizes::default(),
             wish_index: 0,
             wishes: BTreeMap::new(),
             spares: u32::from(dice.u8(..5) == 0),

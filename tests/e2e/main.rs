@@ -33,6 +33,7 @@ mod steering;
 mod stop;
 mod stored;
 mod versions;
+mod view;
 mod workshop;
 
 /// The binary under test.

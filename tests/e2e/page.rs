@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use lab::browser::Browser;
-use lab::{Cluster, Disk, Server, eventually};
+use lab::{Cluster, Disk, Server, Workload, eventually};
 
 use crate::ATTACHE;
 
@@ -87,12 +87,15 @@ async fn the_page_keeps_names_as_text_and_says_when_it_is_stale_or_slots_are_los
     cluster.consul.kill();
     browser.until(&format!("{} && {}", says("#stale", "Consul"), says("#verdict", "stale"))).await?;
     browser.until(&says("#conditions", "consul-unreachable")).await?;
+    assert_eq!(browser.texts("#shards .shard tr").await?.len(), 2);
     cluster.consul.start().await?;
     browser.until(&says("#verdict", "paused")).await?;
 
     follower.pause();
     browser.until(&says("#unreachable:not([hidden])", "its agent has not answered")).await?;
-    keep(&mut browser, "stale").await?;
+    shows(&mut browser, "#verdict", &["? stale"]).await?;
+    assert!(browser.texts("#updated").await?[0].starts_with("before"));
+    keep_both(&mut browser, "stale").await?;
     follower.resume();
     browser.until("document.querySelector('#unreachable').hidden").await?;
 
@@ -103,6 +106,50 @@ async fn the_page_keeps_names_as_text_and_says_when_it_is_stale_or_slots_are_los
     browser.until(&format!("{} && {}", says("#verdict", "outage"), says("#conditions", "attache recover"))).await?;
     shows(&mut browser, "#slots text", &["lost"]).await?;
     keep(&mut browser, "lost").await?;
+    browser.close().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn on_a_phone_the_page_stays_put_and_shows_at_once_what_its_own_node_sees() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.set_spec(3, 3).await?;
+    for node in cluster.add_servers(6).await? {
+        cluster[node].host = format!("ip-10-42-0-11{node}.eu-west-1.compute.internal");
+    }
+    cluster.start_agents_led_by(2).await?;
+    let shape = cluster.converged().await?;
+    let ledger = cluster.traffic(5_000, Workload::default()).await?;
+    let mut browser = Browser::open(cluster.workspace(), &format!("http://{}/", cluster[0].agent().addr())).await?;
+    browser.emulate(390, "light").await?;
+    browser.until(&format!("{} && {}", says("#own-slots", "0-5461"), says("#load", "%"))).await?;
+    let link = format!("#shards a[href='http://{}/']", cluster[1].agent().addr());
+    shows(&mut browser, &link, &["ip-10-42-0-111.eu-west-1.compute.internal"]).await?;
+    browser.until("[...document.querySelectorAll('#shards .shard tr')].every(row => row.offsetHeight < 35)").await?;
+
+    let (table, keys) = ("document.querySelector('#shards .scroll')", "document.querySelector('#shards .name')");
+    let select = format!("{table}.scrollLeft = 90; getSelection().selectAllChildren({keys}); {table}.innerText");
+    let before: String = browser.evaluate(&select).await?;
+    browser.until(&format!("{table}.innerText != {before:?}")).await?;
+    let kept = format!("{table}.scrollLeft == 90 && getSelection().toString().includes('ip-10-42-0-110')");
+    assert!(browser.evaluate::<bool>(&kept).await?);
+    browser.evaluate::<f64>(&format!("{table}.scrollLeft = 0")).await?;
+    ledger.verify().await?;
+
+    cluster.set_spec_with(2, 4, "max-keys-per-second: 200").await?;
+    browser.until(&format!("{PROGRESS} > 0.05")).await?;
+    cluster.attache(&["pause", "--reason", "a busy hour"]).await?.success()?;
+    browser.until(&format!("{} && {}", says("#halted", "none is moving"), says("#facts", "still to move"))).await?;
+    keep_both(&mut browser, "halted").await?;
+
+    // The leader freezes, so that its last word stands.
+    cluster[2].agent().pause();
+    let dead = [shape.shards[2].primary, shape.shards[2].replicas[0]];
+    dead.iter().for_each(|node| cluster[*node].redis.kill());
+    browser.until(&says("#conditions", "this agent's node cannot reach index")).await?;
+    cluster[2].agent().resume();
+    browser.until(&format!("{} && {}", says("#verdict", "outage"), says("#shards .shard", "missing"))).await?;
+    keep_both(&mut browser, "outage").await?;
     browser.close().await?;
     cluster.finish()
 }
@@ -129,6 +176,15 @@ async fn shows(browser: &mut Browser, selector: &str, expected: &[&str]) -> Resu
 /// JavaScript for: the element shows this text.
 fn says(selector: &str, text: &str) -> String {
     format!("document.querySelector({selector:?})?.innerText.includes({text:?})")
+}
+
+async fn keep_both(browser: &mut Browser, name: &str) -> Result<()> {
+    for width in [1200, 390] {
+        browser.emulate(width, "light").await?;
+        assert!(browser.evaluate::<bool>("document.documentElement.scrollWidth <= innerWidth").await?);
+        keep(browser, &format!("{name}-{width}")).await?;
+    }
+    Ok(())
 }
 
 async fn keep(browser: &mut Browser, name: &str) -> Result<()> {

@@ -8,19 +8,13 @@ use super::error::Cause;
 use super::pair::{PATIENCE, Pair};
 use super::survey::{Load, within};
 use super::window::Window;
-use crate::redis::{self, Connection, Destination, Key, Sent};
+use crate::redis::{self, Connection, Destination, Key, LARGE_KEY, Sent, blocking_time};
 
 /// `MIGRATE` blocks the source, and the target with it. This is for how long, beyond the network's own delay.
 const BUDGET: Duration = Duration::from_millis(2);
 /// Batches are measured in units of work: one for each key, and one more for each kibibyte.
 const LEAST_WORK: u64 = 64;
 const MOST_WORK: u64 = 1_024;
-/// A key above this size blocks the target for long enough to time out another source.
-const LARGE_KEY: u64 = 4 << 20;
-/// How long a key may block the source, several times what it takes on an idle machine.
-const BLOCK_PER_MEBIBYTE: Duration = Duration::from_millis(100);
-/// Assumed of a node that will not tell its own.
-const SHORT_NODE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the source waits for a silent target, serving nobody. It must stay well under the node timeout.
 const TIMEOUT: Duration = Duration::from_secs(1);
 /// Writes are held this long at a time, so that they resume soon if the leader dies.
@@ -54,14 +48,10 @@ fn work(key: &Key) -> u64 {
     1 + (key.bytes >> 10)
 }
 
-fn block(bytes: u64) -> Duration {
-    BLOCK_PER_MEBIBYTE * u32::try_from(bytes >> 20).unwrap_or(u32::MAX)
-}
-
 /// Fails if sending so many bytes at once could block the source for long enough to be failed over.
 pub(super) async fn ensure_sendable(pair: &Pair<'_>, bytes: u64) -> Result<(), Cause> {
-    if bytes > LARGE_KEY && block(bytes) > pair.source.node_timeout().await?.unwrap_or(SHORT_NODE_TIMEOUT) {
-        return Err(Cause::KeyTooLarge { bytes, needs: block(bytes) });
+    if !pair.source.can_migrate(bytes).await? {
+        return Err(Cause::KeyTooLarge { bytes, needs: blocking_time(bytes) });
     }
     Ok(())
 }
@@ -93,8 +83,8 @@ pub(super) async fn send(
 pub(super) async fn send_back(pair: &Pair<'_>, target: &Connection, batch: &[Key]) -> Result<(), Cause> {
     let bytes = batch.iter().map(|key| key.bytes).sum();
     let to = pair.shared.connector.destination(&pair.job.source.address)?;
-    let target = target.with_timeout(PATIENCE + block(bytes) * 2);
-    let Sent::InDoubt(error) = target.migrate(&to, batch, TIMEOUT + block(bytes) / 2, HOLD).await? else {
+    let target = target.with_timeout(PATIENCE + blocking_time(bytes) * 2);
+    let Sent::InDoubt(error) = target.migrate(&to, batch, TIMEOUT + blocking_time(bytes) / 2, HOLD).await? else {
         return Ok(());
     };
     pair.source.vitals().await?;
@@ -110,7 +100,8 @@ pub(super) async fn send_back(pair: &Pair<'_>, target: &Connection, batch: &[Key
 async fn migrate(pair: &Pair<'_>, to: &Destination, batch: &[Key], window: &mut Window) -> Result<Duration, Cause> {
     let bytes: u64 = batch.iter().map(|key| key.bytes).sum();
     ensure_sendable(pair, bytes).await?;
-    let (source, timeout) = (pair.source.with_timeout(PATIENCE + block(bytes) * 2), TIMEOUT + block(bytes) / 2);
+    let (source, timeout) =
+        (pair.source.with_timeout(PATIENCE + blocking_time(bytes) * 2), TIMEOUT + blocking_time(bytes) / 2);
     // Holding and releasing writes is for the whole source, so only one job at a time may do it.
     let _source_turn = pair.source_queue.alone().await;
     let target_turn =

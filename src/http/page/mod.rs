@@ -6,13 +6,18 @@ use std::time::Duration;
 
 use maud::{DOCTYPE, Markup, html};
 
-use crate::model::{AgentStatus, Condition, EventOutcome, History, Standing, Status};
-use crate::report::{self, Layout, Report, Verdict};
+use crate::model::{AgentStatus, Condition, EventOutcome, History, Reason, Standing, Status};
+use crate::report::{self, Cause, Layout, Report, Verdict};
 
 const EVENTS_SHOWN: usize = 8;
 
 pub(super) fn render(agent: &AgentStatus, report: &Result<Report, String>, history: &History) -> Markup {
-    let verdict = report.as_ref().map_or(Verdict::Stale, Report::verdict);
+    // What this agent's own node sees is newer than the leader's word.
+    let verdict = match report.as_ref().map_or(Verdict::Stale, Report::verdict) {
+        Verdict::Converged | Verdict::Stale if sees(agent, Reason::ClusterDown) => Verdict::Outage,
+        Verdict::Converged if !agent.node_sees.is_empty() || agent.role == Standing::Missing => Verdict::NotConverged,
+        verdict => verdict,
+    };
     let (tone, sign) = match verdict {
         Verdict::Converged => ("good", "✓"),
         Verdict::Resharding => ("busy", "→"),
@@ -41,10 +46,10 @@ pub(super) fn render(agent: &AgentStatus, report: &Result<Report, String>, histo
                         span #verdict .verdict .(tone) { (sign) " " (verdict) }
                     }
                     @match report {
-                        Ok(report) => (cluster(agent, report)),
+                        Ok(report) => (cluster(agent, report, verdict)),
                         Err(why) => {
                             p #stale .banner role="alert" { "The cluster's status is unknown: " (why) "." }
-                            (conditions(&agent.conditions))
+                            (conditions(&[agent.conditions.as_slice(), &agent.node_sees].concat()))
                         }
                     }
                     (events(history))
@@ -55,19 +60,30 @@ pub(super) fn render(agent: &AgentStatus, report: &Result<Report, String>, histo
     }
 }
 
-fn cluster(agent: &AgentStatus, report: &Report) -> Markup {
+fn sees(agent: &AgentStatus, reason: Reason) -> bool {
+    agent.node_sees.iter().any(|condition| condition.reason == reason)
+}
+
+fn cluster(agent: &AgentStatus, report: &Report, verdict: Verdict) -> Markup {
     let status = &*report.status;
     let layout = Layout::of(status);
-    let mut raised: Vec<_> = status.conditions.iter().chain(&agent.conditions).cloned().collect();
+    let is_past = report.stale.is_some() || verdict != report.verdict();
+    let knows_of_a_loss = status.nodes.iter().any(|node| node.role == Standing::Missing);
+    let is_news = |own: &&Condition| status.conditions.iter().all(|told| told.reason != own.reason);
+    let own =
+        agent.conditions.iter().chain(agent.node_sees.iter().filter(|_| is_past || !knows_of_a_loss)).filter(is_news);
+    let mut raised: Vec<_> = status.conditions.iter().chain(own).cloned().collect();
     raised.sort();
-    raised.dedup();
     html! {
         @if let Some(stale) = report.stale {
             p #stale .banner role="alert" {
                 "This status is " (report::duration(report.age)) " old and stale: " (stale) "."
             }
         }
-        p #summary { (status.summary) }
+        @if is_past || !report.repeats_a_condition() {
+            p #summary { @if is_past { "The leader last said: " } (status.summary) }
+        }
+        (conditions(&raised))
         @if let Some(risk) = report::exposure(status) {
             p #exposure .card .warn { strong { "At risk:" } " " (risk) "." }
         }
@@ -82,9 +98,16 @@ fn cluster(agent: &AgentStatus, report: &Report) -> Markup {
                 p { (report::progress(progress)) }
             }
         }
-        (conditions(&raised))
-        (nodes::slot_map(status, &layout))
+        @if let Some(halted) = &status.halted {
+            section #halted {
+                h2 { "Slots still to move" }
+                progress value=(halted.slots_done) max=(halted.slots_total.max(1)) {}
+                p { (report::halted(halted)) }
+            }
+        }
         (nodes::table(status, &layout))
+        (nodes::slot_map(status, &layout, agent))
+        (nodes::load(&layout))
         (nodes::placement(&layout))
     }
 }
@@ -95,11 +118,20 @@ fn facts(status: &Status, age: Duration) -> Markup {
     let keys = primaries.fold(0, |sum: u64, node| sum.saturating_add(node.keys));
     html! {
         dl #facts {
-            div { dt { "Primaries" } dd { (status.primaries) (of(status.spec.map(|spec| spec.primaries))) } }
+            div {
+                dt { "Primaries" }
+                dd {
+                    (status.primaries) (of(status.spec.map(|spec| spec.primaries)))
+                    @if status.progress.or(status.halted).is_some() { small { ", slots still to move" } }
+                }
+            }
             div { dt { "Replicas in sync" } dd { (status.replicas) (of(status.spec.map(|spec| spec.replicas))) } }
             div { dt { "Keys" } dd { (report::count(keys)) } }
-            div { dt { "Leader" } dd { (status.leader.host) " " small { (status.leader.address) } } }
-            div { dt { "Updated" } dd { (report::duration(Duration::from_secs(age.as_secs()))) small { " ago" } } }
+            div { dt { "Leader" } dd title=(status.leader.host) { small { (status.leader.address) } } }
+            @if let Some(last) = &status.last_backup {
+                div { dt { "Latest backup" } dd { (report::age(last.taken_at, status.updated_at)) small { " old" } } }
+            }
+            div { dt { "Updated" } dd #updated { (report::duration(Duration::from_secs(age.as_secs()))) small { " ago" } } }
         }
     }
 }
@@ -109,11 +141,17 @@ fn conditions(conditions: &[Condition]) -> Markup {
         @if !conditions.is_empty() {
             section #conditions {
                 h2 { "Conditions" }
-                @for condition in conditions {
-                    @let (tone, word) = if condition.is_blocking() { ("bad", "Blocking") } else { ("warn", "Warning") };
-                    p .card .(tone) {
-                        strong { (word) } " " code { (condition.reason) } " " (condition.sentence())
-                        span .remedy { (condition.remedy) "." }
+                @for Cause { root, effects } in report::causes(conditions) {
+                    @let (tone, word) = if root.is_blocking() { ("bad", "Blocking") } else { ("warn", "Warning") };
+                    div .card .(tone) {
+                        strong { (word) } " " code { (root.reason) } " " (root.sentence())
+                        span .remedy { (root.remedy) "." }
+                        @if !effects.is_empty() {
+                            details {
+                                summary { "Its effects: " (effects.len()) }
+                                ul { @for effect in effects { li { code { (effect.reason) } " " (effect.sentence()) } } }
+                            }
+                        }
                     }
                 }
             }
@@ -151,7 +189,9 @@ fn footer(agent: &AgentStatus) -> Markup {
     html! {
         footer {
             "Served by the agent of " (agent.address) " (" (agent.role) ", "
-            @if let Some(why) = &agent.not_ready_because { "not ready: " (why) } @else { "ready" }
+            @if let Some(why) = &agent.not_ready_because { "not ready: " (why) }
+            @else if sees(agent, Reason::ClusterDown) { "cluster_state is fail" }
+            @else { "ready" }
             ") · attache " (env!("CARGO_PKG_VERSION")) " · "
             a href="status" { "status" } " · " a href="metrics" { "metrics" }
         }

@@ -1,4 +1,4 @@
-//! The page's three pictures of the nodes: the slot map, the table by shard, and the placement on hosts and zones.
+//! The page's pictures of the nodes: the slot map, the tables of nodes and of load, and the placement on hosts and zones.
 //! A shard is told by its letter; its colour only repeats that.
 
 use std::collections::BTreeMap;
@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use maud::{Markup, html};
 
-use crate::model::{NodeStatus, SLOT_COUNT, SlotSet, Standing, Status};
+use crate::model::{AgentStatus, NodeStatus, SLOT_COUNT, SlotSet, Standing, Status};
 use crate::report::{self, Layout, Shard};
 
 /// How many shard colours the style sheet has.
@@ -18,7 +18,8 @@ fn colour(position: usize) -> String {
     format!("c{}", position % COLOURS)
 }
 
-pub(super) fn slot_map(status: &Status, layout: &Layout) -> Markup {
+pub(super) fn slot_map(status: &Status, layout: &Layout, agent: &AgentStatus) -> Markup {
+    let is_own = |shard: &&Shard| shard.nodes.iter().any(|node| node.id.is_some() && node.id == agent.node);
     let owned: SlotSet = layout.shards.iter().map(|shard| &shard.slots).collect();
     let unowned = SlotSet::all().minus(&owned).minus(&status.lost_slots);
     html! {
@@ -39,6 +40,9 @@ pub(super) fn slot_map(status: &Status, layout: &Layout) -> Markup {
                 @for range in unowned.ranges() { (band(range, "unowned", "none")) }
             }
             div .axis { span { "0" } span { (SLOT_COUNT - 1) } }
+            @if let Some(own) = layout.shards.iter().find(is_own).filter(|own| !own.slots.is_empty()) {
+                p #own-slots { "This agent's node is in shard " (own.label) ", which has the slots " code { (own.slots) } "." }
+            }
         }
     }
 }
@@ -55,17 +59,31 @@ fn band(range: RangeInclusive<u16>, class: &str, label: &str) -> Markup {
     }
 }
 
+fn is_sick(node: &NodeStatus) -> bool {
+    matches!(node.role, Standing::Missing | Standing::Refused)
+        || (node.role == Standing::Replica && !node.in_sync)
+        || !node.troubles.is_empty()
+}
+
+/// The shards that have a sick node come first, and so do the sick nodes that are in none.
 pub(super) fn table(status: &Status, layout: &Layout) -> Markup {
+    let mut shards: Vec<_> = layout.shards.iter().enumerate().collect();
+    shards.sort_by_key(|(_, shard)| (shard.primary().is_some(), !shard.nodes.iter().any(|node| is_sick(node))));
+    let (sick, well): (Vec<&NodeStatus>, Vec<_>) = layout.outside.iter().partition(|node| is_sick(node));
+    let outside = |nodes: &[&NodeStatus]| {
+        html! { tbody { @for node in nodes { tr { td { "none" } (cells(node, status)) } } } }
+    };
     html! {
         section #shards {
             h2 { "Shards" }
             div .scroll { table {
                 thead { tr {
-                    @for heading in ["Shard", "Role", "Index", "Address", "Host", "Zone"] { th { (heading) } }
+                    @for heading in ["Shard", "Role", "Index", "Host", "Notes"] { th { (heading) } }
                     @for heading in ["Slots", "Keys", "Memory", "Lag"] { th .figure { (heading) } }
-                    th { "Server" } th { "Notes" }
+                    @for heading in ["Address", "Zone", "Server"] { th { (heading) } }
                 } }
-                @for (position, shard) in layout.shards.iter().enumerate() {
+                (outside(&sick))
+                @for (position, shard) in shards {
                     tbody .shard {
                         @for (row, node) in shard.nodes.iter().enumerate() {
                             tr {
@@ -75,7 +93,7 @@ pub(super) fn table(status: &Status, layout: &Layout) -> Markup {
                         }
                     }
                 }
-                tbody { @for node in &layout.outside { tr { td { "none" } (cells(node, status)) } } }
+                (outside(&well))
             } }
             @if status.nodes_omitted > 0 { p { (status.nodes_omitted) " more nodes did not fit the status." } }
         }
@@ -87,12 +105,14 @@ fn tag(position: usize, shard: &Shard) -> Markup {
 }
 
 fn cells(node: &NodeStatus, status: &Status) -> Markup {
+    let host = node.host.as_deref().unwrap_or_default();
     html! {
         td .(node.role) { (node.role) }
         td { @if let Some(index) = node.index { (index) } }
-        td title=[node.id] { @if let Some(address) = &node.address { (address) } }
-        td .prose { (node.host.as_deref().unwrap_or_default()) }
-        td .prose { (node.zone.as_deref().unwrap_or_default()) }
+        td .name title=(host) {
+            @if let Some(page) = &node.page { a href={ "http://" (page) "/" } { (host) } } @else { (host) }
+        }
+        td .sick[is_sick(node)] { (report::notes(node, status)) }
         td .figure { @if !node.slots.is_empty() { (report::count(node.slots.len() as u64)) } }
         td .figure { @if node.role != Standing::Missing { (report::count(node.keys)) } }
         td .figure {
@@ -100,8 +120,33 @@ fn cells(node: &NodeStatus, status: &Status) -> Markup {
             @if let Some(share) = report::fullness(node) { " " meter value=(share) high="0.85" optimum="0" {} }
         }
         td .figure { (report::lag(node)) }
+        td title=[node.id] { @if let Some(address) = &node.address { (address) } }
+        td { (node.zone.as_deref().unwrap_or_default()) }
         td { @if let Some(version) = node.version { (version) } }
-        td { (report::notes(node, status)) }
+    }
+}
+
+pub(super) fn load(layout: &Layout) -> Markup {
+    html! {
+        section #load {
+            h2 { "Load" }
+            div .scroll { table {
+                thead { tr {
+                    th { "Shard" }
+                    @for heading in ["Ops/s", "CPU", "Clients", "Evicted/s", "In/s", "Out/s"] { th .figure { (heading) } }
+                } }
+                tbody {
+                    @for (position, shard) in layout.shards.iter().enumerate() {
+                        tr {
+                            td { (tag(position, shard)) }
+                            @for figure in shard.load().as_ref().map(report::load).unwrap_or_default() {
+                                td .figure { (figure) }
+                            }
+                        }
+                    }
+                }
+            } }
+        }
     }
 }
 
@@ -124,7 +169,7 @@ pub(super) fn placement(layout: &Layout) -> Markup {
                         div .hosts {
                             @for (host, nodes) in hosts {
                                 div .host {
-                                    h4 { (host) }
+                                    h4 title=(host) { (host) }
                                     @for (shard, role) in nodes {
                                         div .(role) {
                                             @if let Some((position, shard)) = shard { (tag(*position, shard)) " " }

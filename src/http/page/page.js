@@ -17,20 +17,35 @@ async function refresh() {
     banner.hidden = true;
   } catch {
     banner.textContent =
-      `This page is stale: its agent has not answered since ${lastAnswer.toLocaleTimeString()}. Any other agent serves it too.`;
+      `This page is stale: its agent has not answered since ${lastAnswer.toLocaleTimeString()}. Each host in the table links to the same page on its own agent.`;
     banner.hidden = false;
     document.title = "stale · attache";
+    Object.assign(document.getElementById("verdict"), { className: "verdict bad", textContent: "? stale" });
+    document.getElementById("updated")?.replaceChildren(`before ${lastAnswer.toLocaleTimeString()}`);
+    const summary = document.getElementById("summary");
+    if (summary) summary.hidden = true;
   }
   setTimeout(refresh, PERIOD_MS);
 }
 
-// Parts that have not changed stay in place, and so keep their scroll position and any selected text.
+// Changes only what differs, so that scroll positions and opened details stay. Selected text is left as it is.
 function swap(shown, fresh) {
-  const parts = [...fresh.children];
-  if (parts.length !== shown.children.length) return shown.replaceChildren(...parts);
+  if (shown.isEqualNode(fresh)) return;
+  if (shown.nodeType !== Node.ELEMENT_NODE) {
+    if (!getSelection().containsNode(shown, true) || getSelection().isCollapsed) shown.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of shown.getAttributeNames()) if (name !== "open" && !fresh.hasAttribute(name)) shown.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+  const parts = [...fresh.childNodes];
+  const ids = new Set(parts.map((part) => part.id));
+  for (const old of [...shown.children]) if (old.id && !ids.has(old.id)) old.remove();
   parts.forEach((part, position) => {
-    if (!part.isEqualNode(shown.children[position])) shown.children[position].replaceWith(part);
+    const old = shown.childNodes[position];
+    if (old?.nodeName === part.nodeName && old.id === part.id) swap(old, part);
+    else shown.insertBefore(part, old ?? null);
   });
+  while (shown.childNodes.length > parts.length) shown.lastChild.remove();
 }
 
 setTimeout(refresh, PERIOD_MS);

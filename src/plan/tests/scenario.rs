@@ -69,6 +69,8 @@ pub fn rows(text: &str) -> Vec<NodeStatus> {
             leaving: words.contains(&"leaving"),
             certificate_expiry: None,
             troubles: Vec::new(),
+            load: None,
+            page: None,
         }
     };
     text.split_whitespace().map(row).collect()
