@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::consul_retry::ConsulRetry;
 use super::state::{Agent, ConsulTask, Tenure, update};
-use super::{follow, leader, legacy};
+use super::{follow, leader, legacy, succession};
 use crate::consul::{Key, Session, Stored};
 use crate::lease::Lease;
 use crate::model::Leader;
@@ -32,13 +32,15 @@ enum Lock {
 
 pub async fn run(agent: &Agent) {
     let lock = watch::Sender::new(Lock::Unread);
+    let rival = watch::Sender::new(None);
     let watch = follow::key(agent, ConsulTask::Lock, Key::Leader, |entry| {
         update(&agent.lock_index, entry.map_or(0, |entry| entry.modify_index));
         let holder = Stored::<Leader>::of(entry.filter(|entry| entry.session.is_some()));
         update(&agent.lock_problem, holder.error().map(|error| error.condition()));
         update(&lock, entry.and_then(|entry| entry.session.clone()).map_or(Lock::Free, Lock::Held));
+        update(&rival, holder.get().cloned().zip(entry.and_then(|entry| entry.session.clone())));
     });
-    tokio::join!(watch, stand(agent, &lock));
+    tokio::join!(watch, stand(agent, &lock), succession::run(agent, rival.subscribe()));
 }
 
 async fn stand(agent: &Agent, lock: &watch::Sender<Lock>) {

@@ -19,6 +19,7 @@ mod record_store;
 mod session;
 mod state;
 mod steering;
+mod succession;
 
 use std::time::Duration;
 

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::handover;
 use super::local::Local;
-use super::state::Agent;
+use super::state::{Agent, update};
 use crate::model::NodeId;
 use crate::observe::{self, Reading};
 use crate::redis::{Error, Fault};
@@ -83,6 +83,7 @@ pub async fn run(agent: &Agent) {
             *shared = local.clone();
             notable
         });
+        update(&agent.clients, local.now().map(|own| own.vitals.signs.clients));
         stale = tokio::select! {
             () = agent.beat.sleep(interval(agent, &local, armed, changed_at)) => false,
             () = closed(&local) => true,

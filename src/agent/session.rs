@@ -1,6 +1,5 @@
 //! Keeps a session alive, and this agent's entry in the roster true.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
@@ -8,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 use super::consul_retry::ConsulRetry;
 use super::state::{Agent, ConsulTask, Tenure, update};
 use crate::consul::{Error, Session};
-use crate::model::{Address, Member};
+use crate::model::Member;
 
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 /// For a command that is on its way when the lease ends, and for clocks that run at different speeds.
@@ -109,9 +108,6 @@ fn member(agent: &Agent) -> Member {
         doubt: agent.spec.borrow().doubt(),
         certificate_expiry: *agent.certificate_expiry.borrow(),
         disk_space: *agent.disk_space.borrow(),
-        page: agent.config.listen.clone().map(|listen| match listen.host.parse::<IpAddr>() {
-            Ok(host) if host.is_unspecified() => Address { host: agent.config.address().host.clone(), ..listen },
-            _ => listen,
-        }),
+        page: agent.page(),
     }
 }

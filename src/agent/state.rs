@@ -1,6 +1,7 @@
 //! What an agent's tasks share. Each channel but `troubles` and `given_up` has one task that writes it.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use tokio::sync::watch::Sender;
@@ -11,7 +12,7 @@ use super::config::Config;
 use super::local::Local;
 use crate::consul::Session;
 use crate::metrics::Metrics;
-use crate::model::{AgentId, Condition, DiskSpace, Leader, Reason, RecordState, SpecState, Status, Timestamp};
+use crate::model::{Address, AgentId, Condition, DiskSpace, Leader, Reason, RecordState, SpecState, Status, Timestamp};
 use crate::redis::{Caller, Connector};
 
 pub struct Agent {
@@ -23,6 +24,8 @@ pub struct Agent {
     pub beat: Beat,
     /// Its own node.
     pub local: Sender<Local>,
+    /// How many clients that node has.
+    pub clients: Sender<Option<u64>>,
     pub spec: Sender<SpecState>,
     /// The newest record that it has seen, even if Consul has lost it since.
     pub record: Sender<RecordState>,
@@ -73,6 +76,7 @@ impl Agent {
             metrics: Metrics::new(),
             beat: Beat::new(),
             local: Sender::default(),
+            clients: Sender::default(),
             spec: Sender::default(),
             record: Sender::default(),
             session: Sender::default(),
@@ -96,7 +100,15 @@ impl Agent {
             address: config.address().clone(),
             host: config.host.clone(),
             index: config.index,
+            page: self.page(),
         }
+    }
+
+    /// Where others find its HTTP routes.
+    pub fn page(&self) -> Option<Address> {
+        let listen = self.config.listen.clone()?;
+        let is_any = listen.host.parse::<IpAddr>().is_ok_and(|host| host.is_unspecified());
+        Some(if is_any { Address { host: self.config.address().host.clone(), ..listen } } else { listen })
     }
 
     /// Its credentials for Redis do not work.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use futures::future::{join_all, try_join_all};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::topology::{Seen, Shard};
 use crate::clock;
@@ -19,7 +19,6 @@ use crate::redis::{self, Connector, SnapshotFeed, Vitals};
 const HOLD: Duration = Duration::from_millis(140);
 /// For a replica to come near its primary, while writes still flow.
 const APPROACH: Duration = Duration::from_secs(2);
-const POLL: Duration = Duration::from_millis(1);
 /// A snapshot that begins this long after it was asked for was kept waiting by a setting, not by a slow network.
 const DELAYED: Duration = Duration::from_millis(500);
 /// `repl-diskless-sync-delay` and one child process of the server's can come first.
@@ -133,12 +132,5 @@ async fn begin(shards: &[Shard], feeds: &mut [SnapshotFeed], is_held: bool) -> R
 
 /// Returns once the shard's source has all that its primary had at `ahead`.
 async fn catch_up(shard: &Shard, ahead: &Vitals) -> Result<(), redis::Error> {
-    while !shard.replicas.is_empty() {
-        let own = source(shard).connection.vitals().await?.replication;
-        if own.id == ahead.replication.id && own.offset >= ahead.replication.offset {
-            break;
-        }
-        sleep(POLL).await;
-    }
-    Ok(())
+    if shard.replicas.is_empty() { Ok(()) } else { source(shard).catch_up(ahead).await }
 }

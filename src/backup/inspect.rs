@@ -1,6 +1,6 @@
 //! Loads a backup's files without writing anywhere, to learn whether they are whole and what they need.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -9,22 +9,27 @@ use indicatif::ProgressBar;
 use super::archive::Archive;
 use super::catalog::Entry;
 use super::source::{Part, Source};
+use super::topology::Shard;
 use crate::model::{SLOT_COUNT, SlotSet, slot_of};
-use crate::redis::Scratch;
+use crate::redis::{Key, Scratch};
 
 /// What the servers' tables take for a key beyond what `MEMORY USAGE` counts.
 const OVERHEAD: u64 = 16;
+const LONGEST_SAMPLE: usize = 1_024;
+const SAMPLES_AT_ONCE: usize = 256;
 
 /// What a cluster must offer to take some files.
 pub struct Needs {
     pub databases: BTreeSet<u32>,
     /// For each slot, if the keys were weighed.
     pub bytes: Vec<u64>,
+    /// Keys of database 0, at most one of each slot, by which to tell how much a cluster has already.
+    samples: BTreeMap<u16, Key>,
 }
 
 impl Needs {
     pub fn new() -> Self {
-        Self { databases: BTreeSet::new(), bytes: vec![0; SLOT_COUNT] }
+        Self { databases: BTreeSet::new(), bytes: vec![0; SLOT_COUNT], samples: BTreeMap::new() }
     }
 
     pub async fn add(&mut self, scratch: &Scratch, part: &Part) -> Result<()> {
@@ -38,11 +43,32 @@ impl Needs {
             let mut cursor = Some(0);
             while let Some(from) = cursor {
                 let (next, keys) = scratch.scan(database, from, |name| slots.contains(slot_of(name))).await?;
-                keys.iter().for_each(|key| self.bytes[usize::from(slot_of(&key.name))] += key.bytes + OVERHEAD);
+                for key in keys {
+                    let slot = slot_of(&key.name);
+                    self.bytes[usize::from(slot)] += key.bytes + OVERHEAD;
+                    if database == 0 && key.name.len() <= LONGEST_SAMPLE {
+                        self.samples.entry(slot).or_insert(key);
+                    }
+                }
                 cursor = Some(next).filter(|next| *next != 0);
             }
         }
         Ok(())
+    }
+
+    /// About what share of the bytes that are coming to a shard takes the place of bytes that it has.
+    pub async fn share_held_by(&self, shard: &Shard) -> Result<f64> {
+        let samples: Vec<_> = self.samples.iter().filter(|(slot, _)| shard.slots().contains(**slot)).collect();
+        let (mut held, mut all) = (0.0, 0.0);
+        for page in samples.chunks(SAMPLES_AT_ONCE).filter(|_| shard.primary.vitals.keys > 0) {
+            let sizes = shard.primary.connection.weigh_keys(page.iter().map(|(_, key)| key.name.as_slice())).await?;
+            for ((slot, key), size) in page.iter().zip(sizes) {
+                let bytes = self.bytes[usize::from(**slot)] as f64;
+                held += bytes * (size.unwrap_or(0) as f64 / key.bytes.max(1) as f64).min(1.0);
+                all += bytes;
+            }
+        }
+        Ok(held / f64::max(all, 1.0))
     }
 }
 

@@ -18,5 +18,5 @@ pub use catalog::{list, prune};
 pub use inspect::verify;
 pub use manifest::Manifest;
 pub use restore::{Poured, Restoration, Wanted};
-pub use take::take;
+pub use take::{ensure_no_restore, take};
 pub use topology::Access;

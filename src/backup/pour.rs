@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use futures::future::{try_join, try_join_all};
 use indicatif::ProgressBar;
 
@@ -79,8 +79,11 @@ impl<'a> Owners<'a> {
 
 /// A file counts as done only when a failover can no longer lose its keys.
 async fn confirm(shard: &Shard) -> Result<()> {
-    let is_replicated = shard.primary.connection.is_replicated(shard.replicas.len(), REPLICATED_WITHIN).await?;
-    ensure!(is_replicated, "the replicas of shard {} have not confirmed its keys", shard.name);
+    // `WAIT` would not cover the keys that an earlier attempt wrote.
+    let ahead = shard.primary.connection.vitals().await?;
+    let all = try_join_all(shard.replicas.iter().map(|replica| replica.catch_up(&ahead)));
+    let all = tokio::time::timeout(REPLICATED_WITHIN, all).await;
+    all.with_context(|| format!("the replicas of shard {} have not confirmed its keys", shard.name))??;
     shard.ensure_unchanged().await
 }
 

@@ -15,7 +15,7 @@ pub use super::pour::Poured;
 use super::source::{Part, Source};
 use super::topology::{Access, Shard, is_lasting};
 use crate::consul::Key;
-use crate::model::{Restore, Scope, SlotSet, Status, Work};
+use crate::model::{NodeId, Restore, Scope, SlotSet, Standing, Status, Work};
 use crate::redis::{self, Existing, Fault, Scratch};
 use crate::report;
 
@@ -56,9 +56,11 @@ impl<'a> Restoration<'a> {
         };
         let id = earlier.as_ref().filter(is_same).map_or(wanted.id.clone(), |earlier| earlier.id.clone());
         let source = Source::find(&wanted.from, id.as_deref(), &access.store.cluster).await?;
+        let missing = status.nodes.iter().filter(|node| node.role == Standing::Missing);
+        let (id, lost_with) = (source.id().map(str::to_owned), missing.filter_map(|node| node.id).collect());
         let fresh =
-            Restore { location, id: source.id().map(str::to_owned), scope: wanted.scope, files_done: Vec::new() };
-        let restore = match earlier {
+            Restore { location, id, scope: wanted.scope, files_done: Vec::new(), written_to: Vec::new(), lost_with };
+        let mut restore = match earlier {
             Some(earlier) => resumed(earlier, fresh, &access.store.path(Key::Restore))?,
             None => fresh,
         };
@@ -68,6 +70,12 @@ impl<'a> Restoration<'a> {
                 .not_one_instant_because
                 .iter()
                 .for_each(|why| (access.say)(&format!("It is not of one instant: {why}.")));
+        }
+        let remains = |nodes: &Vec<NodeId>| {
+            status.nodes.iter().any(|row| row.version.is_some() && row.id.is_some_and(|id| nodes.contains(&id)))
+        };
+        if !restore.written_to.iter().all(remains) {
+            restore.files_done.clear();
         }
         let (server, index, needs) = (wanted.server, stored.index, Needs::new());
         let mut this = Self { access, source, server, restore, index, needs, loaded: None };
@@ -125,12 +133,17 @@ impl<'a> Restoration<'a> {
         hold.release().await;
         outcome.with_context(|| match self.index {
             0 => "nothing was written".to_owned(),
-            _ => format!("the restore has not ended, and `{}` goes on with it", self.restore.command()),
+            _ => self
+                .access
+                .store
+                .cluster
+                .complete(&format!("the restore has not ended, and `{}` goes on with it", self.restore.command())),
         })
     }
 
     async fn write(&mut self) -> Result<Poured> {
         let mut shards = self.shards().await?;
+        self.ensure_still_lost(&shards).await?;
         self.check(&shards).await?;
         self.record().await?;
         let (mut total, scope) = (Poured::default(), scope(&self.restore));
@@ -153,6 +166,9 @@ impl<'a> Restoration<'a> {
             };
             total = Poured { written: total.written + poured.written, kept: total.kept + poured.kept };
             self.restore.files_done.push(part.file.clone());
+            let nodes =
+                |shard: &Shard| [&shard.primary].into_iter().chain(&shard.replicas).map(|node| node.nodes.id).collect();
+            self.restore.written_to = shards.iter().map(nodes).collect();
             self.record().await?;
         }
         let store = &self.access.store;
@@ -171,6 +187,21 @@ impl<'a> Restoration<'a> {
         Ok(shards)
     }
 
+    /// Ends a recovery whose slots were never given up. It would bring back the keys that were deleted since the backup.
+    async fn ensure_still_lost(&mut self, shards: &[Shard]) -> Result<()> {
+        let Scope::Lost(slots) = &self.restore.scope else { return Ok(()) };
+        let is_back = |shard: &&Shard| self.restore.lost_with.contains(&shard.primary.nodes.id);
+        let back: SlotSet = shards.iter().filter(is_back).map(Shard::slots).collect();
+        let left = slots.minus(&back);
+        if left.is_empty() {
+            let store = &self.access.store;
+            store.client.delete_if(&store.path(Key::Restore), std::mem::take(&mut self.index)).await?;
+            bail!("the lost slots are back with their own keys, so the recovery is given up");
+        }
+        self.restore.scope = Scope::Lost(left);
+        Ok(())
+    }
+
     /// Fails unless the cluster can take the files.
     async fn check(&self, shards: &[Shard]) -> Result<()> {
         let keys: u64 = shards.iter().map(|shard| shard.primary.vitals.keys).sum();
@@ -180,7 +211,7 @@ impl<'a> Restoration<'a> {
             self.access.store.cluster,
             report::count(keys)
         );
-        for database in &self.needs.databases {
+        for database in self.needs.databases.iter().chain([&0]) {
             match try_join_all(shards.iter().map(|shard| shard.primary.connection.select(*database))).await {
                 Err(redis::Error { fault: Fault::Reply { .. }, .. }) => bail!(
                     "there are keys in database {database}, which the cluster lacks. Move them to database 0 on the \
@@ -192,12 +223,8 @@ impl<'a> Restoration<'a> {
         for shard in shards {
             let coming: u64 = shard.slots().iter().map(|slot| self.needs.bytes[usize::from(slot)]).sum();
             let memory = shard.primary.vitals.memory;
-            // What the node holds may be the very keys that are coming.
-            let is_beside = matches!(self.restore.scope, Scope::Lost(_))
-                && self.restore.files_done.is_empty()
-                && !shard.slots().minus(&scope(&self.restore)).is_empty();
-            let needed =
-                coming.saturating_add(if is_beside { memory.used } else { memory.used.saturating_sub(memory.data) });
+            let there = (coming as f64 * self.needs.share_held_by(shard).await?) as u64;
+            let needed = coming.saturating_add(memory.used.saturating_sub(there.min(memory.data)));
             let limit =
                 [&shard.primary].into_iter().chain(&shard.replicas).filter_map(|node| node.vitals.memory.max).min();
             if let Some(limit) = limit.filter(|limit| coming > 0 && needed > *limit) {

@@ -73,11 +73,7 @@ pub async fn take(access: &Access, archive: &Archive, stop: &CancellationToken) 
 struct Spoilt;
 
 async fn attempt(access: &Access, archive: &Archive, is_last: bool, traces: &mut Traces) -> Result<Taken> {
-    // It could push the backup that is being restored out of `--keep`.
-    if let Some(restore) = access.store.read::<Restore>(Key::Restore, 0).await?.value? {
-        let key = access.store.path(Key::Restore);
-        bail!("a restore has not ended, so keys are missing. Let `{}` end, or delete {key}", restore.command());
-    }
+    ensure_no_restore(access).await?;
     traces.hold = Some(Held::take(&access.store, Work::Backup).await?);
     let (shards, status) = access.still_shards(&access.connector.for_backup(), can_fork).await?;
     // Agents of the first release do not close a backup's connections before they hold writes.
@@ -88,6 +84,8 @@ async fn attempt(access: &Access, archive: &Archive, is_last: bool, traces: &mut
     if let Some(flaw) = flaw.clone().filter(|flaw| flaw.may_pass() && !is_last) {
         return Err(flaw).context(Spoilt);
     }
+    // A recovery may have given lost slots an empty owner while this waited for them. It cannot end under our hold.
+    ensure_no_restore(access).await?;
     if let Some(hold) = traces.hold.take() {
         hold.release().await;
     }
@@ -113,6 +111,16 @@ async fn attempt(access: &Access, archive: &Archive, is_last: bool, traces: &mut
     let written = archive.store.put(&path(&id, Manifest::FILE)?, serde_json::to_vec_pretty(&manifest)?.into()).await;
     written.map_err(|error| archive.failure("write to", error))?;
     Ok(Taken { id, manifest, held_for })
+}
+
+/// A backup would lack keys during a restore, and `--keep` could remove the one that is being restored.
+pub async fn ensure_no_restore(access: &Access) -> Result<()> {
+    let Some(restore) = access.store.read::<Restore>(Key::Restore, 0).await?.value? else { return Ok(()) };
+    let (key, command) = (access.store.path(Key::Restore), restore.command());
+    bail!(
+        "a restore has not ended, so keys are missing. Let `{command} --cluster {}` end, or delete {key}",
+        access.store.cluster
+    )
 }
 
 /// A server has one child process at a time, so its snapshot would begin only after the hold.

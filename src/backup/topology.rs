@@ -14,6 +14,7 @@ use crate::model::{NodeStatus, SLOT_COUNT, ShardState, SlotSet, Standing, Status
 use crate::redis::{self, Connection, Connector, Fault, Nodes, Vitals};
 use crate::report::{self, Layout, Report};
 
+const POLL: Duration = Duration::from_millis(1);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 /// How a command reaches a cluster, and tells of its work.
@@ -32,6 +33,19 @@ pub struct Seen {
     pub connection: Connection,
     pub vitals: Vitals,
     pub nodes: Nodes,
+}
+
+impl Seen {
+    /// Returns once this replica has all that its primary had at `ahead`.
+    pub async fn catch_up(&self, ahead: &Vitals) -> Result<(), redis::Error> {
+        loop {
+            let own = self.connection.vitals().await?.replication;
+            if own.id == ahead.replication.id && own.offset >= ahead.replication.offset {
+                return Ok(());
+            }
+            sleep(POLL).await;
+        }
+    }
 }
 
 pub struct Shard {

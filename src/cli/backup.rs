@@ -78,6 +78,7 @@ pub async fn run(args: Args) -> Result<()> {
         output::note(format!("warning: each shard is whole, but they are not of one instant: {why}."));
     }
     let Some(keep) = args.keep else { return Ok(()) };
+    backup::ensure_no_restore(&access).await.context("the backup is whole, but older ones are left")?;
     let removed = backup::prune(&archive, &access.store.cluster, keep.get(), &taken.id).await;
     removed
         .context("the backup is whole, but older ones are left")?

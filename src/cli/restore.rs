@@ -8,7 +8,7 @@ use super::connect::Target;
 use super::login::RedisFlags;
 use super::{interrupt, output, read};
 use crate::backup::{Location, Poured, Restoration, Wanted};
-use crate::model::Scope;
+use crate::model::{Scope, quoted};
 use crate::report;
 
 /// Fill the cluster, whatever its shape, from a backup or from any Redis's RDB file.
@@ -48,10 +48,17 @@ pub struct Choice {
 
 pub async fn run(args: Args) -> Result<()> {
     let store = args.target.store()?;
-    let (report, _) = read::latest(&store).await?;
+    let (report, contents) = read::latest(&store).await?;
     read::believe(&report)?;
     if !report.status.lost_slots.is_empty() {
-        bail!("{} has lost slots. `attache recover --accept-data-loss --from` puts those back", store.cluster);
+        let remedy = match contents.restore.get().filter(|earlier| !matches!(earlier.scope, Scope::Lost(_))) {
+            Some(_) => "Give them up with `attache recover --accept-data-loss`, and then run this again".to_owned(),
+            None => format!(
+                "`attache recover --accept-data-loss --from {}` puts those back",
+                quoted(&args.from.to_string())
+            ),
+        };
+        bail!("{} has lost slots. {}", store.cluster, store.cluster.complete(&remedy));
     }
     let scope = if args.replace { Scope::Replace } else { Scope::Fill };
     let wanted = Wanted { from: args.from, id: args.choice.id, scope, server: args.choice.loader.redis_server };

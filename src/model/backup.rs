@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{SlotSet, Timestamp};
+use super::{NodeId, SlotSet, Timestamp};
 
 /// The latest backup that was finished.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +51,12 @@ pub struct Restore {
     pub scope: Scope,
     /// The files whose keys have all reached their owners' replicas.
     pub files_done: Vec<String>,
+    /// The nodes of each shard that has those keys. If a shard is lost, the files are written again.
+    #[serde(default)]
+    pub written_to: Vec<Vec<NodeId>>,
+    /// The nodes that lost slots were lost with. If one is back with them, no key is missing.
+    #[serde(default)]
+    pub lost_with: Vec<NodeId>,
 }
 
 /// Which keys a restore writes.

@@ -78,6 +78,9 @@ pub struct Leader {
     pub address: Address,
     pub host: String,
     pub index: Option<u32>,
+    /// Where it serves its HTTP routes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub page: Option<Address>,
 }
 
 /// How far the present resharding is, over all its moves.

@@ -186,7 +186,6 @@ impl FromStr for Vitals {
             "cluster_slots_ok",
             "cluster_known_nodes",
             "cluster_size",
-            "cluster_connections",
             "cluster_current_epoch",
             "cluster_my_epoch",
             "cluster_stats_messages_fail_received",

@@ -1,7 +1,5 @@
 //! The commands that put a backup's keys and functions into a node.
 
-use std::time::Duration;
-
 use redis::Value;
 
 use super::{Connection, Dump, Error, Fault};
@@ -45,11 +43,5 @@ impl Connection {
             }
             outcome => outcome,
         }
-    }
-
-    /// Whether so many replicas have, within `limit`, all that was written on this connection.
-    pub async fn is_replicated(&self, replicas: usize, limit: Duration) -> Result<bool, Error> {
-        let confirmed: usize = self.call(redis::cmd("WAIT").arg(replicas).arg(limit.as_millis() as u64)).await?;
-        Ok(confirmed >= replicas)
     }
 }

@@ -42,7 +42,7 @@ pub fn status() -> Status {
         cluster,
         identity: Some(id(0)),
         generation: Some(1),
-        leader: Leader { agent, address, host: "host".into(), index: Some(0) },
+        leader: Leader { agent, address, host: "host".into(), index: Some(0), page: None },
         updated_at: Timestamp(1_000),
         spec,
         spec_index: 7,

@@ -85,3 +85,32 @@ async fn changes_sent(cluster: &Cluster) -> Result<Vec<i64>> {
     }
     Ok(counters)
 }
+
+#[tokio::test]
+async fn a_dead_leaders_session_is_ended_by_another_agent_and_a_frozen_leaders_is_not() -> Result<()> {
+    const ENDED: &str = "so its session is ended";
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.form_led_by(0, 3, 0).await?;
+    let has_ended = || (1..3).any(|node| cluster[node].agent().log().contains(ENDED));
+    let lock = cluster.consul.get(&cluster.key("attache/leader")).await?;
+
+    cluster[0].agent().pause();
+    for node in 1..3 {
+        cluster[node].redis.run(&["CLIENT", "KILL", "TYPE", "normal"]).await?;
+    }
+    throughout(Duration::from_secs(3), "the lock stays", async || {
+        ensure!(!has_ended() && cluster.consul.get(&cluster.key("attache/leader")).await? == lock);
+        Ok(())
+    })
+    .await?;
+    cluster[0].agent().resume();
+    cluster.attache(&["wait", "--stable", "3s"]).await?.success()?;
+    cluster[0].agent().kill();
+
+    eventually("a successor", async || {
+        ensure!(cluster.status().await?["leader"]["index"] != 0 && has_ended());
+        Ok(())
+    })
+    .await?;
+    cluster.finish()
+}

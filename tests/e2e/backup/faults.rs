@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use lab::redis::slot_of;
 use lab::{Cluster, Dataset, Output, S3, Signal, Workload, eventually, process};
+use serde_json::json;
 
 use super::{assert_fails, flush, folder, listed, run, start};
 use crate::ATTACHE;
@@ -192,5 +193,29 @@ async fn a_recovery_that_was_interrupted_goes_on_and_overwrites_no_newer_key() -
     assert!(run(&cluster, &recover).await?.success()?.contains("left 1 that were there already"));
     cluster.converged().await?;
     assert_eq!(dataset.damaged(&mut cluster.client()).await?, [newer]);
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_recovery_whose_slots_come_back_by_themselves_brings_no_deleted_key_back() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.form_led_by(0, 3, 0).await?;
+    let (dataset, folder) = (cluster.load(100).await?, folder(&cluster));
+    run(&cluster, &["backup", "--to", &folder]).await?.success()?;
+    let id = listed(&cluster, &folder, &[]).await?.1[0]["id"].clone();
+    flush(&cluster).await?;
+    // What a recovery leaves whose request the leader never got to, once the lost node has returned.
+    let slots = cluster.status().await?["shards"][0]["slots"].clone();
+    let nodes = [cluster[0].redis.id().await?, cluster[1].redis.id().await?, cluster[2].redis.id().await?];
+    let left = json!({
+        "version": 1, "location": folder, "id": id, "scope": { "lost": slots }, "files_done": [], "lost_with": nodes
+    });
+    cluster.consul.put(&cluster.key("attache/restore"), left.to_string()).await?;
+    cluster.condition("restore-unfinished").await?;
+
+    assert_fails(&run(&cluster, &["recover", "--accept-data-loss", "--from", &folder]).await?, &["are back"]);
+
+    cluster.converged().await?;
+    assert_eq!(dataset.damaged(&mut cluster.client()).await?.len(), 100);
     cluster.finish()
 }

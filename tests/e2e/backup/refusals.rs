@@ -35,6 +35,15 @@ async fn a_restore_that_cannot_end_well_writes_nothing() -> Result<()> {
     cluster.configure("maxmemory", "5mb").await?;
     cluster.attache(&["wait", "--stable", "1s"]).await?.success()?;
     assert_fails(&restore(&folder).await?, &["too small", "maxmemory is 5.0 MiB"]);
+    cluster.configure("maxmemory", "11mb").await?;
+    let others =
+        (0..1_000).map(|n| format!("other{n}")).map(|key| (key.clone(), redis::Cmd::set(key, vec![1_u8; 10_000])));
+    cluster.client().pipeline(&others.collect::<Vec<_>>()).await?;
+    assert_fails(&run(&cluster, &["restore", "--from", &folder, "--replace"]).await?, &["too small"]);
+    flush(&cluster).await?;
+    dataset.load(&mut cluster.client()).await?;
+    run(&cluster, &["restore", "--from", &folder, "--replace"]).await?.success()?;
+    flush(&cluster).await?;
     cluster.configure("maxmemory", "0").await?;
 
     let other_database =

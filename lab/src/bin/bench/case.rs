@@ -8,7 +8,7 @@ use lab::Server;
 
 use crate::handover::Handover;
 use crate::results::Figures;
-use crate::{backup, life, reshard};
+use crate::{backup, life, reshard, sampling};
 
 pub const SERVERS: [Server; 3] = [Server::Redis72, Server::Redis8, Server::Valkey9];
 pub const MILLION: usize = 1_000_000;
@@ -21,6 +21,7 @@ pub enum Case {
     Outage { crash: bool, attache: bool },
     Handover(Handover),
     Backup { keys: usize, attache: bool },
+    Sampling,
     Rest,
     Scale { nodes: usize },
 }
@@ -113,7 +114,7 @@ impl Case {
         cases.extend(Handover::all().into_iter().map(Self::Handover));
         let backups = [(MILLION, true), (MILLION, false), (10 * MILLION, true)];
         cases.extend(backups.map(|(keys, attache)| Self::Backup { keys, attache }));
-        cases.extend([Self::Rest, Self::Scale { nodes: 10 }, Self::Scale { nodes: 100 }]);
+        cases.extend([Self::Sampling, Self::Rest, Self::Scale { nodes: 10 }, Self::Scale { nodes: 100 }]);
         cases
     }
 
@@ -130,6 +131,7 @@ impl Case {
             Self::Outage { crash, attache } => life::outage(crash, attache, binary).await,
             Self::Handover(handover) => handover.run(binary).await,
             Self::Backup { keys, attache } => backup::run(keys, attache, binary).await,
+            Self::Sampling => sampling::run(binary).await,
             Self::Rest => life::rest(binary).await,
             Self::Scale { nodes } => life::scale(nodes, binary).await,
         }
@@ -151,6 +153,7 @@ impl fmt::Display for Case {
             }
             Self::Handover(handover) => handover.fmt(f),
             Self::Backup { keys, attache } => write!(f, "backup/{}m/{}", keys / MILLION, who(attache, "redis-cli")),
+            Self::Sampling => f.write_str("sampling"),
             Self::Rest => f.write_str("rest"),
             Self::Scale { nodes } => write!(f, "scale/{nodes}"),
         }

@@ -10,6 +10,7 @@ mod life;
 mod peers;
 mod reshard;
 mod results;
+mod sampling;
 mod tables;
 mod watch;
 

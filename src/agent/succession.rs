@@ -1,0 +1,89 @@
+//! Ends the session of a leader whose process is dead, so that another need not wait for it to run out.
+//!
+//! The proof has three parts. The leader's HTTP port took a connection from this agent earlier in its term, so no
+//! firewall stands between them. It now refuses one. And the leader's connection to this agent's node is gone. A leader
+//! that is frozen or cut off meets neither of the last two, and keeps its lease.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tracing::info;
+
+use super::state::Agent;
+use crate::consul::Session;
+use crate::model::{Address, Leader};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const ANSWER_WITHIN: Duration = Duration::from_millis(500);
+/// A port that has never answered is out of this agent's reach.
+const FIRST_KNOCKS: usize = 3;
+
+/// Watches each holder of the lock in turn, for ever.
+pub async fn run(agent: &Agent, mut holders: watch::Receiver<Option<(Leader, Session)>>) {
+    loop {
+        let holder = holders.borrow_and_update().clone();
+        tokio::select! {
+            biased;
+            _ = holders.changed() => {}
+            () = outlive(agent, holder.as_ref()) => {}
+        }
+    }
+}
+
+async fn outlive(agent: &Agent, holder: Option<&(Leader, Session)>) {
+    if let Some((leader @ Leader { page: Some(page), .. }, session)) = holder
+        && leader.agent != agent.id
+    {
+        // This agent could not have bound that port while its predecessor ran.
+        let is_predecessor = leader.address == *agent.config.address() && leader.host == agent.config.host;
+        if is_predecessor && agent.page().as_ref() == Some(page) {
+            end_once(agent, leader, session, async || true).await;
+        } else if is_reachable(agent, page).await {
+            end_once(agent, leader, session, async || knock(page).await == Some(Answer::Refused)).await;
+        }
+    }
+    std::future::pending().await
+}
+
+async fn is_reachable(agent: &Agent, page: &Address) -> bool {
+    for _ in 0..FIRST_KNOCKS {
+        if knock(page).await == Some(Answer::Accepted) {
+            return true;
+        }
+        agent.beat.sleep(LOOK_EVERY).await;
+    }
+    false
+}
+
+/// Ends the session once `has_left_its_port` and the leader has left this agent's node.
+async fn end_once(agent: &Agent, leader: &Leader, session: &Session, has_left_its_port: impl AsyncFn() -> bool) {
+    let mut clients = agent.clients.subscribe();
+    loop {
+        let own = agent.local.borrow().now().map(|own| own.connection.clone());
+        if let Some(connection) = own
+            && has_left_its_port().await
+            && connection.clients().await.is_ok_and(|all| all.ours.iter().all(|one| one.caller.term().is_none()))
+            && agent.config.store.client.destroy_session(session).await.is_ok()
+        {
+            return info!("the process of the leader at {} has died, so its session is ended", leader.address);
+        }
+        // At rest nobody knocks. A leader's death changes the number of this node's clients.
+        let _ = clients.changed().await;
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Answer {
+    Accepted,
+    Refused,
+}
+
+async fn knock(address: &Address) -> Option<Answer> {
+    match timeout(ANSWER_WITHIN, TcpStream::connect((address.host.as_str(), address.port))).await.ok()? {
+        Ok(_) => Some(Answer::Accepted),
+        Err(error) => (error.kind() == ErrorKind::ConnectionRefused).then_some(Answer::Refused),
+    }
+}
