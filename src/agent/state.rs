@@ -104,11 +104,15 @@ impl Agent {
         }
     }
 
-    /// Where others find its HTTP routes.
+    /// Where others find its HTTP routes, if they can.
     pub fn page(&self) -> Option<Address> {
         let listen = self.config.listen.clone()?;
-        let is_any = listen.host.parse::<IpAddr>().is_ok_and(|host| host.is_unspecified());
-        Some(if is_any { Address { host: self.config.address().host.clone(), ..listen } } else { listen })
+        let own = &self.config.address().host;
+        let is_local = |host: &str| host == "localhost" || host.parse::<IpAddr>().is_ok_and(|host| host.is_loopback());
+        match listen.host.parse::<IpAddr>() {
+            Ok(host) if host.is_unspecified() => Some(Address { host: own.clone(), ..listen }),
+            _ => (!is_local(&listen.host) || is_local(own)).then_some(listen),
+        }
     }
 
     /// Its credentials for Redis do not work.

@@ -37,9 +37,10 @@ async fn outlive(agent: &Agent, holder: Option<&(Leader, Session)>) {
     if let Some((leader @ Leader { page: Some(page), .. }, session)) = holder
         && leader.agent != agent.id
     {
-        // This agent could not have bound that port while its predecessor ran.
+        // This agent could not have bound that port while its predecessor ran, unless each has a network of its own.
+        let is_own_host = |listen: &&Address| listen.host == agent.config.address().host;
         let is_predecessor = leader.address == *agent.config.address() && leader.host == agent.config.host;
-        if is_predecessor && agent.page().as_ref() == Some(page) {
+        if is_predecessor && agent.config.listen.as_ref().filter(is_own_host) == Some(page) {
             end_once(agent, leader, session, async || true).await;
         } else if is_reachable(agent, page).await {
             end_once(agent, leader, session, async || knock(page).await == Some(Answer::Refused)).await;

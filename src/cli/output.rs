@@ -103,7 +103,10 @@ impl Text {
     pub fn conditions(&mut self, conditions: &[Condition]) {
         for Cause { root, effects } in report::causes(conditions) {
             self.problem(root.severity, root.reason, &root.sentence(), &root.remedy);
-            effects.iter().for_each(|effect| self.line(format!("  - {}: {}", effect.reason, effect.sentence())));
+            for effect in effects {
+                let remedy = report::own_remedy(effect).map(|remedy| format!(" {remedy}.")).unwrap_or_default();
+                self.line(format!("  - {}: {}{remedy}", effect.reason, effect.sentence()));
+            }
         }
     }
 

@@ -37,7 +37,7 @@ pub use job::{
 };
 pub use load::Load;
 pub use member::{DiskSpace, Member};
-pub use name::NodeName;
+pub use name::{NodeName, split_host};
 pub use node::{Agents, Candidacy, Flavor, Link, Memory, Node, Peer, Role, Version, View};
 pub use record::{Founder, Holding, Phase, Record, Recorded};
 pub use record_state::RecordState;

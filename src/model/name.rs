@@ -22,11 +22,17 @@ impl fmt::Display for NodeName<'_> {
             (None, None) => write!(f, "a node"),
         }?;
         self.shard.iter().try_for_each(|shard| write!(f, " of shard {shard}"))?;
-        self.host.iter().try_for_each(|host| write!(f, " on {host}"))?;
+        self.host.iter().try_for_each(|host| write!(f, " on {}", split_host(host).0))?;
         match (self.address, self.allocation) {
             (Some(address), Some(allocation)) => write!(f, " ({address}, allocation {allocation})"),
             (Some(address), None) => write!(f, " ({address})"),
             (None, _) => Ok(()),
         }
     }
+}
+
+/// A host's own name, and its domain with the dot before it. An IP address has no domain.
+pub fn split_host(host: &str) -> (&str, &str) {
+    let dot = host.find('.').filter(|dot| *dot > 0 && host.parse::<std::net::IpAddr>().is_err());
+    host.split_at(dot.unwrap_or(host.len()))
 }

@@ -15,6 +15,8 @@ pub struct Sizes {
     pub busiest: BTreeMap<u16, u8>,
     /// The data has changed since, and a new measurement is on its way.
     pub outdated: bool,
+    /// Why the last measurement failed.
+    pub failure: Option<String>,
 }
 
 /// One heavy slot, or a run of light ones that are taken to be alike.

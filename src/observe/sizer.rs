@@ -19,7 +19,7 @@ const DRIFT: f64 = 0.05;
 const BUFFERS: u64 = 1 << 20;
 /// Keys can give way to others while the total stays.
 const STANDS_FOR: Duration = Duration::from_secs(30 * 60);
-const RETRY_AFTER: Duration = Duration::from_secs(60);
+const RETRY_AFTER: Duration = Duration::from_secs(15);
 const MOST_IN_A_ROW: u32 = 2;
 const HEAT_STANDS_FOR: Duration = Duration::from_secs(60);
 /// After a measurement comes a rest of so many times its length, and at least so long.
@@ -36,7 +36,7 @@ pub struct Sizer {
     next_basis: Vec<(SlotSet, u64)>,
     /// How many measurements in a row were behind the data by the time that they ended.
     in_a_row: u32,
-    has_failed: bool,
+    failure: Option<String>,
     measured_at: Option<Instant>,
     rests_until: Option<Instant>,
     measuring: Option<Task<Result<Vec<Portion>, Error>>>,
@@ -82,17 +82,14 @@ impl Sizer {
             && primaries.iter().map(|node| &node.slots).collect::<SlotSet>() == SlotSet::all();
         self.measuring.take_if(|_| !is_still);
         if let Some((outcome, took)) = Task::reap(&mut self.measuring) {
-            self.has_failed = outcome.is_err();
-            match outcome {
-                Ok(portions) => self.portions = portions,
-                Err(error) => tracing::debug!("the slots were not measured: {error}"),
-            }
+            self.failure = outcome.as_ref().err().map(ToString::to_string);
+            outcome.into_iter().for_each(|portions| self.portions = portions);
             self.basis = std::mem::take(&mut self.next_basis);
             (self.measured_at, self.rests_until) = (Some(now), Some(now + LEAST_REST.max(took * REST_FACTOR)));
             self.in_a_row += 1;
         }
         let has_changed = is_still && self.has_changed(snapshot, &primaries);
-        let stands_for = if self.has_failed { RETRY_AFTER } else { STANDS_FOR };
+        let stands_for = if self.failure.is_some() { RETRY_AFTER } else { STANDS_FOR };
         let is_old = self.measured_at.is_some_and(|at| now - at > stands_for);
         let may_start = is_still && self.measuring.is_none() && self.rests_until.is_none_or(|until| now >= until);
         if may_start && (has_changed || is_old) {
@@ -114,7 +111,8 @@ impl Sizer {
         // Data that never stands still must not keep moves waiting for ever.
         self.in_a_row *= u32::from(has_changed);
         let outdated = has_changed && self.in_a_row < MOST_IN_A_ROW;
-        snapshot.sizes = Sizes { portions: self.portions.clone(), busiest: self.busiest.clone(), outdated };
+        let (portions, busiest, failure) = (self.portions.clone(), self.busiest.clone(), self.failure.clone());
+        snapshot.sizes = Sizes { portions, busiest, outdated, failure };
     }
 
     fn has_changed(&self, snapshot: &Snapshot, primaries: &[&Node]) -> bool {
@@ -125,7 +123,8 @@ impl Sizer {
             let was = self.basis.iter().find(|(slots, _)| *slots == node.slots);
             was.is_some_and(|(_, data)| node.memory.data.abs_diff(*data) <= BUFFERS.max((*data as f64 * DRIFT) as u64))
         };
-        is_worth_it && !primaries.iter().all(is_as_it_was)
+        let was_empty = self.portions.is_empty() && self.failure.is_none();
+        is_worth_it && (was_empty || !primaries.iter().all(is_as_it_was))
     }
 }
 
@@ -135,9 +134,19 @@ fn basis(primaries: &[&Node]) -> Vec<(SlotSet, u64)> {
 
 async fn measure(primaries: Vec<(Node, Connection)>) -> Result<Vec<Portion>, Error> {
     let count = primaries.len();
-    let one =
-        move |(node, connection): (Node, Connection)| async move { sample::portions(&connection, &node, count).await };
+    // With little data, a node's own total is mostly buffers.
+    let is_ample = primaries.iter().any(|(node, _)| node.memory.data >= LEAST_DATA);
+    let one = move |(node, connection): (Node, Connection)| async move {
+        let portions = sample::portions(&connection, &node, count).await?;
+        Ok(if is_ample { scaled_to(node.memory.data, portions) } else { portions })
+    };
     stream::iter(primaries).map(one).buffered(NODES_AT_ONCE).try_concat().await
+}
+
+/// A sample errs by another share on each node, and the node's own total does not.
+fn scaled_to(bytes: u64, portions: Vec<Portion>) -> Vec<Portion> {
+    let factor = bytes as f64 / portions.iter().map(|portion| portion.bytes as f64).sum::<f64>().max(1.0);
+    portions.into_iter().map(|portion| Portion { bytes: (portion.bytes as f64 * factor) as u64, ..portion }).collect()
 }
 
 async fn find_busiest(hot: Vec<(Node, Connection)>) -> BTreeMap<u16, u8> {

@@ -14,7 +14,7 @@ const AIMED_AT: f64 = 0.07;
 const LUMP: f64 = 0.01;
 const LEAST_GAIN: f64 = 0.04;
 /// What a slot counts for beside its data, so that a cluster with little data shares out its slots.
-pub const EMPTY_SLOT: u64 = 16;
+const EMPTY_SLOT: u64 = 16;
 
 /// A shard on the scales.
 #[derive(Clone)]
@@ -62,7 +62,7 @@ pub fn gifts(mut pans: Vec<Pan>) -> Vec<Gift> {
     loop {
         let Some(mut scales) = Scales::unless_even(pans.clone()) else { return Vec::new() };
         scales.pour();
-        if !scales.gifts.is_empty() {
+        if !scales.gifts.is_empty() || pans.iter().any(|pan| pan.is_draining) {
             let gift =
                 |((from, to), slots): ((usize, usize), SlotSet)| Some((pans[from].shard?, pans[to].shard, slots));
             return scales.gifts.into_iter().filter_map(gift).collect();
@@ -95,7 +95,10 @@ impl Scales {
             return None;
         }
         let quotas = quotas(&pans, mean, total);
-        let takers = (0..pans.len()).filter(|at| !pans[*at].is_draining && pans[*at].load <= quotas[*at]).collect();
+        // The shards that survive a shrink are those with the most slots, so they give none until it has ended.
+        let is_shrinking = pans.iter().any(|pan| pan.is_draining);
+        let takes = |at: &usize| !pans[*at].is_draining && (is_shrinking || pans[*at].load <= quotas[*at]);
+        let takers = (0..pans.len()).filter(takes).collect();
         Some(Self { pans, mean, quotas, takers, gifts: BTreeMap::new() })
     }
 
@@ -161,6 +164,3 @@ fn quotas(pans: &[Pan], mean: f64, total: u64) -> Vec<u64> {
     let (low, high) = band(enough);
     within(low, high).collect()
 }
-
-#[cfg(test)]
-mod tests;

@@ -92,7 +92,8 @@ fn begin(cluster: &Cluster, placement: &Placement, purpose: Purpose, draft: &mut
         }
         let message = format!("no cluster is formed, because {} is a cluster by itself", cluster.name(stranger.id));
         draft.note(
-            Reason::SeveralClusters.blocks(message, "Leave one cluster among the members to be adopted, or none"),
+            Reason::SeveralClusters
+                .blocks(message, "Stop the agents of all such clusters but one, which is then adopted"),
         );
         return None;
     }

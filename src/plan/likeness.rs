@@ -117,7 +117,7 @@ fn settings(cluster: &Cluster, nodes: &[&Node]) -> Vec<(String, String)> {
         let ((usual, _), (other, nodes)) = (groups.next()?, groups.next()?);
         Some((
             format!("{setting} is {other:.60?} on {}, but {usual:.60?} on most nodes", cluster.names(nodes)),
-            format!("Make it the same on every node with `CONFIG SET {setting}`. {IN_THE_JOB}"),
+            format!("Run `CONFIG SET {setting} {usual:?}` on the nodes that differ. {IN_THE_JOB}"),
         ))
     };
     Setting::COMPARED.into_iter().filter_map(difference).collect()

@@ -101,7 +101,9 @@ fn headless(cluster: &Cluster, shard: &Shard, best: &Node, draft: &mut Draft) {
         }
     };
     let shortfall = match has_seat(shard, to) {
-        true if !cluster.has_quorum() => Some(("too few primaries are left to elect its replica", "Start it again")),
+        true if !cluster.has_quorum() => {
+            Some(("too few primaries are left to elect its replica", "Start the primary again"))
+        }
         true if !shard
             .replicas
             .iter()
@@ -115,7 +117,7 @@ fn headless(cluster: &Cluster, shard: &Shard, best: &Node, draft: &mut Draft) {
         _ => None,
     };
     if let Some((why, first)) = shortfall {
-        let remedy = format!("{first}, or, if you are sure that it is down, run {}", choice(to));
+        let remedy = format!("{first}. If you are sure that it is down, run {}", choice(to));
         return draft.note(Reason::NoQuorum.blocks(format!("{down}, and {why}"), remedy));
     }
     let is_dead = cluster.missing.get(&shard.id).is_some_and(|primary| {
@@ -149,7 +151,7 @@ fn stale(cluster: &Cluster, shard: &Shard, claimant: &Node, best: Option<&Node>,
             cluster.shard_name(shard.id)
         ),
         format!(
-            "To keep the writes of {latest}, start it again from its disk{}. To keep those of {older} instead, run `attache failover {}`",
+            "To keep the latest primary's writes, start it again from its disk{}. To give them up, run `attache failover {}`",
             replica.unwrap_or_default(),
             claimant.address
         ),

@@ -38,8 +38,15 @@ pub fn plan(cluster: &Cluster, placement: &Placement, assignment: &ReplicaAssign
     }
     let shares: Vec<_> = allocation.shares().into_iter().filter(|share| may_give(share.from)).collect();
     if purpose != Purpose::Handover && awaits_sizes(cluster, !shares.is_empty()) {
-        let message = "the data has changed, so slots move only once they have been measured anew";
-        return draft.note(Reason::Measuring.blocks(message, "Wait; this takes a few seconds"));
+        return draft.note(match &cluster.snapshot.sizes.failure {
+            None => {
+                Reason::Measuring.blocks("slots move only once they are measured", "Wait; this takes a few seconds")
+            }
+            Some(failure) => Reason::Measuring.blocks(
+                format!("slots move only once they are measured, and that has failed: {failure}"),
+                "It is tried again. Mend that node, or let the agent's user run MEMORY USAGE there",
+            ),
+        });
     }
     if let Some(refusal) = (!shares.is_empty())
         .then(|| allocation.fits(cluster, limits(cluster, draft.is_draining).when_full).err())
@@ -77,11 +84,14 @@ fn awaits_sizes(cluster: &Cluster, has_moves: bool) -> bool {
     let is_by_size = cluster.spec().is_some_and(|spec| spec.balance == Balance::Memory);
     // A small change is no reason to doubt a balance that stood.
     let has_grown = |node: &&Node| !node.slots.is_empty() && node.memory.data / 2 > sizes.of(&node.slots).bytes;
-    sizes.outdated
-        && match has_moves {
-            true => is_by_size || cluster.nodes.values().any(|node| node.memory.max.is_some()),
-            false => is_by_size && cluster.nodes.values().any(has_grown),
-        }
+    // With no sizes all slots would weigh the same, and a balance would be undone.
+    let is_blind =
+        sizes.portions.is_empty() && cluster.nodes.values().any(|node| !node.slots.is_empty() && node.memory.data > 0);
+    let matters = match has_moves {
+        true => is_by_size || cluster.nodes.values().any(|node| node.memory.max.is_some()),
+        false => is_by_size && cluster.nodes.values().any(has_grown),
+    };
+    (is_by_size && is_blind) || (sizes.outdated && matters)
 }
 
 /// A stop comes first: what is left on the node when its time is up is lost, or down.

@@ -1,5 +1,6 @@
 //! Planner cases: a cluster written as text, and the steps or conditions that must follow.
 
+mod balance;
 mod cases;
 mod everyday;
 mod hosts;

@@ -129,7 +129,7 @@ pub enum Until {
     NotFollowed,
     #[error("its move is repaired")]
     MoveRepaired,
-    #[error("it does, or its agent has left the roster")]
+    #[error("it answers, or its agent has left the roster")]
     AgentGone,
     #[error("Redis marks it failed")]
     MarkedFailed,
@@ -164,7 +164,7 @@ impl Waiting {
                     ),
                 )
             }
-            Self::PrimarySilent(node) => Reason::NodeMissing.blocks(format!("the primary {} does not answer", name(node)), "Check that it runs"),
+            Self::PrimarySilent(node) => Reason::NodeMissing.blocks(format!("{}, a primary, does not answer", name(node)), "Check that it runs"),
             Self::SlotsOpen { shard, slots } => Reason::SlotsOpen.blocks(
                 format!("{} has {} half moved or claimed twice", shard_name(shard), slots.describe()),
                 "This is repaired by itself, unless a move-failed condition or a pause says why not",
@@ -220,7 +220,7 @@ impl Waiting {
                 "Finish the upgrade, so that all nodes run the newer version",
             ),
             Self::AgentAway(node) => Reason::NoAgent.blocks(
-                format!("{} is neither given anything nor removed while its agent is away or leaving", name(node)),
+                format!("the agent of {} is away or leaving, so that node gets no slots or role, and is not removed", name(node)),
                 "Start its agent, or stop the node",
             ),
             Self::StillFollowed { node, replica } => Reason::Disagreement.blocks(
@@ -232,7 +232,7 @@ impl Waiting {
                 "It is left untouched. If this lasts, save what you need of them, then empty or replace the node",
             ),
             Self::LastCopies { node, shard, desired } => Reason::Syncing.blocks(
-                format!("{} stays until {} has {desired} other copies in sync", name(node), shard_name(shard)),
+                format!("{} stays until {} has {} in sync", name(node), shard_name(shard), if *desired == 1 { "another copy".to_owned() } else { format!("{desired} other copies") }),
                 "Wait for the sync",
             ),
             Self::TargetUnreplicated { shard, needed } => Reason::Syncing.blocks(
@@ -242,10 +242,10 @@ impl Waiting {
             Self::NotInSync(node) => Reason::Syncing.blocks(format!("{} is not in sync", name(node)), "Wait for the sync"),
             Self::NoReplica(node) => Reason::ReplicasMissing.blocks(
                 format!("{} has no replica that is in sync and staying", name(node)),
-                "Keep a replica in sync",
+                "Start a node that can become its replica, or wait for a sync that is under way",
             ),
             Self::NotKnownDead(node) => Reason::PrimaryDown.blocks(
-                format!("the primary {} does not answer, but may still take writes", name(node)),
+                format!("{}, a primary, does not answer, but may still take writes", name(node)),
                 "Redis replaces it after the node timeout",
             ),
             Self::SiblingSilent { shard, sibling } => Reason::NodeMissing.blocks(
@@ -267,7 +267,7 @@ impl Waiting {
                 "Give it that, and put it in the job's configuration. To go on without, set `when-unlike: proceed` in the spec",
             ),
             Self::NotForgotten { node, until } => Reason::NodeMissing.blocks(
-                format!("{} does not answer, and is remembered until {until}", name(node)),
+                format!("{} does not answer. It stays in the cluster until {until}", name(node)),
                 if cluster.still_runs(*node) { STILL_RUNS } else { "Start it again, or start a node in its place" },
             ),
         }

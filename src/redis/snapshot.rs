@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use redis::{Cmd, Value};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
 use super::connection::{Stream, io_fault};
@@ -13,7 +13,7 @@ use crate::model::{Address, Flavor, Version};
 /// Redis's default `repl-timeout`. A server that is preparing a snapshot sends a newline every second.
 const SILENCE: Duration = Duration::from_secs(60);
 const HANDSHAKE: Duration = Duration::from_secs(5);
-const LONGEST_LINE: u64 = 4_096;
+const LONGEST_LINE: usize = 4_096;
 const CHUNK: usize = 256 << 10;
 const MARK_LENGTH: usize = 40;
 
@@ -35,7 +35,7 @@ impl Connector {
     /// Connects to a node of this version, and does all but ask for the snapshot.
     pub async fn snapshot_feed(&self, address: &Address, version: Version) -> Result<SnapshotFeed, Error> {
         let opening = async {
-            let stream = BufReader::new(self.dial(address).await?.0);
+            let stream = BufReader::with_capacity(CHUNK, self.dial(address).await?.0);
             let mut feed = SnapshotFeed { address: address.clone(), stream, body: None };
             if let Some((user, password)) = self.login()? {
                 feed.call(redis::cmd("AUTH").arg(user).arg(password.expose())).await?;
@@ -104,12 +104,25 @@ impl SnapshotFeed {
 
     /// Adds at least one byte to `buffer`, and at most `most`.
     async fn read(&mut self, mut buffer: Vec<u8>, most: u64) -> Result<Vec<u8>, Fault> {
-        buffer.reserve(CHUNK);
-        let read = timeout(SILENCE, (&mut self.stream).take(most).read_buf(&mut buffer)).await;
-        match read.map_err(|_| Fault::TimedOut)?.map_err(io_fault)? {
-            0 => Err(Fault::Broken("the server closed it in the middle of the snapshot".into())),
-            _ => Ok(buffer),
+        let arrived = self.arrived().await?;
+        let count = arrived.len().min(usize::try_from(most).unwrap_or(usize::MAX));
+        buffer.extend_from_slice(&arrived[..count]);
+        self.stream.consume(count);
+        Ok(buffer)
+    }
+
+    /// At least one byte that has not been consumed.
+    async fn arrived(&mut self) -> Result<&[u8], Fault> {
+        let mut fill = async || timeout(SILENCE, self.stream.fill_buf()).await.map(|read| read.map(<[u8]>::len));
+        if let Err(error) = fill().await.map_err(|_| Fault::TimedOut)? {
+            // In Redis 8 the child process writes the snapshot, and the parent then closes with a TLS state that is out
+            // of date. rustls reports that record before it hands over the good ones that came with it.
+            if !matches!(fill().await, Ok(Ok(1..))) {
+                return Err(io_fault(error));
+            }
         }
+        let arrived = Some(self.stream.buffer()).filter(|bytes| !bytes.is_empty());
+        arrived.ok_or_else(|| Fault::Broken("the server closed it before the end of the snapshot".into()))
     }
 
     async fn call(&mut self, command: &Cmd) -> Result<(), Fault> {
@@ -128,15 +141,14 @@ impl SnapshotFeed {
 
     /// The next line that is not empty.
     async fn line(&mut self) -> Result<Vec<u8>, Fault> {
-        loop {
-            let mut line = Vec::new();
-            let read = timeout(SILENCE, (&mut self.stream).take(LONGEST_LINE).read_until(b'\n', &mut line)).await;
-            match read.map_err(|_| Fault::TimedOut)?.map_err(io_fault)? {
-                0 => return Err(Fault::Broken("the server closed it".into())),
-                1 => {}
-                _ => return Ok(line),
+        let mut line = Vec::new();
+        while !line.ends_with(b"\n") && line.len() < LONGEST_LINE {
+            line = self.read(line, 1).await?;
+            if line == b"\n" {
+                line.clear();
             }
         }
+        Ok(line)
     }
 
     fn error(&self, fault: Fault) -> Error {

@@ -9,6 +9,11 @@ pub struct Cause<'a> {
     pub effects: Vec<&'a Condition>,
 }
 
+/// An effect's remedy, where the cause's does not cover it: it has a command, or says whether more nodes are needed.
+pub fn own_remedy(effect: &Condition) -> Option<&str> {
+    (effect.reason == TooFewNodes || effect.remedy.contains('`')).then_some(&effect.remedy)
+}
+
 /// What any node that does not answer brings with it.
 const OF_A_SILENCE: [Reason; 5] = [NodeMissing, TooFewNodes, ReplicasMissing, Disagreement, ClusterDown];
 
@@ -16,7 +21,7 @@ const OF_A_SILENCE: [Reason; 5] = [NodeMissing, TooFewNodes, ReplicasMissing, Di
 fn explains(root: Reason, effect: Reason) -> bool {
     let (of_a_silence, others): (bool, &[Reason]) = match root {
         SlotsLost | SlotsUnavailable => {
-            (true, &[NoQuorum, RedisUnreachable, Syncing, SlotsOpen, MoveFailed, StepFailed, Stalled])
+            (true, &[RedisUnreachable, Syncing, SlotsOpen, MoveFailed, StepFailed, Stalled])
         }
         StalePrimary | NoQuorum | PrimaryDown => (true, &[RedisUnreachable, Syncing, SlotsOpen, MoveFailed]),
         NodeLoading | NodeBusy | RedisTls | RedisAuth => (true, &[RedisUnreachable, Syncing]),

@@ -9,7 +9,7 @@ mod words;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use causes::{Cause, causes};
+pub use causes::{Cause, causes, own_remedy};
 use serde::Serialize;
 pub use shards::{Layout, Shard};
 pub use words::{

@@ -79,7 +79,7 @@ async fn the_page_keeps_names_as_text_and_says_when_it_is_stale_or_slots_are_los
     let follower = cluster[1 - leader].agent();
     let mut browser = Browser::open(cluster.workspace(), &format!("http://{}/", follower.addr())).await?;
 
-    browser.until(&says("#paused", MARKUP)).await?;
+    browser.until(&says("#conditions", MARKUP)).await?;
     shows(&mut browser, "#placement h3, #placement h4", &[MARKUP, MARKUP]).await?;
     assert_eq!(browser.texts("img, b").await?, [""; 0]);
     keep(&mut browser, "paused").await?;
@@ -124,7 +124,7 @@ async fn on_a_phone_the_page_stays_put_and_shows_at_once_what_its_own_node_sees(
     browser.emulate(390, "light").await?;
     browser.until(&format!("{} && {}", says("#own-slots", "0-5461"), says("#load", "%"))).await?;
     let link = format!("#shards a[href='http://{}/']", cluster[1].agent().addr());
-    shows(&mut browser, &link, &["ip-10-42-0-111.eu-west-1.compute.internal"]).await?;
+    shows(&mut browser, &link, &["ip-10-42-0-111"]).await?;
     browser.until("[...document.querySelectorAll('#shards .shard tr')].every(row => row.offsetHeight < 35)").await?;
 
     let (table, keys) = ("document.querySelector('#shards .scroll')", "document.querySelector('#shards .name')");
@@ -149,6 +149,8 @@ async fn on_a_phone_the_page_stays_put_and_shows_at_once_what_its_own_node_sees(
     browser.until(&says("#conditions", "this agent's node cannot reach index")).await?;
     cluster[2].agent().resume();
     browser.until(&format!("{} && {}", says("#verdict", "outage"), says("#shards .shard", "missing"))).await?;
+    assert!(browser.texts("#shards .shard tr").await?[0].contains("ip-10-42-0-112"));
+    assert!(browser.evaluate::<String>("getSelection().toString()").await?.contains("ip-10-42-0-110"));
     keep_both(&mut browser, "outage").await?;
     browser.close().await?;
     cluster.finish()

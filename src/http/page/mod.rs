@@ -88,9 +88,6 @@ fn cluster(agent: &AgentStatus, report: &Report, verdict: Verdict) -> Markup {
             p #exposure .card .warn { strong { "At risk:" } " " (risk) "." }
         }
         (facts(status, report.age))
-        @if let Some(pause) = &status.paused {
-            p #paused .card .warn { strong { "Paused" } " since " (pause.since) ": " (pause.reason) }
-        }
         @if let Some(progress) = &status.progress {
             section #progress {
                 h2 { "Moving slots" }
@@ -149,7 +146,10 @@ fn conditions(conditions: &[Condition]) -> Markup {
                         @if !effects.is_empty() {
                             details {
                                 summary { "Its effects: " (effects.len()) }
-                                ul { @for effect in effects { li { code { (effect.reason) } " " (effect.sentence()) } } }
+                                ul { @for effect in effects { li {
+                                    code { (effect.reason) } " " (effect.sentence())
+                                    @if let Some(remedy) = report::own_remedy(effect) { span .remedy { (remedy) "." } }
+                                } } }
                             }
                         }
                     }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use maud::{Markup, html};
 
-use crate::model::{AgentStatus, NodeStatus, SLOT_COUNT, SlotSet, Standing, Status};
+use crate::model::{AgentStatus, NodeStatus, SLOT_COUNT, SlotSet, Standing, Status, split_host};
 use crate::report::{self, Layout, Shard};
 
 /// How many shard colours the style sheet has.
@@ -59,6 +59,17 @@ fn band(range: RangeInclusive<u16>, class: &str, label: &str) -> Markup {
     }
 }
 
+/// A narrow screen leaves the domain out.
+fn host_name(host: &str) -> Markup {
+    let (own, domain) = split_host(host);
+    html! { (own) span .domain { (domain) } }
+}
+
+/// By these the script knows a row again when the order has changed.
+fn row_id(node: &NodeStatus) -> Option<String> {
+    node.id.map(|id| format!("node-{id}"))
+}
+
 fn is_sick(node: &NodeStatus) -> bool {
     matches!(node.role, Standing::Missing | Standing::Refused)
         || (node.role == Standing::Replica && !node.in_sync)
@@ -71,7 +82,7 @@ pub(super) fn table(status: &Status, layout: &Layout) -> Markup {
     shards.sort_by_key(|(_, shard)| (shard.primary().is_some(), !shard.nodes.iter().any(|node| is_sick(node))));
     let (sick, well): (Vec<&NodeStatus>, Vec<_>) = layout.outside.iter().partition(|node| is_sick(node));
     let outside = |nodes: &[&NodeStatus]| {
-        html! { tbody { @for node in nodes { tr { td { "none" } (cells(node, status)) } } } }
+        html! { tbody { @for node in nodes { tr id=[row_id(node)] { td { "none" } (cells(node, status)) } } } }
     };
     html! {
         section #shards {
@@ -84,9 +95,9 @@ pub(super) fn table(status: &Status, layout: &Layout) -> Markup {
                 } }
                 (outside(&sick))
                 @for (position, shard) in shards {
-                    tbody .shard {
+                    tbody .shard id={ "shard-" (position) } {
                         @for (row, node) in shard.nodes.iter().enumerate() {
-                            tr {
+                            tr id=[row_id(node)] {
                                 td { @if row == 0 { (tag(position, shard)) } }
                                 (cells(node, status))
                             }
@@ -110,7 +121,7 @@ fn cells(node: &NodeStatus, status: &Status) -> Markup {
         td .(node.role) { (node.role) }
         td { @if let Some(index) = node.index { (index) } }
         td .name title=(host) {
-            @if let Some(page) = &node.page { a href={ "http://" (page) "/" } { (host) } } @else { (host) }
+            @if let Some(page) = &node.page { a href={ "http://" (page) "/" } { (host_name(host)) } } @else { (host_name(host)) }
         }
         td .sick[is_sick(node)] { (report::notes(node, status)) }
         td .figure { @if !node.slots.is_empty() { (report::count(node.slots.len() as u64)) } }
@@ -169,7 +180,7 @@ pub(super) fn placement(layout: &Layout) -> Markup {
                         div .hosts {
                             @for (host, nodes) in hosts {
                                 div .host {
-                                    h4 title=(host) { (host) }
+                                    h4 title=(host) { (host_name(host)) }
                                     @for (shard, role) in nodes {
                                         div .(role) {
                                             @if let Some((position, shard)) = shard { (tag(*position, shard)) " " }

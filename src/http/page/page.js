@@ -11,7 +11,7 @@ async function refresh() {
     const response = await fetch(location.pathname, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     if (!response.ok) throw new Error(response.statusText);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    swap(document.querySelector("main"), page.querySelector("main"));
+    keepingSelection(() => swap(document.querySelector("main"), page.querySelector("main")));
     document.title = page.title;
     lastAnswer = new Date();
     banner.hidden = true;
@@ -28,11 +28,20 @@ async function refresh() {
   setTimeout(refresh, PERIOD_MS);
 }
 
-// Changes only what differs, so that scroll positions and opened details stay. Selected text is left as it is.
+// A selection is lost when its row moves or its text changes, so it is made again.
+function keepingSelection(change) {
+  const { anchorNode, anchorOffset, focusNode, focusOffset, isCollapsed } = getSelection();
+  change();
+  if (isCollapsed || !anchorNode.isConnected || !focusNode.isConnected) return;
+  const within = (node, offset) => Math.min(offset, node.length ?? node.childNodes.length);
+  getSelection().setBaseAndExtent(anchorNode, within(anchorNode, anchorOffset), focusNode, within(focusNode, focusOffset));
+}
+
+// Changes only what differs, so that scroll positions and opened details stay.
 function swap(shown, fresh) {
   if (shown.isEqualNode(fresh)) return;
   if (shown.nodeType !== Node.ELEMENT_NODE) {
-    if (!getSelection().containsNode(shown, true) || getSelection().isCollapsed) shown.nodeValue = fresh.nodeValue;
+    shown.nodeValue = fresh.nodeValue;
     return;
   }
   for (const name of shown.getAttributeNames()) if (name !== "open" && !fresh.hasAttribute(name)) shown.removeAttribute(name);
@@ -41,6 +50,8 @@ function swap(shown, fresh) {
   const ids = new Set(parts.map((part) => part.id));
   for (const old of [...shown.children]) if (old.id && !ids.has(old.id)) old.remove();
   parts.forEach((part, position) => {
+    const same = part.id && [...shown.children].find((child) => child.id === part.id);
+    if (same && same !== shown.childNodes[position]) shown.insertBefore(same, shown.childNodes[position]);
     const old = shown.childNodes[position];
     if (old?.nodeName === part.nodeName && old.id === part.id) swap(old, part);
     else shown.insertBefore(part, old ?? null);

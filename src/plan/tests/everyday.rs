@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::scenario::{NOTHING, ask_for_failover, cluster, condition, has, live, moves, node, steps};
 use crate::model::{
-    Ailment, Answer, DiskSpace, Memory, MoveLimits, Reason, RiskName, Setup, Snapshot, SyncFault, WhenFull, WhenUnlike,
+    Ailment, Answer, Balance, DiskSpace, Memory, MoveLimits, Reason, RiskName, Setup, Snapshot, SyncFault, WhenFull,
+    WhenUnlike,
 };
 use crate::plan::plan;
 
@@ -101,4 +102,16 @@ fn a_disk_is_a_risk_when_it_is_nearly_full_or_could_not_take_the_data_again() {
         snapshot.members[0].disk_space = Some(DiskSpace { bytes, percent_used });
         assert_eq!(plan(&snapshot).risks.iter().any(|risk| risk.name == RiskName::Disk), is_risk);
     }
+}
+
+#[test]
+fn a_leader_with_no_sizes_leaves_a_balance_by_memory_alone() {
+    let mut snapshot = cluster("0:primary 1:primary 2:slotless", 3, 0);
+    snapshot.spec.good.as_mut().unwrap().balance = Balance::Memory;
+    assert_eq!(moves(&snapshot).len(), 2, "an empty cluster shares out its slots");
+
+    live(&mut snapshot, 0).memory.data = 1 << 30;
+    snapshot.sizes.failure = Some("it timed out".into());
+    assert_eq!(moves(&snapshot), NOTHING);
+    assert!(condition(&snapshot, Reason::Measuring).message.contains("it timed out"));
 }

@@ -133,7 +133,11 @@ fn a_shard_is_remembered_when_no_view_knows_of_its_slots() {
     let mut snapshot = after("0:primary 1:primary", "0:primary 1:primary,missing", 2, 0);
     mislead(&mut snapshot, 0, |view| drop(view.peers.remove(&node(1))));
     outwait(&mut snapshot);
-    assert!(condition(&snapshot, Reason::SlotsUnavailable).message.contains("of shard B, last held by n1:7000"));
+    assert!(
+        condition(&snapshot, Reason::SlotsUnavailable)
+            .message
+            .contains("of shard B, last held by index 1 of shard B on n1 (n1:7000)")
+    );
     assert_eq!(plan(&snapshot).record, None);
 }
 
@@ -181,7 +185,7 @@ fn nodes_that_a_record_has_left_behind_are_not_adopted_in_its_place_unasked() {
     let gone = after("9:empty 8:empty 0:primary", "0:primary,missing", 1, 0);
     (snapshot.record, snapshot.absent) = (gone.record, gone.absent);
     outwait(&mut snapshot);
-    assert!(condition(&snapshot, Reason::SlotsLost).message.contains("the refused n5:7000"));
+    assert!(condition(&snapshot, Reason::SlotsLost).message.contains("the refused index 5 on n5 (n5:7000)"));
     assert!(condition(&snapshot, Reason::NodeRefused).remedy.starts_with("Keep it"));
     live(&mut snapshot, 5).epoch = 9;
     assert!(plan(&snapshot).record.unwrap().nodes.contains_key(&node(5)));

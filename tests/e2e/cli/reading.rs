@@ -23,7 +23,7 @@ async fn status_lists_the_nodes_by_shard_follows_changes_and_fails_once_stale() 
     let text = done(&cluster, &["status"]).await?;
     let first = "cache: converged (2 of 2 primaries, 2 of 2 replicas); the loss of any one of 2 hosts, such as";
     assert!(text.starts_with(first), "{text}");
-    let rows = text.lines().skip_while(|line| !line.starts_with("SHARD")).skip(1);
+    let rows = text.lines().skip_while(|line| !line.starts_with("SHARD")).skip(1).take_while(|line| !line.is_empty());
     let rows: Vec<_> = rows.map(|row| row.split_whitespace().take(4).collect::<Vec<_>>().join(" ")).collect();
     let row = |label, role, node: usize| format!("{label} {role} {node} {}", cluster[node].redis.addr());
     let shards = shape.shards.iter().zip(["A", "B"]);

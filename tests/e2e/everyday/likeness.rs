@@ -94,7 +94,8 @@ async fn a_node_without_the_others_user_gets_no_slots_until_it_has_it() -> Resul
 
     let address = cluster[new].redis.addr().to_string();
     said(&cluster, "blocking", "nodes-differ", &[&address, "lacks the user \"shop\"", "when-unlike"]).await?;
-    said(&cluster, "warning", "nodes-differ", &[&format!("maxmemory-policy is \"noeviction\" on {address}")]).await?;
+    said(&cluster, "warning", "nodes-differ", &["maxmemory-policy is \"noeviction\" on index 2", &address.to_string()])
+        .await?;
     throughout(Duration::from_secs(3), "no slot moves", async || {
         ensure!(cluster.shape().await?.slots_moved_since(&before) == 0);
         Ok(())

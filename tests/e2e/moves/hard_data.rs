@@ -202,8 +202,18 @@ async fn full_target(server: Server) -> Result<()> {
     const KEYS: usize = 600;
     let mut cluster = cluster_of(server, "auto").await?;
     cluster.resize(1, 0).await?;
-    // Half of these 79 MB would fit, so the plan looks sound. But they are all in one slot.
+    // The leader measures these 79 MB in a slot that stays, so its plan looks sound. They then change places unseen.
+    fill(&cluster, 16_383, KEYS, 130_000).await?;
+    eventually("the slot to be measured", async || {
+        let sizes = cluster.status().await?["sizes"].clone();
+        ensure!(sizes["outdated"] == false && sizes["portions"][0]["keys"] == KEYS, "{sizes}");
+        Ok(())
+    })
+    .await?;
+    cluster[0].agent().pause();
+    cluster[0].redis.run(&["FLUSHALL", "SYNC"]).await?;
     fill(&cluster, FIRST, KEYS, 130_000).await?;
+    cluster[0].agent().resume();
     cluster.defaults.redis.extra.push("maxmemory 60mb\nmaxmemory-policy allkeys-lru".into());
 
     cluster.set_spec(2, 0).await?;

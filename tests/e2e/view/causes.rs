@@ -49,8 +49,8 @@ async fn a_frozen_replica_is_said_to_get_a_spare_where_one_runs() -> Result<()> 
     cluster[1].redis.pause();
 
     eventually("word of the spare", async || {
-        let remedy = cluster.condition("too-few-nodes").await?.remedy;
-        ensure!(remedy.contains("A spare steps in") && remedy.contains("45s"), "{remedy}");
+        let text = cluster.attache(&["status"]).await?.success()?;
+        ensure!(text.contains("A spare steps in") && text.contains("45s") && !text.contains("allocations"), "{text}");
         Ok(())
     })
     .await?;

@@ -51,7 +51,7 @@ async fn heavy_slots_are_named_and_the_plan_is_within_a_fifth_of_what_moves() ->
         fill(&cluster, [10, 20], 3).await?;
         fill(&cluster, [5_000], 40).await?;
 
-        finding(&cluster, "large-shard", &["shard A", "slots are 5000 (4", "more shards will not help"]).await?;
+        finding(&cluster, "large-shard", &["shard A", "slots are 5000 (", "more shards will not help"]).await?;
         let plan = json(&cluster, &["plan", "--primaries", "4", "--replicas", "0"]).await?;
         assert!(!cluster.status().await?.0.to_string().contains("secret"));
         let before = data(&cluster, 0..3).await?[large];

@@ -1,7 +1,7 @@
 //! Seeded clusters with skewed data, balanced until they rest.
 
-use super::*;
-use crate::model::{Portion, SLOT_COUNT};
+use crate::model::{NodeId, Portion, SLOT_COUNT, Sizes, SlotSet};
+use crate::plan::balance::{Pan, gifts};
 
 fn sizes(background: u64, heavy: &[(u16, u64)]) -> Sizes {
     let portion = |slots, bytes| Portion { slots, bytes, keys: 1, ..Portion::default() };
@@ -21,11 +21,15 @@ fn settle(shards: &mut [SlotSet], staying: usize, sizes: &Sizes) -> u64 {
     for _ in 0..20 {
         let pan =
             |(at, slots)| Pan::new(Some(NodeId([at as u8; 20])), slots, at >= staying, &SlotSet::default(), sizes);
-        let gifts = gifts(shards.iter().enumerate().map(pan).collect());
+        let gifts = gifts(
+            shards.iter().enumerate().filter(|(at, slots)| *at < staying || !slots.is_empty()).map(pan).collect(),
+        );
         if gifts.is_empty() {
             return moved;
         }
         assert!(gifts.iter().all(|(from, ..)| gifts.iter().all(|(_, to, _)| *to != Some(*from))));
+        let is_shrinking = shards[staying..].iter().any(|slots| !slots.is_empty());
+        assert!(gifts.iter().all(|(from, ..)| !is_shrinking || usize::from(from.0[0]) >= staying));
         for (from, to, slots) in gifts {
             let [from, to] = [from, to.unwrap()].map(|id| usize::from(id.0[0]));
             (shards[from], shards[to]) = (shards[from].minus(&slots), shards[to].union(&slots));
