@@ -10,7 +10,7 @@ use crate::model::{Node, Portion, SlotSet};
 use crate::redis::{Connection, Error, SlotStats};
 
 const SLOTS_AT_ONCE: usize = 64;
-const KEYS_AT_ONCE: u64 = 64;
+const KEYS_AT_ONCE: u64 = 32;
 const BREATH: Duration = Duration::from_millis(1);
 /// About how many keys the first pass weighs, beside one of each slot.
 const FIRST_PASS: u64 = 2_048;
@@ -157,7 +157,7 @@ async fn weigh(connection: &Connection, slots: &mut [Slot], wanted: impl Fn(u64)
         }
         let lists = connection.list_keys(&limits).await?;
         let (names, mut sizes) = (lists.concat(), Vec::new());
-        for names in names.chunks(2 * KEYS_AT_ONCE as usize) {
+        for names in names.chunks(KEYS_AT_ONCE as usize) {
             sizes.extend(connection.weigh_keys(names.iter().map(Vec::as_slice)).await?);
             sleep(BREATH).await;
         }
