@@ -125,11 +125,11 @@ impl Scales {
         (count > 0).then(|| self.give(from, piece, to, count))
     }
 
-    /// Gives the lightest shard the smallest lump that brings the two closer, if one of them is still far off.
+    /// Gives the lightest shard the smallest lump that brings the two closer, if one of them is still outside the inner band.
     fn give_a_lump(&mut self, from: usize) -> Option<()> {
         let to = self.takers.iter().copied().min_by_key(|at| self.pans[*at].load)?;
         let (giver, taker) = (self.pans[from].load as f64, self.pans[to].load as f64);
-        let is_off = (giver - self.mean).max(self.mean - taker) > TOLERATED * self.mean;
+        let is_off = (giver - self.mean).max(self.mean - taker) > AIMED_AT * self.mean;
         let helping = LUMP * self.mean..=giver - taker - LEAST_GAIN * self.mean;
         let pieces = self.pans[from].pieces.iter().enumerate();
         let lumps =

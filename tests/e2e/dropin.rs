@@ -245,7 +245,8 @@ async fn new_allocations_neither_form_a_second_cluster_nor_push_out_the_go_tools
 
     site.cluster.leader().await?;
     throughout(WATCH, "the Go tool's members keep their places", async || {
-        let now = site.cluster.shape().await?;
+        // The new nodes are not asked, since one that is named a spare closes its clients.
+        let now = site.cluster.shape_of(0..2).await?;
         ensure!(now.shards == before.shards, "the shards have changed:\n{now}");
         Ok(())
     })

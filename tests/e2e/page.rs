@@ -53,6 +53,7 @@ async fn a_followers_page_shows_a_scale_out_as_it_happens() -> Result<()> {
     browser.emulate(390, "light").await?;
     assert!(browser.evaluate::<bool>("document.documentElement.scrollWidth <= innerWidth").await?);
     keep(&mut browser, "narrow").await?;
+    browser.emulate(1200, "light").await?;
 
     cluster.resize(4, 4).await?;
     browser.until(&says("#verdict", "✓ converged")).await?;

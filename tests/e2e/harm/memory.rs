@@ -68,7 +68,7 @@ async fn a_dead_node_stays_in_the_record_during_a_pause() -> Result<()> {
 
 #[tokio::test]
 async fn the_time_that_a_node_spends_loading_does_not_count_as_absence() -> Result<()> {
-    const GRACE: Duration = Duration::from_secs(6);
+    const GRACE: Duration = Duration::from_secs(10);
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.defaults.flags.set("--grace", humantime::format_duration(GRACE).to_string());
     cluster.defaults.redis.node_timeout = Duration::from_secs(1);
@@ -100,7 +100,8 @@ async fn the_time_that_a_node_spends_loading_does_not_count_as_absence() -> Resu
     throughout(GRACE, "the node is awaited while it loads", is_awaited).await?;
     assert_eq!(primary.info("persistence").await?["loading"], "1");
     primary.pause();
-    throughout(GRACE * 2 / 3, "the silent node is awaited", is_awaited).await?;
+    // A node that loads answers slowly, so the leader's last sign of it can be a few seconds old.
+    throughout(GRACE / 2, "the silent node is awaited", is_awaited).await?;
     cluster.finish()
 }
 

@@ -22,7 +22,8 @@ async fn a_dead_shard_is_one_message_in_the_tables_names_and_its_remedy_runs_as_
     })
     .await?;
     let roots: Vec<_> = text.lines().filter(|line| line.starts_with("blocking")).collect();
-    let name = format!("index {0} of shard C on host-{0} ", shard.primary);
+    let row = text.lines().find(|line| line.contains(" missing ")).context("the table lacks the shard")?;
+    let name = format!("index {0} of shard {1} on host-{0} ", shard.primary, &row[..1]);
     assert!(roots.len() == 1 && roots[0].contains(&name), "{text}");
     assert!(json(&cluster, &["status"]).await?["conditions"].as_array().is_some_and(|all| all.len() > 3));
 
