@@ -131,11 +131,12 @@ async fn a_backup_outlasts_a_handover_and_the_death_of_its_source() -> Result<()
 #[tokio::test]
 async fn a_restore_outlasts_a_crash_and_goes_on_after_it_is_killed() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
-    let shape = cluster.form_led_by(0, 3, 3).await?;
+    // Files are written in the order of their shards' names, which follow the slots in a cluster that attache formed.
+    let shape = cluster.resize(3, 3).await?;
     let (dataset, folder) = (cluster.load(3_000).await?, folder(&cluster));
     run(&cluster, &["backup", "--to", &folder]).await?.success()?;
     flush(&cluster).await?;
-    let (second, third) = (shape.shards[1].primary, shape.shards[2].primary);
+    let [first, second, third] = [0, 1, 2].map(|shard| shape.shards[shard].primary);
     for node in [second, third] {
         cluster[node].redis.run(&["CLIENT", "PAUSE", "3600000", "WRITE"]).await?;
     }
@@ -159,9 +160,9 @@ async fn a_restore_outlasts_a_crash_and_goes_on_after_it_is_killed() -> Result<(
         Ok(())
     })
     .await?;
-    let sent = cluster[0].redis.times_called("restore").await?;
+    let sent = cluster[first].redis.times_called("restore").await?;
     run(&cluster, &["restore", "--from", &folder]).await?.success()?;
-    assert_eq!(cluster[0].redis.times_called("restore").await?, sent);
+    assert_eq!(cluster[first].redis.times_called("restore").await?, sent);
     dataset.verify(&mut cluster.client()).await?;
     cluster.add_replacement(second).await?;
     cluster[second].agent().kill();
