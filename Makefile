@@ -86,13 +86,13 @@ example:
 	cargo build --locked --workspace --bin attache --bin example
 	@exec "$${CARGO_TARGET_DIR:-target}/debug/example" "$${CARGO_TARGET_DIR:-target}/debug/attache"
 
-## Runs attache beside its peers, RUNS times each, and reports on all runs so far in target/bench/. The whole matrix
-## takes hours: CASES="3to4/1m/redis-8 outage" picks from it, and BENCH_FLAGS=--list shows the names.
+## Runs attache beside its peers, RUNS times each, and reports on all runs so far in target/bench/. CASES="3to4/1m/redis-8 outage"
+## picks some cases, and BENCH_FLAGS=--list shows their names. Those of a silent host need Docker.
 RUNS ?= 3
 bench:
-	@scripts/servers install consul redis-7.2 redis-8 valkey-9
+	@scripts/servers install $(HOST_TOOLS) redis-6.2 redis-8 valkey-9
 	cargo build --locked --release --workspace --bin attache --bin bench
-	@target="$${CARGO_TARGET_DIR:-target}"; exec "$$target/release/bench" "$$target/release/attache" \
+	@target="$${CARGO_TARGET_DIR:-target}"; $(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) exec "$$target/release/bench" "$$target/release/attache" \
 		--out "$$target/bench" --runs $(RUNS) $(BENCH_FLAGS) $(CASES)
 
 ## One run of the headline cases, in a few minutes.
@@ -108,9 +108,11 @@ IN_ONE_PIECE = --config profile.dev.package.attache.codegen-units=1 --config pro
 soak:
 	SEEDS=$(or $(SEEDS),1000000) $(call TEST,3) $(IN_ONE_PIECE) --lib -- --nocapture sim::tests::every_seed
 
-## Deals 200 faults to real servers. CHAOS_FLAGS="--seed 7 --faults 50 --server valkey-9" changes that.
+## Deals 200 faults to real servers, and then 20 partitions to hosts in Docker. CHAOS_FLAGS="--seed 7 --faults 50
+## --partitions 0 --server valkey-9" changes that.
 chaos: servers
-	cargo build --locked --workspace --bin attache --bin chaos
+	@scripts/servers install $(HOST_TOOLS)
+	$(call BUILD,1) --bin attache --bin chaos
 	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) "$${CARGO_TARGET_DIR:-target}/debug/chaos" "$${CARGO_TARGET_DIR:-target}/debug/attache" $(CHAOS_FLAGS)
 
 .PHONY: upgrade-check

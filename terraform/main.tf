@@ -13,6 +13,7 @@ locals {
     var.when_full == "wait" ? {} : { when-full = var.when_full },
     var.balance == "slots" ? {} : { balance = var.balance },
     var.when_unlike == "wait" ? {} : { when-unlike = var.when_unlike },
+    coalesce(var.host_timeout, "off") == "off" ? {} : { host-timeout = var.host_timeout },
   ))
 
   # The waits must read the Consul that the provider writes to, which only the CONSUL_* variables name.

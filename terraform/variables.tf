@@ -98,6 +98,21 @@ variable "when_unlike" {
   }
 }
 
+variable "host_timeout" {
+  description = "How long a primary's host may be silent before its replica takes over, such as 1s. Null leaves that to Redis."
+  type        = string
+  default     = null
+
+  validation {
+    condition = var.host_timeout == null || var.host_timeout == "off" || try(
+      abs(tonumber(regex("^([0-9.]+)ms$", var.host_timeout)[0]) - 30250) <= 29750,
+      abs(tonumber(regex("^([0-9.]+)s$", var.host_timeout)[0]) - 30.25) <= 29.75,
+      false,
+    )
+    error_message = "host_timeout must be from 500ms to 60s, written with one of those two units, or off."
+  }
+}
+
 variable "stability_window" {
   description = "How long the cluster must stay converged for an apply to succeed."
   type        = string

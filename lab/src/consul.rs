@@ -195,6 +195,12 @@ impl Consul {
         Ok(serde_json::from_value(created.json::<Value>().await?["ID"].take())?)
     }
 
+    /// Renews a session, which must exist.
+    pub async fn renew_session(&self, session: &str) -> Result<()> {
+        self.request(Method::PUT, &format!("session/renew/{session}")).send().await?.error_for_status()?;
+        Ok(())
+    }
+
     /// Writes a key and binds it to the session, unless another holds it. Tells whether it did.
     pub async fn acquire(&self, key: &str, value: &str, session: &str) -> Result<bool> {
         let request = self.request(Method::PUT, &format!("kv/{key}?acquire={session}")).body(value.to_owned());

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::ports;
 use crate::redis::Addr;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Link {
     Open,
     Frozen,
@@ -21,6 +21,7 @@ enum Link {
 }
 
 /// A running proxy. Dropping it closes its port and all its connections.
+#[derive(Debug)]
 pub struct Proxy {
     addr: Addr,
     link: watch::Sender<Link>,

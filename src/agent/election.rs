@@ -7,8 +7,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use super::consul_retry::ConsulRetry;
+use super::pulse::{Heart, LEASE};
 use super::state::{Agent, ConsulTask, Tenure, update};
-use super::{follow, leader, legacy, succession};
+use super::succession::{self, Rival};
+use super::{follow, leader, legacy};
 use crate::consul::{Key, Session, Stored};
 use crate::lease::Lease;
 use crate::model::Leader;
@@ -38,14 +40,15 @@ pub async fn run(agent: &Agent) {
         let holder = Stored::<Leader>::of(entry.filter(|entry| entry.session.is_some()));
         update(&agent.lock_problem, holder.error().map(|error| error.condition()));
         update(&lock, entry.and_then(|entry| entry.session.clone()).map_or(Lock::Free, Lock::Held));
-        update(&rival, holder.get().cloned().zip(entry.and_then(|entry| entry.session.clone())));
+        let held = holder.get().cloned().zip(entry.and_then(|entry| entry.session.clone()));
+        update(&rival, held.map(|(leader, session)| Rival { leader, session, term: Term(holder.index) }));
     });
     tokio::join!(watch, stand(agent, &lock), succession::run(agent, rival.subscribe()));
 }
 
 async fn stand(agent: &Agent, lock: &watch::Sender<Lock>) {
     let store = &agent.config.store;
-    let mut retry = ConsulRetry::new(agent, ConsulTask::Candidacy);
+    let (mut retry, mut heart) = (ConsulRetry::new(agent, ConsulTask::Candidacy), Heart::default());
     let (mut lock_changes, mut session_changes, mut leaving) =
         (lock.subscribe(), agent.session.subscribe(), agent.leaving.subscribe());
     loop {
@@ -55,7 +58,7 @@ async fn stand(agent: &Agent, lock: &watch::Sender<Lock>) {
             (Lock::Held(holder), Some(tenure)) if holder == tenure.session => {
                 // The request that took the lock may have seemed to fail.
                 retry.check(Ok(())).await;
-                let resigned = agent.is_leaving() || term(agent, tenure, lock).await;
+                let resigned = agent.is_leaving() || term(agent, tenure, lock, &mut heart).await;
                 legacy::unlock(agent, &holder).await;
                 if resigned
                     && retry.check(store.client.release(&store.path(Key::Leader), &holder).await).await.is_some()
@@ -83,16 +86,18 @@ async fn stand(agent: &Agent, lock: &watch::Sender<Lock>) {
 }
 
 /// Leads until the lease or the lock is lost. Tells whether the agent rather gave up of its own accord.
-async fn term(agent: &Agent, tenure: Tenure, lock: &watch::Sender<Lock>) -> bool {
+async fn term(agent: &Agent, tenure: Tenure, lock: &watch::Sender<Lock>, heart: &mut Heart) -> bool {
+    let (store, term) = (&agent.config.store, Term(*agent.lock_index.borrow()));
     // What it last heard of the lock may be outdated, as when it has just given way to a later leader.
-    if !matches!(agent.config.store.holds_lock(&tenure.session).await, Ok(true)) {
+    let Some(pulses) = heart.start(agent, &tenure.session, term).await else {
         sleep(TRY_EVERY).await;
         return false;
-    }
+    };
     info!("now the leader of {}", agent.config.store.cluster);
-    let deadline = watch::Sender::new(tenure.until);
+    let mut pulsed = pulses.last.subscribe();
+    let end = |tenure: &Tenure| pulses.last.borrow().map_or(tenure.until, |last| tenure.until.min(last + LEASE));
+    let deadline = watch::Sender::new(end(&tenure));
     let (lease, mut doubts) = Lease::new(deadline.subscribe());
-    let (store, term) = (&agent.config.store, Term(*agent.lock_index.borrow()));
     // A restore of Consul lowers the index, so a higher one on a node is a reason to ask, and no proof.
     let confirm = async {
         while let Some(doubt) = doubts.recv().await
@@ -106,14 +111,18 @@ async fn term(agent: &Agent, tenure: Tenure, lock: &watch::Sender<Lock>) -> bool
         loop {
             let renewed = renewals.borrow_and_update().clone();
             let Some(renewed) = renewed.filter(|now| now.session == tenure.session) else { break };
-            deadline.send_replace(renewed.until);
-            let _ = renewals.changed().await;
+            deadline.send_replace(end(&renewed));
+            tokio::select! {
+                _ = renewals.changed() => {}
+                _ = pulsed.changed() => {}
+            }
         }
     };
     let ours = Lock::Held(tenure.session.clone());
     let why = tokio::select! {
         biased;
-        () = lease.ended() => Some("its session could not be renewed in time"),
+        () = lease.ended() => Some("its lease could not be renewed in time"),
+        () = pulses.keep_up() => None,
         () = extend => Some("its session has ended"),
         _ = lock.wait_for(|holder| *holder != ours) => Some("the lock was taken from it"),
         () = confirm => Some("a later leader is connected to the nodes"),

@@ -74,7 +74,8 @@ pub async fn contents(agent: &Agent, task: ConsulTask, channel: &watch::Sender<O
     }
 }
 
-async fn breathe(asked: Instant) {
+/// Keeps a loop whose query was `asked` then from spinning.
+pub async fn breathe(asked: Instant) {
     if asked.elapsed() < HELD {
         sleep(BREATH).await;
     }

@@ -32,7 +32,7 @@ impl Health {
         let (mut led, mut troubles, mut leaving) =
             (agent.led.subscribe(), agent.troubles.subscribe(), agent.leaving.subscribe());
         let (mut expiry, mut lock) = (agent.certificate_expiry.subscribe(), agent.lock_problem.subscribe());
-        let mut log = ConditionLog::default();
+        let (mut holding, mut log) = (agent.holding.subscribe(), ConditionLog::default());
         loop {
             let now = self.assess(agent);
             log.note(&now.conditions, agent.led.borrow().as_deref());
@@ -46,6 +46,7 @@ impl Health {
                 _ = leaving.changed() => {}
                 _ = expiry.changed() => {}
                 _ = lock.changed() => {}
+                _ = holding.changed() => {}
                 () = agent.beat.sleep(ASSESS_EVERY) => {}
             }
         }
@@ -68,6 +69,7 @@ impl Health {
         conditions.extend(spec.problem.clone().filter(|_| !troubles.contains_key(&ConsulTask::Spec)));
         conditions.extend(local.problem().into_iter().flat_map(Condition::under_each_name));
         conditions.extend(agent.lock_problem.borrow().clone());
+        conditions.extend(agent.holding.borrow().clone());
         conditions.extend(led.iter().flat_map(|status| status.conditions.clone()));
         let cluster = &agent.config.store.cluster;
         conditions.iter_mut().for_each(|condition| condition.remedy = cluster.complete(&condition.remedy));

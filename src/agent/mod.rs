@@ -1,5 +1,6 @@
 //! The sidecar: wires its tasks together, and shuts them down.
 
+mod alone;
 mod beat;
 mod condition_log;
 mod config;
@@ -15,8 +16,10 @@ mod legacy;
 mod local;
 mod node;
 mod publisher;
+mod pulse;
 mod record_store;
 mod session;
+mod silence;
 mod state;
 mod steering;
 mod succession;
@@ -68,6 +71,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         follow::spec(&agent).boxed_local(),
         follow::record(&agent).boxed_local(),
         record_store::undo_restores(&agent).boxed_local(),
+        silence::run(&agent).boxed_local(),
         session::run(&agent).boxed_local(),
         election::run(&agent).boxed_local(),
         health.run(&agent, &status).boxed_local(),

@@ -5,13 +5,12 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use super::consul_retry::ConsulRetry;
+use super::pulse::LEASE;
 use super::state::{Agent, ConsulTask, Tenure, update};
 use crate::consul::{Error, Session};
 use crate::model::Member;
 
 const RENEW_EVERY: Duration = Duration::from_secs(3);
-/// For a command that is on its way when the lease ends, and for clocks that run at different speeds.
-const MARGIN: Duration = Duration::from_secs(1);
 /// The entry is written again this often in case somebody deleted it, and to show a rotated certificate.
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(60);
 
@@ -33,11 +32,10 @@ pub async fn run(agent: &Agent) {
     let mut retry = ConsulRetry::new(agent, ConsulTask::Session);
     let (mut local, mut spec) = (agent.local.subscribe(), agent.spec.subscribe());
     let (mut leaving, mut lock) = (agent.leaving.subscribe(), agent.lock_index.subscribe());
-    let mut held = None;
+    let (mut unwatched, mut held) = (agent.unwatched.subscribe(), None);
     loop {
         let result = keep(agent, &mut held).await;
-        let tenure =
-            |held: &Held| Tenure { session: held.session.clone(), until: held.renewed + Session::TTL - MARGIN };
+        let tenure = |held: &Held| Tenure { session: held.session.clone(), until: held.renewed + LEASE };
         let failed = result.is_err();
         update(&agent.session, held.as_ref().filter(|held| failed || held.announced.is_some()).map(tenure));
         if retry.check(result).await.is_none() {
@@ -50,6 +48,7 @@ pub async fn run(agent: &Agent) {
             _ = local.changed() => {}
             _ = spec.changed() => {}
             _ = leaving.changed() => {}
+            _ = unwatched.changed() => {}
             _ = lock.changed() => held.iter_mut().for_each(|held| held.announced = None),
         }
     }
@@ -109,5 +108,6 @@ fn member(agent: &Agent) -> Member {
         certificate_expiry: *agent.certificate_expiry.borrow(),
         disk_space: *agent.disk_space.borrow(),
         page: agent.page(),
+        unwatched: agent.unwatched.borrow().clone(),
     }
 }

@@ -44,6 +44,10 @@ pub struct Agent {
     /// Set when Consul has failed for longer than the agent was told to wait.
     pub given_up: Sender<Option<Condition>>,
     pub leaving: Sender<bool>,
+    /// Why it holds its node's writes, under `host-timeout`.
+    pub holding: Sender<Option<Condition>>,
+    /// The hosts whose silence it cannot judge.
+    pub unwatched: Sender<Vec<String>>,
 }
 
 /// What a task wants of Consul.
@@ -88,6 +92,8 @@ impl Agent {
             troubles: Sender::default(),
             given_up: Sender::default(),
             leaving: Sender::default(),
+            holding: Sender::default(),
+            unwatched: Sender::default(),
             config,
         }
     }

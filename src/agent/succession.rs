@@ -1,8 +1,8 @@
-//! Ends the session of a leader whose process is dead, so that another need not wait for it to run out.
+//! Frees the lock of a leader that is dead or silent, so that another need not wait for its session to run out.
 //!
-//! The proof has three parts. The leader's HTTP port took a connection from this agent earlier in its term, so no
+//! The proof of death has three parts. The leader's HTTP port took a connection from this agent earlier in its term, so no
 //! firewall stands between them. It now refuses one. And the leader's connection to this agent's node is gone. A leader
-//! that is frozen or cut off meets neither of the last two, and keeps its lease.
+//! that is frozen or cut off meets neither of the last two, and keeps the lock until its pulse shows that its lease has ended.
 
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -12,17 +12,27 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::info;
 
+use super::pulse;
 use super::state::Agent;
 use crate::consul::Session;
 use crate::model::{Address, Leader};
+use crate::redis::Term;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const ANSWER_WITHIN: Duration = Duration::from_millis(500);
 /// A port that has never answered is out of this agent's reach.
 const FIRST_KNOCKS: usize = 3;
 
+/// The holder of the lock.
+#[derive(Clone, PartialEq)]
+pub struct Rival {
+    pub leader: Leader,
+    pub session: Session,
+    pub term: Term,
+}
+
 /// Watches each holder of the lock in turn, for ever.
-pub async fn run(agent: &Agent, mut holders: watch::Receiver<Option<(Leader, Session)>>) {
+pub async fn run(agent: &Agent, mut holders: watch::Receiver<Option<Rival>>) {
     loop {
         let holder = holders.borrow_and_update().clone();
         tokio::select! {
@@ -33,10 +43,15 @@ pub async fn run(agent: &Agent, mut holders: watch::Receiver<Option<(Leader, Ses
     }
 }
 
-async fn outlive(agent: &Agent, holder: Option<&(Leader, Session)>) {
-    if let Some((leader @ Leader { page: Some(page), .. }, session)) = holder
-        && leader.agent != agent.id
-    {
+async fn outlive(agent: &Agent, holder: Option<&Rival>) {
+    if let Some(Rival { leader, session, term }) = holder.filter(|rival| rival.leader.agent != agent.id) {
+        tokio::join!(end_when_dead(agent, leader, session), pulse::depose_when_silent(agent, session, *term));
+    }
+    std::future::pending().await
+}
+
+async fn end_when_dead(agent: &Agent, leader: &Leader, session: &Session) {
+    if let Some(page) = &leader.page {
         // This agent could not have bound that port while its predecessor ran, unless each has a network of its own.
         let is_own_host = |listen: &&Address| listen.host == agent.config.address().host;
         let is_predecessor = leader.address == *agent.config.address() && leader.host == agent.config.host;
@@ -46,7 +61,6 @@ async fn outlive(agent: &Agent, holder: Option<&(Leader, Session)>) {
             end_once(agent, leader, session, async || knock(page).await == Some(Answer::Refused)).await;
         }
     }
-    std::future::pending().await
 }
 
 async fn is_reachable(agent: &Agent, page: &Address) -> bool {

@@ -38,13 +38,10 @@ pub struct Seen {
 impl Seen {
     /// Returns once this replica has all that its primary had at `ahead`.
     pub async fn catch_up(&self, ahead: &Vitals) -> Result<(), redis::Error> {
-        loop {
-            let own = self.connection.vitals().await?.replication;
-            if own.id == ahead.replication.id && own.offset >= ahead.replication.offset {
-                return Ok(());
-            }
+        while !self.connection.vitals().await?.replication.has_reached(&ahead.replication) {
             sleep(POLL).await;
         }
+        Ok(())
     }
 }
 

@@ -2,12 +2,9 @@
 
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use consulrs::api::kv::common::KVPair;
 use consulrs::api::kv::requests::{DeleteKeyRequest, ReadKeyRequest, ReadKeysRequest, SetKeyRequest};
-use reqwest::{Method, StatusCode};
-use serde_json::json;
+use reqwest::StatusCode;
 
 use super::client::Request;
 use super::{Client, Error, Session};
@@ -85,30 +82,6 @@ impl Client {
     pub async fn release(&self, key: &str, session: &Session) -> Result<(), Error> {
         let release = Some(session.id().to_owned());
         self.put(SetKeyRequest { key: key.to_owned(), release, ..Default::default() }).await.map(drop)
-    }
-
-    /// Like [`Self::put_if`], and only while the session holds `lock`. Gives the new `ModifyIndex` if it wrote.
-    pub(super) async fn put_fenced(
-        &self,
-        (lock, session): (&str, &Session),
-        key: &str,
-        value: &[u8],
-        index: u64,
-    ) -> Result<Option<u64>, Error> {
-        let operations = json!([
-            { "KV": { "Verb": "check-session", "Key": lock, "Session": session.id() } },
-            { "KV": { "Verb": "cas", "Key": key, "Value": BASE64_STANDARD.encode(value), "Index": index } },
-        ]);
-        let request = Request { body: operations.to_string().into(), ..Request::new(Method::PUT, "txn".into()) };
-        let reply = self.send(key, request).await?;
-        if reply.status == StatusCode::CONFLICT {
-            return match reply.unexpected() {
-                denied @ Error::Denied { .. } => Err(denied),
-                _ => Ok(None),
-            };
-        }
-        let written = reply.json::<serde_json::Value>()?["Results"][1]["KV"]["ModifyIndex"].as_u64();
-        written.map(Some).ok_or_else(|| reply.unexpected())
     }
 
     async fn put(&self, endpoint: SetKeyRequest) -> Result<bool, Error> {

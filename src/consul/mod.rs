@@ -2,6 +2,7 @@
 
 mod client;
 mod error;
+mod fenced;
 mod kv;
 mod retry;
 mod service;

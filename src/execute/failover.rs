@@ -5,9 +5,10 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
-use super::recheck::{StepError, ensure, reach, take_turn};
+use super::recheck::{StepError, Turn, ensure, reach, take_turn};
 use crate::model::{FailoverMode, Link, NodeId, Role, View};
 use crate::observe::Observation;
+use crate::redis::{self, Fault};
 
 const POLL: Duration = Duration::from_millis(5);
 /// A forced election starts at the next tick of 100 ms, and takes one round trip.
@@ -26,7 +27,10 @@ pub async fn perform(observation: &Observation, from: NodeId, to: NodeId, mode: 
     let resynced = vitals.replication.link_up && matches!(observed.role, Role::Replica { link: Link::Broken, .. });
     ensure(!resynced && (is_linked(&observed.view) || !is_linked(&replica.nodes.view)))?;
     if mode != FailoverMode::Force {
-        return Ok(replica.connection.take_over(&[]).await?);
+        return match outrank(replica).await? {
+            Outranks::OnTakeover => Ok(replica.connection.take_over(&[]).await?),
+            Outranks::Elected => Ok(()),
+        };
     }
     replica.connection.force_election().await?;
     let old_epoch = replica.nodes.view.peers.get(&from).map_or(0, |peer| peer.epoch);
@@ -39,4 +43,37 @@ pub async fn perform(observation: &Observation, from: NodeId, to: NodeId, mode: 
         sleep(POLL).await;
     }
     Ok(())
+}
+
+/// How a replica gets above its primary's epoch.
+pub(super) enum Outranks {
+    OnTakeover,
+    /// It has won an election meanwhile.
+    Elected,
+}
+
+/// Sees to it that a `TAKEOVER` would give the replica a higher epoch than its primary's.
+///
+/// A replica keeps the epoch that it had as an empty primary, which no view shows. If that is its primary's too, and
+/// the highest, `TAKEOVER` gives it no new one, and nobody would follow it. Only an election, won or lost, makes one.
+pub(super) async fn outrank(Turn { connection, nodes }: &Turn) -> Result<Outranks, StepError> {
+    let epoch = nodes.own.follows.and_then(|primary| nodes.view.peers.get(&primary)).map_or(0, |row| row.epoch);
+    if nodes.view.peers.values().any(|row| row.epoch > epoch) {
+        return Ok(Outranks::OnTakeover);
+    }
+    match connection.bump_epoch().await {
+        Ok(own) if own <= epoch => {}
+        Ok(_) | Err(redis::Error { fault: Fault::Permission(_), .. }) => return Ok(Outranks::OnTakeover),
+        Err(error) => return Err(error.into()),
+    }
+    // From here on the replica may be promoted whatever it answers, so the caller must go on as if it were.
+    let (is_called, deadline) = (connection.force_election().await.is_ok(), Instant::now() + FORCED_ELECTION);
+    while is_called && Instant::now() < deadline {
+        match connection.vitals().await {
+            Ok(now) if now.replication.is_primary => return Ok(Outranks::Elected),
+            Ok(now) if now.current_epoch <= epoch => sleep(POLL).await,
+            _ => break,
+        }
+    }
+    Ok(Outranks::OnTakeover)
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::{join_all, try_join, try_join_all};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::failover::{Outranks, outrank};
 use super::recheck::{StepError, Turn, ensure, take_turn};
 use crate::model::{NodeId, SlotSet};
 use crate::observe::Observation;
@@ -95,7 +96,7 @@ impl Handover {
         ensure(ahead.is_primary)?;
         loop {
             let behind = self.replica.connection.vitals().await?.replication;
-            if behind.link_up && behind.id == ahead.id && behind.offset >= ahead.offset {
+            if behind.link_up && behind.has_reached(&ahead) {
                 return Ok(());
             }
             sleep(POLL).await;
@@ -134,9 +135,12 @@ impl Handover {
         };
         let lacking = |(slots, mark): (SlotSet, Mark)| (has(mark).map_or(slots.clone(), |has| slots.minus(has)), mark);
         let marks: Vec<_> = self.marks().into_iter().map(lacking).collect();
-        let sent = match self.replica.connection.take_over(&marks).await {
-            Err(error) if matches!(error.fault, Fault::LeaseEnded) => return Err(error.into()),
-            sent => sent,
+        let sent = match outrank(&self.replica).await? {
+            Outranks::Elected => Ok(()),
+            Outranks::OnTakeover => match self.replica.connection.take_over(&marks).await {
+                Err(error) if matches!(error.fault, Fault::LeaseEnded) => return Err(error.into()),
+                sent => sent,
+            },
         };
         let ends = self.ends.iter().map(|end| timeout(REDIRECTION, self.redirect(end)));
         // An end that is not redirected here is repaired by the leader.

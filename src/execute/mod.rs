@@ -1,6 +1,7 @@
 //! Carries out steps under a lease, and makes no choices.
 
 mod attempt;
+mod ballot;
 mod discard;
 mod failover;
 mod fence;
@@ -14,6 +15,7 @@ mod stalls;
 mod step;
 
 pub use attempt::{Attempt, Undecided};
+pub use ballot::Ballot;
 pub use recheck::StepError;
 pub use runner::Runner;
 pub use step::perform;

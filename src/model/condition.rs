@@ -18,6 +18,8 @@ pub enum Reason {
     NoQuorum,
     /// A primary is down, and a replica has not taken over yet.
     PrimaryDown,
+    /// Under `host-timeout`, a primary's agent holds its writes, since it may have been replaced.
+    CutOff,
     ConsulUnreachable,
     ConsulDenied,
     ConsulDatacenter,
@@ -111,12 +113,13 @@ pub enum Reason {
 
 impl Reason {
     /// Every reason that this release raises, the gravest first.
-    pub const ALL: [Self; 58] = [
+    pub const ALL: [Self; 59] = [
         Self::SlotsLost,
         Self::SlotsUnavailable,
         Self::StalePrimary,
         Self::NoQuorum,
         Self::PrimaryDown,
+        Self::CutOff,
         Self::ConsulUnreachable,
         Self::ConsulDenied,
         Self::ConsulDatacenter,

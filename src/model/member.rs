@@ -29,6 +29,9 @@ pub struct Member {
     pub disk_space: Option<DiskSpace>,
     /// Where its page is served.
     pub page: Option<Address>,
+    /// Under `host-timeout`, the hosts whose closed port does not answer it, and whose silence it so cannot judge.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unwatched: Vec<String>,
 }
 
 /// The size of a file system, and how much of it is in use. It is coarse, so that it seldom changes.

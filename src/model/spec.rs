@@ -4,12 +4,14 @@ mod document;
 
 use std::fmt;
 use std::num::NonZeroU32;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::document::Settings;
+use super::HostTimeout;
 
 /// The most nodes that a spec may ask for, which is also Redis's advice.
 pub const MAX_NODES: usize = 1_000;
@@ -21,6 +23,7 @@ const RATE: &str = "max-keys-per-second";
 const BALANCE: &str = "balance";
 const WHEN_FULL: &str = "when-full";
 const WHEN_UNLIKE: &str = "when-unlike";
+const HOST_TIMEOUT: &str = "host-timeout";
 
 /// The desired counts, and how to get there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +44,8 @@ pub struct Spec {
     pub when_unlike: WhenUnlike,
     #[serde(default)]
     pub balance: Balance,
+    #[serde(default)]
+    pub host_timeout: Option<HostTimeout>,
 }
 
 fn stored_count<'de, const LEAST: usize, D: serde::Deserializer<'de>>(source: D) -> Result<usize, D::Error> {
@@ -118,8 +123,18 @@ impl Spec {
             _ if primaries == 0 => Err(SpecError::NoPrimaries),
             total if total > MAX_NODES => Err(SpecError::TooManyNodes(total)),
             _ => {
-                let (on_data_loss, max_keys_per_second, when_full, when_unlike, balance) = Default::default();
-                Ok(Self { primaries, replicas, on_data_loss, max_keys_per_second, when_full, when_unlike, balance })
+                let (on_data_loss, max_keys_per_second, when_full, when_unlike, balance, host_timeout) =
+                    Default::default();
+                Ok(Self {
+                    primaries,
+                    replicas,
+                    on_data_loss,
+                    max_keys_per_second,
+                    when_full,
+                    when_unlike,
+                    balance,
+                    host_timeout,
+                })
             }
         }
     }
@@ -149,6 +164,7 @@ impl Spec {
                 (WHEN_FULL, json!(spec.when_full)),
                 (WHEN_UNLIKE, json!(spec.when_unlike)),
                 (BALANCE, json!(spec.balance)),
+                (HOST_TIMEOUT, json!(spec.host_timeout)),
             ]
         };
         let defaults = values(&Self::new(self.primaries, self.replicas)?);
@@ -183,6 +199,9 @@ impl Spec {
         if let Some(value) = optional(RATE) {
             spec.max_keys_per_second = NonZeroU32::new(whole_number(RATE, value)?);
         }
+        if let Some(value) = optional(HOST_TIMEOUT) {
+            spec.host_timeout = host_timeout(value)?;
+        }
         Ok(spec)
     }
 }
@@ -197,8 +216,16 @@ impl fmt::Display for Spec {
 
 /// Fails on a key that is likely a slip for one of ours. The short names allow for less, since they resemble more words.
 fn check_spelling(written: &str) -> Result<(), SpecError> {
-    const SLIPS: [(&str, usize); 7] =
-        [(PRIMARIES, 3), (REPLICAS, 3), (ON_DATA_LOSS, 3), (RATE, 3), (WHEN_FULL, 1), (WHEN_UNLIKE, 1), (BALANCE, 1)];
+    const SLIPS: [(&str, usize); 8] = [
+        (PRIMARIES, 3),
+        (REPLICAS, 3),
+        (ON_DATA_LOSS, 3),
+        (RATE, 3),
+        (WHEN_FULL, 1),
+        (WHEN_UNLIKE, 1),
+        (BALANCE, 1),
+        (HOST_TIMEOUT, 1),
+    ];
     if SLIPS.iter().any(|(name, _)| *name == written) {
         return Ok(());
     }
@@ -222,6 +249,15 @@ fn choice<T: DeserializeOwned + Default>(
     let Some(value) = settings.get(setting).filter(|value| !value.is_null()) else { return Ok(T::default()) };
     let word = value.as_str().map(|word| Value::from(word.trim().to_lowercase()));
     word.and_then(|word| T::deserialize(word).ok()).ok_or_else(|| bad_value(setting, value, expected))
+}
+
+/// A bare number is refused, since Redis counts such times in milliseconds and most people in seconds.
+fn host_timeout(value: &Value) -> Result<Option<HostTimeout>, SpecError> {
+    let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_lowercase());
+    if ["off", "false", "no", ""].contains(&text.as_str()) || humantime::parse_duration(&text) == Ok(Duration::ZERO) {
+        return Ok(None);
+    }
+    text.try_into().map(Some).map_err(|expected| bad_value(HOST_TIMEOUT, value, expected))
 }
 
 fn whole_number(setting: &'static str, value: &Value) -> Result<u32, SpecError> {

@@ -182,3 +182,12 @@ pub struct AgentStatus {
     /// What its node finds wrong with the cluster. That may be newer than any leader's status.
     pub node_sees: Vec<Condition>,
 }
+
+/// A leader's sign of life. Its lease ends soon after the last one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pulse {
+    /// The lock's index when it took it.
+    pub term: u64,
+    /// Nobody reads this. Consul would not count a write that changes nothing.
+    pub at: Timestamp,
+}

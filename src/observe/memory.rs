@@ -99,7 +99,7 @@ impl Memory {
                     forbidden: nodes.no_failover,
                     data_age: vitals.replication.data_age,
                     valid_for: vitals.valid_for,
-                    has_stood: vitals.has_stood,
+                    has_stood: vitals.votes_asked > 0,
                 },
                 agents: agents(reading, cluster),
                 upstream: vitals.replication.upstream.clone(),

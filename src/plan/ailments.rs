@@ -55,7 +55,7 @@ fn condition(cluster: &Cluster, node: &Node, ailment: Ailment) -> Option<Conditi
         ),
         Ailment::WritesPaused if serves => Reason::WritesPaused.blocks(
             format!("{name} keeps the writers of {} waiting, under CLIENT PAUSE", cluster.shard_name(node.id)),
-            "Unless step-failed says that attache holds them, find who paused it, and end that with `CLIENT UNPAUSE`",
+            "Unless step-failed or its agent's cut-off says that attache holds them, find who paused it, and end that with `CLIENT UNPAUSE`",
         ),
         Ailment::Full | Ailment::TooFewReplicas { .. } | Ailment::WritesPaused => return None,
         Ailment::ClientLimit(limit) => Condition {

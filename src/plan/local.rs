@@ -67,7 +67,11 @@ pub fn crashed(snapshot: &Snapshot, dead: NodeId, last: &View) -> Decision {
 }
 
 /// Applies `rule` to the shard that `node` is the primary of, if it is the primary of one.
-fn decide(snapshot: &Snapshot, node: NodeId, rule: impl Fn(&Cluster, &Shard) -> Result<Decision, Waiting>) -> Decision {
+pub(super) fn decide(
+    snapshot: &Snapshot,
+    node: NodeId,
+    rule: impl Fn(&Cluster, &Shard) -> Result<Decision, Waiting>,
+) -> Decision {
     let known = snapshot.record.get().filter(|record| record.nodes.contains_key(&node));
     let mut record = known.cloned().unwrap_or_else(|| Record::new(node, Phase::Formed));
     for peer in snapshot.nodes.values().filter(|peer| peer.view.peers.contains_key(&node)) {

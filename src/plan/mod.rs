@@ -37,6 +37,7 @@ mod risks;
 mod rules;
 mod shard;
 pub mod shutdown;
+pub mod silence;
 mod slots;
 mod steer;
 #[cfg(test)]

@@ -222,6 +222,7 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
                 certificate_expiry: None,
                 disk_space: None,
                 page: None,
+                unwatched: Vec::new(),
             });
         }
         let Some(version) = row.version.filter(|_| row.role != Standing::Missing) else {

@@ -1,10 +1,12 @@
 //! What will turn a planned change or a busy day into an outage, though all is well now.
 
+use std::collections::BTreeSet;
+
 use bytesize::ByteSize;
 
 use super::ailments::replica_buffer;
 use super::cluster::Cluster;
-use crate::model::{Node, Right, Risk, RiskName, Setting};
+use crate::model::{CLOSED_PORT, HostTimeout, Node, Right, Risk, RiskName, Setting};
 
 const DISK_NEARLY_FULL: u8 = 85;
 /// A busy primary writes this much in the second that even a small sync takes.
@@ -77,7 +79,35 @@ pub fn find(cluster: &Cluster) -> Vec<Risk> {
         &format!("the data folder's disk is {DISK_NEARLY_FULL}% full, or has no room for a second copy of the data"),
         "Free or add space. A sync and a rewrite of the append-only file each write the data once more",
     );
+    risks.extend(host_timeout(cluster));
     risks
+}
+
+/// Why `host-timeout` would not do what it was set for.
+fn host_timeout(cluster: &Cluster) -> Option<Risk> {
+    let spec = cluster.spec().filter(|spec| spec.host_timeout.is_some())?;
+    let hosts: BTreeSet<_> = cluster.snapshot.members.iter().flat_map(|member| &member.unwatched).collect();
+    let (message, remedy) = if spec.primaries < HostTimeout::LEAST_PRIMARIES {
+        (
+            "host-timeout does nothing with fewer than three primaries".to_owned(),
+            "Raise primary-count to 3, or take the setting out".to_owned(),
+        )
+    } else if !hosts.is_empty() {
+        let some: Vec<_> = hosts.iter().take(4).map(|host| host.as_str()).collect();
+        let more = if hosts.len() > some.len() { " and others" } else { "" };
+        (
+            format!(
+                "host-timeout does nothing for {}{more}: some agent gets no answer from the closed port {CLOSED_PORT} there",
+                some.join(", ")
+            ),
+            format!(
+                "If the hosts are up, let TCP port {CLOSED_PORT} through the firewalls between them. Nothing need listen on it"
+            ),
+        )
+    } else {
+        return None;
+    };
+    Some(RiskName::RiskySetting.because(message, remedy))
 }
 
 /// The optional rights that the agent's user lacks on some node.

@@ -11,5 +11,6 @@ mod promotions;
 mod races;
 mod repairs;
 mod scenario;
+mod silence;
 mod steering;
 mod stops;

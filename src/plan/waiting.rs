@@ -80,6 +80,8 @@ pub enum Waiting {
     },
     NotInSync(NodeId),
     NoReplica(NodeId),
+    /// That replica is the one to call the election.
+    BetterReplica(NodeId),
     NotKnownDead(NodeId),
     SiblingSilent {
         shard: NodeId,
@@ -244,6 +246,8 @@ impl Waiting {
                 format!("{} has no replica that is in sync and staying", name(node)),
                 "Start a node that can become its replica, or wait for a sync that is under way",
             ),
+            Self::BetterReplica(node) => Reason::PrimaryDown
+                .blocks(format!("{} has at least as much of its data, and goes first", name(node)), "Check that its agent runs"),
             Self::NotKnownDead(node) => Reason::PrimaryDown.blocks(
                 format!("{}, a primary, does not answer, but may still take writes", name(node)),
                 "Redis replaces it after the node timeout",

@@ -3,7 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::model::{AgentId, ClusterName};
+use crate::model::{AgentId, ClusterName, Testimony};
+
+/// A failover sends a command at least every second. One that has not for this long is frozen or cut off.
+pub(super) const ABANDONED: Duration = Duration::from_secs(3);
 
 /// Who has opened a connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +24,8 @@ pub enum Caller {
     Failover(ClusterName, u32),
     /// A command that takes a backup, and may hold writes for it.
     Backup(ClusterName),
+    /// A primary's agent, on the replica of a primary whose host is silent. It renames itself as the silence goes on.
+    Witness(ClusterName, Testimony),
 }
 
 /// The lock's index when a leader took it. A later leader's is higher, unless Consul was restored in between.
@@ -43,6 +48,9 @@ impl fmt::Display for Caller {
             Self::Mover(cluster, Term(term)) => write!(f, "attache-leader:{cluster}:move:{term}"),
             Self::Failover(cluster, number) => write!(f, "attache-failover:{cluster}:{number}"),
             Self::Backup(cluster) => write!(f, "attache-backup:{cluster}"),
+            Self::Witness(cluster, Testimony { by, about, silent_for }) => {
+                write!(f, "attache-witness:{cluster}:{by}:{about}:{}", silent_for.as_millis())
+            }
         }
     }
 }
@@ -58,6 +66,11 @@ impl Caller {
             ["attache-leader", cluster, _] => Self::Leader(cluster.parse().ok()?, Term::UNKNOWN),
             ["attache-failover", cluster, number] => Self::Failover(cluster.parse().ok()?, number.parse().ok()?),
             ["attache-backup", cluster] => Self::Backup(cluster.parse().ok()?),
+            ["attache-witness", cluster, by, about, millis] => {
+                let (by, about) = (by.parse().ok()?, about.parse().ok()?);
+                let silent_for = Duration::from_millis(millis.parse().ok()?);
+                Self::Witness(cluster.parse().ok()?, Testimony { by, about, silent_for })
+            }
             _ => return None,
         })
     }
@@ -70,6 +83,7 @@ impl Caller {
             | Self::Agent(cluster, _)
             | Self::Leader(cluster, _)
             | Self::Mover(cluster, _)
+            | Self::Witness(cluster, _)
             | Self::Failover(cluster, _) => Some(cluster),
         }
     }
@@ -114,7 +128,24 @@ const BLOCKING: [&str; 12] = [
     "waitaof",
 ];
 
+/// A witness renames itself several times a second. Redis counts idleness in whole seconds.
+const WITNESS_FALLS_SILENT: Duration = Duration::from_secs(2);
+
 impl Clients {
+    /// What the agents of a cluster's primaries are saying now.
+    pub fn testimonies(&self, ours: &ClusterName) -> Vec<Testimony> {
+        let said = |client: &Client| match &client.caller {
+            Caller::Witness(cluster, said) if cluster == ours && client.idle < WITNESS_FALLS_SILENT => Some(*said),
+            _ => None,
+        };
+        self.ours.iter().filter_map(said).collect()
+    }
+
+    /// Somebody is failing the node over.
+    pub fn has_failover(&self) -> bool {
+        self.ours.iter().any(|client| matches!(client.caller, Caller::Failover(..)) && client.idle < ABANDONED)
+    }
+
     pub(super) fn read(list: &str) -> Self {
         let is_held = |line: &str| {
             let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name)).unwrap_or_default();
@@ -149,6 +180,7 @@ mod tests {
     #[test]
     fn every_name_is_read_back_and_so_is_that_of_the_first_releases_leader() {
         let cache: ClusterName = "cache.1".parse().unwrap();
+        let [by, about] = [1, 2].map(|byte| crate::model::NodeId([byte; 20]));
         for caller in [
             Caller::Unnamed,
             Caller::Visitor(cache.clone()),
@@ -157,6 +189,7 @@ mod tests {
             Caller::Mover(cache.clone(), Term(7)),
             Caller::Failover(cache.clone(), 9),
             Caller::Backup(cache.clone()),
+            Caller::Witness(cache.clone(), Testimony { by, about, silent_for: Duration::from_millis(1_125) }),
         ] {
             let list = format!("id=1 name=app idle=0\nid=4 addr=[::1]:1 name={caller} age=9 idle=3 lib-name=\n");
             assert_eq!(clients(&list), [Client { id: 4, caller, idle: Duration::from_secs(3) }]);

@@ -47,9 +47,11 @@ impl Connection {
         self.call(cluster("SET-CONFIG-EPOCH").arg(epoch)).await
     }
 
-    /// Takes a new highest epoch, unless it has the highest already.
-    pub async fn bump_epoch(&self) -> Result<(), Error> {
-        self.call(&cluster("BUMPEPOCH")).await
+    /// Takes a new highest epoch, unless it has the highest already. Gives the one that it then has.
+    pub async fn bump_epoch(&self) -> Result<u64, Error> {
+        let reply: String = self.call(&cluster("BUMPEPOCH")).await?;
+        let epoch = reply.split(' ').nth(1).and_then(|epoch| epoch.parse().ok());
+        epoch.ok_or_else(|| self.error(Fault::Unreadable(format!("CLUSTER BUMPEPOCH answers {reply:.40?}"))))
     }
 
     /// Claims `slots`, after dropping from its view whoever owns `taken`, which are among them.

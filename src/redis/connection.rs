@@ -71,9 +71,13 @@ impl Connector {
         term.map_or_else(|| self.clone(), |term| self.named(|cluster| Caller::Mover(cluster, term)))
     }
 
-    /// For one failover. Its connections close those of moves, and keep other failovers off the node.
+    /// For one failover. Its connections close those of moves, and keep other failovers off the node. One that is
+    /// for a failover already stays for that one.
     pub fn for_failover(&self) -> Self {
-        self.named(|cluster| Caller::Failover(cluster, fastrand::u32(..)))
+        match self.caller {
+            Caller::Failover(..) => self.clone(),
+            _ => self.named(|cluster| Caller::Failover(cluster, fastrand::u32(..))),
+        }
     }
 
     /// For the connections on which a backup holds writes. It connects to no node that a move or a failover is using.
@@ -126,7 +130,7 @@ impl Connector {
         if let Some((user, password)) = self.login().map_err(at)? {
             connection.call::<()>(redis::cmd("AUTH").arg(user).arg(password.expose())).await?;
         }
-        connection.call::<()>(redis::cmd("CLIENT").arg("SETNAME").arg(self.caller.to_string())).await?;
+        connection.go_by(&self.caller).await?;
         Ok(connection)
     }
 

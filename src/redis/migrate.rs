@@ -1,13 +1,12 @@
-//! The commands that move a slot key by key.
+//! The commands around `MIGRATE`: those that list and weigh keys, clear copies, and hand slots over.
 
 use std::time::Duration;
 
 use redis::{Cmd, Pipeline, Value};
 
 use super::commands::cluster;
-use super::{Connection, Connector, Error, Fault, Mark};
-use crate::credentials::Secret;
-use crate::model::{Address, NodeId, SlotSet};
+use super::{Connection, Error, Fault, Mark};
+use crate::model::{NodeId, SlotSet};
 
 /// A key above this size blocks the target for long enough to time out another source.
 pub const LARGE_KEY: u64 = 4 << 20;
@@ -26,46 +25,6 @@ pub fn blocking_time(bytes: u64) -> Duration {
 pub struct Key {
     pub name: Vec<u8>,
     pub bytes: u64,
-}
-
-/// Where a source sends keys, and how it logs in there.
-pub struct Destination {
-    address: Address,
-    login: Option<(String, Secret)>,
-}
-
-/// What came of one `MIGRATE`.
-#[derive(Debug)]
-pub enum Sent {
-    /// None of the keys is on the source any more.
-    Moved,
-    /// The target did not confirm them all. The source keeps the rest, of which the target may yet restore copies.
-    /// The source holds writes, so that no client deletes a key and then finds its copy.
-    InDoubt(Error),
-}
-
-impl Connector {
-    /// The node at `address` as a destination, with the password as it is now.
-    pub fn destination(&self, address: &Address) -> Result<Destination, Error> {
-        let login = self.login().map_err(|fault| Error { address: address.clone(), fault })?;
-        Ok(Destination { address: address.clone(), login: login.map(|(user, password)| (user.to_owned(), password)) })
-    }
-}
-
-impl Destination {
-    fn command(&self, keys: &[Key], timeout: Duration) -> Cmd {
-        let mut command = redis::cmd("MIGRATE");
-        command.arg(self.address.host.as_str()).arg(self.address.port).arg("").arg(0);
-        command.arg(timeout.as_millis() as u64).arg("REPLACE");
-        if let Some((user, password)) = &self.login {
-            command.arg("AUTH2").arg(user).arg(password.expose());
-        }
-        command.arg("KEYS");
-        for key in keys {
-            command.arg(&key.name);
-        }
-        command
-    }
 }
 
 impl Connection {
@@ -176,39 +135,6 @@ impl Connection {
             Err(Error { fault: Fault::Reply { code, .. }, .. }) if code == "OOM" => self.all(&plain).await,
             outcome => outcome,
         }
-    }
-
-    /// Sends keys of one slot, waiting `timeout` for the target. If they end in doubt, writes are held for `hold`.
-    ///
-    /// Clients that queued up behind a `MIGRATE` are served before any answer of ours could reach the source, so the
-    /// hold travels with it, in a transaction that is called off when the last key leaves.
-    pub async fn migrate(
-        &self,
-        to: &Destination,
-        keys: &[Key],
-        timeout: Duration,
-        hold: Duration,
-    ) -> Result<Sent, Error> {
-        let Some(last) = keys.last() else { return Ok(Sent::Moved) };
-        let mut commands = redis::pipe();
-        commands.cmd("WATCH").arg(&last.name).add_command(to.command(keys, timeout));
-        commands.cmd("MULTI").cmd("CLIENT").arg("PAUSE").arg(hold.as_millis() as u64).arg("WRITE").cmd("EXEC");
-        let replies = <[Value; 5]>::try_from(self.pipeline(&commands).await?);
-        let [watch, migrate, multi, pause, exec] =
-            replies.map_err(|_| self.error(Fault::Unreadable("a pipeline's replies are incomplete".into())))?;
-        let outcome = match self.decode::<()>(migrate) {
-            Err(error) if matches!(&error.fault, Fault::Reply { code, .. } if code == "IOERR") => {
-                return Ok(Sent::InDoubt(error));
-            }
-            outcome => outcome,
-        };
-        // The last key was refused, or was gone already.
-        if matches!(exec, Value::Array(_)) || pause == Value::Okay {
-            self.release_writes().await?;
-        }
-        outcome?;
-        let mut faults = [watch, multi, pause, exec].into_iter().filter_map(|reply| self.decode::<()>(reply).err());
-        faults.find(|error| matches!(error.fault, Fault::Permission(_))).map_or(Ok(Sent::Moved), Err)
     }
 
     /// Closes the connections on which other nodes send keys, so that nothing still on its way is restored later.

@@ -1,6 +1,7 @@
 //! The only place that knows Redis: connections, typed commands, and the parsing of replies.
 
 mod atomic;
+mod batch;
 mod caller;
 mod commands;
 mod connection;
@@ -18,11 +19,12 @@ mod slot_stats;
 mod snapshot;
 
 pub use atomic::Dialect;
+pub use batch::{Destination, Line, Sent, Shipment};
 pub use caller::{Caller, Clients, Term};
 pub use commands::Mark;
 pub use connection::{Connection, Connector, Settings};
 pub use error::{Error, Fault};
-pub use migrate::{Destination, Key, LARGE_KEY, Sent, blocking_time};
+pub use migrate::{Key, LARGE_KEY, blocking_time};
 pub use parse::{Nodes, Replication, Vitals};
 pub use restore::Existing;
 pub use scratch::{Dump, Scratch};

@@ -117,7 +117,8 @@ pub struct Vitals {
     pub version: Version,
     pub state_ok: bool,
     pub current_epoch: u64,
-    pub has_stood: bool,
+    /// How many requests for a vote it has sent.
+    pub votes_asked: u64,
     /// The server's own clock.
     pub now: Timestamp,
     pub clients: u32,
@@ -153,6 +154,13 @@ pub struct Replication {
     pub link_lost: bool,
     /// For how long the link has been down, or silent if it is up.
     pub data_age: Duration,
+}
+
+impl Replication {
+    /// Whether this replica has all that its primary had when that said `goal`.
+    pub fn has_reached(&self, goal: &Self) -> bool {
+        self.id == goal.id && self.offset >= goal.offset
+    }
 }
 
 impl FromStr for Vitals {
@@ -196,7 +204,7 @@ impl FromStr for Vitals {
             version: server_version(text).ok_or("INFO has no server version")?,
             state_ok: text("cluster_state") == "ok",
             current_epoch: required("cluster_current_epoch")?,
-            has_stood: number("cluster_stats_messages_auth-req_sent").is_some_and(|sent| sent > 0),
+            votes_asked: number("cluster_stats_messages_auth-req_sent").unwrap_or(0),
             now: Timestamp(number("server_time_usec").unwrap_or(0) / 1_000),
             clients: text("connected_clients").parse().unwrap_or(0),
             valid_for: None,

@@ -1,15 +1,15 @@
 //! One actor at a node. A connection that may change it takes its name first and looks at the others afterwards, so of
 //! two that arrive together at least one sees the other.
 
-use std::time::Duration;
-
-use super::caller::{self, Client, Clients};
+use super::caller::{self, ABANDONED, Client, Clients};
 use super::{Caller, Connection, Error, Fault, Term};
 
-/// A failover sends a command at least every second. One that has not for this long is frozen or cut off.
-const ABANDONED: Duration = Duration::from_secs(3);
-
 impl Connection {
+    /// Gives the connection a name.
+    pub async fn go_by(&self, caller: &Caller) -> Result<(), Error> {
+        self.call(redis::cmd("CLIENT").arg("SETNAME").arg(caller.to_string())).await
+    }
+
     /// The connections to this node. The cost grows with their number.
     pub async fn clients(&self) -> Result<Clients, Error> {
         Ok(Clients::read(&self.client_list().await?))

@@ -57,14 +57,17 @@ impl Connection {
         }
     }
 
+    /// `cluster-node-timeout`, or its default if that may not be read.
+    pub async fn node_timeout(&self) -> Result<Duration, Error> {
+        Ok(Duration::from_millis(self.setting("cluster-node-timeout").await?.unwrap_or(15_000)))
+    }
+
     /// The age of data beyond which this replica does not stand for election, by the sum in the servers' own
     /// `clusterHandleSlaveFailover`. A setting that may not be read is taken at its default.
     async fn valid_for(&self) -> Result<Option<Duration>, Error> {
-        let [timeout, factor, ping] =
-            ["cluster-node-timeout", "cluster-replica-validity-factor", "repl-ping-replica-period"];
-        let (timeout, factor, ping) =
-            try_join3(self.setting(timeout), self.setting(factor), self.setting(ping)).await?;
-        let (timeout, factor, ping) = (timeout.unwrap_or(15_000), factor.unwrap_or(10), ping.unwrap_or(10));
+        let [factor, ping] = ["cluster-replica-validity-factor", "repl-ping-replica-period"];
+        let (timeout, factor, ping) = try_join3(self.node_timeout(), self.setting(factor), self.setting(ping)).await?;
+        let (timeout, factor, ping) = (timeout.as_millis() as u64, factor.unwrap_or(10), ping.unwrap_or(10));
         let limit = timeout.saturating_mul(factor.saturating_add(1)).saturating_add(ping.saturating_mul(1_000));
         Ok((factor > 0).then_some(Duration::from_millis(limit)))
     }

@@ -11,8 +11,9 @@ use super::redis::{At, Network, holds, require};
 use super::rules::{Audit, Rule, Verdict, Violation, describe, given_up, is_operators_word};
 use super::sabotage::Sabotage;
 use super::scheduler::State;
+use super::silence::Vigil;
 use super::world::World;
-use crate::model::{AgentId, Member, Plan, RecordState, Recorded, SlotSet, Snapshot, SpecState, Step};
+use crate::model::{AgentId, HostTimeout, Member, Plan, RecordState, Recorded, SlotSet, Snapshot, SpecState, Step};
 use crate::plan;
 
 pub struct Agent {
@@ -27,6 +28,7 @@ pub struct Agent {
     told: u64,
     pub(super) record: RecordState,
     pub(super) watch: Watch,
+    pub(super) vigil: Vigil,
     pub(super) health: Health,
     term: Option<Term>,
 }
@@ -43,12 +45,16 @@ struct Term {
 
 impl Agent {
     pub fn new(id: u32) -> Self {
-        let (session, lease_until, spec, told, record, watch, health, term) = Default::default();
-        Self { paused: false, unheard: false, session, id, lease_until, spec, told, record, watch, health, term }
+        let (session, lease_until, spec, told, record, watch, vigil, health, term) = Default::default();
+        Self { paused: false, unheard: false, session, id, lease_until, spec, told, record, watch, vigil, health, term }
     }
 
     pub fn id(&self) -> AgentId {
         AgentId(self.id.to_string())
+    }
+
+    pub fn host_timeout(&self) -> Option<HostTimeout> {
+        self.spec.good.or_else(|| self.record.get()?.spec)?.host_timeout
     }
 
     pub fn leads(&self) -> bool {
@@ -57,21 +63,23 @@ impl Agent {
 }
 
 impl World {
-    pub(super) fn run_agent(&mut self, at: At) -> Verdict {
+    pub(super) fn run_agent(&mut self, at: At, span: Duration) -> Verdict {
         let Some(mut agent) = self.allocations[at].agent.take_if(|agent| !agent.paused) else { return Ok(()) };
         let leaving = matches!(self.allocations[at].state, State::Stopping { .. });
+        self.acting = Some(at);
         self.look_at_own_node(&mut agent.watch, at);
+        self.keep_watch(&mut agent, at, span)?;
         // What it was doing when it was paused comes before it hears of anything.
         self.carry_on(&mut agent)?;
-        if self.consul.is_up() && !agent.unheard {
+        if self.reaches_consul(at) && !agent.unheard {
             self.check_in(&mut agent, at, leaving);
         }
-        if self.consul.is_up() {
+        if self.reaches_consul(at) {
             self.lead(&mut agent)?;
         }
         self.judge_health(&mut agent.health, at, agent.record.get())?;
         let done = self.tend_own_node(&mut agent, at, leaving)?;
-        match agent.session.filter(|_| self.consul.is_up()) {
+        match agent.session.filter(|_| self.reaches_consul(at)) {
             Some(session) if done => {
                 self.note_leaving(at);
                 self.consul.end(session);
@@ -110,6 +118,7 @@ impl World {
             certificate_expiry: None,
             disk_space: None,
             page: None,
+            unwatched: Vec::new(),
         };
         let expires = now + TTL + self.net.up_to(TTL.as_millis() as u64);
         let session = self.consul.announce(agent.session, member, expires);

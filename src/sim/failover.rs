@@ -31,7 +31,17 @@ impl World {
             !resynced && (was_linked || !self.net[at].rows.get(&from.into()).is_some_and(|row| row.connected)),
             CHANGED,
         )?;
-        self.net.fail_over(at, if mode == FailoverMode::Force { Order::Force } else { Order::Takeover })
+        if mode == FailoverMode::Force { self.net.fail_over(at, Order::Force) } else { self.outrank_and_take_over(at) }
+    }
+
+    /// A replica that shares the highest epoch with its primary first holds an election, which makes a new one.
+    fn outrank_and_take_over(&mut self, at: At) -> Reply {
+        let server = &self.net[at];
+        let epoch = server.follows().map(|primary| server.rows[&primary].epoch).filter(|epoch| *epoch > 0);
+        if epoch == Some(server.own().epoch) && epoch == Some(server.current_epoch) {
+            self.net[at].current_epoch += 1;
+        }
+        self.net.fail_over(at, Order::Takeover)
     }
 
     /// Holds a primary's writes, and promotes its replica with the marks in place.
@@ -64,7 +74,7 @@ impl World {
         }
         let key = self.net.dice.usize(..KEY_COUNT);
         self.write(key);
-        self.net.fail_over(replica, Order::Takeover)?;
+        self.outrank_and_take_over(replica)?;
         for (slots, _, mark) in marks.iter().filter(|_| self.sabotage != Some(Sabotage::DropMarks)) {
             self.net.mark(replica, slots, *mark)?;
         }

@@ -39,6 +39,7 @@ enum Event {
     CopyDisk,
     LockOut,
     ForbidFailover,
+    Partition,
 }
 
 use Event::*;
@@ -83,11 +84,14 @@ const CRASHES: &[Event] = &[
     LockOut,
     ForbidFailover,
 ];
+/// Beside partitions, under `host-timeout`.
+const HOSTS: &[Event] = &[LoseHost, LoseHost, Scale, Replace, KillAgent, PauseAgent, PauseRedis, KillRedis, StopConsul];
 
 impl World {
     /// Makes one thing happen, of the kinds that this run's weather allows.
     pub(super) fn strike(&mut self) {
         let kinds: &[&[Event]] = match self.weather {
+            _ if self.wish.host_timeout.is_some() => &[&[Partition], &[Partition], HOSTS],
             Weather::Planned => &[PLANNED],
             Weather::Control => &[CONTROL],
             Weather::Crashes => &[&[Scale], PLANNED, CONTROL, CRASHES, CRASHES, CRASHES],
@@ -164,6 +168,7 @@ impl World {
                 self.after(at, 500..30_000, Timer::Reconnect);
             }
             LoseHost => self.lose_host(at),
+            Partition => self.partition(at),
             Relocate => self.relocate(at),
             RelocateAll => self.running().into_iter().for_each(|at| self.relocate(at)),
             FailOverByHand if runs && self.net[at].in_sync() => drop(self.net.fail_over(at, Order::Plain)),

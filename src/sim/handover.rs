@@ -22,7 +22,7 @@ pub struct Watch {
     /// The nodes that it knew then, itself included.
     peers: Vec<(Id, Port)>,
     /// Its view then, and the revision of that.
-    last: (u64, View),
+    pub last: (u64, View),
     observer: Observer,
     dead_since: Option<Duration>,
     /// The agent has done what it can about that death.
@@ -37,7 +37,7 @@ impl Watch {
         self.leaving.as_ref().map(|(since, _)| *since)
     }
 
-    fn look(&self, world: &mut World, members: Vec<Member>, record: StoredRecord) -> Snapshot {
+    pub(super) fn look(&self, world: &mut World, members: Vec<Member>, record: StoredRecord) -> Snapshot {
         let mut snapshot =
             self.observer.clone().look(world, members, record, SpecState::default(), &self.peers, |_| ());
         world.sabotage.into_iter().for_each(|sabotage| sabotage.mislead(&mut snapshot));
@@ -89,7 +89,8 @@ impl World {
         let is_target = record.get().is_some_and(|record| record.moves.iter().any(|transfer| transfer.to == me));
         let needed = server.is_primary() && (!server.slots().is_empty() || !server.importing.is_empty() || is_target);
         let (since, wait) = agent.watch.leaving.get_or_insert_with(|| (self.net.now, ShutdownWait::new(id)));
-        let (waited, roster) = (self.net.now - *since, (self.consul.is_up() && !agent.unheard).then(|| self.roster()));
+        let (waited, roster) =
+            (self.net.now - *since, (self.reaches_consul(at) && !agent.unheard).then(|| self.roster()));
         if !wait.has_company(roster.as_deref(), record.get(), me, &view(server)) || !needed {
             return Ok(waited >= LINGER);
         }

@@ -20,6 +20,7 @@ mod redis;
 mod rules;
 mod sabotage;
 mod scheduler;
+mod silence;
 mod skew;
 mod tests;
 mod trace;

@@ -66,6 +66,7 @@ impl World {
             certificate_expiry: None,
             disk_space: None,
             page: None,
+            unwatched: Vec::new(),
         };
         let record = neighbour.record.clone().map_or(StoredRecord::None, StoredRecord::Present);
         let spec = SpecState { good: Spec::new(1, 0).ok(), ..SpecState::default() };

@@ -263,6 +263,12 @@ pub fn view(server: &Server) -> View {
 impl World {
     /// The server that answers an agent on a port, or why none does.
     pub(super) fn reach(&self, port: Port) -> Result<At, Absence> {
+        let is_parted = |from| {
+            (0..self.allocations.len()).any(|at| self.net[at].port == port && self.net.parted_since(from, at).is_some())
+        };
+        if self.acting.filter(|_| !self.net.cuts.is_empty()).is_some_and(is_parted) {
+            return Err(Absence::Silent);
+        }
         let Some(at) = self.net.listener(port) else {
             let lost =
                 |at: At| self.net[at].port == port && self.allocations[at].state == super::scheduler::State::Lost;

@@ -6,7 +6,7 @@ use super::observe::address;
 use super::redis::Life;
 use super::scheduler::State;
 use super::world::{GRACE, World};
-use crate::model::{Action, Balance, NodeStatus, OnDataLoss, Plan, Reason, Request, Spec, Standing, Timestamp};
+use crate::model::{Action, NodeStatus, OnDataLoss, Plan, Reason, Request, Spec, Standing, Timestamp};
 
 /// The default `--timeout` of `attache failover` and `attache recover`.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -14,7 +14,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 impl World {
     /// Writes new counts. The job's count follows when the leader reports that it has drained.
     pub(super) fn scale(&mut self) {
-        let primaries = self.net.dice.usize(1..=4);
+        let primaries = self.net.dice.usize(if self.wish.host_timeout.is_some() { 3..=5 } else { 1..=4 });
         let replicas = match self.net.dice.u8(..4) {
             0 => self.net.dice.usize(0..=5),
             _ => primaries,
@@ -28,10 +28,7 @@ impl World {
         let policy = if on_data_loss == OnDataLoss::Recreate { "recreate" } else { "wait" };
         self.net.note(format_args!("operator: asks for {primaries}+{replicas}, on loss {policy}"));
         self.backup = self.consul.store.clone();
-        let balance = if self.wish.balance == Balance::Memory { "memory" } else { "slots" };
-        self.consul.write_spec(format!(
-            "primary-count: {primaries}\nreplica-count: {replicas}\non-data-loss: {policy}\nbalance: {balance}"
-        ));
+        self.consul.write_spec(self.wish.document().unwrap());
         self.wish_index = self.consul.store.scaling.as_ref().map_or(0, |(index, _)| *index);
         self.wishes.insert(self.wish_index, self.wish);
         self.job.count = self.job.count.max(self.wished_count());

@@ -43,6 +43,10 @@ pub enum Sabotage {
     PromoteForbidden,
     /// Never forget a node.
     NeverForget,
+    /// Call an election on the replica's own word that its primary's host is silent.
+    TrustOneLink,
+    /// Let a primary that is cut off go on taking writes.
+    NeverHold,
 }
 
 impl Sabotage {

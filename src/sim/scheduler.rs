@@ -96,6 +96,7 @@ impl World {
     /// Starts an empty node, and its agent a moment later.
     pub fn place(&mut self, index: u32) -> At {
         let (at, host) = (self.net.start(self.job.version), self.net.dice.u32(..self.job.hosts));
+        self.net.hosts[at] = host;
         self.allocations.push(Allocation {
             index,
             host,

@@ -12,6 +12,9 @@ use super::sabotage::Sabotage;
 use super::trace::Trace;
 use super::world::{Tally, World};
 
+/// Makes the world of a seed.
+type Setting = fn(u64, Option<Sabotage>, Trace) -> World;
+
 /// `SEEDS=5000` runs the first so many, and `SEEDS=17..18` runs just those.
 pub(super) fn seeds() -> Range<u64> {
     let text = env::var("SEEDS").unwrap_or("100".into());
@@ -21,10 +24,10 @@ pub(super) fn seeds() -> Range<u64> {
 }
 
 /// Runs a seed again, and tells all that happened and how the servers were left.
-fn story(seed: u64) -> String {
-    let mut first = World::new(seed, None, Trace::default());
+fn story(setting: Setting, seed: u64) -> String {
+    let mut first = setting(seed, None, Trace::default());
     let followed_key = first.run().err().and(first.followed_key);
-    let mut world = World { followed_key, ..World::new(seed, None, Trace::kept()) };
+    let mut world = World { followed_key, ..setting(seed, None, Trace::kept()) };
     let verdict = world.run();
     let mut end = String::new();
     for at in world.ours() {
@@ -37,13 +40,25 @@ fn story(seed: u64) -> String {
 
 #[test]
 fn every_seed_keeps_the_rules_and_comes_to_rest() {
-    let (seeds, start) = (seeds(), Instant::now());
-    let next = AtomicU64::new(seeds.start);
+    run_all(World::new, seeds());
+}
+
+#[test]
+fn every_seed_with_partitions_keeps_the_rules_and_comes_to_rest() {
+    // These runs are slower, so there are fewer.
+    let seeds = seeds();
+    let count = (seeds.end - seeds.start).div_ceil(10);
+    let tally = run_all(World::partitioned, seeds.start..seeds.start + count);
+    assert!(count < 10 || (tally.elections > 0 && tally.holds > 0), "no host was found silent");
+}
+
+fn run_all(setting: Setting, seeds: Range<u64>) -> Tally {
+    let (start, next) = (Instant::now(), AtomicU64::new(seeds.start));
     let work = || {
         let (mut sum, mut failures) = (Tally::default(), Vec::new());
         for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < seeds.end)
         {
-            let mut world = World::new(seed, None, Trace::default());
+            let mut world = setting(seed, None, Trace::default());
             if let Err(violation) = world.run() {
                 println!("seed {seed}: {violation}");
                 failures.push(seed);
@@ -63,15 +78,16 @@ fn every_seed_keeps_the_rules_and_comes_to_rest() {
     });
     println!("seeds {seeds:?}: {sum:?} in {:.0?}", start.elapsed());
     if let Some(first) = failures.first() {
-        println!("{}", story(*first));
+        println!("{}", story(setting, *first));
         panic!("{} seeds failed; the trace is of the first: make soak SEEDS={first}..{}", failures.len(), first + 1);
     }
+    sum
 }
 
 #[test]
 fn a_seed_tells_the_same_story_every_time() {
     for seed in 0..8 {
-        assert_eq!(story(seed), story(seed));
+        assert_eq!(story(World::new, seed), story(World::new, seed));
     }
 }
 
@@ -96,8 +112,12 @@ fn each_rule_is_caught_when_it_is_broken() {
         (Sabotage::PromoteOutdated, Rule::Promise),
         (Sabotage::PromoteForbidden, Rule::NoWorseThanRedis),
         (Sabotage::NeverForget, Rule::Convergence),
+        (Sabotage::TrustOneLink, Rule::NoWorseThanRedis),
+        (Sabotage::NeverHold, Rule::Promise),
     ] {
-        let verdict = |seed, sabotage| World::new(seed, sabotage, Trace::default()).run();
+        let needs_cuts = matches!(sabotage, Sabotage::TrustOneLink | Sabotage::NeverHold);
+        let setting = if needs_cuts { World::partitioned } else { World::new };
+        let verdict = |seed, sabotage| setting(seed, sabotage, Trace::default()).run();
         let caught = (0..2_000)
             .find_map(|seed| Some((seed, verdict(seed, Some(sabotage)).err().filter(|found| found.rule == rule)?)));
         let (seed, violation) = caught.unwrap_or_else(|| panic!("no seed shows that {sabotage:?} breaks {rule:?}"));

@@ -13,6 +13,7 @@ use super::redis::{At, KEY_COUNT, Life, Network, Server, Settings};
 use super::rules::{Rule, Verdict};
 use super::sabotage::Sabotage;
 use super::scheduler::{Allocation, Job, OLD, State};
+use super::silence;
 use super::trace::Trace;
 use crate::model::{Condition, NodeId, OnDataLoss, Phase, SLOT_COUNT, Sizes, Spec};
 
@@ -43,6 +44,9 @@ pub struct Tally {
     pub plans: u64,
     pub steps: u64,
     pub writes: u64,
+    /// Under `host-timeout`: the elections that replicas called, and how often writes were held.
+    pub elections: u64,
+    pub holds: u64,
     /// How many writes each excuse let go.
     pub excused: [u64; Excuse::ALL.len()],
 }
@@ -53,6 +57,8 @@ impl std::ops::AddAssign for Tally {
         self.plans += other.plans;
         self.steps += other.steps;
         self.writes += other.writes;
+        self.elections += other.elections;
+        self.holds += other.holds;
         std::iter::zip(&mut self.excused, other.excused).for_each(|(sum, count)| *sum += count);
     }
 }
@@ -100,6 +106,10 @@ pub struct World {
     pub conditions: Vec<Condition>,
     /// The key that lost a write. A run that knows it beforehand traces where it is.
     pub followed_key: Option<usize>,
+    /// The server beside the agent whose turn it is.
+    pub acting: Option<At>,
+    /// The hosts that are cut off from Consul for as long as there are cuts.
+    pub without_consul: BTreeSet<u32>,
     pub sabotage: Option<Sabotage>,
     pub tally: Tally,
 }
@@ -143,6 +153,8 @@ impl World {
             reported_converged: false,
             conditions: Vec::new(),
             followed_key: None,
+            acting: None,
+            without_consul: BTreeSet::new(),
             sabotage,
             tally: Tally::default(),
             net: Network::new(settings, dice, trace),
@@ -202,6 +214,9 @@ impl World {
 
     /// Time passes in small steps while the leader is at work, and in large ones while all wait.
     fn pace(&mut self) -> Duration {
+        if self.is_any_host_silent() {
+            return silence::TICK;
+        }
         let idle = self.net.now - self.worked_at;
         (idle / 2).clamp(Duration::from_millis(200), Duration::from_secs(2)) + self.net.up_to(300)
     }
@@ -220,7 +235,8 @@ impl World {
         self.run_neighbour()?;
         let mut order: Vec<_> = (0..self.allocations.len()).collect();
         self.net.dice.shuffle(&mut order);
-        order.into_iter().try_for_each(|at| self.run_agent(at))?;
+        order.into_iter().try_for_each(|at| self.run_agent(at, span))?;
+        self.acting = None;
         if let Some(key) = self.followed_key {
             let holders = self.ours().into_iter().map(|at| &self.net[at]).filter(|server| server.keys[key] > 0);
             let values: Vec<_> = holders.map(|server| format!("{:?}={:b}", server.id, server.keys[key])).collect();
@@ -273,7 +289,10 @@ impl World {
         let upgraded = running.iter().all(|&at| self.net[at].version == self.job.version) || !self.can_spare_one();
         let answered = self.consul.store.request.as_ref().is_none_or(|request| request.answer.is_some());
         match (
-            self.allocations.iter().any(busy) || !self.consul.is_up() || self.neighbour.is_some(),
+            self.allocations.iter().any(busy)
+                || !self.consul.is_up()
+                || self.neighbour.is_some()
+                || !self.net.cuts.is_empty(),
             placed,
             upgraded,
             answered,

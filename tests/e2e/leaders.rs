@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use lab::redis::SLOTS;
 use lab::{Cluster, Proxy, Workload, eventually, throughout};
 
@@ -58,6 +58,28 @@ async fn a_leader_cut_off_from_consul_in_a_move_steps_down_before_another_leads(
 
     assert_eq!(cluster.resize(4, 0).await?.slots_moved_since(&before), SLOTS / 4);
     ledger.verify().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_frozen_leader_loses_the_lock_by_its_pulse_though_its_session_lives_on() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.form_led_by(0, 3, 0).await?;
+    let lock = cluster.consul.json(&format!("kv/{}", cluster.key("attache/leader"))).await?;
+    let session = lock[0]["Session"].as_str().context("the lock is free")?;
+
+    cluster[0].agent().pause();
+    eventually("a successor", async || {
+        cluster.consul.renew_session(session).await?;
+        ensure!(cluster.status().await?["leader"]["index"] != 0, "the old leader's status stands");
+        Ok(())
+    })
+    .await?;
+    cluster[0].agent().resume();
+
+    steps_down(&cluster, 0).await?;
+    cluster.resize(2, 1).await?;
+    assert_ne!(cluster.leader().await?, 0);
     cluster.finish()
 }
 

@@ -7,6 +7,7 @@ mod libraries;
 mod losses;
 mod maintenance;
 mod placement;
+mod silence;
 
 use anyhow::Result;
 use lab::hosts::Hosts;

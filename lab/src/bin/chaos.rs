@@ -18,6 +18,9 @@ struct Args {
     /// How many faults to deal, at least
     #[arg(long, default_value_t = 200)]
     faults: usize,
+    /// How many partitions to deal afterwards, on hosts that are Docker containers
+    #[arg(long, default_value_t = 20)]
+    partitions: usize,
     /// Start no episode after this long, however few faults there have been
     #[arg(long, value_parser = humantime::parse_duration)]
     time_limit: Option<Duration>,
@@ -27,10 +30,15 @@ struct Args {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Args { attache, seed, faults, time_limit, server } = Args::parse();
-    let start = Instant::now();
+    let Args { attache, seed, faults, partitions, time_limit, server } = Args::parse();
+    let (attache, start) = (std::path::absolute(attache)?, Instant::now());
     let enough =
         |outcome: &Outcome| outcome.fault_count() >= faults || time_limit.is_some_and(|limit| start.elapsed() > limit);
-    println!("{}", lab::chaos::run(&std::path::absolute(attache)?, server, seed, enough).await?);
+    if faults > 0 {
+        println!("{}", lab::chaos::run(&attache, server, seed, enough).await?);
+    }
+    if partitions > 0 {
+        println!("{}", lab::chaos::partitions::run(&attache, seed, partitions).await?);
+    }
     Ok(())
 }

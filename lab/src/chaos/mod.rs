@@ -1,6 +1,7 @@
 //! Runs a seeded schedule of faults on real servers, under clients that keep a ledger. docs/testing.md has the method.
 
 mod excuse;
+pub mod partitions;
 mod schedule;
 mod stage;
 

@@ -70,6 +70,9 @@ impl Node {
         let mut flags = Flags::default();
         flags.set("--redis-addr", self.redis.addr().to_string());
         flags.set("--index", self.index.to_string()).set("--host", &self.host);
+        if self.redis.announced() != self.redis.addr() {
+            flags.set("--advertise-addr", self.redis.announced().to_string());
+        }
         if let Some(zone) = &self.zone {
             flags.set("--zone", zone);
         }

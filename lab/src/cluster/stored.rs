@@ -16,6 +16,7 @@ pub struct Event {
     pub duration_ms: u64,
     pub kind: String,
     pub what: String,
+    pub why: String,
     /// `done`, `halted` or `failed`.
     pub outcome: String,
     pub error: Option<String>,

@@ -19,6 +19,7 @@ mod config;
 mod machine;
 mod network;
 mod operator;
+mod shards;
 
 use std::ops::Index;
 use std::path::Path;
@@ -30,6 +31,7 @@ pub use self::machine::Machine;
 use self::machine::Site;
 pub use self::network::Way;
 pub use self::operator::Placement;
+pub use self::shards::Placed;
 use crate::docker::{Engine, Image, docker};
 use crate::nomad::{Job, Nomad, VOLUME, VOLUMES, host_volumes, unprivileged};
 use crate::secure::example;

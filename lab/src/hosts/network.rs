@@ -44,7 +44,12 @@ impl Machine {
     /// Drops the packets between this machine and those, in silence. Cuts add up until [`mend`](Self::mend).
     pub async fn cut(&self, way: Way, from: impl IntoIterator<Item = &Self>) -> Result<()> {
         let ips: Vec<_> = from.into_iter().map(|machine| machine.ip.as_str()).collect();
-        self.drop_packets("cut", way, &ips.join(", ")).await
+        self.drop_packets("cut", way, &format!("ip PEER {{ {} }}", ips.join(", "))).await
+    }
+
+    /// Drops what is sent to one TCP port of this machine, as a firewall does, until [`mend`](Self::mend).
+    pub async fn filter(&self, port: u16) -> Result<()> {
+        self.drop_packets("cut", Way::In, &format!("tcp dport {port}")).await
     }
 
     /// Ends this machine's cuts.
@@ -65,14 +70,14 @@ impl Machine {
         self.script(&format!("{SPLICE}{wire}")).await.map(drop)
     }
 
-    /// Adds rules to an nftables table, for the listed addresses or, if there are none, for all.
-    pub(super) async fn drop_packets(&self, table: &str, way: Way, ips: &str) -> Result<()> {
+    /// Adds rules to an nftables table, for the packets that meet a condition. `PEER` in it is the other end.
+    pub(super) async fn drop_packets(&self, table: &str, way: Way, condition: &str) -> Result<()> {
         let mut commands = format!("add table ip {table};");
         for (spared, hook, link, end) in [(Way::Out, "input", "iif", "saddr"), (Way::In, "output", "oif", "daddr")] {
             if way != spared {
-                let peers = if ips.is_empty() { String::new() } else { format!("ip {end} {{ {ips} }}") };
+                let condition = condition.replace("PEER", end);
                 commands += &format!("add chain ip {table} {hook} {{ type filter hook {hook} priority 0; }};");
-                commands += &format!("add rule ip {table} {hook} {link} != lo {peers} drop;");
+                commands += &format!("add rule ip {table} {hook} {link} != lo {condition} drop;");
             }
         }
         self.script(&format!("nft '{commands}'")).await.map(drop)

@@ -60,8 +60,12 @@ pub struct Task {
 impl Task {
     /// `kill -9`, behind Nomad's back.
     pub fn kill(self) -> Result<()> {
+        self.signal(Signal::SIGKILL)
+    }
+
+    pub fn signal(self, signal: Signal) -> Result<()> {
         let pid = self.pid.context("the task is not running")?;
-        Ok(nix::sys::signal::kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL)?)
+        Ok(nix::sys::signal::kill(Pid::from_raw(pid.cast_signed()), signal)?)
     }
 }
 

@@ -37,6 +37,9 @@ pub struct RedisConfig {
     pub access: Access,
     /// The lines that define the users, in place of one user for `access` that may do everything.
     pub users: Option<String>,
+    /// Unless it is zero, the server announces a proxy that delays every byte by so much, each way. Other agents,
+    /// replicas, `MIGRATE` and clients go through that; the node's own agent, the lab and the cluster bus do not.
+    pub delay: Duration,
     /// Lines added at the end of redis.conf, where they override the lab's.
     pub extra: Vec<String>,
 }
@@ -50,6 +53,7 @@ impl Default for RedisConfig {
             persistent: false,
             access: Access::default(),
             users: None,
+            delay: Duration::ZERO,
             extra: Vec::new(),
         }
     }

@@ -18,7 +18,7 @@ pub use self::connection::{Access, Addr, Login};
 pub use self::view::{Row, SLOTS, View, slot_of, tag_of};
 use crate::process::{self, Process};
 use crate::wait::eventually;
-use crate::{Workspace, ports};
+use crate::{Proxy, Workspace, ports};
 
 /// What a restarted server finds in its data folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,21 +45,26 @@ struct Site {
     name: String,
     addr: Addr,
     bus_port: u16,
+    proxy: Option<Proxy>,
 }
 
 impl Site {
-    fn new(workspace: &Workspace, name: String, config: &RedisConfig) -> Result<Self> {
+    async fn new(workspace: &Workspace, name: String, config: &RedisConfig) -> Result<Self> {
         let (port, bus_port) = if config.server.has_free_bus_port() {
             (ports::one()?, ports::one()?)
         } else {
             ports::with_bus().map(|port| (port, port + ports::BUS_OFFSET))?
         };
-        Ok(Self { workspace: workspace.clone(), name, addr: Addr { host: config.host.name().into(), port }, bus_port })
+        let addr = Addr { host: config.host.name().into(), port };
+        let proxy =
+            if config.delay.is_zero() { None } else { Some(Proxy::delaying(addr.clone(), config.delay).await?) };
+        Ok(Self { workspace: workspace.clone(), name, addr, bus_port, proxy })
     }
 
     fn spawn(&self, config: &RedisConfig) -> Result<Process> {
-        let file =
-            self.workspace.write(&format!("{}.conf", self.name), config.render(self.addr.port, self.bus_port))?;
+        let mut text = config.render(self.addr.port, self.bus_port);
+        text.extend(self.proxy.iter().map(|proxy| format!("cluster-announce-port {}\n", proxy.addr().port)));
+        let file = self.workspace.write(&format!("{}.conf", self.name), text)?;
         // With SIGXFSZ ignored, a limit on file sizes gives the errors of a full disk.
         let mut command = process::command("sh");
         command.args(["-c", r#"trap '' XFSZ; exec "$@""#, "sh"]).arg(config.server.path()?);
@@ -71,21 +76,21 @@ impl Site {
 impl Redis {
     /// Starts an empty server on ports of its own, and waits until it answers.
     pub async fn start(workspace: &Workspace, config: RedisConfig) -> Result<Self> {
-        Self::start_on(Site::new(workspace, workspace.next_name("redis"), &config)?, config).await
+        Self::start_on(Site::new(workspace, workspace.next_name("redis"), &config).await?, config).await
     }
 
     /// Starts another, empty server on the ports of this one, which must have ended.
     pub async fn start_another_here(&self) -> Result<Self> {
         let Site { workspace, addr, bus_port, .. } = &self.site;
         let name = workspace.next_name("redis");
-        let site = Site { workspace: workspace.clone(), name, addr: addr.clone(), bus_port: *bus_port };
+        let site = Site { workspace: workspace.clone(), name, addr: addr.clone(), bus_port: *bus_port, proxy: None };
         Self::start_on(site, self.config.clone()).await
     }
 
     /// Starts a server on ports of its own from a copy of this one's data folder, and so with the same node ID.
     pub async fn start_copy(&self) -> Result<Self> {
         let workspace = &self.site.workspace;
-        let site = Site::new(workspace, workspace.next_name("redis"), &self.config)?;
+        let site = Site::new(workspace, workspace.next_name("redis"), &self.config).await?;
         let mut copy = process::command("cp");
         copy.arg("-R").arg(self.folder()).arg(workspace.path().join(&site.name));
         process::run(copy).await?.success()?;
@@ -110,7 +115,7 @@ impl Redis {
 
     /// Kills the server if it still runs, and starts it again on new ports.
     pub async fn restart_elsewhere(&mut self, disk: Disk) -> Result<()> {
-        self.site = Site::new(&self.site.workspace, self.site.name.clone(), &self.config)?;
+        self.site = Site::new(&self.site.workspace, self.site.name.clone(), &self.config).await?;
         self.restart(disk).await
     }
 
@@ -133,6 +138,16 @@ impl Redis {
     /// Where clients reach the server.
     pub fn addr(&self) -> &Addr {
         &self.site.addr
+    }
+
+    /// Where the cluster says that the server is, which differs under a delay.
+    pub fn announced(&self) -> &Addr {
+        self.site.proxy.as_ref().map_or(self.addr(), Proxy::addr)
+    }
+
+    /// A new connection to that address.
+    pub async fn connect_from_afar(&self) -> Result<MultiplexedConnection> {
+        self.config.access.connect(self.announced()).await
     }
 
     /// The data folder.

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
 
@@ -21,8 +22,15 @@ pub fn slot_of(key: &[u8]) -> u16 {
 
 /// A hash tag, with its braces, for keys in `slot`.
 pub fn tag_of(slot: u16) -> String {
-    let mut tags = (0_u32..).map(|number| format!("{{{number}}}"));
-    tags.find(|tag| usize::from(slot_of(tag.as_bytes())) == usize::from(slot) % SLOTS).unwrap_or_default()
+    /// The lowest number that hashes to each slot.
+    static NUMBERS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+        let mut numbers = vec![0; SLOTS];
+        (0..110_000)
+            .rev()
+            .for_each(|number: u32| numbers[usize::from(slot_of(number.to_string().as_bytes()))] = number);
+        numbers
+    });
+    format!("{{{}}}", NUMBERS[usize::from(slot) % SLOTS])
 }
 
 /// What one server believes about all nodes.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use super::alone::{Alone, POLL};
+use crate::agent::alone::{Alone, POLL};
 use crate::agent::state::Agent;
 use crate::model::{Purpose, Snapshot};
 use crate::observe::Reading;

@@ -1,6 +1,5 @@
 //! Gets a primary's role to a replica when this agent is told to stop, or its node dies.
 
-mod alone;
 mod crash;
 mod stop;
 

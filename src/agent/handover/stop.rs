@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use super::alone::{Alone, POLL};
+use crate::agent::alone::{Alone, POLL};
 use crate::agent::follow;
 use crate::agent::state::{Agent, ConsulTask};
 use crate::clock;

@@ -31,7 +31,7 @@ pub struct Job {
     pub halt: CancellationToken,
     /// Ends the job as soon as it is not `busy`, with its slots open. It halts the job too.
     pub suspend: CancellationToken,
-    /// Held while a batch is in flight, and while slots are opened or change hands.
+    /// Held while batches are under way, and while slots are opened or change hands.
     pub busy: Mutex<()>,
     pub tally: Arc<Tally>,
 }

@@ -3,13 +3,14 @@
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::{try_join, try_join_all};
 use tokio::time::Instant;
 
-use super::batch::{self, Pace};
+use super::batch;
 use super::error::Cause;
 use super::pair::{PATIENCE, Pair};
 use super::retreat;
+use super::sender::Sender;
 use super::survey::{Load, survey, within};
 use super::turns::Way;
 use super::window::Window;
@@ -29,7 +30,7 @@ const ALL_LANES: usize = 256;
 /// One job's progress through its windows.
 pub(super) struct KeyMover<'a> {
     pair: &'a Pair<'a>,
-    pace: Pace,
+    sender: Sender<'a>,
     /// How many slots to consider for the next window: twice the last, so that few are counted in vain.
     reach: usize,
     source_lanes: Lanes,
@@ -41,7 +42,7 @@ pub(super) struct KeyMover<'a> {
 impl<'a> KeyMover<'a> {
     pub fn new(pair: &'a Pair<'a>) -> Self {
         let (source_lanes, target_lanes) = (Lanes(vec![pair.source.clone()]), Lanes(vec![pair.target.clone()]));
-        Self { pair, pace: Pace::default(), reach: WINDOW_SLOTS, source_lanes, target_lanes, passed_over: None }
+        Self { pair, sender: Sender::new(pair), reach: WINDOW_SLOTS, source_lanes, target_lanes, passed_over: None }
     }
 
     /// Moves the next window of the slots that are `left`.
@@ -119,7 +120,7 @@ impl<'a> KeyMover<'a> {
         if !target_view.own.slots.is_empty() {
             self.reach = (2 * window.len()).clamp(LEAST_REACH, WINDOW_SLOTS);
         }
-        self.pair.ensure_room(loads.iter().map(Load::bytes).sum()).await?;
+        try_join(self.pair.ensure_room(loads.iter().map(Load::bytes).sum()), self.sender.time_a_round_trip()).await?;
         self.source_lanes.widen(self.pair, &job.source, window.len()).await?;
         self.target_lanes.widen(self.pair, &job.target, window.len()).await?;
 
@@ -162,7 +163,7 @@ impl<'a> KeyMover<'a> {
             true => WINDOW_KEYS,
             false => self.pair.shared.throttle.allowance(Duration::from_millis(500), WINDOW_KEYS),
         };
-        Ok(survey(&self.pair.source, counts, most).await?)
+        Ok(survey(&self.pair.source, counts, most, self.sender.pace.pages_at_once()).await?)
     }
 
     async fn open(&self, window: &SlotSet, target_view: &Nodes) -> Result<(), Cause> {
@@ -181,9 +182,7 @@ impl<'a> KeyMover<'a> {
         let destination = self.pair.shared.connector.destination(address)?;
         let (mut fewest, mut since) = (u64::MAX, Instant::now());
         loop {
-            for load in loads {
-                batch::send(self.pair, &destination, &load, window, &mut self.pace).await?;
-            }
+            self.sender.send(&destination, &loads, window).await?;
             let mut counts = self.pair.source.count_keys(window.slots.iter()).await?;
             counts.retain(|&(_, count)| count > 0);
             self.pair.replicas_caught_up().await?;

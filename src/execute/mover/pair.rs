@@ -78,7 +78,7 @@ impl<'a> Pair<'a> {
                 let own = replica.vitals().await?.replication;
                 if !own.link_up || since.elapsed() > PATIENCE {
                     return Err(Cause::ReplicaBehind(replica.address().clone()));
-                } else if own.id == goal.id && own.offset >= goal.offset {
+                } else if own.has_reached(&goal) {
                     break;
                 } else if own.offset > reached {
                     (reached, since) = (own.offset, Instant::now());

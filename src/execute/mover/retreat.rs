@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::batch;
+use super::batch::{self, Batch};
 use super::error::Cause;
 use super::pair::Pair;
 use super::survey::within;
@@ -73,7 +73,7 @@ async fn take_back(pair: &Pair<'_>, slot: u16) -> Result<(), Cause> {
             // Of a key that both have, clients have only ever seen the source's.
             held.retain(|key| key.bytes > 0);
             if held.is_empty() {
-                batch::send_back(pair, &target, &keys).await?;
+                batch::send_back(pair, &target, Batch { slot, keys: &keys }).await?;
             } else {
                 target.discard_copies(held.iter().map(|key| key.name.as_slice())).await?;
             }

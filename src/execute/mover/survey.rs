@@ -2,9 +2,9 @@
 
 use crate::redis::{Connection, Error, Key};
 
-/// The keys in one exchange, which the server answers without serving its clients in between.
-const LISTED_AT_ONCE: u64 = 512;
-const WEIGHED_AT_ONCE: usize = 256;
+/// The server answers one exchange without serving its clients in between.
+const LISTED_IN_A_PAGE: u64 = 512;
+const WEIGHED_IN_A_PAGE: usize = 256;
 
 /// A slot, and some or all of its keys.
 pub(super) struct Load {
@@ -33,21 +33,27 @@ pub(super) fn within<T>(items: &[T], limit: u64, weight: impl Fn(&T) -> u64) -> 
     &items[..items.iter().take_while(fits).count().max(1).min(items.len())]
 }
 
-/// The first of the counted slots, with `most` keys at most. Only a slot that comes alone is listed in part.
-pub(super) async fn survey(source: &Connection, counts: &[(u16, u64)], most: u64) -> Result<Vec<Load>, Error> {
+/// The first of the counted slots, with `most` keys at most. Only a slot that comes alone is listed in part. Each
+/// exchange is of so many `pages`.
+pub(super) async fn survey(
+    source: &Connection,
+    counts: &[(u16, u64)],
+    most: u64,
+    pages: usize,
+) -> Result<Vec<Load>, Error> {
     let chosen = within(counts, most, |&(_, count)| count);
     let mut loads: Vec<_> = chosen.iter().map(|&(slot, _)| Load { slot, keys: Vec::new() }).collect();
     let limits: Vec<_> =
         chosen.iter().filter(|(_, count)| *count > 0).map(|&(slot, count)| (slot, count.min(most))).collect();
     let (mut unlisted, mut lists) = (limits.as_slice(), Vec::new());
     while !unlisted.is_empty() {
-        let page = within(unlisted, LISTED_AT_ONCE, |&(_, count)| count);
+        let page = within(unlisted, LISTED_IN_A_PAGE * pages as u64, |&(_, count)| count);
         lists.extend(source.list_keys(page).await?);
         unlisted = &unlisted[page.len()..];
     }
     let names: Vec<&[u8]> = lists.iter().flatten().map(Vec::as_slice).collect();
     let mut sizes = Vec::with_capacity(names.len());
-    for names in names.chunks(WEIGHED_AT_ONCE) {
+    for names in names.chunks(WEIGHED_IN_A_PAGE * pages) {
         sizes.extend(source.weigh_keys(names.iter().copied()).await?);
     }
     // A key that has expired stays listed until something touches it, so it goes to `MIGRATE` all the same.

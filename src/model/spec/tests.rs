@@ -164,3 +164,21 @@ proptest! {
         prop_assert_eq!(Spec::parse(text.as_bytes()), Ok(spec(primaries, replicas)));
     }
 }
+
+#[test]
+fn a_host_timeout_is_a_duration_with_its_unit_or_off() {
+    let read =
+        |value: &str| Spec::parse(format!("primary-count: 3\nreplica-count: 3\nhost-timeout: {value}").as_bytes());
+    for (value, millis) in [("1s", 1_000), ("' 1 S '", 1_000), ("1.5s", 1_500), ("500ms", 500), ("1m", 60_000)] {
+        let spec = read(value).unwrap();
+        assert_eq!(spec.host_timeout.unwrap().whole().as_millis(), millis, "{value}");
+        assert_eq!(Spec::parse(spec.document().unwrap().as_bytes()), Ok(spec));
+        assert_eq!(serde_json::from_value::<Spec>(json!(spec)).unwrap(), spec);
+    }
+    for value in ["off", "'Off'", "false", "0", "0s", "", "''"] {
+        assert_eq!(read(value), Ok(spec(3, 3)), "{value}");
+    }
+    for value in ["1", "1000", "499ms", "61s", "-1s", "on", "[1s]", "99999999999999999999s"] {
+        assert!(matches!(read(value), Err(SpecError::BadValue { setting: "host-timeout", .. })), "{value}");
+    }
+}

@@ -88,7 +88,7 @@ pub fn steps(snapshot: &Snapshot) -> Vec<String> {
     plan(snapshot).steps.into_iter().map(|planned| word(planned.step)).collect()
 }
 
-fn word(step: Step) -> String {
+pub fn word(step: Step) -> String {
     match step {
         Step::Found { node, slots, .. } | Step::Assign { node, slots } => {
             format!("assign {} {}", slots.len(), index(node))

@@ -55,6 +55,16 @@ impl Network {
 
     fn ping(&mut self, at: At, id: Id, port: Port) {
         let listener = self.listener(port).filter(|&peer| !self[at].cut_off && !self[peer].cut_off);
+        // A link whose packets are dropped stays open until Redis gives up on it, and may carry news one way.
+        let parted_for = listener.and_then(|peer| self.parted_since(at, peer)).map(|since| self.now - since);
+        let listener = listener.filter(|_| parted_for.is_none_or(|span| span < NODE_TIMEOUT / 2));
+        let is_heard = |peer: &At| self.passes(at, *peer) && self[*peer].life == Life::Running;
+        if let Some(peer) = listener.filter(|_| parted_for.is_some()).filter(is_heard) {
+            self.deliver(at, peer);
+        }
+        if !self[at].rows.contains_key(&id) {
+            return;
+        }
         if self[at].rows[&id].connected != listener.is_some() {
             self[at].edit(id).connected = listener.is_some();
         }

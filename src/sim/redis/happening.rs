@@ -68,6 +68,7 @@ impl Network {
         }
         let old = old.map(|id| {
             let old = self.find(id).map(|at| &self[at]);
+            let parted_since = self.find(id).and_then(|old| self.parted_since(old, at));
             let is_linked = |old: &&super::Server| {
                 old.life == Life::Running && !old.cut_off && old.replication.stream == server.replication.stream
             };
@@ -76,7 +77,10 @@ impl Network {
                 epoch: old.map_or(0, |old| old.own().epoch),
                 keys: left,
                 migrating: old.map_or_else(|| server.slots().clone(), |old| old.migrating.values().collect()),
-                stopped_at: old.filter(is_linked).is_none().then(|| old.map_or(Duration::ZERO, |old| old.stopped_at)),
+                stopped_at: match old.filter(is_linked) {
+                    Some(_) => parted_since,
+                    None => Some(old.map_or(Duration::ZERO, |old| old.stopped_at)),
+                },
             }
         });
         let claim = Claim { by: server.id, grounds, slots: server.slots().clone(), keys: server.keys, old, outranked };

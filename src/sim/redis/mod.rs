@@ -6,6 +6,7 @@ mod bus;
 mod commands;
 mod election;
 mod happening;
+mod partition;
 mod replication;
 mod server;
 
@@ -17,6 +18,7 @@ use fastrand::Rng;
 pub use self::commands::{Mark, Reply, require};
 pub use self::election::{DATA_VALID_FOR, Order};
 pub use self::happening::{Claim, Grounds, Happening};
+pub use self::partition::Cut;
 pub use self::replication::Wire;
 pub use self::server::{Id, KEY_COUNT, Keys, Life, Port, Row, Server, holds, slot_of};
 use super::trace::Trace;
@@ -59,6 +61,9 @@ pub struct Network {
     pub lateness: f32,
     /// What nobody has taken note of yet.
     pub happenings: Vec<Happening>,
+    /// Each server's host.
+    pub hosts: Vec<u32>,
+    pub cuts: Vec<Cut>,
     /// Who last listened on each port.
     ports: Vec<At>,
     ids: u16,
@@ -66,8 +71,8 @@ pub struct Network {
 
 impl Network {
     pub fn new(settings: Settings, dice: Rng, trace: Trace) -> Self {
-        let (servers, happenings, ports, now) = Default::default();
-        Self { servers, settings, now, dice, trace, lateness: 0.0, happenings, ports, ids: 0 }
+        let (servers, happenings, hosts, cuts, ports, now) = Default::default();
+        Self { servers, settings, now, dice, trace, lateness: 0.0, happenings, hosts, cuts, ports, ids: 0 }
     }
 
     /// Starts an empty server on a port of its own.
@@ -75,6 +80,7 @@ impl Network {
         let at = self.servers.len();
         let (id, port) = (self.new_id(), self.new_port(at));
         self.servers.push(Server::new(id, port, version, self.dice.u32(..)));
+        self.hosts.push(0);
         at
     }
 
@@ -147,6 +153,7 @@ impl Network {
     /// Lets `span` pass.
     pub fn advance(&mut self, span: Duration) {
         self.now += span;
+        self.cuts.retain(|cut| cut.until > self.now);
         self.gossip();
         self.replicate_data();
         self.hold_elections();
@@ -164,7 +171,8 @@ impl Network {
 
     /// Whether messages pass between two servers.
     pub fn linked(&self, a: At, b: At) -> bool {
-        a != b && [a, b].iter().all(|&at| self[at].life == Life::Running && !self[at].cut_off)
+        let runs = |&at: &At| self[at].life == Life::Running && !self[at].cut_off;
+        a != b && [a, b].iter().all(runs) && self.parted_since(a, b).is_none()
     }
 
     pub fn chance(&mut self, probability: f32) -> bool {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use lab::cluster::Event;
-use lab::{Cluster, Disk, Output, Proxy, Workload, eventually};
+use lab::{Cluster, Disk, Output, Proxy, Server, Workload, eventually};
 
 use crate::ATTACHE;
 
@@ -149,4 +149,47 @@ async fn assert_all_done(cluster: &Cluster, count: usize) -> Result<Vec<Event>> 
     .await?;
     assert!(failovers.iter().all(|event| event.outcome == "done"), "{failovers:#?}");
     Ok(failovers)
+}
+
+#[tokio::test]
+async fn a_replica_that_shares_the_highest_epoch_with_its_primary_ends_above_it() -> Result<()> {
+    let runs = Server::ALL.into_iter().zip([true, false, true, false]);
+    futures::future::try_join_all(runs.map(|(server, crashes)| shared_epoch(server, crashes))).await.map(drop)
+}
+
+async fn shared_epoch(server: Server, crashes: bool) -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.server = server;
+    cluster.form_by_hand(1, 2).await?;
+    cluster.disable_redis_failover().await?;
+    let bump = async |node: usize| cluster[node].redis.call::<String>(&["CLUSTER", "BUMPEPOCH"]).await;
+    let epoch = async |node: usize| cluster[node].redis.cluster_info("cluster_current_epoch").await;
+    // Two nodes that take a new epoch before they hear of each other's take the same one.
+    let shared = eventually("the primary and a replica to share an epoch", async || {
+        bump(2).await?;
+        ensure!(epoch(0).await? == epoch(2).await? && epoch(1).await? == epoch(2).await?, "the news has not spread");
+        let (primary, replica) = tokio::try_join!(bump(0), bump(1))?;
+        ensure!(primary == replica, "{primary} and {replica}");
+        Ok(primary.rsplit(' ').next().unwrap_or_default().parse::<u64>()?)
+    })
+    .await?;
+    cluster.set_spec(1, 2).await?;
+    cluster.start_agents_led_by(2).await?;
+    cluster.converged().await?;
+
+    if crashes {
+        cluster[2].redis.run(&["CONFIG", "SET", "cluster-replica-no-failover", "yes"]).await?;
+        cluster[0].redis.kill();
+    } else {
+        cluster.attache(&["failover", &cluster[1].redis.addr().to_string()]).await?.success()?;
+    }
+
+    let heir = cluster[1].redis.id().await?;
+    eventually("the other replica to follow the successor", async || {
+        ensure!(cluster[2].redis.view().await?.myself().primary.as_ref() == Some(&heir), "it does not");
+        Ok(())
+    })
+    .await?;
+    assert!(cluster[1].redis.view().await?.myself().epoch > shared, "{server}");
+    cluster.finish()
 }

@@ -1,11 +1,12 @@
 //! Moving slots: the choice of method, data that is hard to move, and the pace.
 
+mod far;
 mod hard_data;
 mod methods;
 mod pace;
 
 use anyhow::{Result, ensure};
-use lab::redis::slot_of;
+use lab::redis::tag_of as tag;
 use lab::{Cluster, Server, Workload};
 
 use crate::ATTACHE;
@@ -24,11 +25,6 @@ async fn cluster_of(server: Server, migration: &str) -> Result<Cluster> {
 /// Clients that soon stop making keys. Each slot with a key costs a round trip, so more would slow a slow move further.
 fn few_keys() -> Workload {
     Workload { keys_per_writer: 100, ..Workload::patient() }
-}
-
-/// A hash tag, with its braces, for keys in `slot`.
-fn tag(slot: u16) -> String {
-    (0..).map(|number| format!("{{{number}}}")).find(|tag| slot_of(tag.as_bytes()) == slot).unwrap()
 }
 
 /// Has the server itself make the keys `<tag>1` to `<tag><count>`, each of `size` bytes.

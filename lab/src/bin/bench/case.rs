@@ -1,17 +1,20 @@
-//! The matrix of cases, and their names.
+//! The cases that docs/performance.md reports, and their names.
 
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use lab::Server;
 
 use crate::handover::Handover;
+use crate::leaders::Loss;
 use crate::results::Figures;
-use crate::{backup, life, reshard, sampling};
+use crate::{backup, leaders, life, reshard, sampling, silence};
 
-pub const SERVERS: [Server; 3] = [Server::Redis72, Server::Redis8, Server::Valkey9];
+const SERVERS: [Server; 3] = [Server::Redis72, Server::Redis8, Server::Valkey9];
 pub const MILLION: usize = 1_000_000;
+pub const DELAY: Duration = Duration::from_millis(2);
 
 /// One thing to measure, with one contender.
 #[derive(Clone, Copy, Debug)]
@@ -19,11 +22,13 @@ pub enum Case {
     Move(Move, Contender),
     Form { attache: bool },
     Outage { crash: bool, attache: bool },
+    SilentHost { attache: bool },
+    Leader(Loss),
     Handover(Handover),
     Backup { keys: usize, attache: bool },
     Sampling,
     Rest,
-    Scale { nodes: usize },
+    Scale,
 }
 
 /// A change in the number of primaries, each of which has one replica.
@@ -32,8 +37,24 @@ pub struct Move {
     pub from: usize,
     pub to: usize,
     pub keys: usize,
-    pub loaded: bool,
+    pub setting: Setting,
     pub server: Server,
+}
+
+/// What else goes on during a move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setting {
+    Idle,
+    /// Clients write.
+    Loaded,
+    /// Every byte between two nodes, or a mover and a node, is late by [`DELAY`].
+    Delayed,
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
 }
 
 /// Who moves the slots.
@@ -74,35 +95,38 @@ impl Contender {
 impl Move {
     /// The case that the headline figures come from.
     pub fn headline(server: Server) -> Self {
-        Self { from: 3, to: 4, keys: MILLION, loaded: false, server }
+        Self { from: 3, to: 4, keys: MILLION, setting: Setting::Idle, server }
     }
 
-    pub fn all() -> Vec<Self> {
-        let mut moves = Vec::new();
-        for (from, to) in [(3, 4), (3, 6), (6, 3)] {
-            for loaded in [false, true] {
-                moves.extend(SERVERS.map(|server| Self { from, to, loaded, ..Self::headline(server) }));
-            }
-        }
-        for keys in [0, 10 * MILLION] {
-            moves.extend(SERVERS.map(|server| Self { keys, ..Self::headline(server) }));
-        }
-        moves
-    }
-
-    pub fn contenders(self) -> &'static [Contender] {
+    /// Every change that is measured, with those who make it.
+    pub fn all() -> Vec<(Self, Vec<Contender>)> {
         use Contender::{Atomic, Bare, Cli, Floor, Keys, Tuned};
-        if self.server == Server::Redis72 {
-            &[Cli, Tuned, Keys, Bare]
-        } else {
-            &[Cli, Tuned, Keys, Bare, Atomic, Floor]
-        }
+        let on = |change: Self, contenders: &[Contender]| {
+            let can = |one: &Contender| change.server != Server::Redis72 || !matches!(one, Atomic | Floor);
+            (change, contenders.iter().copied().filter(can).collect())
+        };
+        let (all, old) = (SERVERS.map(Self::headline), Self::headline(Server::Redis72));
+        let mut moves = Vec::from(all.map(|change| on(change, &[Cli, Tuned, Keys, Bare, Atomic, Floor])));
+        moves.extend(all.map(|change| on(Self { setting: Setting::Loaded, ..change }, &[Tuned, Keys, Atomic, Floor])));
+        // Under a delay, redis-cli spends its minutes on round trips, which are the same on every server.
+        let far = |change| {
+            on(
+                Self { setting: Setting::Delayed, ..change },
+                &[Tuned, Keys, Bare, Atomic, Floor][usize::from(change != old)..],
+            )
+        };
+        moves.extend(all.map(far));
+        moves.extend([0, 10 * MILLION].map(|keys| on(Self { keys, ..old }, &[Keys])));
+        moves.extend([(3, 6), (6, 3)].map(|(from, to)| on(Self { from, to, ..old }, &[Keys])));
+        moves.push(on(Self { from: 6, to: 3, ..Self::headline(Server::Redis8) }, &[Atomic]));
+        moves
     }
 }
 
 impl Case {
     pub fn all() -> Vec<Self> {
-        let contests = |change: Move| change.contenders().iter().map(move |&contender| Self::Move(change, contender));
+        let contests =
+            |(change, contenders): (_, Vec<_>)| contenders.into_iter().map(move |one| Self::Move(change, one));
         Move::all().into_iter().flat_map(contests).chain(Self::besides_moves()).collect()
     }
 
@@ -111,10 +135,12 @@ impl Case {
         for crash in [false, true] {
             cases.extend([true, false].map(|attache| Self::Outage { crash, attache }));
         }
+        cases.extend([true, false].map(|attache| Self::SilentHost { attache }));
+        cases.extend([Loss::Dead, Loss::Frozen].map(Self::Leader));
         cases.extend(Handover::all().into_iter().map(Self::Handover));
         let backups = [(MILLION, true), (MILLION, false), (10 * MILLION, true)];
         cases.extend(backups.map(|(keys, attache)| Self::Backup { keys, attache }));
-        cases.extend([Self::Sampling, Self::Rest, Self::Scale { nodes: 10 }, Self::Scale { nodes: 100 }]);
+        cases.extend([Self::Sampling, Self::Rest, Self::Scale]);
         cases
     }
 
@@ -129,11 +155,13 @@ impl Case {
             Self::Move(change, contender) => reshard::run(change, contender, binary).await,
             Self::Form { attache } => life::form(attache, binary).await,
             Self::Outage { crash, attache } => life::outage(crash, attache, binary).await,
+            Self::SilentHost { attache } => silence::run(attache, binary).await,
+            Self::Leader(loss) => leaders::run(loss, binary).await,
             Self::Handover(handover) => handover.run(binary).await,
             Self::Backup { keys, attache } => backup::run(keys, attache, binary).await,
             Self::Sampling => sampling::run(binary).await,
             Self::Rest => life::rest(binary).await,
-            Self::Scale { nodes } => life::scale(nodes, binary).await,
+            Self::Scale => life::scale(binary).await,
         }
     }
 }
@@ -142,20 +170,22 @@ impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let who = |attache, peer| if attache { "attache" } else { peer };
         match *self {
-            Self::Move(Move { from, to, keys, loaded, server }, contender) => {
-                let (clients, who) = (if loaded { "loaded" } else { "idle" }, who(contender.is_attache(), "peer"));
+            Self::Move(Move { from, to, keys, setting, server }, contender) => {
+                let who = who(contender.is_attache(), "peer");
                 let how = format!("{contender:?}").to_lowercase();
-                write!(f, "move/{from}to{to}/{}m/{clients}/{server}/{who}/{how}", keys / MILLION)
+                write!(f, "move/{from}to{to}/{}m/{setting}/{server}/{who}/{how}", keys / MILLION)
             }
             Self::Form { attache } => write!(f, "form/{}", who(attache, "redis-cli")),
             Self::Outage { crash, attache } => {
                 write!(f, "outage/{}/{}", if crash { "crash" } else { "stop" }, who(attache, "plain-redis"))
             }
+            Self::SilentHost { attache } => write!(f, "silent-host/{}", who(attache, "plain-redis")),
+            Self::Leader(loss) => write!(f, "leader/{}", format!("{loss:?}").to_lowercase()),
             Self::Handover(handover) => handover.fmt(f),
             Self::Backup { keys, attache } => write!(f, "backup/{}m/{}", keys / MILLION, who(attache, "redis-cli")),
             Self::Sampling => f.write_str("sampling"),
             Self::Rest => f.write_str("rest"),
-            Self::Scale { nodes } => write!(f, "scale/{nodes}"),
+            Self::Scale => f.write_str("scale"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Draws the headline case as a bar chart in SVG.
 
-use crate::case::{Case, Move, SERVERS};
+use crate::case::{Case, Move};
 use crate::results::{Results, Spread, rounded};
 
 const WIDTH: f64 = 720.0;
@@ -9,12 +9,12 @@ const LONGEST_BAR: f64 = 500.0;
 const ROW: f64 = 22.0;
 
 pub fn render(results: &Results) -> String {
-    let bars = |server| {
-        let change = Move::headline(server);
+    let bars = |(change, contenders): (Move, Vec<_>)| {
         let timed = |&contender| Some((contender, results.get(Case::Move(change, contender), "move_s")?));
-        (server, change.contenders().iter().filter_map(timed).collect::<Vec<_>>())
+        (change.server, contenders.iter().filter_map(timed).collect::<Vec<_>>())
     };
-    let groups = SERVERS.map(bars);
+    let is_headline = |(change, _): &(Move, _)| *change == Move::headline(change.server);
+    let groups: Vec<_> = Move::all().into_iter().filter(is_headline).map(bars).collect();
     let longest = groups.iter().flat_map(|(_, bars)| bars).map(|(_, time)| time.most).fold(f64::EPSILON, f64::max);
     let title = "Seconds to go from 3 to 4 primaries with 1,000,000 keys (median and range)";
     let (mut y, mut shapes) = (26.0, vec![format!("<title>{title}</title>"), heading(26.0, title)]);

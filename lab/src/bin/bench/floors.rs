@@ -14,7 +14,7 @@ use crate::watch::Watch;
 
 /// Valkey makes each `SETSLOT` wait for its replicas, so slots are marked on many connections at once.
 const LANES: usize = 64;
-const SLOTS_AT_ONCE: usize = 8;
+const SLOTS_AT_ONCE: usize = 64;
 
 /// Slots to go from one primary to another.
 pub struct Transfer {
@@ -90,7 +90,8 @@ pub async fn open(cluster: &Cluster, transfers: &[Transfer]) -> Result<()> {
 /// Sends the keys of all transfers at once.
 pub async fn send_keys(cluster: &Cluster, transfers: &[Transfer]) -> Result<()> {
     let send = async |Transfer { source, target, slots, .. }: &Transfer| {
-        let (mut connection, to) = (cluster[*source].redis.connect().await?, cluster[*target].redis.addr());
+        let (mut connection, to) =
+            (cluster[*source].redis.connect_from_afar().await?, cluster[*target].redis.announced());
         for slots in slots.clone().collect::<Vec<_>>().chunks(SLOTS_AT_ONCE) {
             let (mut listing, mut sending) = (redis::pipe(), redis::pipe());
             slots.iter().for_each(|slot| _ = listing.cmd("CLUSTER").arg(("GETKEYSINSLOT", slot, i32::MAX)));

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use lab::{BigSlot, Cluster, Disk, End, Proxy, Server, Workload, eventually_within};
+use lab::{BigSlot, Cluster, Disk, End, Server, Workload, eventually_within};
 
 use crate::case::MILLION;
 use crate::results::{Figures, figures};
@@ -62,8 +62,8 @@ impl fmt::Display for Handover {
 /// From SIGTERM until the replica is a primary, and until the agent has exited.
 async fn stop(cluster: &mut Cluster, moving: Option<End>, delay: Duration) -> Result<Figures> {
     cluster.defaults.flags.set("--migration", "keys");
+    cluster.defaults.redis.delay = delay;
     cluster.add_servers(4).await?;
-    let _proxies = if delay.is_zero() { Vec::new() } else { delay_all(cluster, delay).await? };
     let end = moving.unwrap_or(End::Source);
     if moving.is_some() {
         BigSlot::lay_out(cluster, BIG_SLOT_KEYS).await?;
@@ -103,20 +103,6 @@ async fn stop(cluster: &mut Cluster, moving: Option<End>, delay: Duration) -> Re
     cluster[end.primary()].redis.stop().await?;
     let wait = ledger.verify().await?.longest_outage;
     Ok(figures([("handover_ms", millis(promoted)), ("exit_ms", millis(exited)), ("longest_wait_ms", millis(wait))]))
-}
-
-/// Puts a proxy before each node. Other agents, replicas, `MIGRATE` and clients go through it; the node's own agent and
-/// the cluster bus do not.
-async fn delay_all(cluster: &mut Cluster, delay: Duration) -> Result<Vec<Proxy>> {
-    let mut proxies = Vec::new();
-    for node in cluster.running() {
-        let proxy = Proxy::delaying(cluster[node].redis.addr().clone(), delay).await?;
-        cluster[node].redis.config.extra.push(format!("cluster-announce-port {}", proxy.addr().port));
-        cluster[node].redis.restart(Disk::Wiped).await?;
-        cluster[node].flags.set("--advertise-addr", proxy.addr().to_string());
-        proxies.push(proxy);
-    }
-    Ok(proxies)
 }
 
 /// The longest that a write waits over many failovers, and how many of them fail.

@@ -10,6 +10,7 @@ use crate::results::{Figures, figures};
 use crate::watch::until;
 
 const REST: Duration = Duration::from_secs(30);
+const MANY_NODES: usize = 100;
 
 /// From six servers that have just started to a whole 3+3, as the nodes themselves tell it.
 pub async fn form(attache: bool, binary: &Path) -> Result<Figures> {
@@ -61,13 +62,13 @@ pub async fn rest(binary: &Path) -> Result<Figures> {
     Ok(measured)
 }
 
-/// Forms a cluster of four fifths of `nodes`, grows it to all of them, lets it rest, and shrinks it back.
-pub async fn scale(nodes: usize, binary: &Path) -> Result<Figures> {
+/// Forms a cluster of four fifths of the nodes, grows it to all of them, lets it rest, and shrinks it back.
+pub async fn scale(binary: &Path) -> Result<Figures> {
     let mut cluster = Cluster::new(binary).await?;
     // Redis's default. Every node pings every other twice in this time, and here they share one machine.
     cluster.defaults.redis.node_timeout = Duration::from_secs(15);
     cluster.defaults.flags.unset("--grace");
-    let (fewer, all) = (nodes * 2 / 5, nodes / 2);
+    let (fewer, all) = (MANY_NODES * 2 / 5, MANY_NODES / 2);
     let formed = resize(&mut cluster, fewer).await?;
     let dataset = cluster.load(100_000).await?;
     let grown = resize(&mut cluster, all).await?;

@@ -6,11 +6,13 @@ mod case;
 mod chart;
 mod floors;
 mod handover;
+mod leaders;
 mod life;
 mod peers;
 mod reshard;
 mod results;
 mod sampling;
+mod silence;
 mod tables;
 mod watch;
 

@@ -40,7 +40,7 @@ pub async fn agreed(cluster: &Cluster) -> Result<()> {
 /// Runs `redis-cli --cluster rebalance` with these further arguments.
 pub async fn rebalance(cluster: &Cluster, change: Move, more: &[&str]) -> Result<()> {
     let mut command = process::command(change.server.cli()?);
-    command.args(["--cluster", "rebalance", &cluster[0].redis.addr().to_string(), "--cluster-use-empty-masters"]);
+    command.args(["--cluster", "rebalance", &cluster[0].redis.announced().to_string(), "--cluster-use-empty-masters"]);
     if change.to < change.from {
         command.arg("--cluster-weight");
         for shard in change.to..change.from {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use lab::{Cluster, Dataset, Ledger, Workload};
 
-use crate::case::{Contender, Move};
+use crate::case::{Contender, DELAY, Move, Setting};
 use crate::results::{Figures, figures};
 use crate::watch::{Watch, until};
 use crate::{floors, peers};
@@ -17,6 +17,7 @@ const READ_BACK: usize = 20_000;
 pub async fn run(change: Move, contender: Contender, binary: &Path) -> Result<Figures> {
     let mut cluster = Cluster::new(binary).await?;
     cluster.defaults.redis.server = change.server;
+    cluster.defaults.redis.delay = if change.setting == Setting::Delayed { DELAY } else { Duration::ZERO };
     if contender.is_attache() {
         cluster.defaults.flags.set("--migration", if contender == Contender::Keys { "keys" } else { "atomic" });
         cluster.resize(change.from, change.from).await?;
@@ -31,6 +32,9 @@ pub async fn run(change: Move, contender: Contender, binary: &Path) -> Result<Fi
         peer => by_peer(&cluster, change, peer, &clients).await?,
     };
     measured.extend(clients.finish().await?);
+    if change.setting == Setting::Delayed {
+        measured.extend(figures([("round_trip_ms", round_trip(&cluster).await?.as_secs_f64() * 1e3)]));
+    }
 
     let mut held = 0;
     for primary in cluster.shape().await?.primaries() {
@@ -40,6 +44,17 @@ pub async fn run(change: Move, contender: Contender, binary: &Path) -> Result<Fi
     Dataset::new(change.keys.min(READ_BACK)).verify(&mut cluster.client()).await?;
     cluster.finish()?;
     Ok(measured)
+}
+
+/// What the delay comes to, with the lateness of the proxy's timers.
+async fn round_trip(cluster: &Cluster) -> Result<Duration> {
+    const PINGS: u32 = 50;
+    let mut connection = cluster[0].redis.connect_from_afar().await?;
+    let start = Instant::now();
+    for _ in 0..PINGS {
+        redis::cmd("PING").exec_async(&mut connection).await?;
+    }
+    Ok(start.elapsed() / PINGS)
 }
 
 async fn by_attache(cluster: &mut Cluster, change: Move, clients: &Clients) -> Result<Figures> {
@@ -74,13 +89,14 @@ async fn by_attache(cluster: &mut Cluster, change: Move, clients: &Clients) -> R
 
 async fn by_peer(cluster: &Cluster, change: Move, peer: Contender, clients: &Clients) -> Result<Figures> {
     let (mut watch, transfers) = (Watch::new(cluster).await?, floors::transfers(change));
+    let mut operator = Watch::from_afar(cluster).await?;
     if peer == Contender::Bare {
         floors::open(cluster, &transfers).await?;
     }
     clients.set_timed(true);
     let start = Instant::now();
     match peer {
-        Contender::Floor => floors::migrate_atomically(&mut watch, change.server, &transfers).await?,
+        Contender::Floor => floors::migrate_atomically(&mut operator, change.server, &transfers).await?,
         Contender::Bare => floors::send_keys(cluster, &transfers).await?,
         Contender::Tuned => peers::rebalance(cluster, change, &["--cluster-pipeline", "1000"]).await?,
         _ => peers::rebalance(cluster, change, &[]).await?,
@@ -102,7 +118,7 @@ struct Clients(Option<Ledger>);
 
 impl Clients {
     async fn start(cluster: &Cluster, change: Move) -> Result<Self> {
-        if !change.loaded {
+        if change.setting != Setting::Loaded {
             return Ok(Self(None));
         }
         let pause = Some(Duration::from_millis(1));

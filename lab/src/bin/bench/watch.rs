@@ -32,6 +32,13 @@ impl Watch {
         Ok(Self(futures::future::try_join_all(cluster.nodes().iter().map(|node| node.redis.connect())).await?))
     }
 
+    /// The same, under the nodes' delay.
+    pub async fn from_afar(cluster: &Cluster) -> Result<Self> {
+        Ok(Self(
+            futures::future::try_join_all(cluster.nodes().iter().map(|node| node.redis.connect_from_afar())).await?,
+        ))
+    }
+
     pub async fn id(&mut self, node: usize) -> Result<String> {
         Ok(redis::cmd("CLUSTER").arg("MYID").query_async(&mut self.0[node]).await?)
     }

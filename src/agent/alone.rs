@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::agent::journal;
-use crate::agent::state::Agent;
+use super::journal;
+use super::state::Agent;
 use crate::execute::{self, Attempt, StepError, Undecided};
 use crate::model::{Event, EventOutcome, Planned, Purpose, Snapshot, Step};
 use crate::observe::{Depth, Observation, Observer, Reading};

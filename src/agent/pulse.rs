@@ -1,0 +1,118 @@
+//! The leader's sign of life, by which the others can tell when its lease has ended.
+//!
+//! Nobody sees a session being renewed, and Consul may keep one for twice its TTL. So a lease also ends [`LEASE`] after
+//! the last pulse was sent. Whoever has seen that same pulse for longer can take the lock away.
+
+use std::future::pending;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{info, warn};
+
+use super::follow;
+use super::state::Agent;
+use crate::clock;
+use crate::consul::{Error, Key, Session, Stored};
+use crate::model::Pulse;
+use crate::redis::Term;
+
+/// A second under a session's TTL: for a command that is on its way, and for clocks that run at different speeds.
+pub const LEASE: Duration = Session::TTL.saturating_sub(Duration::from_secs(1));
+const PULSE_EVERY: Duration = Duration::from_secs(4);
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+
+/// One agent's pulses, over all its terms.
+#[derive(Default)]
+pub struct Heart {
+    /// The term for which a pulse may be in Consul, so that its lease is bound to them for good.
+    bound: Option<Term>,
+}
+
+/// The pulses of one term.
+pub struct Pulses<'a> {
+    agent: &'a Agent,
+    session: &'a Session,
+    term: Term,
+    /// When the last one that arrived was sent. `None` if the token may write none, and the session alone counts.
+    pub last: watch::Sender<Option<Instant>>,
+}
+
+impl Heart {
+    /// Sends a term's first pulse. Gives `None` unless the session certainly holds the lock.
+    pub async fn start<'a>(&mut self, agent: &'a Agent, session: &'a Session, term: Term) -> Option<Pulses<'a>> {
+        let pulses = Pulses { agent, session, term, last: watch::Sender::new(None) };
+        let was_bound = self.bound.replace(term) == Some(term);
+        let holds_lock = match pulses.send().await {
+            Err(error @ Error::Denied { .. }) if !was_bound => {
+                warn!("if this leader falls silent, the next must wait for its session to expire: {error}");
+                self.bound = None;
+                agent.config.store.holds_lock(session).await
+            }
+            sent => sent,
+        };
+        holds_lock.unwrap_or(false).then_some(pulses)
+    }
+}
+
+impl Pulses<'_> {
+    /// Goes on sending them, for ever.
+    pub async fn keep_up(&self) {
+        loop {
+            let Some(last) = *self.last.borrow() else { break };
+            sleep_until(self.agent.beat.after(last, PULSE_EVERY)).await;
+            if !matches!(self.send().await, Ok(true)) {
+                sleep(RETRY_AFTER).await;
+            }
+        }
+        pending().await
+    }
+
+    async fn send(&self) -> Result<bool, Error> {
+        let (sent, pulse) = (Instant::now(), Pulse { term: self.term.0, at: clock::now() });
+        let arrived = self.agent.config.store.pulse(self.session, &pulse).await?;
+        if arrived {
+            self.last.send_replace(Some(sent));
+        }
+        Ok(arrived)
+    }
+}
+
+/// Frees the lock once its holder's pulse has stood for a session's TTL. A leader that sends none is left alone.
+pub async fn depose_when_silent(agent: &Agent, session: &Session, term: Term) {
+    let store = &agent.config.store;
+    let (path, mut after, mut seen) = (store.path(Key::Pulse), 0, None::<(u64, Instant)>);
+    loop {
+        let asked = Instant::now();
+        let has_stood = async move {
+            let (index, since) = seen?;
+            sleep_until(since + Session::TTL).await;
+            Some(index)
+        };
+        tokio::select! {
+            biased;
+            Some(index) = has_stood => {
+                match store.depose(session, index).await {
+                    Ok(true) => return info!("the leader is silent and its lease has ended, so the lock is freed"),
+                    Ok(false) => (after, seen) = (0, None),
+                    Err(_) => sleep(RETRY_AFTER).await,
+                }
+            }
+            read = store.client.get(&path, after) => match read {
+                Ok(listing) => {
+                    let pulse = Stored::<Pulse>::of(listing.entries.first());
+                    let index = pulse.get().filter(|last| last.term == term.0).map(|_| pulse.index);
+                    if index != seen.map(|(index, _)| index) {
+                        seen = index.map(|index| (index, Instant::now()));
+                    }
+                    after = if listing.index < after { 0 } else { listing.index };
+                }
+                Err(_) => {
+                    after = 0;
+                    sleep(PULSE_EVERY).await;
+                }
+            }
+        }
+        follow::breathe(asked).await;
+    }
+}

@@ -1,0 +1,148 @@
+//! Has this agent's replica call an election when its primary's host is lost.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use super::watch::{Watch, outlook};
+use crate::agent::alone::{Alone, POLL};
+use crate::execute::{Ballot, StepError};
+use crate::model::{NodeId, Purpose, Snapshot};
+use crate::observe::Reading;
+use crate::plan::local::Decision;
+use crate::plan::silence;
+
+/// So long after the timeout, a silence is left to Redis.
+const EFFORT: Duration = Duration::from_secs(5);
+/// An election that is not won at once keeps others out for this long.
+const COUNTING: Duration = Duration::from_secs(2);
+/// Redis holds no election within so many node timeouts of the replica's last, and would count that one's votes.
+const COOL_DOWN: u32 = 4;
+
+/// How many votes the node has asked for, and since when that has been so.
+type Stood = Option<(u64, Instant)>;
+
+pub async fn run(watch: &Watch<'_>) {
+    let stood = tokio::sync::watch::Sender::new(None);
+    let stand = async {
+        loop {
+            let primary = watch.until(|own, silences| own.primary().filter(|id| silences.contains_key(id))).await;
+            let mut candidate = Candidate { watch, alone: Alone::new(watch.agent), primary, stood: *stood.borrow() };
+            if let Err(why) = candidate.stand().await {
+                warn!("the host of this node's primary is silent, and the failover is left to Redis: {why}");
+            }
+            candidate.alone.write_history().await;
+            watch.until(|own, silences| (own.primary() != Some(primary) || silences.is_empty()).then_some(())).await;
+        }
+    };
+    tokio::join!(stand, note_elections(watch, &stood));
+}
+
+/// Keeps `stood` true. An election from before the agent looked counts as just held.
+async fn note_elections(watch: &Watch<'_>, stood: &tokio::sync::watch::Sender<Stood>) {
+    loop {
+        let asked = watch.agent.local.borrow().last.as_ref().map_or(0, |own| own.vitals.votes_asked);
+        if stood.borrow().map_or(0, |(known, _)| known) != asked {
+            stood.send_replace((asked > 0).then(|| (asked, Instant::now())));
+        }
+        watch.agent.beat.sleep(Duration::from_secs(1)).await;
+    }
+}
+
+struct Candidate<'a> {
+    watch: &'a Watch<'a>,
+    alone: Alone<'a>,
+    primary: NodeId,
+    stood: Stood,
+}
+
+impl Candidate<'_> {
+    /// Returns when the silence is over or the shard has a primary again. Otherwise it says why not.
+    async fn stand(&mut self) -> Result<(), String> {
+        let deadline = Instant::now() + self.watch.timeout.half() + EFFORT;
+        // To find out who answers takes its time, and the timeout has half of that left.
+        if let Some(own) = self.own() {
+            self.alone.observe(Snapshot::default(), &own).await;
+        }
+        let mut why = "most primaries' agents still reach it, or did for seconds after this one".to_owned();
+        while let Some(own) = self.own() {
+            if self.is_lost(&own).await {
+                self.ensure_rested(&own).await?;
+                match self.call(&own).await {
+                    Ok(outcome) => return outcome,
+                    Err(obstacle) => why = obstacle,
+                }
+            }
+            if Instant::now() >= deadline {
+                return Err(why);
+            }
+            // Two that give way to each other must not meet again.
+            sleep(POLL.mul_f32(1.0 + 2.0 * fastrand::f32())).await;
+        }
+        Ok(())
+    }
+
+    /// The agent's node, for as long as it follows a primary that is silent.
+    fn own(&self) -> Option<Reading> {
+        let is_silent = self.watch.silences.borrow().contains_key(&self.primary);
+        self.watch.own().filter(|own| is_silent && own.nodes.own.follows == Some(self.primary))
+    }
+
+    async fn is_lost(&self, own: &Reading) -> bool {
+        let Watch { agent, timeout, silences, .. } = self.watch;
+        let heard = own.connection.clients().await.unwrap_or_default().testimonies(&agent.config.store.cluster);
+        outlook(own).has_lost_its_primary(*timeout, &silences.borrow(), &heard)
+    }
+
+    async fn ensure_rested(&self, own: &Reading) -> Result<(), String> {
+        let Some((_, at)) = self.stood else { return Ok(()) };
+        let rest = own.connection.node_timeout().await.map_err(|error| error.to_string())?.saturating_mul(COOL_DOWN);
+        if at.elapsed() <= rest {
+            return Err("the node may have stood for election within four node timeouts".to_owned());
+        }
+        Ok(())
+    }
+
+    /// Gives the outcome of the election, or the obstacle for which none was called.
+    async fn call(&mut self, own: &Reading) -> Result<Result<(), String>, String> {
+        let (me, mut ballot) = (own.nodes.id, None::<Ballot>);
+        // The second look is taken under the ballot, when no other election or move can change what it shows.
+        loop {
+            let mut observation = self.alone.observe(Snapshot::default(), own).await;
+            let step = match silence::election(&observation.snapshot, me, self.primary) {
+                Decision::Take(step) => step,
+                Decision::Done => return Ok(Ok(())),
+                Decision::Wait(condition) | Decision::GiveUp(condition) => return Err(condition.message),
+            };
+            let electors: Vec<_> = silence::electors(&observation.snapshot, me).map(|voter| voter.id).collect();
+            let Some(ballot) = &ballot else {
+                ballot = Some(Ballot::open(&observation, me, electors).await.map_err(|error| error.to_string())?);
+                continue;
+            };
+            if !silence::is_majority(&own.nodes.view, electors.into_iter().filter(|id| ballot.has(*id)).count()) {
+                return Err("other failovers are under way".to_owned());
+            } else if !self.is_lost(own).await {
+                return Err("it answers some agents again".to_owned());
+            }
+            ballot.admit(&mut observation);
+            return match self.alone.attempt(step, Purpose::SilentHost, &observation).await {
+                Ok(()) => Ok(Ok(())),
+                Err(StepError::Undecided) => Ok(self.count_votes(own).await),
+                Err(error) => Err(error.to_string()),
+            };
+        }
+    }
+
+    async fn count_votes(&mut self, own: &Reading) -> Result<(), String> {
+        let deadline = Instant::now() + COUNTING;
+        while Instant::now() < deadline {
+            let snapshot = self.alone.observe(Snapshot::default(), own).await.snapshot;
+            if snapshot.nodes.get(&own.nodes.id).is_some_and(|node| node.is_primary()) {
+                return Ok(());
+            }
+            sleep(self.watch.tick).await;
+        }
+        Err(StepError::Undecided.to_string())
+    }
+}

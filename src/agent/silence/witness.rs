@@ -1,0 +1,54 @@
+//! Tells the replicas of a silent primary for how long this primary's agent has had no answer from its host.
+
+use std::collections::BTreeMap;
+
+use tokio::sync::watch::Receiver;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::watch::Watch;
+use crate::model::{Address, ClusterName, NodeId, Silences, Testimony};
+use crate::redis::{Caller, Connector};
+
+/// Keeps one connection to each such replica, and closes it as soon as the host answers.
+pub async fn run(watch: &Watch<'_>) {
+    let (agent, mut silences, mut told) = (watch.agent, watch.silences.subscribe(), BTreeMap::new());
+    while silences.changed().await.is_ok() {
+        let (me, replicas) = watch.judge(|own, silences| (Some(own.me), own.to_tell(silences)));
+        told.retain(|pair, _| replicas.contains(pair));
+        for (by, (about, replica)) in me.into_iter().cycle().zip(replicas) {
+            told.entry((about, replica.clone())).or_insert_with(|| {
+                let connector = agent.connector.for_visit().with_timeout(watch.timeout.whole());
+                let witness = Witness { connector, cluster: agent.config.store.cluster.clone(), by, about };
+                AbortOnDropHandle::new(tokio::spawn(witness.tell(replica, silences.clone())))
+            });
+        }
+    }
+}
+
+struct Witness {
+    connector: Connector,
+    cluster: ClusterName,
+    by: NodeId,
+    about: NodeId,
+}
+
+impl Witness {
+    async fn tell(self, replica: Address, mut silences: Receiver<Silences>) {
+        let (Self { connector, cluster, by, about }, mut connection) = (self, None);
+        loop {
+            if connection.is_none() {
+                connection = connector.connect(&replica).await.ok();
+            }
+            let silence = silences.borrow_and_update().get(&about).copied().unwrap_or_default();
+            let name = Caller::Witness(cluster.clone(), Testimony { by, about, silent_for: silence.at_least });
+            if let Some(open) = &connection
+                && open.go_by(&name).await.is_err()
+            {
+                connection = None;
+            }
+            if silences.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+}
