@@ -110,7 +110,7 @@ async fn no_trouble_short_of_a_lost_host_fails_over_or_holds_a_write() -> Result
     let (hosts, shards) = cluster_of(3).await?;
     let Placed { primary, replica, host, .. } = &shards[0];
     let activity = async || {
-        let stood = async |node| anyhow::Ok(ask(node, &["CLUSTER", "INFO"]).await?.contains("auth-req_sent"));
+        let stood = async |node: &Allocation| anyhow::Ok(ask(node, &["CLUSTER", "INFO"]).await?.contains("auth-req_sent"));
         let both = async |shard: &Placed| anyhow::Ok((holds(&shard.primary).await?, stood(&shard.replica).await?));
         try_join_all(shards.iter().map(both)).await
     };

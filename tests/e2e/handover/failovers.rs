@@ -162,6 +162,7 @@ async fn shared_epoch(server: Server, crashes: bool) -> Result<()> {
     cluster.defaults.redis.server = server;
     cluster.form_by_hand(1, 2).await?;
     cluster.disable_redis_failover().await?;
+    cluster[2].redis.run(&["CONFIG", "SET", "cluster-replica-no-failover", "yes"]).await?;
     let bump = async |node: usize| cluster[node].redis.call::<String>(&["CLUSTER", "BUMPEPOCH"]).await;
     let epoch = async |node: usize| cluster[node].redis.cluster_info("cluster_current_epoch").await;
     // Two nodes that take a new epoch before they hear of each other's take the same one.
@@ -178,7 +179,6 @@ async fn shared_epoch(server: Server, crashes: bool) -> Result<()> {
     cluster.converged().await?;
 
     if crashes {
-        cluster[2].redis.run(&["CONFIG", "SET", "cluster-replica-no-failover", "yes"]).await?;
         cluster[0].redis.kill();
     } else {
         cluster.attache(&["failover", &cluster[1].redis.addr().to_string()]).await?.success()?;
