@@ -105,8 +105,8 @@ variable "host_timeout" {
 
   validation {
     condition = var.host_timeout == null || var.host_timeout == "off" || try(
-      abs(tonumber(regex("^([0-9.]+)ms$", var.host_timeout)[0]) - 30250) <= 29750,
-      abs(tonumber(regex("^([0-9.]+)s$", var.host_timeout)[0]) - 30.25) <= 29.75,
+      abs(tonumber(regex("^([0-9]{1,5})ms$", var.host_timeout)[0]) - 30250) <= 29750,
+      abs(tonumber(regex("^([0-9]{1,2}(?:\\.[0-9]{1,3})?)s$", var.host_timeout)[0]) - 30.25) <= 29.75,
       false,
     )
     error_message = "host_timeout must be from 500ms to 60s, written with one of those two units, or off."

@@ -1,4 +1,4 @@
-//! Runs real Consul, Redis and attache on loopback, for the tests, the benchmarks and the demo.
+//! Runs real Consul, Nomad, Redis and attache, on loopback or in containers, for the tests, the benchmarks and the demo.
 //!
 //! attache is a black box here: the lab knows only its binaries, its HTTP routes and its Consul keys. Start with
 //! [`Cluster`], which ties the other parts together.

@@ -25,6 +25,11 @@ impl<'a> Alone<'a> {
         Self { agent, observer, undecided: Undecided::default(), events: Vec::new() }
     }
 
+    /// Takes in what another node last said.
+    pub fn recall(&mut self, reading: &Reading) {
+        self.observer.recall(reading);
+    }
+
     /// Reads the cluster around the node that last said `own`, by the record that the agent last saw.
     pub async fn observe(&mut self, snapshot: Snapshot, own: &Reading) -> Observation {
         self.observer.recall(own);

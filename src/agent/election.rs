@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use super::consul_retry::ConsulRetry;
-use super::pulse::{Heart, LEASE};
+use super::pulse::{Heart, LEASE, Start};
 use super::state::{Agent, ConsulTask, Tenure, update};
 use super::succession::{self, Rival};
 use super::{follow, leader, legacy};
@@ -89,9 +89,12 @@ async fn stand(agent: &Agent, lock: &watch::Sender<Lock>) {
 async fn term(agent: &Agent, tenure: Tenure, lock: &watch::Sender<Lock>, heart: &mut Heart) -> bool {
     let (store, term) = (&agent.config.store, Term(*agent.lock_index.borrow()));
     // What it last heard of the lock may be outdated, as when it has just given way to a later leader.
-    let Some(pulses) = heart.start(agent, &tenure.session, term).await else {
-        sleep(TRY_EVERY).await;
-        return false;
+    let pulses = match heart.start(agent, &tenure.session, term).await {
+        Start::Lead(pulses) => pulses,
+        other => {
+            sleep(TRY_EVERY).await;
+            return matches!(other, Start::Resign);
+        }
     };
     info!("now the leader of {}", agent.config.store.cluster);
     let mut pulsed = pulses.last.subscribe();

@@ -128,10 +128,8 @@ fn sees(Reading { nodes, vitals, .. }: &Reading, record: &Record) -> Vec<Conditi
         let name = NodeName { id: Some(*id), shard: *member_of, index: *index, host, address, allocation };
         Some(Reason::NodeMissing.blocks(format!("this agent's node cannot reach {name}"), "Check that it runs"))
     });
-    let down = (!vitals.state_ok).then(|| {
-        let remedy = "Redis reports ok again within 5 s of reaching a primary for every slot";
-        Reason::ClusterDown.blocks("this agent's node answers its clients with CLUSTERDOWN", remedy)
-    });
+    let down =
+        (!vitals.state_ok).then(|| Condition::cluster_down("this agent's node answers its clients with CLUSTERDOWN"));
     missing.take(MOST_SEEN).chain(down).collect()
 }
 

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use super::follow;
 use super::state::Agent;
 use crate::clock;
-use crate::consul::{Error, Key, Session, Stored};
+use crate::consul::{Error, Key, Session, Store, Stored};
 use crate::model::Pulse;
 use crate::redis::Term;
 
@@ -38,9 +38,16 @@ pub struct Pulses<'a> {
     pub last: watch::Sender<Option<Instant>>,
 }
 
+pub enum Start<'a> {
+    Lead(Pulses<'a>),
+    TryAgain,
+    /// The term is bound to pulses that the token may not write. The next one starts without.
+    Resign,
+}
+
 impl Heart {
-    /// Sends a term's first pulse. Gives `None` unless the session certainly holds the lock.
-    pub async fn start<'a>(&mut self, agent: &'a Agent, session: &'a Session, term: Term) -> Option<Pulses<'a>> {
+    /// Sends a term's first pulse. It may lead only if the session certainly holds the lock.
+    pub async fn start<'a>(&mut self, agent: &'a Agent, session: &'a Session, term: Term) -> Start<'a> {
         let pulses = Pulses { agent, session, term, last: watch::Sender::new(None) };
         let was_bound = self.bound.replace(term) == Some(term);
         let holds_lock = match pulses.send().await {
@@ -49,9 +56,10 @@ impl Heart {
                 self.bound = None;
                 agent.config.store.holds_lock(session).await
             }
+            Err(Error::Denied { .. }) => return Start::Resign,
             sent => sent,
         };
-        holds_lock.unwrap_or(false).then_some(pulses)
+        if holds_lock.unwrap_or(false) { Start::Lead(pulses) } else { Start::TryAgain }
     }
 }
 
@@ -92,10 +100,9 @@ pub async fn depose_when_silent(agent: &Agent, session: &Session, term: Term) {
         tokio::select! {
             biased;
             Some(index) = has_stood => {
-                match store.depose(session, index).await {
-                    Ok(true) => return info!("the leader is silent and its lease has ended, so the lock is freed"),
-                    Ok(false) => (after, seen) = (0, None),
-                    Err(_) => sleep(RETRY_AFTER).await,
+                match tokio::spawn(depose(store.clone(), session.clone(), index)).await {
+                    Ok(Ok(())) => (after, seen) = (0, None),
+                    _ => sleep(RETRY_AFTER).await,
                 }
             }
             read = store.client.get(&path, after) => match read {
@@ -115,4 +122,12 @@ pub async fn depose_when_silent(agent: &Agent, session: &Session, term: Term) {
         }
         follow::breathe(asked).await;
     }
+}
+
+/// A task of its own, since the news of the free lock can end its caller before Consul's answer has come.
+async fn depose(store: Store, session: Session, index: u64) -> Result<(), Error> {
+    if store.depose(&session, index).await? {
+        info!("the leader is silent and its lease has ended, so the lock is freed");
+    }
+    Ok(())
 }

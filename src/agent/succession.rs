@@ -81,9 +81,12 @@ async fn end_once(agent: &Agent, leader: &Leader, session: &Session, has_left_it
         if let Some(connection) = own
             && has_left_its_port().await
             && connection.clients().await.is_ok_and(|all| all.ours.iter().all(|one| one.caller.term().is_none()))
-            && agent.config.store.client.destroy_session(session).await.is_ok()
         {
-            return info!("the process of the leader at {} has died, so its session is ended", leader.address);
+            // The news of the free lock can end this task before Consul's answer has come.
+            info!("the process of the leader at {} has died, so its session is ended", leader.address);
+            if agent.config.store.client.destroy_session(session).await.is_ok() {
+                return;
+            }
         }
         // At rest nobody knocks. A leader's death changes the number of this node's clients.
         let _ = clients.changed().await;

@@ -18,7 +18,6 @@ const MEMORY_NEARLY_FULL: f64 = 0.85;
 const CERTIFICATE_NOTICE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// A day, and time for a daily backup to be late.
 const BACKUP_OVERDUE: Duration = Duration::from_secs(26 * 60 * 60);
-const NODES_NAMED: usize = 5;
 
 /// A message and a remedy, if the risk is there.
 type Check = fn(&Status, Timestamp) -> Option<(String, String)>;
@@ -223,9 +222,5 @@ fn surplus_nodes(status: &Status, _: Timestamp) -> Option<(String, String)> {
 
 /// The first few items; `None` if there are none.
 fn list(items: impl Iterator<Item = String>) -> Option<String> {
-    let mut items: Vec<_> = items.collect();
-    if let more @ 1.. = items.len().saturating_sub(NODES_NAMED) {
-        items.splice(NODES_NAMED.., [format!("and {more} more")]);
-    }
-    (!items.is_empty()).then(|| items.join(", "))
+    Some(crate::plan::list(items.collect(), |item| item)).filter(|text| !text.is_empty())
 }

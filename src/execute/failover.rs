@@ -6,13 +6,15 @@ use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::recheck::{StepError, Turn, ensure, reach, take_turn};
-use crate::model::{FailoverMode, Link, NodeId, Role, View};
+use crate::model::{FailoverMode, Link, NodeId, Role, SlotSet, View};
 use crate::observe::Observation;
-use crate::redis::{self, Fault};
+use crate::redis::{self, Fault, Mark};
 
 const POLL: Duration = Duration::from_millis(5);
 /// A forced election starts at the next tick of 100 ms, and takes one round trip.
 const FORCED_ELECTION: Duration = Duration::from_millis(400);
+/// Redis gives one up after this.
+const MANUAL_FAILOVER: Duration = Duration::from_secs(5);
 
 pub async fn perform(observation: &Observation, from: NodeId, to: NodeId, mode: FailoverMode) -> Result<(), StepError> {
     let (observed, connector) = (reach(observation, to)?.0, observation.connector.for_failover());
@@ -27,10 +29,7 @@ pub async fn perform(observation: &Observation, from: NodeId, to: NodeId, mode: 
     let resynced = vitals.replication.link_up && matches!(observed.role, Role::Replica { link: Link::Broken, .. });
     ensure(!resynced && (is_linked(&observed.view) || !is_linked(&replica.nodes.view)))?;
     if mode != FailoverMode::Force {
-        return match outrank(replica).await? {
-            Outranks::OnTakeover => Ok(replica.connection.take_over(&[]).await?),
-            Outranks::Elected => Ok(()),
-        };
+        return Ok(outrank(replica).await?.take_over(replica, &[]).await?);
     }
     replica.connection.force_election().await?;
     let old_epoch = replica.nodes.view.peers.get(&from).map_or(0, |peer| peer.epoch);
@@ -48,8 +47,19 @@ pub async fn perform(observation: &Observation, from: NodeId, to: NodeId, mode: 
 /// How a replica gets above its primary's epoch.
 pub(super) enum Outranks {
     OnTakeover,
-    /// It has won an election meanwhile.
+    /// It has called an election, and must not be left to win that unwatched.
+    AfterStanding,
     Elected,
+}
+
+impl Outranks {
+    pub async fn take_over(self, replica: &Turn, marks: &[(SlotSet, Mark)]) -> Result<(), redis::Error> {
+        match self {
+            Self::OnTakeover => replica.connection.take_over(marks).await,
+            Self::AfterStanding => replica.connection.unleased().take_over(marks).await,
+            Self::Elected => Ok(()),
+        }
+    }
 }
 
 /// Sees to it that a `TAKEOVER` would give the replica a higher epoch than its primary's.
@@ -66,14 +76,15 @@ pub(super) async fn outrank(Turn { connection, nodes }: &Turn) -> Result<Outrank
         Ok(_) | Err(redis::Error { fault: Fault::Permission(_), .. }) => return Ok(Outranks::OnTakeover),
         Err(error) => return Err(error.into()),
     }
-    // From here on the replica may be promoted whatever it answers, so the caller must go on as if it were.
-    let (is_called, deadline) = (connection.force_election().await.is_ok(), Instant::now() + FORCED_ELECTION);
-    while is_called && Instant::now() < deadline {
+    // From here on the replica may be promoted at any moment, so neither the lease nor an error ends the wait.
+    let (connection, deadline) = (connection.unleased(), Instant::now() + MANUAL_FAILOVER);
+    connection.force_election().await.ok();
+    while Instant::now() < deadline {
         match connection.vitals().await {
             Ok(now) if now.replication.is_primary => return Ok(Outranks::Elected),
-            Ok(now) if now.current_epoch <= epoch => sleep(POLL).await,
-            _ => break,
+            Ok(now) if now.current_epoch > epoch => break,
+            _ => sleep(POLL).await,
         }
     }
-    Ok(Outranks::OnTakeover)
+    Ok(Outranks::AfterStanding)
 }

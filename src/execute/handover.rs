@@ -135,12 +135,12 @@ impl Handover {
         };
         let lacking = |(slots, mark): (SlotSet, Mark)| (has(mark).map_or(slots.clone(), |has| slots.minus(has)), mark);
         let marks: Vec<_> = self.marks().into_iter().map(lacking).collect();
-        let sent = match outrank(&self.replica).await? {
-            Outranks::Elected => Ok(()),
-            Outranks::OnTakeover => match self.replica.connection.take_over(&marks).await {
-                Err(error) if matches!(error.fault, Fault::LeaseEnded) => return Err(error.into()),
-                sent => sent,
-            },
+        // An election would promote it without the marks.
+        let has_marks = marks.iter().any(|(slots, _)| !slots.is_empty());
+        let outranks = if has_marks { Outranks::OnTakeover } else { outrank(&self.replica).await? };
+        let sent = match outranks.take_over(&self.replica, &marks).await {
+            Err(error) if matches!(error.fault, Fault::LeaseEnded) => return Err(error.into()),
+            sent => sent,
         };
         let ends = self.ends.iter().map(|end| timeout(REDIRECTION, self.redirect(end)));
         // An end that is not redirected here is repaired by the leader.

@@ -213,6 +213,11 @@ pub struct Condition {
 }
 
 impl Condition {
+    /// Some node's `cluster_state` is not ok.
+    pub fn cluster_down(message: impl Into<String>) -> Self {
+        Reason::ClusterDown.blocks(message, "Redis reports ok again within 5 s of reaching a primary for every slot")
+    }
+
     /// The message with a full stop, unless it ends in a question.
     pub fn sentence(&self) -> String {
         format!("{}{}", self.message, if self.message.ends_with('?') { "" } else { "." })

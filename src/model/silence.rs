@@ -35,7 +35,9 @@ impl TryFrom<String> for HostTimeout {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        humantime::parse_duration(&text).ok().filter(|span| Self::RANGE.contains(span)).map(Self).ok_or(Self::EXPECTED)
+        // humantime panics on the largest sums, which no text as short as this can reach.
+        let span = (text.len() <= 16).then(|| humantime::parse_duration(&text).ok()).flatten();
+        span.filter(|span| Self::RANGE.contains(span)).map(Self).ok_or(Self::EXPECTED)
     }
 }
 

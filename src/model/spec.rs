@@ -4,7 +4,6 @@ mod document;
 
 use std::fmt;
 use std::num::NonZeroU32;
-use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -254,7 +253,7 @@ fn choice<T: DeserializeOwned + Default>(
 /// A bare number is refused, since Redis counts such times in milliseconds and most people in seconds.
 fn host_timeout(value: &Value) -> Result<Option<HostTimeout>, SpecError> {
     let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_lowercase());
-    if ["off", "false", "no", ""].contains(&text.as_str()) || humantime::parse_duration(&text) == Ok(Duration::ZERO) {
+    if ["off", "false", "no", "0", "0s", "0ms", ""].contains(&text.as_str()) {
         return Ok(None);
     }
     text.try_into().map(Some).map_err(|expected| bad_value(HOST_TIMEOUT, value, expected))

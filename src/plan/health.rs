@@ -118,10 +118,7 @@ pub fn of_cluster(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
         )
     });
     about(nodes(&|node| !node.state_ok), &|names| {
-        Reason::ClusterDown.blocks(
-            format!("cluster_state is not ok on {names}"),
-            "Redis reports ok again within 5 s of reaching a primary for every slot",
-        )
+        Condition::cluster_down(format!("cluster_state is not ok on {names}"))
     });
     about(nodes(&|node| !node.is_primary() && !node.in_sync()), &|names| {
         Reason::Syncing.blocks(

@@ -45,5 +45,6 @@ mod tests;
 mod trade;
 mod waiting;
 
+pub use cluster::list;
 pub use preview::{Preview, PreviewMove, preview};
 pub use rules::plan;

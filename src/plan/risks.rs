@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use bytesize::ByteSize;
 
 use super::ailments::replica_buffer;
-use super::cluster::Cluster;
+use super::cluster::{Cluster, list};
 use crate::model::{CLOSED_PORT, HostTimeout, Node, Right, Risk, RiskName, Setting};
 
 const DISK_NEARLY_FULL: u8 = 85;
@@ -93,12 +93,10 @@ fn host_timeout(cluster: &Cluster) -> Option<Risk> {
             "Raise primary-count to 3, or take the setting out".to_owned(),
         )
     } else if !hosts.is_empty() {
-        let some: Vec<_> = hosts.iter().take(4).map(|host| host.as_str()).collect();
-        let more = if hosts.len() > some.len() { " and others" } else { "" };
         (
             format!(
-                "host-timeout does nothing for {}{more}: some agent gets no answer from the closed port {CLOSED_PORT} there",
-                some.join(", ")
+                "host-timeout cannot judge the silence of {}: some agent gets no answer from the closed port {CLOSED_PORT} there",
+                list(hosts.into_iter().collect(), String::clone)
             ),
             format!(
                 "If the hosts are up, let TCP port {CLOSED_PORT} through the firewalls between them. Nothing need listen on it"

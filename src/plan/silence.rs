@@ -13,6 +13,10 @@ use crate::model::{
 
 /// A replica that lost its primary longer than this before the others did was not in sync until the end.
 const LOST_TOGETHER: Duration = Duration::from_secs(2);
+/// A replica's agent may have heard its witnesses just before a cut ended, so one look is too few.
+const SECOND_LOOK: Duration = Duration::from_millis(100);
+/// Redis gives up a forced election after this, so a replica that does not answer has won none if the voters know of none.
+const LONGEST_ELECTION: Duration = Duration::from_secs(5);
 
 /// The cluster as one agent's own node sees it.
 #[derive(Clone, Copy)]
@@ -121,20 +125,21 @@ pub fn electors(snapshot: &Snapshot, replica: NodeId) -> impl Iterator<Item = &N
     snapshot.nodes.values().filter(move |voter| would_vote(voter) == Some(true))
 }
 
-/// Whether a primary whose writes are held may take them again, or has none to take: most primaries and its replicas
-/// confirm that it owns its slots. A replica that is dead or marked failed need not.
-pub fn may_let_go(snapshot: &Snapshot, me: NodeId) -> bool {
-    let Some(own) = snapshot.nodes.get(&me) else {
-        return snapshot.absent.get(&me).is_some_and(|absent| absent.why.is_dead());
+/// For how long the nodes must go on saying what they do before a primary's hold ends. `None` unless it has been
+/// demoted, or most primaries confirm that it owns its slots and none of its replicas claims them.
+pub fn may_let_go(snapshot: &Snapshot, Outlook { me, view }: Outlook) -> Option<Duration> {
+    let Some(slots) = view.peers.get(&me).map(|own| &own.slots).filter(|slots| !slots.is_empty()) else {
+        return Some(Duration::ZERO);
     };
     let credits = |node: &Node| {
         let has_slots = node.view.peers.get(&me).is_some_and(|row| !row.slots.is_empty());
-        has_slots && !node.view.shows_successor(me, &own.view)
+        has_slots && !node.view.shows_successor(me, view)
     };
-    let confirming = voters(&own.view).filter(|(id, _)| snapshot.nodes.get(id).is_some_and(credits)).count();
-    let is_no_rival = |(id, row): (NodeId, &Peer)| match snapshot.nodes.get(&id) {
-        Some(replica) => !replica.slots.overlaps(&own.slots),
-        None => row.failed || snapshot.absent.get(&id).is_none_or(|absent| absent.why != Absence::Silent),
+    let confirming = voters(view).filter(|(id, _)| *id == me || snapshot.nodes.get(id).is_some_and(credits));
+    let is_rival = |(id, _)| snapshot.nodes.get(&id).is_some_and(|replica| replica.slots.overlaps(slots));
+    let is_silent = |(id, row): (NodeId, &Peer)| {
+        !row.failed && snapshot.absent.get(&id).is_some_and(|absent| absent.why == Absence::Silent)
     };
-    own.slots.is_empty() || (is_majority(&own.view, confirming) && replicas(&own.view, me).all(is_no_rival))
+    let patience = if replicas(view, me).any(is_silent) { LONGEST_ELECTION } else { SECOND_LOOK };
+    (is_majority(view, confirming.count()) && !replicas(view, me).any(is_rival)).then_some(patience)
 }

@@ -64,9 +64,12 @@ impl Connection {
 
     /// About how much memory each key takes, or `None` for one that this node does not hold.
     pub async fn weigh_keys(&self, names: impl Iterator<Item = &[u8]>) -> Result<Vec<Option<u64>>, Error> {
-        let mut commands = redis::pipe();
+        // This runs for every key that moves, so nothing is left to grow.
+        let mut commands = Pipeline::with_capacity(names.size_hint().0);
         for name in names {
-            commands.cmd("MEMORY").arg("USAGE").arg(name);
+            let mut command = Cmd::with_capacity(3, "MEMORYUSAGE".len() + name.len());
+            command.arg("MEMORY").arg("USAGE").arg(name);
+            commands.add_command(command);
         }
         let weigh = |reply| match reply {
             Value::ServerError(error) if error.code() == "ASK" => Ok(None),

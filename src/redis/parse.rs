@@ -140,8 +140,6 @@ pub struct Replication {
     pub is_primary: bool,
     /// Names the stream. A replica takes on its primary's once it has all the data.
     pub id: String,
-    /// The stream's name before the last failover.
-    pub previous_id: String,
     pub offset: u64,
     /// A primary renames its stream when its first replica makes it start a backlog.
     pub has_backlog: bool,
@@ -219,7 +217,6 @@ impl FromStr for Vitals {
             replication: Replication {
                 is_primary: text("role") == "master",
                 id: text("master_replid").to_owned(),
-                previous_id: text("master_replid2").to_owned(),
                 offset: number("slave_repl_offset").map_or_else(|| required("master_repl_offset"), Ok)?,
                 has_backlog: number("repl_backlog_active") == Some(1),
                 upstream: format!("{}:{}", text("master_host"), text("master_port")).parse().ok(),

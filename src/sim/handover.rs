@@ -23,7 +23,7 @@ pub struct Watch {
     peers: Vec<(Id, Port)>,
     /// Its view then, and the revision of that.
     pub last: (u64, View),
-    observer: Observer,
+    pub observer: Observer,
     dead_since: Option<Duration>,
     /// The agent has done what it can about that death.
     is_settled: bool,

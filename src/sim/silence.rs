@@ -17,7 +17,7 @@ use crate::plan::silence::{self, Outlook};
 
 /// The time between two knocks.
 pub const TICK: Duration = Duration::from_millis(250);
-const HOLD: Duration = Duration::from_secs(1);
+const HOLD: Duration = Duration::from_secs(3);
 const EFFORT: Duration = Duration::from_secs(5);
 
 /// What one agent knows of silent hosts.
@@ -28,8 +28,8 @@ pub struct Vigil {
     silences: Silences,
     /// What it is saying to which replica, and when it last said so.
     told: (Duration, Vec<(Port, Testimony)>),
-    /// While it holds writes: how often its node has been confirmed as their owner.
-    holding: Option<usize>,
+    /// While it holds writes: since when its node has been confirmed as their owner, if it has.
+    holding: Option<Option<Duration>>,
     /// For how long it has been running while its node truly lacked a majority.
     outvoted_for: Duration,
 }
@@ -110,14 +110,16 @@ impl World {
 
     fn hold(&mut self, agent: &mut Agent, at: At, outlook: Outlook) {
         if outlook.is_cut_off(&agent.vigil.silences) && self.sabotage != Some(Sabotage::NeverHold) {
-            if agent.vigil.holding.replace(0).is_none() {
+            if agent.vigil.holding.replace(None).is_none() {
                 self.net.note(format_args!("agent: holds the writes of {:?}", self.net[at].id));
                 self.tally.holds += 1;
             }
-        } else if let Some(count) = agent.vigil.holding {
-            let snapshot = agent.watch.look(self, Vec::new(), agent.record.stored());
-            let count = if silence::may_let_go(&snapshot, outlook.me) { count + 1 } else { 0 };
-            agent.vigil.holding = Some(count).filter(|count| *count < 2);
+        } else if let Some(since) = agent.vigil.holding {
+            let (snapshot, now) = (agent.watch.look(self, Vec::new(), agent.record.stored()), self.net.now);
+            agent.vigil.holding = match silence::may_let_go(&snapshot, outlook) {
+                Some(patience) if now - since.unwrap_or(now) >= patience => None,
+                patience => Some(patience.map(|_| since.unwrap_or(now))),
+            };
         }
         if agent.vigil.holding.is_some() && self.reach(self.net[at].port).is_ok() {
             self.net[at].holds_writes_until = self.net[at].holds_writes_until.max(self.net.now + HOLD);
@@ -154,6 +156,10 @@ impl World {
     }
 
     fn stand(&mut self, agent: &mut Agent, at: At, outlook: Outlook, timeout: HostTimeout) -> Verdict {
+        let followed = outlook.primary().and_then(|id| self.net.find(id.into()));
+        if let Some(primary) = followed.filter(|&primary| self.reach(self.net[primary].port) == Ok(primary)) {
+            agent.watch.observer.see(&self.net, primary);
+        }
         let Some((primary, own)) = outlook.primary().and_then(|id| Some((id, *agent.vigil.silences.get(&id)?))) else {
             return Ok(());
         };

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, try_join_all};
 use lab::hosts::{Hosts, Placed, Way};
 use lab::nomad::Allocation;
+use lab::redis::calls_in;
 use lab::wait::PATIENCE;
 use lab::{Access, Pinned, Signal, eventually, throughout};
 use tokio::net::TcpStream;
@@ -28,10 +29,7 @@ async fn ask(node: &Allocation, words: &[&str]) -> Result<String> {
 
 /// How often a node's writes have been held.
 async fn holds(node: &Allocation) -> Result<u64> {
-    let stats = ask(node, &["INFO", "commandstats"]).await?;
-    let line = stats.lines().find_map(|line| line.strip_prefix("cmdstat_client|pause:")).unwrap_or_default();
-    let count = |name| line.split(',').find_map(|part| part.strip_prefix(name)?.parse::<u64>().ok()).unwrap_or(0);
-    Ok(count("calls=") - count("failed_calls="))
+    Ok(calls_in(&ask(node, &["INFO", "commandstats"]).await?).remove("client|pause").unwrap_or(0))
 }
 
 /// Waits until a primary's writes are held, and shows that they stay so.
@@ -110,7 +108,8 @@ async fn no_trouble_short_of_a_lost_host_fails_over_or_holds_a_write() -> Result
     let (hosts, shards) = cluster_of(3).await?;
     let Placed { primary, replica, host, .. } = &shards[0];
     let activity = async || {
-        let stood = async |node: &Allocation| anyhow::Ok(ask(node, &["CLUSTER", "INFO"]).await?.contains("auth-req_sent"));
+        let stood =
+            async |node: &Allocation| anyhow::Ok(ask(node, &["CLUSTER", "INFO"]).await?.contains("auth-req_sent"));
         let both = async |shard: &Placed| anyhow::Ok((holds(&shard.primary).await?, stood(&shard.replica).await?));
         try_join_all(shards.iter().map(both)).await
     };
@@ -152,7 +151,7 @@ async fn no_trouble_short_of_a_lost_host_fails_over_or_holds_a_write() -> Result
     hosts[*host].filter(1).await?;
     eventually("doctor to name the firewall", async || {
         let said = hosts.job.operator.attache(&["doctor"]).await?.text();
-        ensure!(said.contains("host-timeout does nothing for") && said.contains(&hosts[*host].ip), "{said}");
+        ensure!(said.contains("host-timeout cannot judge") && said.contains(&hosts[*host].ip), "{said}");
         Ok(())
     })
     .await?;

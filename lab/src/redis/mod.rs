@@ -218,14 +218,7 @@ impl Redis {
 
     /// The same for every command that it has run.
     pub async fn calls(&self) -> Result<BTreeMap<String, u64>> {
-        let mut calls = BTreeMap::new();
-        for (name, counts) in self.info("commandstats").await? {
-            let count =
-                |name| counts.split(',').find_map(|count| count.strip_prefix(name)).unwrap_or("0").parse::<u64>();
-            // An agent tries its permissions with calls that are meant to fail.
-            calls.insert(name.trim_start_matches("cmdstat_").to_owned(), count("calls=")? - count("failed_calls=")?);
-        }
-        Ok(calls)
+        Ok(calls_in(&self.call::<String>(&["INFO", "commandstats"]).await?))
     }
 
     /// Introduces this server to another, as an operator would by hand.
@@ -245,4 +238,15 @@ impl Deref for Redis {
 
 fn fields(text: &str) -> BTreeMap<String, String> {
     text.lines().filter_map(|line| line.split_once(':')).map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+/// How often each command has run, by `INFO commandstats`. An agent tries its permissions with calls that are meant to
+/// fail, so those are left out.
+pub fn calls_in(stats: &str) -> BTreeMap<String, u64> {
+    let calls = |(name, counts): (String, String)| {
+        let count =
+            |name| counts.split(',').find_map(|count| count.strip_prefix(name)?.parse::<u64>().ok()).unwrap_or(0);
+        (name.trim_start_matches("cmdstat_").to_owned(), count("calls=") - count("failed_calls="))
+    };
+    fields(stats).into_iter().map(calls).collect()
 }

@@ -77,11 +77,6 @@ impl Row {
         self.flags.iter().any(|own| own == flag)
     }
 
-    /// Whether the node owns a slot.
-    pub fn owns(&self, slot: u16) -> bool {
-        self.slots.iter().any(|range| range.contains(&slot))
-    }
-
     /// How many slots the node owns.
     pub fn slot_count(&self) -> usize {
         self.slots.iter().map(ExactSizeIterator::len).sum()

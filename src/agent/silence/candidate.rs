@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokio::sync::watch::Sender;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -9,7 +10,7 @@ use super::watch::{Watch, outlook};
 use crate::agent::alone::{Alone, POLL};
 use crate::execute::{Ballot, StepError};
 use crate::model::{NodeId, Purpose, Snapshot};
-use crate::observe::Reading;
+use crate::observe::{self, Reading};
 use crate::plan::local::Decision;
 use crate::plan::silence;
 
@@ -19,16 +20,18 @@ const EFFORT: Duration = Duration::from_secs(5);
 const COUNTING: Duration = Duration::from_secs(2);
 /// Redis holds no election within so many node timeouts of the replica's last, and would count that one's votes.
 const COOL_DOWN: u32 = 4;
+const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// How many votes the node has asked for, and since when that has been so.
 type Stood = Option<(u64, Instant)>;
 
 pub async fn run(watch: &Watch<'_>) {
-    let stood = tokio::sync::watch::Sender::new(None);
+    let (stood, followed) = (Sender::new(None), Sender::new(None));
     let stand = async {
         loop {
             let primary = watch.until(|own, silences| own.primary().filter(|id| silences.contains_key(id))).await;
             let mut candidate = Candidate { watch, alone: Alone::new(watch.agent), primary, stood: *stood.borrow() };
+            followed.borrow().iter().for_each(|last| candidate.alone.recall(last));
             if let Err(why) = candidate.stand().await {
                 warn!("the host of this node's primary is silent, and the failover is left to Redis: {why}");
             }
@@ -36,17 +39,32 @@ pub async fn run(watch: &Watch<'_>) {
             watch.until(|own, silences| (own.primary() != Some(primary) || silences.is_empty()).then_some(())).await;
         }
     };
-    tokio::join!(stand, note_elections(watch, &stood));
+    tokio::join!(stand, note_elections(watch, &stood), follow_primary(watch, &followed));
+}
+
+/// Keeps the primary's last answer, without which a replica that is far behind would pass for in sync.
+async fn follow_primary(watch: &Watch<'_>, last: &Sender<Option<Reading>>) {
+    let connector = watch.agent.connector.for_visit();
+    loop {
+        let followed = watch.judge(|own, _| Some(own.watched().find(|(id, _)| own.primary() == Some(*id))?.1.clone()));
+        let known = last.borrow().clone().filter(|last| Some(last.connection.address()) == followed.as_ref());
+        let answer = match &followed {
+            Some(address) => observe::read(&connector, address, known.clone(), true).await.ok(),
+            None => None,
+        };
+        last.send_replace(answer.or(known));
+        watch.agent.beat.sleep(LOOK_EVERY).await;
+    }
 }
 
 /// Keeps `stood` true. An election from before the agent looked counts as just held.
-async fn note_elections(watch: &Watch<'_>, stood: &tokio::sync::watch::Sender<Stood>) {
+async fn note_elections(watch: &Watch<'_>, stood: &Sender<Stood>) {
     loop {
         let asked = watch.agent.local.borrow().last.as_ref().map_or(0, |own| own.vitals.votes_asked);
         if stood.borrow().map_or(0, |(known, _)| known) != asked {
             stood.send_replace((asked > 0).then(|| (asked, Instant::now())));
         }
-        watch.agent.beat.sleep(Duration::from_secs(1)).await;
+        watch.agent.beat.sleep(LOOK_EVERY).await;
     }
 }
 
@@ -91,6 +109,9 @@ impl Candidate<'_> {
 
     async fn is_lost(&self, own: &Reading) -> bool {
         let Watch { agent, timeout, silences, .. } = self.watch;
+        if silences.borrow().get(&self.primary).is_none_or(|own| own.at_least < timeout.whole()) {
+            return false;
+        }
         let heard = own.connection.clients().await.unwrap_or_default().testimonies(&agent.config.store.cluster);
         outlook(own).has_lost_its_primary(*timeout, &silences.borrow(), &heard)
     }

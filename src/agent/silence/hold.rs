@@ -1,7 +1,10 @@
 //! Holds the writes of a primary that is cut off from most others, since its replica may be taking over.
 
+use std::time::Duration;
+
 use futures::future::join_all;
-use tokio::time::sleep;
+use tokio::sync::watch::Sender;
+use tokio::time::{Instant, sleep};
 use tracing::info;
 
 use super::watch::Watch;
@@ -9,13 +12,15 @@ use crate::agent::alone::Alone;
 use crate::agent::state::update;
 use crate::model::{NodeId, Reason, Snapshot};
 use crate::observe::Observation;
-use crate::plan::silence;
+use crate::plan::silence::{self, Outlook};
 use crate::redis::Connection;
 
-/// A hold is renewed with every tick, and lasts this many. It is never ended, since that would end any other too.
-const HOLD_TICKS: u32 = 4;
-/// A replica's agent may have checked its witnesses just before the cut ended, so one confirmation is too few.
-const CONFIRMATIONS: usize = 2;
+/// A hold is renewed with every tick. It outlasts a stall of the agent or of Redis, and ends soon if the agent dies.
+const HOLD: Duration = Duration::from_secs(3);
+
+/// A failover's connection to the agent's own node. It keeps off moves and backups, whose `CLIENT UNPAUSE` would end the
+/// hold; and it stays usable when the waiting clients have taken all others.
+type Turn = Sender<Option<Connection>>;
 
 pub async fn run(watch: &Watch<'_>) {
     let agent = watch.agent;
@@ -30,44 +35,58 @@ pub async fn run(watch: &Watch<'_>) {
              that it owns its slots. Taking host-timeout out of the spec ends it too",
         );
         update(&agent.holding, Some(condition));
+        let turn = Turn::default();
         tokio::select! {
-            () = renew(watch) => {}
-            () = is_over(watch) => {}
+            () = renew(watch, &turn) => {}
+            () = is_over(watch, &turn) => {}
+        }
+        // Without the turn a hold may be another's too, and is left to run out.
+        if let Some(connection) = turn.send_replace(None) {
+            connection.release_writes().await.ok();
         }
         update(&agent.holding, None);
         info!("the writes of {} are no longer held", agent.config.address());
     }
 }
 
-async fn renew(watch: &Watch<'_>) {
-    let (agent, mut turn) = (watch.agent, None::<Connection>);
-    // A failover's connection closes those of moves and backups, whose `CLIENT UNPAUSE` would end the hold.
-    let connector = agent.connector.for_failover();
+fn connection(watch: &Watch<'_>, turn: &Turn) -> Option<Connection> {
+    turn.borrow().clone().or_else(|| Some(watch.own()?.connection))
+}
+
+async fn renew(watch: &Watch<'_>, turn: &Turn) {
+    let connector = watch.agent.connector.for_failover();
     loop {
-        if turn.as_ref().is_none_or(Connection::is_closed) {
-            turn = connector.connect(&agent.config.redis_address).await.ok();
+        if turn.borrow().as_ref().is_none_or(Connection::is_closed) {
+            turn.send_replace(connector.connect(&watch.agent.config.redis_address).await.ok());
         }
-        if let Some(connection) = turn.clone().or_else(|| Some(watch.own()?.connection)) {
+        if let Some(connection) = connection(watch, turn) {
             // A node that does not answer takes no writes either.
-            connection.hold_writes(watch.tick * HOLD_TICKS).await.ok();
+            connection.hold_writes(HOLD).await.ok();
         }
         sleep(watch.tick).await;
     }
 }
 
-async fn is_over(watch: &Watch<'_>) {
-    let (mut alone, mut confirmations) = (Alone::new(watch.agent), 0);
-    while confirmations < CONFIRMATIONS {
+async fn is_over(watch: &Watch<'_>, turn: &Turn) {
+    let (mut alone, mut confirmed_at) = (Alone::new(watch.agent), None);
+    loop {
         sleep(watch.tick).await;
-        let Some(own) = watch.own().filter(|_| !watch.judge(|own, silences| own.is_cut_off(silences))) else {
-            confirmations = 0;
-            continue;
-        };
-        let observation = alone.observe(Snapshot::default(), &own).await;
-        let is_confirmed =
-            silence::may_let_go(&observation.snapshot, own.nodes.id) && !is_contested(&observation, own.nodes.id).await;
-        confirmations = if is_confirmed { confirmations + 1 } else { 0 };
+        let began = Instant::now();
+        match patience(watch, turn, &mut alone).await {
+            Some(patience) if began - *confirmed_at.get_or_insert(began) >= patience => return,
+            Some(_) => {}
+            None => confirmed_at = None,
+        }
     }
+}
+
+/// For how long things must stay as they are now before the hold may end.
+async fn patience(watch: &Watch<'_>, turn: &Turn, alone: &mut Alone<'_>) -> Option<Duration> {
+    let own = watch.own().filter(|_| !watch.judge(|own, silences| own.is_cut_off(silences)))?;
+    let now = connection(watch, turn)?.nodes().await.ok()?;
+    let observation = alone.observe(Snapshot::default(), &own).await;
+    let patience = silence::may_let_go(&observation.snapshot, Outlook { me: now.id, view: &now.view })?;
+    (!is_contested(&observation, now.id).await).then_some(patience)
 }
 
 /// One of the primary's replicas is calling an election.

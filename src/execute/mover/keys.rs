@@ -20,7 +20,7 @@ use crate::redis::{Connection, Mark, Nodes};
 /// A window is as wide as these allow. Its keys bound the agent's memory and its bytes the replicas' lag; and clients
 /// wait while its slots are marked.
 const WINDOW_SLOTS: usize = 1_024;
-const WINDOW_KEYS: u64 = 4_096;
+const WINDOW_KEYS: u64 = 8_192;
 const WINDOW_BYTES: u64 = 32 << 20;
 const LEAST_REACH: usize = 64;
 /// The connections to one Valkey node, and to all nodes on one side of the running jobs.
@@ -144,7 +144,7 @@ impl<'a> KeyMover<'a> {
     /// before any other is opened.
     async fn first_slot(&self, left: &SlotSet) -> Result<Vec<(u16, u64)>, Cause> {
         let counts = self.pair.source.count_keys(left.iter().take(WINDOW_SLOTS)).await?;
-        let small = counts.iter().find(|(_, count)| *count <= WINDOW_KEYS / 8);
+        let small = counts.iter().find(|(_, count)| *count <= WINDOW_KEYS / 16);
         Ok(small.or(counts.iter().min_by_key(|(_, count)| *count)).copied().into_iter().collect())
     }
 

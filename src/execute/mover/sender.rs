@@ -130,8 +130,10 @@ impl<'a> Sender<'a> {
         let (mut next_at, mut outcome) = (Instant::now(), Ok(None));
         loop {
             let goes_on = Instant::now() < end && !self.pair.job.suspend.is_cancelled() && !self.is_limited();
-            let has_room = goes_on && under_way.len() < self.pace.batches_at_once();
-            let next = unsent.peek(self.pace.work).filter(|next| has_room && next.bytes() <= LARGE_KEY);
+            let has_room =
+                goes_on && !self.pair.target_queue.is_wanted() && under_way.len() < self.pace.batches_at_once();
+            let bytes: u64 = under_way.iter().copied().map(Batch::bytes).sum();
+            let next = unsent.peek(self.pace.work).filter(|next| has_room && bytes + next.bytes() <= LARGE_KEY);
             let due = async move {
                 if next.is_some() && next_at > Instant::now() {
                     sleep_until(next_at).await;
@@ -160,9 +162,10 @@ impl<'a> Sender<'a> {
                 Err(redis::Error { fault: Fault::Broken(_), .. }) => {
                     return Ok(Some(Doubt { batches: under_way.into(), failure: None }));
                 }
+                Err(error) if matches!(error.fault, Fault::TimedOut | Fault::Unreadable(_)) => return Err(error.into()),
                 // The batches behind a refused one still run, and may end in doubt.
-                Err(error) if matches!(error.fault, Fault::Reply { .. }) => Err(Cause::from(error).in_slot(batch.slot)),
-                answer => self.take_in(batch, answer?).await,
+                Err(error) => Err(Cause::from(error).in_slot(batch.slot)),
+                Ok(sent) => self.take_in(batch, sent).await,
             };
             outcome = outcome.and_then(|none| taken_in.map(|()| none));
             under_way.pop_front();

@@ -73,6 +73,11 @@ impl Queue {
         Turn { _permit: self.shares.acquire_many(SHARES).await.ok() }
     }
 
+    /// Some job has the node to itself, or waits for that.
+    pub fn is_wanted(&self) -> bool {
+        self.shares.available_permits() == 0
+    }
+
     /// Waits until no job moves slots here in the other way.
     pub async fn right_of(&self, way: Way) -> RightOfWay<'_> {
         let join = |(count, present): &mut (usize, Way)| {

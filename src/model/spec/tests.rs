@@ -178,7 +178,7 @@ fn a_host_timeout_is_a_duration_with_its_unit_or_off() {
     for value in ["off", "'Off'", "false", "0", "0s", "", "''"] {
         assert_eq!(read(value), Ok(spec(3, 3)), "{value}");
     }
-    for value in ["1", "1000", "499ms", "61s", "-1s", "on", "[1s]", "99999999999999999999s"] {
+    for value in ["1", "1000", "499ms", "61s", "-1s", "on", "[1s]", "18446744073709551615s 1000ms"] {
         assert!(matches!(read(value), Err(SpecError::BadValue { setting: "host-timeout", .. })), "{value}");
     }
 }

@@ -28,6 +28,7 @@ fn silences(of: &[u16], millis: u64) -> Silences {
 fn without_0(text: &str) -> Snapshot {
     let mut snapshot = cluster(&text.replacen("0:primary", "0:primary,missing", 1), 3, 1);
     snapshot.absent.get_mut(&node(0)).unwrap().why = Absence::Silent;
+    snapshot.nodes.values_mut().for_each(|node| (node.offset, node.current_epoch) = (100, 100));
     snapshot
 }
 
@@ -81,9 +82,10 @@ fn only_the_best_replica_calls_an_election_and_none_that_would_be_lost() {
     live(&mut lost, 6).offset += 1;
     assert_eq!([3, 6].map(|me| called_by(&lost, me)), [None, Some("force 0>6".into())]);
 
-    let obstacles: [fn(&mut Snapshot); 6] = [
+    let obstacles: [fn(&mut Snapshot); 7] = [
         |snapshot| live(snapshot, 3).candidacy.forbidden = true,
-        |snapshot| live(snapshot, 1).current_epoch += 1,
+        |snapshot| live(snapshot, 1).current_epoch = u64::MAX,
+        |snapshot| snapshot.absent.get_mut(&node(0)).unwrap().offset = 1 << 40,
         |snapshot| drop(snapshot.nodes.remove(&node(1))),
         |snapshot| mislead(snapshot, 3, |view| view.peers.get_mut(&node(1)).unwrap().connected = false),
         |snapshot| mislead(snapshot, 1, |view| view.peers.get_mut(&node(0)).unwrap().epoch += 9),
@@ -99,21 +101,22 @@ fn only_the_best_replica_calls_an_election_and_none_that_would_be_lost() {
 
 #[test]
 fn a_hold_ends_only_when_most_primaries_and_the_replicas_confirm_the_owner() {
-    assert!(may_let_go(&cluster(THREE, 3, 1), node(0)));
-    assert!(!may_let_go(&cluster("0:primary 1:primary,missing 2:primary,missing 3:replica-of-0", 3, 1), node(0)));
+    let seconds = |snapshot: &Snapshot| may_let_go(snapshot, outlook(snapshot, 0)).map(|span| span.as_secs());
+    assert_eq!(seconds(&cluster(THREE, 3, 1)), Some(0));
+    assert_eq!(seconds(&cluster("0:primary 1:primary,missing 2:primary,missing 3:replica-of-0", 3, 1)), None);
 
     let mut silent = cluster(&format!("{THREE},missing"), 3, 1);
     silent.absent.get_mut(&node(3)).unwrap().why = Absence::Silent;
-    for (failed, lets_go) in [(false, false), (true, true)] {
+    for (failed, wait) in [(false, 5), (true, 0)] {
         mislead(&mut silent, 0, |view| view.peers.get_mut(&node(3)).unwrap().failed = failed);
-        assert_eq!(may_let_go(&silent, node(0)), lets_go);
+        assert_eq!(seconds(&silent), Some(wait));
     }
 
     let mut succeeded = cluster(THREE, 3, 1);
     let unaware = succeeded.nodes[&node(0)].clone();
     claim(&mut succeeded, 3, &unaware.slots.to_string(), 9);
     succeeded.nodes.insert(node(0), unaware);
-    assert!(!may_let_go(&succeeded, node(0)));
+    assert_eq!(seconds(&succeeded), None);
 }
 
 #[test]
@@ -126,5 +129,5 @@ fn doctor_is_told_where_the_setting_does_nothing() {
     };
     assert_eq!(risks(THREE, 3, &[]), "");
     assert!(risks("0:primary 1:primary 3:replica-of-0", 2, &[]).contains("fewer than three primaries"));
-    assert!(risks(THREE, 3, &["n2"]).contains("nothing for n2"));
+    assert!(risks(THREE, 3, &["n2"]).contains("silence of n2"));
 }

@@ -27,7 +27,7 @@ pub fn slot_of(key: usize) -> u16 {
 
 /// Whether a key belongs to one of `slots`.
 pub fn holds(slots: &SlotSet, key: usize) -> bool {
-    slots.ranges().any(|range| range.contains(&slot_of(key)))
+    slots.contains(slot_of(key))
 }
 
 /// A node ID. IDs sort at random, as real ones do, and print in the order of their making.

@@ -22,7 +22,7 @@ async fn fails(cluster: &Cluster, code: i32, args: &[&str]) -> Result<String> {
 }
 
 /// What a command prints with `--json`, whatever its exit status.
-async fn json(cluster: &Cluster, args: &[&str]) -> Result<Value> {
+pub async fn json(cluster: &Cluster, args: &[&str]) -> Result<Value> {
     let output = cluster.attache(&[args, &["--json"]].concat()).await?;
     serde_json::from_str(&output.stdout).with_context(|| output.text())
 }

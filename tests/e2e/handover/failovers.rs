@@ -181,7 +181,7 @@ async fn shared_epoch(server: Server, crashes: bool) -> Result<()> {
     if crashes {
         cluster[0].redis.kill();
     } else {
-        cluster.attache(&["failover", &cluster[1].redis.addr().to_string()]).await?.success()?;
+        fail_over_to(&cluster, 1).await?.success()?;
     }
 
     let heir = cluster[1].redis.id().await?;

@@ -3,10 +3,4 @@
 mod causes;
 mod sizes;
 
-use anyhow::Result;
-use lab::Cluster;
-use serde_json::Value;
-
-async fn json(cluster: &Cluster, args: &[&str]) -> Result<Value> {
-    Ok(serde_json::from_str(&cluster.attache(&[args, &["--json"]].concat()).await?.stdout)?)
-}
+use crate::cli::json;

@@ -14,7 +14,8 @@ use crate::{backup, leaders, life, reshard, sampling, silence};
 
 const SERVERS: [Server; 3] = [Server::Redis72, Server::Redis8, Server::Valkey9];
 pub const MILLION: usize = 1_000_000;
-pub const DELAY: Duration = Duration::from_millis(2);
+/// The proxy's timers add a millisecond to this, which makes 2 ms each way. Every run measures its round trip.
+pub const DELAY: Duration = Duration::from_millis(1);
 
 /// One thing to measure, with one contender.
 #[derive(Clone, Copy, Debug)]

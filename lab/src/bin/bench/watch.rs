@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use lab::Cluster;
-use lab::redis::{Row, SLOTS, View};
+use lab::redis::{Row, SLOTS, View, calls_in};
 use redis::aio::MultiplexedConnection;
 
 use crate::case::Move;
@@ -60,10 +60,7 @@ impl Watch {
         let mut calls = 0;
         for connection in &mut self.0 {
             let stats: String = redis::cmd("INFO").arg("commandstats").query_async(connection).await?;
-            let line = stats.lines().find_map(|line| line.strip_prefix("cmdstat_cluster|countkeysinslot:"));
-            let figure = |name| line?.split(',').find_map(|part| part.strip_prefix(name)?.parse::<u64>().ok());
-            // Agents check their permissions with calls that fail.
-            calls += figure("calls=").unwrap_or(0) - figure("failed_calls=").unwrap_or(0);
+            calls += calls_in(&stats).remove("cluster|countkeysinslot").unwrap_or(0);
         }
         Ok(calls)
     }
