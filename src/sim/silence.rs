@@ -122,8 +122,10 @@ impl World {
             };
         }
         if agent.vigil.holding.is_some() && self.reach(self.net[at].port).is_ok() {
-            self.net[at].holds_writes_until = self.net[at].holds_writes_until.max(self.net.now + HOLD);
+            self.net.hold(at, HOLD);
             self.net[at].failovers += 1;
+        } else if agent.vigil.holding.is_none() && std::mem::take(&mut self.net[at].is_held) {
+            self.net[at].holds_writes_until = self.net.now;
         }
     }
 

@@ -143,8 +143,9 @@ async fn on_a_phone_the_page_stays_put_and_shows_at_once_what_its_own_node_sees(
     browser.until(&format!("{} && {}", says("#halted", "none is moving"), says("#facts", "still to move"))).await?;
     keep_both(&mut browser, "halted").await?;
 
-    // The leader freezes, so that its last word stands.
+    // The leader freezes. Without its pulse nobody frees the lock early, so its last word stands.
     cluster[2].agent().pause();
+    cluster.consul.delete(&cluster.key("attache/pulse")).await?;
     let dead = [shape.shards[2].primary, shape.shards[2].replicas[0]];
     dead.iter().for_each(|node| cluster[*node].redis.kill());
     browser.until(&says("#conditions", "this agent's node cannot reach index")).await?;

@@ -102,8 +102,15 @@ impl Network {
         self[at].cut_off = true;
     }
 
+    /// Holds a server's writes for `span`, as its agent does over and over while it is cut off.
+    pub fn hold(&mut self, at: At, span: Duration) {
+        self.stop_writes(at);
+        (self[at].is_held, self[at].holds_writes_until) = (true, self[at].holds_writes_until.max(self.now + span));
+    }
+
     fn stop_writes(&mut self, at: At) {
-        if self[at].life == Life::Running && !self[at].cut_off {
+        let is_held = self[at].is_held && self[at].holds_writes_until > self.now;
+        if self[at].life == Life::Running && !self[at].cut_off && !is_held {
             self[at].stopped_at = self.now;
         }
     }

@@ -107,7 +107,9 @@ pub struct Server {
     pub life: Life,
     /// No other server reaches it, though clients and agents do.
     pub cut_off: bool,
-    /// When it last died, froze or was cut off.
+    /// Its agent holds its writes, since it has lost most primaries.
+    pub is_held: bool,
+    /// When it last died, froze or was cut off, and so took its last write.
     pub stopped_at: Duration,
     /// Its primary refuses it, as with a wrong `masterauth`.
     pub locked_out: bool,
@@ -147,6 +149,7 @@ impl Server {
             version,
             life: Life::Running,
             cut_off: false,
+            is_held: false,
             stopped_at: Duration::ZERO,
             locked_out: false,
             no_failover: false,
