@@ -78,7 +78,8 @@ impl Network {
                 keys: left,
                 migrating: old.map_or_else(|| server.slots().clone(), |old| old.migrating.values().collect()),
                 stopped_at: match old.filter(is_linked) {
-                    Some(_) => parted_since,
+                    // An election can end just after the cut for which it was called.
+                    Some(old) => parted_since.or(old.is_held.then_some(old.stopped_at)),
                     None => Some(old.map_or(Duration::ZERO, |old| old.stopped_at)),
                 },
             }
