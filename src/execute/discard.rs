@@ -16,7 +16,7 @@ const LONGEST: Duration = Duration::from_secs(1);
 
 pub async fn perform(observation: &Observation, node: NodeId, owner: NodeId, slots: &SlotSet) -> Result<(), StepError> {
     let start = Instant::now();
-    let (connection, vitals, now) = still_old(observation, node, owner, slots).await?;
+    let (connection, vitals, now) = still_old(observation, node, slots).await?;
     // A node ignores news of a slot that it imports, and takes no command while it credits a dead node.
     let credited = now.view.peers.get(&owner).ok_or(StepError::Outdated)?;
     connection.mark(&slots.minus(&credited.slots), Mark::Owner(owner)).await?;
@@ -26,7 +26,7 @@ pub async fn perform(observation: &Observation, node: NodeId, owner: NodeId, slo
         let page = left.clone().take(SLOTS_AT_ONCE);
         let lists = connection.list_keys(&page.iter().map(|slot| (slot, KEYS_PER_SLOT)).collect::<Vec<_>>()).await?;
         // Keys that were listed before this look cannot have come by a move that has begun since.
-        still_old(observation, node, owner, &page).await?;
+        still_old(observation, node, &page).await?;
         if lists.iter().all(Vec::is_empty) {
             connection.mark(&page, Mark::Stable).await?;
             left = left.minus(&page);
@@ -40,10 +40,9 @@ pub async fn perform(observation: &Observation, node: NodeId, owner: NodeId, slo
 async fn still_old<'a>(
     observation: &'a Observation,
     node: NodeId,
-    owner: NodeId,
     slots: &SlotSet,
 ) -> Result<(&'a Connection, Vitals, Nodes), StepError> {
     let (connection, vitals, now) = recheck(observation, node).await?;
-    ensure(!vitals.has_received && now.importing.get(&owner).is_some_and(|marked| slots.minus(marked).is_empty()))?;
+    ensure(!vitals.has_received && slots.minus(&now.importing.values().collect()).is_empty())?;
     Ok((connection, vitals, now))
 }

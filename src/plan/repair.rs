@@ -4,7 +4,7 @@ use super::cluster::Cluster;
 use super::draft::Draft;
 use super::guard;
 use super::shard::Shard;
-use crate::model::{Flavor, Node, Purpose, Reason, SlotSet, Step, Transfer, TransferKind};
+use crate::model::{Flavor, Node, NodeId, Purpose, Reason, SlotSet, Step, Transfer, TransferKind};
 
 pub fn plan(cluster: &Cluster, draft: &mut Draft) {
     let primaries = || cluster.shards.values().filter_map(|shard| Some((shard, shard.primary()?)));
@@ -64,9 +64,15 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
 /// Finishing such a move would bring back the keys that were deleted since. While any move of the slot is known, the
 /// keys may be of that move, and are kept.
 fn old_copies(cluster: &Cluster, node: &Node, owner: &Node) -> SlotSet {
-    // Valkey deletes them itself. A mark that names another node may be of a move whose source has failed over.
-    let may_be_old = !node.has_received && node.version.flavor == Flavor::Redis;
-    let Some(marked) = node.importing.get(&owner.id).filter(|_| may_be_old) else { return SlotSet::default() };
+    // Valkey deletes them itself.
+    if node.has_received || node.version.flavor != Flavor::Redis {
+        return SlotSet::default();
+    }
+    // A mark names the owner that the node last knew. If the slot has changed shard since, or the node has been succeeded,
+    // it is old too. Any other may be of a move whose source has failed over.
+    let is_elsewhere = |id: NodeId, than: NodeId| cluster.home(id).is_some_and(|home| home != than);
+    let is_old = |named: NodeId| named == owner.id || is_elsewhere(named, owner.id) || is_elsewhere(node.id, node.id);
+    let marked: SlotSet = node.importing.iter().filter(|(named, _)| is_old(**named)).map(|(_, slots)| slots).collect();
     let recorded = cluster.recorded_moves();
     marked
         .intersect(&owner.slots)
@@ -101,7 +107,7 @@ fn finish(cluster: &Cluster, source: &Node, target: &Shard, slots: SlotSet, draf
         return draft.take(step, Purpose::Repair);
     }
     // The first key that it received would hide which of its others are old.
-    let mut owners = target.importing.keys().filter_map(|id| cluster.nodes.get(id));
+    let mut owners = cluster.nodes.values().filter(|node| node.id != to);
     if owners.any(|owner| !old_copies(cluster, target, owner).minus(&cluster.moving).is_empty()) {
         return;
     }

@@ -72,7 +72,7 @@ impl World {
             Step::Discard { node, owner, slots } => {
                 let (at, owner) = (connect(self, node)?, Id::from(*owner));
                 let server = &self.net[at];
-                let is_marked = server.importing.get(&owner).is_some_and(|marked| slots.minus(marked).is_empty());
+                let is_marked = slots.minus(&server.importing.values().collect()).is_empty();
                 require(!server.has_received && is_marked, CHANGED)?;
                 let state_ok = server.state_ok(self.net.settings, self.net.now);
                 let uncredited = slots.minus(&server.rows.get(&owner).ok_or(CHANGED)?.slots);

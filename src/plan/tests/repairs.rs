@@ -157,3 +157,18 @@ fn no_node_is_forgotten_while_a_silent_source_may_have_marks_that_name_it() {
     record_move(&mut snapshot, 0, 1, "0-9");
     assert!(!steps(&snapshot).contains(&"forget 3".to_owned()));
 }
+
+#[test]
+fn an_old_dumps_keys_are_discarded_though_their_slot_has_moved_on_or_their_holder_was_succeeded() {
+    let mut snapshot = cluster("0:primary 1:primary 2:primary", 3, 0);
+    let holder = live(&mut snapshot, 1);
+    (holder.has_received, holder.importing) = (false, [(node(2), "7".parse().unwrap())].into());
+    assert_eq!(steps(&snapshot), ["discard 1 1"]);
+
+    let mut snapshot = after("0:primary 1:primary 2:replica-of-1", "0:primary 2:primary 1:slotless", 2, 1);
+    claim(&mut snapshot, 2, "8192-16383", 9);
+    let holder = live(&mut snapshot, 1);
+    (holder.slots, holder.epoch, holder.keys) = ("8192-16383".parse().unwrap(), 1, 5);
+    (holder.has_received, holder.importing) = (false, [(node(9), "7".parse().unwrap())].into());
+    assert!(steps(&snapshot).contains(&"discard 1 1".into()) && moves(&snapshot).is_empty(), "{:?}", steps(&snapshot));
+}
