@@ -179,6 +179,14 @@ impl Ledger {
     /// The operator has given these slots up, but for what `heir` has of them.
     pub fn given_up(&mut self, net: &Network, slots: &SlotSet, heir: Option<At>) {
         let away = (0..net.servers.len()).filter(|&at| net[at].slots().overlaps(slots) && Some(at) != heir);
+        // With a primary go the keys that a move had brought it.
+        for at in away.clone().filter(|&at| net[at].life == Life::Down) {
+            let has_left = |key| net.servers.iter().all(|other| !holds(other.slots(), key) || other.keys[key] == 0);
+            let is_imported = |key| net[at].importing.values().any(|slots| holds(slots, key));
+            for key in (0..KEY_COUNT).filter(|&key| is_imported(key) && has_left(key)) {
+                self.excuse(Excuse::OperatorsWord, key, net[at].keys[key]);
+            }
+        }
         self.void.extend(
             away.filter(|&at| !net[at].has_marks() || net[at].life != Life::Running).map(|at| claim_of(net, at)),
         );
