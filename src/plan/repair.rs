@@ -70,10 +70,13 @@ fn old_copies(cluster: &Cluster, node: &Node, owner: &Node) -> SlotSet {
     if node.has_received || node.version.flavor != Flavor::Redis {
         return SlotSet::default();
     }
-    // A mark names the owner that the node last knew. If the slot has changed shard since, or the node has been succeeded,
-    // it is old too. Any other may be of a move whose source has failed over.
-    let is_elsewhere = |id: NodeId, than: NodeId| cluster.home(id).is_some_and(|home| home != than);
-    let is_old = |named: NodeId| named == owner.id || is_elsewhere(named, owner.id) || is_elsewhere(node.id, node.id);
+    // A mark names the owner that the node last knew, and the slot may have changed hands since. But a primary that has
+    // just died took its marks with it, so one that names it may be of a move that no leader has seen.
+    let is_succeeded = cluster.home(node.id).is_some_and(|home| home != node.id);
+    let has_died =
+        |named| cluster.missing.contains_key(&named) && cluster.home(named).is_none_or(|home| home == owner.id);
+    let is_watched = cluster.snapshot.record.get().is_some();
+    let is_old = |named: NodeId| named == owner.id || (is_watched && (is_succeeded || !has_died(named)));
     let marked: SlotSet = node.importing.iter().filter(|(named, _)| is_old(**named)).map(|(_, slots)| slots).collect();
     let recorded = cluster.recorded_moves();
     marked

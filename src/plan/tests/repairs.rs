@@ -47,10 +47,10 @@ fn keys_from_an_old_dump_are_discarded_and_those_of_a_move_are_kept() {
     live(&mut snapshot, 0).migrating.insert(node(1), "8".parse().unwrap());
     assert_eq!(steps(&snapshot), ["move 1 0>1"]);
 
-    let mut snapshot = cluster("0:primary 1:primary", 2, 0);
+    let mut snapshot = cluster("0:primary 1:primary 9:replica-of-0,missing", 2, 1);
     let target = live(&mut snapshot, 1);
     (target.has_received, target.importing) = (false, [(node(9), "7".parse().unwrap())].into());
-    assert_eq!(steps(&snapshot), ["move 1 0>1"]);
+    assert_eq!(moves(&snapshot), ["move 1 0>1"]);
 }
 
 #[test]
@@ -160,12 +160,16 @@ fn no_node_is_forgotten_while_a_silent_source_may_have_marks_that_name_it() {
 
 #[test]
 fn an_old_dumps_keys_are_discarded_though_their_slot_has_moved_on_or_their_holder_was_succeeded() {
-    let mut snapshot = cluster("0:primary 1:primary 2:primary", 3, 0);
-    let holder = live(&mut snapshot, 1);
-    (holder.has_received, holder.importing) = (false, [(node(2), "7".parse().unwrap())].into());
-    assert_eq!(steps(&snapshot), ["discard 1 1"]);
+    // The owner that it knew has given the slot away, has handed over, or has left.
+    for named in [2, 3, 9] {
+        let mut snapshot = cluster("0:primary 1:primary 2:primary 3:replica-of-0", 3, 1);
+        let holder = live(&mut snapshot, 1);
+        (holder.has_received, holder.importing) = (false, [(node(named), "7".parse().unwrap())].into());
+        assert_eq!(steps(&snapshot), ["discard 1 1"], "{named}");
+    }
 
-    let mut snapshot = after("0:primary 1:primary 2:replica-of-1", "0:primary 2:primary 1:slotless", 2, 1);
+    let mut snapshot =
+        after("0:primary 1:primary 2:replica-of-1", "0:primary 2:primary 1:slotless 9:replica-of-0,missing", 2, 1);
     claim(&mut snapshot, 2, "8192-16383", 9);
     let holder = live(&mut snapshot, 1);
     (holder.slots, holder.epoch, holder.keys) = ("8192-16383".parse().unwrap(), 1, 5);
