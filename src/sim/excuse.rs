@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;
-use lab::{Disk, Redis, RedisConfig, Workspace, eventually};
+use lab::{Disk, Redis, RedisConfig, Signal, Workspace, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Excuse {
@@ -74,6 +74,19 @@ async fn redis_alone_loses_every_write_that_the_ledger_excuses() -> Result<()> {
     try_join_all(plays).await.map(drop)
 }
 
+#[tokio::test]
+async fn redis_alone_loses_the_last_write_of_a_primary_that_stopped_taking_any_and_was_succeeded() -> Result<()> {
+    // Whether it dies later, or lives to hear of its successor.
+    let start = "own 0 0; follow 1 0; kill 1; write 0; freeze 0; start 1; takeover 1";
+    let [dies, lives] = ["kill 0; lost 1", "thaw 0; follows 0; lost 1"].map(|end| format!("{start}; {end}"));
+    tokio::try_join!(play(&dies), play(&lives)).map(drop)
+}
+
+#[tokio::test]
+async fn redis_alone_loses_the_keys_that_a_move_had_brought_a_primary_which_is_given_up() -> Result<()> {
+    play("own 0 0; meet 0 2; write 0; migrate 0 2; kill 2; close 0; lost 0").await
+}
+
 async fn play(script: &str) -> Result<()> {
     let workspace = Workspace::new()?;
     let extra = vec!["cluster-require-full-coverage no".into(), "cluster-replica-no-failover yes".into()];
@@ -139,6 +152,10 @@ impl Stage {
             "lost" => until(async || Ok(members(redis).await? < self.acknowledged)).await,
             "kill" => {
                 redis.kill();
+                Ok(())
+            }
+            "freeze" | "thaw" => {
+                redis.signal(if words[0] == "freeze" { Signal::SIGSTOP } else { Signal::SIGCONT });
                 Ok(())
             }
             "start" => self.servers[at].restart(Disk::Kept).await,
