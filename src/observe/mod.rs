@@ -1,12 +1,14 @@
 //! Builds the snapshot: finds the nodes, reads them, and remembers since when each has been missing.
 
 mod health;
+mod heat;
 mod links;
 mod load;
 mod memory;
 mod sample;
 mod setup;
 mod sizer;
+mod task;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;

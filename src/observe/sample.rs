@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use crate::model::{Node, Portion, SlotSet};
 use crate::redis::{Connection, Error, SlotStats};
 
+pub const NODES_AT_ONCE: usize = 4;
 const SLOTS_AT_ONCE: usize = 64;
 const KEYS_AT_ONCE: u64 = 32;
 const BREATH: Duration = Duration::from_millis(1);
