@@ -167,10 +167,13 @@ pub struct Version {
 }
 
 impl Version {
+    pub fn has_atomic_migration(self) -> bool {
+        (self.major, self.minor) >= if self.flavor == Flavor::Redis { (8, 4) } else { (9, 0) }
+    }
+
     /// Whether both have one kind of atomic slot migration.
     pub fn migrates_atomically_to(self, other: Self) -> bool {
-        let first = if self.flavor == Flavor::Redis { (8, 4) } else { (9, 0) };
-        self.flavor == other.flavor && [self, other].iter().all(|version| (version.major, version.minor) >= first)
+        self.flavor == other.flavor && self.has_atomic_migration() && other.has_atomic_migration()
     }
 
     pub fn has_slot_stats(self) -> bool {

@@ -44,9 +44,8 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// The last good spec, from this agent or from an earlier leader.
     pub fn wanted(&self) -> Option<Spec> {
-        self.spec.good.or_else(|| self.record.get()?.spec)
+        self.spec.wanted(self.record.get())
     }
 
     /// Whether an absent node has been waited for long enough, with no sign that it runs.

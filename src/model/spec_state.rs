@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Reason, Spec};
+use super::{Condition, Reason, Record, Spec};
 
 /// A spec that came back with a restore of Consul and is not obeyed, and the one that is kept instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +26,11 @@ pub struct SpecState {
 }
 
 impl SpecState {
+    /// The last good spec, from this agent or from an earlier leader's record.
+    pub fn wanted(&self, record: Option<&Record>) -> Option<Spec> {
+        self.good.or_else(|| record?.spec)
+    }
+
     /// Takes in one read of `key`: its `ModifyIndex` and value, or `None` when it is missing.
     pub fn read(&mut self, key: &str, entry: Option<(u64, &[u8])>) {
         let Some((index, bytes)) = entry else {

@@ -25,10 +25,10 @@ pub enum Dialect {
 impl Dialect {
     /// The dialect that a server of this release could speak. Whether it does is for the server to say.
     pub fn of(version: Version) -> Option<Self> {
-        match version.flavor {
-            Flavor::Redis => (version.major >= 8).then_some(Self::Import),
-            Flavor::Valkey => (version.major >= 9).then_some(Self::Export),
-        }
+        version.has_atomic_migration().then_some(match version.flavor {
+            Flavor::Redis => Self::Import,
+            Flavor::Valkey => Self::Export,
+        })
     }
 }
 

@@ -54,7 +54,7 @@ impl Agent {
     }
 
     pub fn host_timeout(&self) -> Option<HostTimeout> {
-        self.spec.good.or_else(|| self.record.get()?.spec)?.host_timeout
+        self.spec.wanted(self.record.get())?.host_timeout
     }
 
     pub fn leads(&self) -> bool {

@@ -26,7 +26,7 @@ pub async fn run(agent: &Agent) {
 }
 
 fn wanted(agent: &Agent) -> Option<HostTimeout> {
-    agent.spec.borrow().good.or_else(|| agent.record.borrow().get()?.spec)?.host_timeout
+    agent.spec.borrow().wanted(agent.record.borrow().get())?.host_timeout
 }
 
 async fn is_changed_from(agent: &Agent, timeout: Option<HostTimeout>) {

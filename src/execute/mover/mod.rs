@@ -105,7 +105,8 @@ impl Mover {
         {
             return Ok(None);
         }
-        if let Some(dialect) = Dialect::of(source.version).filter(|&own| Dialect::of(target.version) == Some(own))
+        if let Some(dialect) =
+            Dialect::of(source.version).filter(|_| source.version.migrates_atomically_to(target.version))
             && pair.source.migrations(dialect).await?.is_some()
             && pair.target.migrations(dialect).await?.is_some()
         {
