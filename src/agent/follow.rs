@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -15,15 +16,29 @@ use crate::model::Record;
 const BREATH: Duration = Duration::from_millis(10);
 /// A query that took this long was no part of a spin, and the next follows at once.
 const HELD: Duration = Duration::from_secs(1);
+const OPTIONAL_RETRY: Duration = Duration::from_secs(4);
 
-/// Hands each state of a key to `seen`, for ever.
-pub async fn key(agent: &Agent, task: ConsulTask, key: Key, mut seen: impl FnMut(Option<&Entry>)) {
+/// Hands each state of a key to `seen`, for ever. Failures show as the task's condition.
+pub async fn key(agent: &Agent, task: ConsulTask, key: Key, seen: impl FnMut(Option<&Entry>)) {
+    states(agent, key, Some(ConsulRetry::new(agent, task)), seen).await;
+}
+
+/// The same for a key that the agent can do without, or that its token may not read. Failures show nowhere.
+pub async fn optional_key(agent: &Agent, key: Key, seen: impl FnMut(Option<&Entry>)) {
+    states(agent, key, None, seen).await;
+}
+
+async fn states(agent: &Agent, key: Key, mut retry: Option<ConsulRetry<'_>>, mut seen: impl FnMut(Option<&Entry>)) {
     let store = &agent.config.store;
-    let (mut retry, path, mut index) = (ConsulRetry::new(agent, task), store.path(key), 0);
+    let (path, mut index) = (store.path(key), 0);
     loop {
         let asked = Instant::now();
+        let listing = match (store.client.get(&path, index).await, &mut retry) {
+            (read, Some(retry)) => retry.check(read).await,
+            (Ok(listing), None) => Some(listing),
+            (Err(_), None) => sleep(OPTIONAL_RETRY).map(|()| None).await,
+        };
         // After a failure Consul may be back with lower indexes, and would hold a query for the old one.
-        let listing = retry.check(store.client.get(&path, index).await).await;
         index = listing.map_or(0, |listing| {
             seen(listing.entries.first());
             if listing.index < index { 0 } else { listing.index }
@@ -75,7 +90,7 @@ pub async fn contents(agent: &Agent, task: ConsulTask, channel: &watch::Sender<O
 }
 
 /// Keeps a loop whose query was `asked` then from spinning.
-pub async fn breathe(asked: Instant) {
+async fn breathe(asked: Instant) {
     if asked.elapsed() < HELD {
         sleep(BREATH).await;
     }

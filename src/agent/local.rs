@@ -17,6 +17,8 @@ pub struct Local {
     pub denied: Option<Error>,
     /// It has died, and its role is being handed over.
     pub handing_over: bool,
+    /// When it was last seen to ask for votes. An election from before the agent looked counts as just held.
+    pub stood_at: Option<Instant>,
 }
 
 impl Local {

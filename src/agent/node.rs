@@ -61,6 +61,10 @@ pub async fn run(agent: &Agent) {
                     };
                 }
                 send_clients_away(agent, &reading, &mut emptied).await;
+                let asked = reading.vitals.votes_asked;
+                if died || local.last.as_ref().is_none_or(|last| last.vitals.votes_asked != asked) {
+                    local.stood_at = (asked > 0).then(Instant::now);
+                }
                 (local.last, local.silence, armed) = (Some(reading), None, true);
             }
             Err(error) => {

@@ -8,12 +8,11 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
-use tracing::{info, warn};
+use tracing::warn;
 
-use super::follow;
 use super::state::Agent;
 use crate::clock;
-use crate::consul::{Error, Key, Session, Store, Stored};
+use crate::consul::{Error, Session};
 use crate::model::Pulse;
 use crate::redis::Term;
 
@@ -84,50 +83,4 @@ impl Pulses<'_> {
         }
         Ok(arrived)
     }
-}
-
-/// Frees the lock once its holder's pulse has stood for a session's TTL. A leader that sends none is left alone.
-pub async fn depose_when_silent(agent: &Agent, session: &Session, term: Term) {
-    let store = &agent.config.store;
-    let (path, mut after, mut seen) = (store.path(Key::Pulse), 0, None::<(u64, Instant)>);
-    loop {
-        let asked = Instant::now();
-        let has_stood = async move {
-            let (index, since) = seen?;
-            sleep_until(since + Session::TTL).await;
-            Some(index)
-        };
-        tokio::select! {
-            biased;
-            Some(index) = has_stood => {
-                match tokio::spawn(depose(store.clone(), session.clone(), index)).await {
-                    Ok(Ok(())) => (after, seen) = (0, None),
-                    _ => sleep(RETRY_AFTER).await,
-                }
-            }
-            read = store.client.get(&path, after) => match read {
-                Ok(listing) => {
-                    let pulse = Stored::<Pulse>::of(listing.entries.first());
-                    let index = pulse.get().filter(|last| last.term == term.0).map(|_| pulse.index);
-                    if index != seen.map(|(index, _)| index) {
-                        seen = index.map(|index| (index, Instant::now()));
-                    }
-                    after = if listing.index < after { 0 } else { listing.index };
-                }
-                Err(_) => {
-                    after = 0;
-                    sleep(PULSE_EVERY).await;
-                }
-            }
-        }
-        follow::breathe(asked).await;
-    }
-}
-
-/// A task of its own, since the news of the free lock can end its caller before Consul's answer has come.
-async fn depose(store: Store, session: Session, index: u64) -> Result<(), Error> {
-    if store.depose(&session, index).await? {
-        info!("the leader is silent and its lease has ended, so the lock is freed");
-    }
-    Ok(())
 }

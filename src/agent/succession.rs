@@ -9,17 +9,18 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use super::pulse;
-use super::state::Agent;
-use crate::consul::Session;
-use crate::model::{Address, Leader};
+use super::follow;
+use super::state::{Agent, update};
+use crate::consul::{Error, Key, Session, Stored};
+use crate::model::{Address, Leader, Pulse};
 use crate::redis::Term;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const ANSWER_WITHIN: Duration = Duration::from_millis(500);
+const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// A port that has never answered is out of this agent's reach.
 const FIRST_KNOCKS: usize = 3;
 
@@ -45,9 +46,43 @@ pub async fn run(agent: &Agent, mut holders: watch::Receiver<Option<Rival>>) {
 
 async fn outlive(agent: &Agent, holder: Option<&Rival>) {
     if let Some(Rival { leader, session, term }) = holder.filter(|rival| rival.leader.agent != agent.id) {
-        tokio::join!(end_when_dead(agent, leader, session), pulse::depose_when_silent(agent, session, *term));
+        tokio::join!(end_when_dead(agent, leader, session), depose_when_silent(agent, session, *term));
     }
     std::future::pending().await
+}
+
+/// Frees the lock once its holder's pulse has stood for a session's TTL. A leader that sends none is left alone.
+async fn depose_when_silent(agent: &Agent, session: &Session, term: Term) {
+    let (latest, mut pulses) = watch::channel(None);
+    let listen = follow::optional_key(agent, Key::Pulse, |entry| {
+        let pulse = Stored::<Pulse>::of(entry);
+        update(&latest, pulse.get().filter(|last| last.term == term.0).map(|_| pulse.index));
+    });
+    let depose = async |index| {
+        let (store, session) = (agent.config.store.clone(), session.clone());
+        let news = "the leader is silent and its lease has ended, so the lock is freed".to_owned();
+        free_lock(async move { store.depose(&session, index).await }, news).await
+    };
+    let judge = async {
+        loop {
+            let pulse = *pulses.borrow_and_update();
+            let has_stood = timeout(Session::TTL, pulses.changed()).await.is_err();
+            while let Some(index) = pulse.filter(|_| has_stood && pulse == *pulses.borrow())
+                && !depose(index).await
+            {
+                sleep(RETRY_AFTER).await;
+            }
+        }
+    };
+    tokio::join!(listen, judge);
+}
+
+/// Sends a request that may free the lock, logs the `news` if it did, and tells whether Consul answered.
+///
+/// It runs as a task of its own, since word of the free lock can end the caller before that answer has come.
+async fn free_lock(request: impl Future<Output = Result<bool, Error>> + Send + 'static, news: String) -> bool {
+    let logged = async move { request.await.map(|is_freed| is_freed.then(|| info!("{news}"))) };
+    matches!(tokio::spawn(logged).await, Ok(Ok(_)))
 }
 
 async fn end_when_dead(agent: &Agent, leader: &Leader, session: &Session) {
@@ -82,9 +117,9 @@ async fn end_once(agent: &Agent, leader: &Leader, session: &Session, has_left_it
             && has_left_its_port().await
             && connection.clients().await.is_ok_and(|all| all.ours.iter().all(|one| one.caller.term().is_none()))
         {
-            // The news of the free lock can end this task before Consul's answer has come.
-            info!("the process of the leader at {} has died, so its session is ended", leader.address);
-            if agent.config.store.client.destroy_session(session).await.is_ok() {
+            let (store, session) = (agent.config.store.clone(), session.clone());
+            let news = format!("the process of the leader at {} has died, so its session is ended", leader.address);
+            if free_lock(async move { store.client.destroy_session(&session).await.map(|()| true) }, news).await {
                 return;
             }
         }

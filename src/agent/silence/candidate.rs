@@ -22,15 +22,21 @@ const COUNTING: Duration = Duration::from_secs(2);
 const COOL_DOWN: u32 = 4;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-/// How many votes the node has asked for, and since when that has been so.
-type Stood = Option<(u64, Instant)>;
+/// What came of one attempt to call an election.
+enum Call {
+    /// The shard has a primary again.
+    Settled,
+    NotWon(String),
+    /// None was called, for this reason, which may pass.
+    Hindered(String),
+}
 
 pub async fn run(watch: &Watch<'_>) {
-    let (stood, followed) = (Sender::new(None), Sender::new(None));
+    let followed = Sender::new(None);
     let stand = async {
         loop {
             let primary = watch.until(|own, silences| own.primary().filter(|id| silences.contains_key(id))).await;
-            let mut candidate = Candidate { watch, alone: Alone::new(watch.agent), primary, stood: *stood.borrow() };
+            let mut candidate = Candidate { watch, alone: Alone::new(watch.agent), primary };
             followed.borrow().iter().for_each(|last| candidate.alone.recall(last));
             if let Err(why) = candidate.stand().await {
                 warn!("the host of this node's primary is silent, and the failover is left to Redis: {why}");
@@ -39,7 +45,7 @@ pub async fn run(watch: &Watch<'_>) {
             watch.until(|own, silences| (own.primary() != Some(primary) || silences.is_empty()).then_some(())).await;
         }
     };
-    tokio::join!(stand, note_elections(watch, &stood), follow_primary(watch, &followed));
+    tokio::join!(stand, follow_primary(watch, &followed));
 }
 
 /// Keeps the primary's last answer, without which a replica that is far behind would pass for in sync.
@@ -57,22 +63,10 @@ async fn follow_primary(watch: &Watch<'_>, last: &Sender<Option<Reading>>) {
     }
 }
 
-/// Keeps `stood` true. An election from before the agent looked counts as just held.
-async fn note_elections(watch: &Watch<'_>, stood: &Sender<Stood>) {
-    loop {
-        let asked = watch.agent.local.borrow().last.as_ref().map_or(0, |own| own.vitals.votes_asked);
-        if stood.borrow().map_or(0, |(known, _)| known) != asked {
-            stood.send_replace((asked > 0).then(|| (asked, Instant::now())));
-        }
-        watch.agent.beat.sleep(LOOK_EVERY).await;
-    }
-}
-
 struct Candidate<'a> {
     watch: &'a Watch<'a>,
     alone: Alone<'a>,
     primary: NodeId,
-    stood: Stood,
 }
 
 impl Candidate<'_> {
@@ -88,8 +82,9 @@ impl Candidate<'_> {
             if self.is_lost(&own).await {
                 self.ensure_rested(&own).await?;
                 match self.call(&own).await {
-                    Ok(outcome) => return outcome,
-                    Err(obstacle) => why = obstacle,
+                    Call::Settled => return Ok(()),
+                    Call::NotWon(why) => return Err(why),
+                    Call::Hindered(obstacle) => why = obstacle,
                 }
             }
             if Instant::now() >= deadline {
@@ -117,7 +112,7 @@ impl Candidate<'_> {
     }
 
     async fn ensure_rested(&self, own: &Reading) -> Result<(), String> {
-        let Some((_, at)) = self.stood else { return Ok(()) };
+        let Some(at) = self.watch.agent.local.borrow().stood_at else { return Ok(()) };
         let rest = own.connection.node_timeout().await.map_err(|error| error.to_string())?.saturating_mul(COOL_DOWN);
         if at.elapsed() <= rest {
             return Err("the node may have stood for election within four node timeouts".to_owned());
@@ -125,45 +120,47 @@ impl Candidate<'_> {
         Ok(())
     }
 
-    /// Gives the outcome of the election, or the obstacle for which none was called.
-    async fn call(&mut self, own: &Reading) -> Result<Result<(), String>, String> {
+    async fn call(&mut self, own: &Reading) -> Call {
         let (me, mut ballot) = (own.nodes.id, None::<Ballot>);
         // The second look is taken under the ballot, when no other election or move can change what it shows.
         loop {
             let mut observation = self.alone.observe(Snapshot::default(), own).await;
             let step = match silence::election(&observation.snapshot, me, self.primary) {
                 Decision::Take(step) => step,
-                Decision::Done => return Ok(Ok(())),
-                Decision::Wait(condition) | Decision::GiveUp(condition) => return Err(condition.message),
+                Decision::Done => return Call::Settled,
+                Decision::Wait(condition) | Decision::GiveUp(condition) => return Call::Hindered(condition.message),
             };
             let electors: Vec<_> = silence::electors(&observation.snapshot, me).map(|voter| voter.id).collect();
             let Some(ballot) = &ballot else {
-                ballot = Some(Ballot::open(&observation, me, electors).await.map_err(|error| error.to_string())?);
+                match Ballot::open(&observation, me, electors).await {
+                    Ok(opened) => ballot = Some(opened),
+                    Err(error) => return Call::Hindered(error.to_string()),
+                }
                 continue;
             };
             if !silence::is_majority(&own.nodes.view, electors.into_iter().filter(|id| ballot.has(*id)).count()) {
-                return Err("other failovers are under way".to_owned());
+                return Call::Hindered("other failovers are under way".to_owned());
             } else if !self.is_lost(own).await {
-                return Err("it answers some agents again".to_owned());
+                return Call::Hindered("it answers some agents again".to_owned());
             }
             ballot.admit(&mut observation);
             return match self.alone.attempt(step, Purpose::SilentHost, &observation).await {
-                Ok(()) => Ok(Ok(())),
-                Err(StepError::Undecided) => Ok(self.count_votes(own).await),
-                Err(error) => Err(error.to_string()),
+                Ok(()) => Call::Settled,
+                Err(StepError::Undecided) => self.count_votes(own).await,
+                Err(error) => Call::Hindered(error.to_string()),
             };
         }
     }
 
-    async fn count_votes(&mut self, own: &Reading) -> Result<(), String> {
+    async fn count_votes(&mut self, own: &Reading) -> Call {
         let deadline = Instant::now() + COUNTING;
         while Instant::now() < deadline {
             let snapshot = self.alone.observe(Snapshot::default(), own).await.snapshot;
             if snapshot.nodes.get(&own.nodes.id).is_some_and(|node| node.is_primary()) {
-                return Ok(());
+                return Call::Settled;
             }
             sleep(self.watch.tick).await;
         }
-        Err(StepError::Undecided.to_string())
+        Call::NotWon(StepError::Undecided.to_string())
     }
 }
