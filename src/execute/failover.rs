@@ -62,22 +62,28 @@ impl Outranks {
     }
 }
 
-/// Sees to it that a `TAKEOVER` would give the replica a higher epoch than its primary's.
+/// The epoch that a replica shares with its primary, if a `TAKEOVER` would leave it at that.
 ///
 /// A replica keeps the epoch that it had as an empty primary, which no view shows. If that is its primary's too, and
-/// the highest, `TAKEOVER` gives it no new one, and nobody would follow it. Only an election, won or lost, makes one.
-pub(super) async fn outrank(Turn { connection, nodes }: &Turn) -> Result<Outranks, StepError> {
+/// the highest, `TAKEOVER` gives it no new one, and nobody would follow it.
+pub(super) async fn shared_epoch(Turn { connection, nodes }: &Turn) -> Result<Option<u64>, StepError> {
     let epoch = nodes.own.follows.and_then(|primary| nodes.view.peers.get(&primary)).map_or(0, |row| row.epoch);
     if nodes.view.peers.values().any(|row| row.epoch > epoch) {
-        return Ok(Outranks::OnTakeover);
+        return Ok(None);
     }
     match connection.bump_epoch().await {
-        Ok(own) if own <= epoch => {}
-        Ok(_) | Err(redis::Error { fault: Fault::Permission(_), .. }) => return Ok(Outranks::OnTakeover),
-        Err(error) => return Err(error.into()),
+        Ok(own) => Ok((own <= epoch).then_some(epoch)),
+        Err(redis::Error { fault: Fault::Permission(_), .. }) => Ok(None),
+        Err(error) => Err(error.into()),
     }
+}
+
+/// Sees to it that a `TAKEOVER` would give the replica a higher epoch than its primary's. An election makes a new one,
+/// whether it is won or lost.
+pub(super) async fn outrank(replica: &Turn) -> Result<Outranks, StepError> {
+    let Some(epoch) = shared_epoch(replica).await? else { return Ok(Outranks::OnTakeover) };
     // From here on the replica may be promoted at any moment, so neither the lease nor an error ends the wait.
-    let (connection, deadline) = (connection.unleased(), Instant::now() + MANUAL_FAILOVER);
+    let (connection, deadline) = (replica.connection.unleased(), Instant::now() + MANUAL_FAILOVER);
     connection.force_election().await.ok();
     while Instant::now() < deadline {
         match connection.vitals().await {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::{join_all, try_join, try_join_all};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::failover::{Outranks, outrank};
+use super::failover::{Outranks, outrank, shared_epoch};
 use super::recheck::{StepError, Turn, ensure, take_turn};
 use crate::model::{NodeId, SlotSet};
 use crate::observe::Observation;
@@ -15,6 +15,8 @@ use crate::redis::{Connector, Fault, Mark};
 const POLL: Duration = Duration::from_millis(2);
 /// For the nodes to agree on the primary's slots, and for the replica to come near it, while writes still flow.
 const PREPARATION: Duration = Duration::from_secs(1);
+/// For a new epoch to reach the replica, by the pings that nodes send each second.
+const GOSSIP: Duration = Duration::from_secs(2);
 /// Writes are held no longer than this unless the promotion is sent, even if this agent dies.
 const BRIEF_HOLD: Duration = Duration::from_millis(900);
 const CATCH_UP: Duration = Duration::from_millis(700);
@@ -38,6 +40,7 @@ pub async fn perform(observation: &Observation, from: NodeId, to: NodeId) -> Res
     let deadline = Instant::now() + PREPARATION;
     timeout_at(deadline, handover.agree()).await.map_err(|_| StepError::Disputed)??;
     timeout_at(deadline, handover.catch_up()).await.map_err(|_| StepError::Lagging)??;
+    timeout(GOSSIP, handover.raise_epoch()).await.map_err(|_| StepError::SharedEpoch)??;
     let replica = handover.replica.connection.address().clone();
     // A task of its own, so that no hold is left behind when this agent stops leading.
     match timeout(DEMOTION, tokio::spawn(handover.run())).await {
@@ -90,6 +93,40 @@ impl Handover {
         migrating.chain(importing).filter(|(slots, _)| !slots.is_empty()).collect()
     }
 
+    /// Those of them that the replica lacks. Valkey replicates the marks.
+    fn lacking_marks(&self) -> Vec<(SlotSet, Mark)> {
+        let own = &self.replica.nodes;
+        let has = |mark| match mark {
+            Mark::Migrating(id) => own.migrating.get(&id),
+            Mark::Importing(id) => own.importing.get(&id),
+            _ => None,
+        };
+        let lacking = |(slots, mark): (SlotSet, Mark)| (has(mark).map_or(slots.clone(), |has| slots.minus(has)), mark);
+        self.marks().into_iter().map(lacking).filter(|(slots, _)| !slots.is_empty()).collect()
+    }
+
+    /// An election would promote the replica without the marks. So if it needs a higher epoch than any that it knows,
+    /// the other end of a move makes one.
+    async fn raise_epoch(&self) -> Result<(), StepError> {
+        if self.lacking_marks().is_empty() || shared_epoch(&self.replica).await?.is_none() {
+            return Ok(());
+        }
+        let end = self.ends.iter().find(|end| self.has_settled_claim(end)).ok_or(StepError::SharedEpoch)?;
+        end.connection.bump_epoch().await?;
+        while shared_epoch(&self.replica).await?.is_some() {
+            sleep(10 * POLL).await;
+        }
+        Ok(())
+    }
+
+    /// No third node has a slot of this end, or is about to take one, so a new epoch wins it nothing.
+    fn has_settled_claim(&self, Turn { nodes: end, .. }: &Turn) -> bool {
+        let own = &self.primary.nodes;
+        end.migrating.keys().all(|target| *target == own.id)
+            && own.view.peers.get(&end.id).is_some_and(|row| row.slots == end.own.slots)
+            && !own.view.shows_successor(end.id, &end.view)
+    }
+
     /// Returns once the replica has all that the primary had at the call.
     async fn catch_up(&self) -> Result<(), StepError> {
         let ahead = self.primary.connection.vitals().await?.replication;
@@ -126,18 +163,8 @@ impl Handover {
 
     /// Returns only once the primary has stepped down, or the replica has not taken over or is marked failed.
     async fn promote(&self) -> Result<(), StepError> {
-        // Valkey replicates the marks.
-        let own = &self.replica.nodes;
-        let has = |mark| match mark {
-            Mark::Migrating(id) => own.migrating.get(&id),
-            Mark::Importing(id) => own.importing.get(&id),
-            _ => None,
-        };
-        let lacking = |(slots, mark): (SlotSet, Mark)| (has(mark).map_or(slots.clone(), |has| slots.minus(has)), mark);
-        let marks: Vec<_> = self.marks().into_iter().map(lacking).collect();
-        // An election would promote it without the marks.
-        let has_marks = marks.iter().any(|(slots, _)| !slots.is_empty());
-        let outranks = if has_marks { Outranks::OnTakeover } else { outrank(&self.replica).await? };
+        let marks = self.lacking_marks();
+        let outranks = if marks.is_empty() { outrank(&self.replica).await? } else { Outranks::OnTakeover };
         let sent = match outranks.take_over(&self.replica, &marks).await {
             Err(error) if matches!(error.fault, Fault::LeaseEnded) => return Err(error.into()),
             sent => sent,
@@ -191,8 +218,10 @@ impl Handover {
         let mut now = end.nodes.clone();
         loop {
             // Valkey changes the marks itself when it hears of the successor.
-            let outdated = now.importing.iter().filter(|(source, _)| **source != to).map(|(_, slots)| slots);
-            let imported = outdated.collect::<SlotSet>().intersect(&self.primary.nodes.own.slots);
+            let credited = now.view.peers.get(&to).zip(now.importing.get(&to));
+            let changed = credited.map(|(row, marked)| row.slots.intersect(marked)).unwrap_or_default();
+            let outdated = now.importing.values().collect::<SlotSet>().minus(&changed);
+            let imported = outdated.intersect(&self.primary.nodes.own.slots);
             let migrating = now.migrating.get(&from).map(|slots| slots.intersect(&now.own.slots)).unwrap_or_default();
             let has_heard = now.view.peers.get(&to).is_some_and(|row| row.follows.is_none());
             if has_heard || (imported.is_empty() && migrating.is_empty()) {

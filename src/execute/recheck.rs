@@ -16,6 +16,8 @@ pub enum StepError {
     Lagging,
     #[error("the replica and the ends of its primary's moves do not agree on the primary's slots")]
     Disputed,
+    #[error("the replica shares the highest epoch with its primary, and has not yet heard of a higher one")]
+    SharedEpoch,
     /// No failure yet: the replica may still win.
     #[error("the replica has not won its election")]
     Undecided,

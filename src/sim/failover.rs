@@ -34,11 +34,16 @@ impl World {
         if mode == FailoverMode::Force { self.net.fail_over(at, Order::Force) } else { self.outrank_and_take_over(at) }
     }
 
-    /// A replica that shares the highest epoch with its primary first holds an election, which makes a new one.
-    fn outrank_and_take_over(&mut self, at: At) -> Reply {
+    /// Whether a replica shares the highest epoch with its primary.
+    fn shares_epoch(&self, at: At) -> bool {
         let server = &self.net[at];
         let epoch = server.follows().map(|primary| server.rows[&primary].epoch).filter(|epoch| *epoch > 0);
-        if epoch == Some(server.own().epoch) && epoch == Some(server.current_epoch) {
+        epoch == Some(server.own().epoch) && epoch == Some(server.current_epoch)
+    }
+
+    /// Such a replica first holds an election, which makes a new one.
+    fn outrank_and_take_over(&mut self, at: At) -> Reply {
+        if self.shares_epoch(at) {
             self.net[at].current_epoch += 1;
         }
         self.net.fail_over(at, Order::Takeover)
@@ -66,6 +71,17 @@ impl World {
             marks.iter().all(|(_, id, _)| net[replica].rows.get(id).is_some_and(|row| !row.is_replica)),
             "disputed",
         )?;
+
+        if !marks.is_empty() && self.shares_epoch(replica) {
+            let is_settled = |&&end: &&At| {
+                net[end].migrating.keys().all(|target| *target == from)
+                    && net[primary].rows.get(&net[end].id).is_some_and(|row| row.slots == *net[end].slots())
+            };
+            let end = *ends.iter().find(is_settled).ok_or("no end can take a new epoch")?;
+            self.net[end].bump_epoch();
+            self.net.wait_for_ping(end, replica);
+            require(!self.shares_epoch(replica), "the replica has not heard of the new epoch")?;
+        }
 
         self.goes_on(0.02)?;
         require(self.net.catch_up(replica), "the replica does not catch up")?;

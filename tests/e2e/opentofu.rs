@@ -240,6 +240,9 @@ async fn bad_variables_are_refused_and_the_production_example_gives_a_valid_job(
         ("cluster=a b", "cluster must be"),
         ("on_data_loss=ignore", "wait or recreate"),
         ("max_keys_per_second=0", "max_keys_per_second must be"),
+        ("host_timeout=1000", "host_timeout must be"),
+        ("host_timeout=499ms", "host_timeout must be"),
+        ("host_timeout=60.5s", "host_timeout must be"),
         ("stability_window=30", "stability_window must be"),
         ("stability_window=1h", "timeout must be longer"),
         ("job_variables={count=3}", "without cluster or count"),
@@ -248,7 +251,9 @@ async fn bad_variables_are_refused_and_the_production_example_gives_a_valid_job(
         ensure!(output.code == Some(1) && output.text().contains(reason), "{variable}: {}", output.text());
     }
 
-    for settings in [&[][..], &["-var-file=production.tfvars.example"]] {
+    for settings in
+        [&["-var=host_timeout=500ms"], &["-var=host_timeout=60s"], &[][..], &["-var-file=production.tfvars.example"]]
+    {
         tofu.run(&[&["plan", "-out=plan"], settings].concat()).await?.success()?;
         let plan: Value = serde_json::from_str(&tofu.run(&["show", "-json", "-plan=plan"]).await?.success()?)?;
         let mut changes = plan["resource_changes"].as_array().into_iter().flatten();

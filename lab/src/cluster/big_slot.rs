@@ -30,6 +30,11 @@ impl End {
         if self == Self::Target { 0 } else { 2 }
     }
 
+    /// The opposite end.
+    pub fn other(self) -> Self {
+        if self == Self::Target { Self::Source } else { Self::Target }
+    }
+
     /// Its replica.
     pub fn replica(self) -> usize {
         self.primary() + 1

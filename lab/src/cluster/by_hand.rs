@@ -65,6 +65,22 @@ impl Cluster {
         .await
     }
 
+    /// Gives a primary and its replica one epoch, the highest, and returns it. An `other` node takes the one before.
+    pub async fn share_highest_epoch(&self, primary: usize, replica: usize, other: usize) -> Result<u64> {
+        let bump = async |node: usize| self[node].redis.call::<String>(&["CLUSTER", "BUMPEPOCH"]).await;
+        let epoch = async |node: usize| self[node].redis.cluster_info("cluster_current_epoch").await;
+        // Two nodes that take a new epoch before they hear of each other's take the same one.
+        eventually("the primary and a replica to share an epoch", async || {
+            bump(other).await?;
+            let last = epoch(other).await?;
+            ensure!(epoch(primary).await? == last && epoch(replica).await? == last, "the news has not spread");
+            let (first, second) = tokio::try_join!(bump(primary), bump(replica))?;
+            ensure!(first == second, "{first} and {second}");
+            Ok(first.rsplit(' ').next().unwrap_or_default().parse()?)
+        })
+        .await
+    }
+
     /// Has a replica trade roles with its primary, and waits until every member has heard of it.
     pub async fn fail_over_by_hand(&self, replica: usize) -> Result<Shape> {
         let id = self[replica].redis.id().await?;

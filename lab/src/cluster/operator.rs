@@ -40,6 +40,11 @@ impl Cluster {
         output.with_context(|| format!("waiting for attache {}", args.join(" ")))?
     }
 
+    /// Runs `attache failover` to a node.
+    pub async fn fail_over_to(&self, node: usize) -> Result<Output> {
+        self.attache(&["failover", &self[node].redis.addr().to_string()]).await
+    }
+
     /// An operator command that may load a backup's files, with this cluster's kind of server to do that.
     pub fn command_with_server(&self, args: &[&str]) -> Result<Command> {
         let mut command = self.command(args);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::nomad::NO_CLOUD_PROBES;
+use crate::nomad::config::{NO_CLOUD_PROBES, RARE_TELEMETRY, RAW_EXEC, ROOMY};
 
 /// A Consul server or client agent that joins the servers at these addresses.
 pub(super) fn consul(name: &str, ip: &str, servers: &[&str]) -> Value {
@@ -38,10 +38,7 @@ fn nomad(name: &str, ip: &str) -> String {
           server_auto_join = false
           client_auto_join = false
         }}
-        # By default, every task's executor reads the whole process table once a second.
-        telemetry {{
-          collection_interval = "1m"
-        }}
+        {RARE_TELEMETRY}
         "#
     )
 }
@@ -58,23 +55,14 @@ pub(super) fn nomad_client(name: &str, ip: &str, server: &str, volumes: &str) ->
           enabled           = true
           servers           = ["{server}"]
           network_interface = "eth0"
-          # Nothing enforces the job's reservations here, so claim enough for any count.
-          cpu_total_compute = 100000
-          memory_total_mb   = 100000
-          # Keep the folders of stopped allocations, for their logs.
-          gc_disk_usage_threshold  = 100
-          gc_inode_usage_threshold = 100
+          {ROOMY}
           options = {{
             "driver.allowlist" = "raw_exec"
             {NO_CLOUD_PROBES}
           }}
           {volumes}
         }}
-        plugin "raw_exec" {{
-          config {{
-            enabled = true
-          }}
-        }}
+        {RAW_EXEC}
         "#
     );
     nomad(name, ip) + &client

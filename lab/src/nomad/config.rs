@@ -12,7 +12,23 @@ pub const ZONE: &str = "lab-zone";
 /// A line for a client's `options`. These fingerprints would probe the cloud providers' metadata addresses.
 pub(crate) const NO_CLOUD_PROBES: &str = r#""fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean""#;
 
-const RAW_EXEC: &str = r#"
+/// Lines for a `client` block. Nothing enforces the job's reservations here, so it claims enough for any count; and it
+/// keeps the folders of stopped allocations, for their logs.
+pub(crate) const ROOMY: &str = "
+    cpu_total_compute        = 100000
+    memory_total_mb          = 100000
+    gc_disk_usage_threshold  = 100
+    gc_inode_usage_threshold = 100
+";
+
+/// By default, every task's executor reads the whole process table once a second.
+pub(crate) const RARE_TELEMETRY: &str = r#"
+    telemetry {
+      collection_interval = "1m"
+    }
+"#;
+
+pub(crate) const RAW_EXEC: &str = r#"
     plugin "raw_exec" {
       config {
         enabled = true
@@ -58,10 +74,7 @@ fn agent(http_port: u16, rpc_port: u16, consul: &Addr, consul_access: &str) -> R
           client_auto_join = false
           {consul_access}
         }}
-        # By default, every task's executor reads the whole process table once a second.
-        telemetry {{
-          collection_interval = "1m"
-        }}
+        {RARE_TELEMETRY}
         "#
     ))
 }
@@ -112,12 +125,7 @@ pub(super) fn client(server_port: u16, consul: &Consul, driver: &str, volumes: &
           network_interface = "lo"
           min_dynamic_port  = {first}
           max_dynamic_port  = {last}
-          # Nothing enforces the job's reservations here, so claim enough for any count.
-          cpu_total_compute = 100000
-          memory_total_mb   = 100000
-          # Keep the folders of stopped allocations, for their logs.
-          gc_disk_usage_threshold  = 100
-          gc_inode_usage_threshold = 100
+          {ROOMY}
           meta {{
             zone = "{ZONE}"
           }}

@@ -1,6 +1,6 @@
 //! A Nomad that runs without privileges and stays on this machine, and the shipped job on it.
 
-mod config;
+pub(crate) mod config;
 mod images;
 mod job;
 mod programs;
@@ -17,7 +17,6 @@ use nix::unistd::{Gid, Uid};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
-pub(crate) use self::config::NO_CLOUD_PROBES;
 pub use self::config::{HOST, ZONE};
 pub use self::job::{Allocation, Job, Task, healthy, job_file};
 use self::programs::Programs;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use lab::cluster::Event;
-use lab::{Cluster, Disk, Output, Proxy, Server, Workload, eventually};
+use lab::{Cluster, Disk, Proxy, Server, Workload, eventually};
 
 use crate::ATTACHE;
 
@@ -21,7 +21,7 @@ async fn a_planned_failover_holds_writes_and_calls_no_election_even_for_a_node_t
         cluster.converged().await?;
         let holds = cluster[from].redis.times_called("client|pause").await?;
 
-        fail_over_to(&cluster, to).await?.success()?;
+        cluster.fail_over_to(to).await?.success()?;
 
         assert_eq!(cluster.shape().await?.owner(0)?.primary, to);
         let counters: String = cluster[to].redis.call(&["CLUSTER", "INFO"]).await?;
@@ -52,7 +52,7 @@ async fn a_planned_failover_whose_replica_cannot_catch_up_fails_and_lets_writes_
     });
     // The command may wait on, since a step that fails is tried again.
     let asked = async {
-        let output = fail_over_to(&cluster, 3).await?;
+        let output = cluster.fail_over_to(3).await?;
         ensure!(output.code != Some(0), "the failover succeeded: {}", output.text());
         std::future::pending().await
     };
@@ -137,10 +137,6 @@ async fn a_leader_that_cannot_learn_of_its_lost_session_stops_when_it_meets_its_
     cluster.finish()
 }
 
-async fn fail_over_to(cluster: &Cluster, node: usize) -> Result<Output> {
-    cluster.attache(&["failover", &cluster[node].redis.addr().to_string()]).await
-}
-
 /// The history comes to have so many failovers, and none failed.
 async fn assert_all_done(cluster: &Cluster, count: usize) -> Result<Vec<Event>> {
     let failovers = eventually("the history to have the failovers", async || {
@@ -163,17 +159,7 @@ async fn shared_epoch(server: Server, crashes: bool) -> Result<()> {
     cluster.form_by_hand(1, 2).await?;
     cluster.disable_redis_failover().await?;
     cluster[2].redis.run(&["CONFIG", "SET", "cluster-replica-no-failover", "yes"]).await?;
-    let bump = async |node: usize| cluster[node].redis.call::<String>(&["CLUSTER", "BUMPEPOCH"]).await;
-    let epoch = async |node: usize| cluster[node].redis.cluster_info("cluster_current_epoch").await;
-    // Two nodes that take a new epoch before they hear of each other's take the same one.
-    let shared = eventually("the primary and a replica to share an epoch", async || {
-        bump(2).await?;
-        ensure!(epoch(0).await? == epoch(2).await? && epoch(1).await? == epoch(2).await?, "the news has not spread");
-        let (primary, replica) = tokio::try_join!(bump(0), bump(1))?;
-        ensure!(primary == replica, "{primary} and {replica}");
-        Ok(primary.rsplit(' ').next().unwrap_or_default().parse::<u64>()?)
-    })
-    .await?;
+    let shared = cluster.share_highest_epoch(0, 1, 2).await?;
     cluster.set_spec(1, 2).await?;
     cluster.start_agents_led_by(2).await?;
     cluster.converged().await?;
@@ -181,7 +167,7 @@ async fn shared_epoch(server: Server, crashes: bool) -> Result<()> {
     if crashes {
         cluster[0].redis.kill();
     } else {
-        fail_over_to(&cluster, 1).await?.success()?;
+        cluster.fail_over_to(1).await?.success()?;
     }
 
     let heir = cluster[1].redis.id().await?;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use lab::{Cluster, Status, Workload, eventually, throughout};
 use serde_json::Value;
 
-use super::{A_WHILE, fail_over_to, meanwhile};
+use super::{A_WHILE, meanwhile};
 use crate::ATTACHE;
 
 #[tokio::test]
@@ -113,7 +113,7 @@ async fn a_shard_keeps_its_name_through_a_failover_new_nodes_and_a_new_leader() 
     let names = shard_names(&cluster).await?;
     assert_eq!(names.values().collect::<Vec<_>>(), ["A", "B"]);
 
-    fail_over_to(&cluster, 2).await?;
+    cluster.fail_over_to(2).await?.success()?;
     assert_eq!(shard_names(&cluster).await?, names);
 
     replace_in_turn(&mut cluster, &[0, 2]).await?;

@@ -41,10 +41,6 @@ fn failover_command(cluster: &Cluster, node: usize) -> String {
     format!("attache failover {}", cluster[node].redis.addr())
 }
 
-async fn fail_over_to(cluster: &Cluster, node: usize) -> Result<()> {
-    cluster.attache(&["failover", &cluster[node].redis.addr().to_string()]).await?.success().map(drop)
-}
-
 /// How often some nodes have run each command that changes a role, a slot or the membership.
 struct Changes(Vec<(usize, &'static str, u64)>);
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use lab::ledger::Promise;
 use lab::{Cluster, Condition, Disk, Report, Workload, eventually};
 
-use super::{A_WHILE, Changes, condition_where, fail_over_to, failover_command};
+use super::{A_WHILE, Changes, condition_where, failover_command};
 use crate::ATTACHE;
 
 /// The node that is the primary at first, and whose agent leads.
@@ -22,7 +22,7 @@ async fn the_replica_of_a_silent_successor_is_kept_beside_a_rival_until_the_oper
     set_epoch_on_disk(&cluster, OLD, epoch)?;
 
     assert_waits_on_return(&mut cluster, heir, &[OLD, keeper]).await?;
-    fail_over_to(&cluster, keeper).await?;
+    cluster.fail_over_to(keeper).await?.success()?;
 
     cluster.shape_where("the rival to step down", |shape| shape.primaries() == [keeper]).await?;
     assert_eq!(report.lost(&mut cluster.client(), Promise::Acknowledged).await?, [""; 0]);
@@ -35,7 +35,7 @@ async fn an_old_primary_whose_successor_is_silent_is_built_on_only_when_the_oper
     silence(&cluster, heir).await?;
 
     assert_waits_on_return(&mut cluster, heir, &[OLD]).await?;
-    fail_over_to(&cluster, OLD).await?;
+    cluster.fail_over_to(OLD).await?.success()?;
 
     cluster[heir].kill();
     assert_eq!(cluster.converged().await?.primaries(), [OLD]);

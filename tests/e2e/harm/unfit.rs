@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use lab::{Cluster, Condition, Disk, Shard, Workload, eventually};
 
-use super::{Changes, condition_where, fail_over_to, failover_command};
+use super::{Changes, condition_where, failover_command};
 use crate::ATTACHE;
 
 /// Longer than a replica's link may have been down for it to count as in sync at the crash.
@@ -52,12 +52,12 @@ async fn a_replica_that_is_barred_from_failover_or_behind_is_promoted_when_the_o
 
     let names_the_setting = |condition: &Condition| condition.message.contains("cluster-replica-no-failover");
     assert_waits_after_crash(&cluster, barred, names_the_setting).await?;
-    fail_over_to(&cluster, barred.replicas[0]).await?;
+    cluster.fail_over_to(barred.replicas[0]).await?.success()?;
     cluster.successor(barred).await?;
 
     fallen_behind(&cluster, behind).await?;
     assert_waits_after_crash(&cluster, behind, gives_the_age).await?;
-    fail_over_to(&cluster, behind.replicas[0]).await?;
+    cluster.fail_over_to(behind.replicas[0]).await?.success()?;
     cluster.successor(behind).await?;
 
     dataset.verify(&mut cluster.client()).await?;
