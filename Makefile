@@ -21,7 +21,7 @@ BUILD = cargo build $(OPTIMISED)
 
 ## Every check that needs no Docker. ONLY=shrink runs just the tests with that in their names.
 test: servers lint
-	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(call TEST,1) --no-fail-fast -- --test-threads $(TEST_THREADS) --skip sim::tests $(ONLY)
+	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(call TEST,1) -- --test-threads $(TEST_THREADS) --skip sim::tests $(ONLY)
 	$(if $(ONLY),,SEEDS=2000 $(call TEST,1) --lib -- sim::tests)
 
 HOST_TOOLS = consul nomad redis-7.2 ps nft ip vde_switch wirefilter
