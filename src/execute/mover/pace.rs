@@ -24,18 +24,21 @@ pub(super) struct Pace {
     pub work: u64,
     /// The least that a batch has taken from the agent's side, with no other under way.
     quickest: Option<Duration>,
+    /// What such batches have taken lately.
+    usual: Option<Duration>,
     /// The least that an exchange with the source has taken.
     round_trip: Option<Duration>,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { work: 2 * LEAST_WORK, quickest: None, round_trip: None }
+        Self { work: 2 * LEAST_WORK, quickest: None, usual: None, round_trip: None }
     }
 }
 
 impl Pace {
     pub fn learn(&mut self, work: u64, took: Duration) {
+        self.usual = Some((self.usual.unwrap_or(took) + took) / 2);
         if took > lower(&mut self.quickest, took) + BUDGET {
             self.work = (self.work * 3 / 4).max(LEAST_WORK);
         } else if work > self.work / 2 {
@@ -65,9 +68,9 @@ impl Pace {
         (self.round_trip.unwrap_or_default().div_duration_f64(PAGE) as usize).clamp(1, MOST_PAGES)
     }
 
-    /// How long a batch blocks the source, at the least.
+    /// How long a batch blocks the source.
     fn service(&self) -> Option<Duration> {
-        Some(self.quickest?.saturating_sub(self.round_trip?))
+        Some(self.usual?.saturating_sub(self.round_trip?))
     }
 }
 
@@ -99,6 +102,16 @@ mod tests {
     fn a_slow_network_does_not_shrink_batches() {
         let per_unit = Duration::from_micros(10);
         assert_eq!(settled(Duration::from_millis(30), per_unit), settled(Duration::ZERO, per_unit));
+    }
+
+    #[test]
+    fn one_tiny_batch_does_not_have_the_later_ones_queue_up_at_a_near_source() {
+        let mut pace = Pace::default();
+        pace.learn_round_trip(Duration::from_micros(100));
+        for (work, micros) in [(60, 1_500), (1, 110), (60, 1_500)] {
+            pace.learn(work, Duration::from_micros(micros));
+            assert_eq!(pace.batches_at_once(), 1);
+        }
     }
 
     #[test]
