@@ -59,19 +59,19 @@ async fn round_trip(cluster: &Cluster) -> Result<Duration> {
 
 async fn by_attache(cluster: &mut Cluster, change: Move, clients: &Clients) -> Result<Figures> {
     let leader = cluster.leader().await?;
-    let added = cluster.add_servers(2 * change.to.saturating_sub(change.from)).await?;
+    let added: Vec<_> = cluster.add_servers(2 * change.to.saturating_sub(change.from)).await?.into_iter().collect();
     let mut watch = Watch::new(cluster).await?;
     let quiet = watch.counting().await?;
     let asked = Instant::now();
     cluster.set_spec(change.to, change.to).await?;
-    cluster.start_agents(added)?;
+    cluster.start_agents(added.clone())?;
     // The clock starts with the last look that found nothing begun, so any error is not in attache's favour.
     let mut start = asked;
     until("the move to begin", async || {
         let looked = Instant::now();
-        if watch.counting().await? == quiet {
+        if watch.counting().await? == quiet || !(added.is_empty() || watch.has_willing_primary(&added).await?) {
             start = looked;
-            anyhow::bail!("no keys have been counted");
+            anyhow::bail!("no keys have been counted for a move");
         }
         Ok(())
     })

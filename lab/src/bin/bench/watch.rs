@@ -55,14 +55,32 @@ impl Watch {
         redis::cmd("CLUSTER").arg("NODES").query_async::<String>(&mut self.0[node]).await?.parse()
     }
 
-    /// How often nodes were asked for the number of keys in a slot, which is how attache begins either kind of move.
+    /// How often nodes were asked for the number of keys in a slot, which is how attache begins a move or a measurement.
     pub async fn counting(&mut self) -> Result<u64> {
+        self.calls("cluster|countkeysinslot").await
+    }
+
+    /// How often the nodes have run a command.
+    pub async fn calls(&mut self, command: &str) -> Result<u64> {
         let mut calls = 0;
         for connection in &mut self.0 {
             let stats: String = redis::cmd("INFO").arg("commandstats").query_async(connection).await?;
-            calls += calls_in(&stats).remove("cluster|countkeysinslot").unwrap_or(0);
+            calls += calls_in(&stats).remove(command).unwrap_or(0);
         }
         Ok(calls)
+    }
+
+    /// Whether one of these nodes is a primary that would take keys.
+    pub async fn has_willing_primary(&mut self, nodes: &[usize]) -> Result<bool> {
+        for &node in nodes {
+            let mut commands = redis::pipe();
+            commands.cmd("INFO").arg("replication").cmd("CLUSTER").arg("INFO");
+            let (role, state): (String, String) = commands.query_async(&mut self.0[node]).await?;
+            if role.contains("role:master") && state.contains("cluster_state:ok") {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Waits until the primaries share the slots evenly, and each says so itself, with none open.
