@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
-use super::recheck::{StepError, Turn, ensure, reach, take_turn};
+use super::recheck::{StepError, Turn, ensure, reach, recheck, take_turn};
 use crate::model::{FailoverMode, Link, NodeId, Role, SlotSet, View};
 use crate::observe::Observation;
 use crate::redis::{self, Fault, Mark};
@@ -13,6 +13,8 @@ use crate::redis::{self, Fault, Mark};
 const POLL: Duration = Duration::from_millis(5);
 /// A forced election starts at the next tick of 100 ms, and takes one round trip.
 const FORCED_ELECTION: Duration = Duration::from_millis(400);
+/// For a new epoch to reach a replica.
+const GOSSIP: Duration = Duration::from_millis(500);
 /// Redis gives one up after this.
 const MANUAL_FAILOVER: Duration = Duration::from_secs(5);
 
@@ -66,7 +68,7 @@ impl Outranks {
 ///
 /// A replica keeps the epoch that it had as an empty primary, which no view shows. If that is its primary's too, and
 /// the highest, `TAKEOVER` gives it no new one, and nobody would follow it.
-pub(super) async fn shared_epoch(Turn { connection, nodes }: &Turn) -> Result<Option<u64>, StepError> {
+async fn shared_epoch(Turn { connection, nodes }: &Turn) -> Result<Option<u64>, StepError> {
     let epoch = nodes.own.follows.and_then(|primary| nodes.view.peers.get(&primary)).map_or(0, |row| row.epoch);
     if nodes.view.peers.values().any(|row| row.epoch > epoch) {
         return Ok(None);
@@ -93,4 +95,25 @@ pub(super) async fn outrank(replica: &Turn) -> Result<Outranks, StepError> {
         }
     }
     Ok(Outranks::AfterStanding)
+}
+
+/// The same without an election: any other replica can make a new epoch, and claims no slot with it. That takes its
+/// time, so the step then counts as outdated.
+pub(super) async fn outrank_unelected(observation: &Observation, replica: &Turn) -> Result<(), StepError> {
+    let Some(epoch) = shared_epoch(replica).await? else { return Ok(()) };
+    let (heir, nodes) = (reach(observation, replica.nodes.id)?.0, observation.snapshot.nodes.values());
+    for other in nodes.filter(|node| node.follows().is_some() && node.id != heir.id) {
+        let connection = recheck(observation, other.id).await?.0;
+        if connection.bump_epoch().await? <= epoch {
+            continue;
+        }
+        connection.meet(heir.endpoint, heir.bus_port).await?;
+        let deadline = Instant::now() + GOSSIP;
+        while Instant::now() < deadline {
+            ensure(shared_epoch(replica).await?.is_some())?;
+            sleep(POLL).await;
+        }
+        break;
+    }
+    Err(StepError::SharedEpoch)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::{join_all, try_join, try_join_all};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::failover::{Outranks, outrank, shared_epoch};
+use super::failover::{Outranks, outrank, outrank_unelected};
 use super::recheck::{StepError, Turn, ensure, take_turn};
 use crate::model::{NodeId, SlotSet};
 use crate::observe::Observation;
@@ -15,8 +15,6 @@ use crate::redis::{Connector, Fault, Mark};
 const POLL: Duration = Duration::from_millis(2);
 /// For the nodes to agree on the primary's slots, and for the replica to come near it, while writes still flow.
 const PREPARATION: Duration = Duration::from_secs(1);
-/// For a new epoch to reach the replica, by the pings that nodes send each second.
-const GOSSIP: Duration = Duration::from_secs(2);
 /// Writes are held no longer than this unless the promotion is sent, even if this agent dies.
 const BRIEF_HOLD: Duration = Duration::from_millis(900);
 const CATCH_UP: Duration = Duration::from_millis(700);
@@ -40,7 +38,10 @@ pub async fn perform(observation: &Observation, from: NodeId, to: NodeId) -> Res
     let deadline = Instant::now() + PREPARATION;
     timeout_at(deadline, handover.agree()).await.map_err(|_| StepError::Disputed)??;
     timeout_at(deadline, handover.catch_up()).await.map_err(|_| StepError::Lagging)??;
-    timeout(GOSSIP, handover.raise_epoch()).await.map_err(|_| StepError::SharedEpoch)??;
+    // An election would promote the replica without the marks.
+    if !handover.lacking_marks().is_empty() {
+        outrank_unelected(observation, &handover.replica).await?;
+    }
     let replica = handover.replica.connection.address().clone();
     // A task of its own, so that no hold is left behind when this agent stops leading.
     match timeout(DEMOTION, tokio::spawn(handover.run())).await {
@@ -103,28 +104,6 @@ impl Handover {
         };
         let lacking = |(slots, mark): (SlotSet, Mark)| (has(mark).map_or(slots.clone(), |has| slots.minus(has)), mark);
         self.marks().into_iter().map(lacking).filter(|(slots, _)| !slots.is_empty()).collect()
-    }
-
-    /// An election would promote the replica without the marks. So if it needs a higher epoch than any that it knows,
-    /// the other end of a move makes one.
-    async fn raise_epoch(&self) -> Result<(), StepError> {
-        if self.lacking_marks().is_empty() || shared_epoch(&self.replica).await?.is_none() {
-            return Ok(());
-        }
-        let end = self.ends.iter().find(|end| self.has_settled_claim(end)).ok_or(StepError::SharedEpoch)?;
-        end.connection.bump_epoch().await?;
-        while shared_epoch(&self.replica).await?.is_some() {
-            sleep(10 * POLL).await;
-        }
-        Ok(())
-    }
-
-    /// No third node has a slot of this end, or is about to take one, so a new epoch wins it nothing.
-    fn has_settled_claim(&self, Turn { nodes: end, .. }: &Turn) -> bool {
-        let own = &self.primary.nodes;
-        end.migrating.keys().all(|target| *target == own.id)
-            && own.view.peers.get(&end.id).is_some_and(|row| row.slots == end.own.slots)
-            && !own.view.shows_successor(end.id, &end.view)
     }
 
     /// Returns once the replica has all that the primary had at the call.

@@ -16,7 +16,7 @@ pub enum StepError {
     Lagging,
     #[error("the replica and the ends of its primary's moves do not agree on the primary's slots")]
     Disputed,
-    #[error("the replica shares the highest epoch with its primary, and has not yet heard of a higher one")]
+    #[error("the replica shares the highest epoch with its primary, and no other replica has told it of a higher one")]
     SharedEpoch,
     /// No failure yet: the replica may still win.
     #[error("the replica has not won its election")]
@@ -41,6 +41,7 @@ impl StepError {
         let remedy = match self {
             Self::Redis(error @ redis::Error { fault: Fault::Permission(_), .. }) => return error.condition(),
             Self::NotDemoted(_) => "Check that the replica runs, and that the two reach each other's bus ports",
+            Self::SharedEpoch => "It is tried again. If the cluster has no other replica, add one",
             _ => "It is tried again; if this lasts, read the node's log",
         };
         Reason::StepFailed.blocks(format!("could not {what}: {self}"), remedy)

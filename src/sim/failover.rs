@@ -73,14 +73,12 @@ impl World {
         )?;
 
         if !marks.is_empty() && self.shares_epoch(replica) {
-            let is_settled = |&&end: &&At| {
-                net[end].migrating.keys().all(|target| *target == from)
-                    && net[primary].rows.get(&net[end].id).is_some_and(|row| row.slots == *net[end].slots())
-            };
-            let end = *ends.iter().find(is_settled).ok_or("no end can take a new epoch")?;
-            self.net[end].bump_epoch();
-            self.net.wait_for_ping(end, replica);
-            require(!self.shares_epoch(replica), "the replica has not heard of the new epoch")?;
+            let others = snapshot.nodes.values().filter(|node| node.follows().is_some() && Id::from(node.id) != to);
+            let other = others.map(|node| node.id).next().ok_or("no other replica can make a new epoch")?;
+            let other = self.take_turn(snapshot, other)?;
+            self.net[other].bump_epoch();
+            self.net.wait_for_ping(other, replica);
+            return Err(CHANGED);
         }
 
         self.goes_on(0.02)?;

@@ -86,7 +86,7 @@ async fn either_end_stops_and_loses_nothing_while_the_slot_is_closed_for_lack_of
     let stop = async |end: End| {
         let (mut cluster, slot, ledger) = big_slot(Server::Redis72, "keys").await?;
         cluster.start_agents_led_by(end.other().replica()).await?;
-        start_slowly(&cluster).await?;
+        start_slowly(&mut cluster).await?;
         cluster.consul.kill();
 
         assert_exits_cleanly(&cluster, end.primary()).await?;
@@ -108,7 +108,7 @@ async fn assert_hands_over(server: Server, end: End, setting: Setting) -> Result
         cluster.share_highest_epoch(end.primary(), end.replica(), other.replica()).await?;
     }
     cluster.start_agents_led_by(if setting == Setting::ItLeads { end.primary() } else { other.replica() }).await?;
-    start_slowly(&cluster).await?;
+    start_slowly(&mut cluster).await?;
     let consul = cluster.consul.process().context("Consul does not run")?;
     if setting == Setting::ConsulIsSilent {
         consul.pause();
@@ -147,7 +147,7 @@ async fn big_slot(server: Server, migration: &str) -> Result<(Cluster, BigSlot, 
     Ok((cluster, slot, ledger))
 }
 
-async fn start_slowly(cluster: &Cluster) -> Result<()> {
+async fn start_slowly(cluster: &mut Cluster) -> Result<()> {
     cluster.set_spec_with(1, 1, RATE_LIMIT).await?;
     eventually("some hundred keys to have moved", async || {
         let moved = cluster[End::Target.primary()].redis.key_count_in(BigSlot::SLOT).await?;
