@@ -15,6 +15,18 @@ const BLOCK_PER_MEBIBYTE: Duration = Duration::from_millis(100);
 /// Assumed of a node that will not tell its own.
 const SHORT_NODE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Commands that a source runs though no client uses it.
+const UPKEEP: &str = "acl auth client cluster config exec function hello info memory migrate multi ping replconf watch";
+
+fn for_clients(commandstats: &str) -> u64 {
+    let calls = |line: &str| {
+        let (name, figures) = line.strip_prefix("cmdstat_")?.split_once(":calls=")?;
+        let is_upkeep = UPKEEP.split(' ').any(|command| name.split('|').next() == Some(command));
+        figures.split(',').next()?.parse::<u64>().ok().filter(|_| !is_upkeep)
+    };
+    commandstats.lines().filter_map(calls).fold(0, u64::saturating_add)
+}
+
 /// How long a `MIGRATE` of so many bytes may block its two ends.
 pub fn blocking_time(bytes: u64) -> Duration {
     BLOCK_PER_MEBIBYTE * u32::try_from(bytes >> 20).unwrap_or(u32::MAX)
@@ -51,6 +63,12 @@ impl Connection {
     pub async fn uses_other_databases(&self) -> Result<bool, Error> {
         let keyspace: String = self.call(redis::cmd("INFO").arg("keyspace")).await?;
         Ok(keyspace.lines().any(|line| line.starts_with("db") && !line.starts_with("db0:")))
+    }
+
+    /// How many commands the node has run that are not those of agents and replicas.
+    pub async fn commands_for_clients(&self) -> Result<u64, Error> {
+        let stats: String = self.call(redis::cmd("INFO").arg("commandstats")).await?;
+        Ok(for_clients(&stats))
     }
 
     /// The names of up to so many keys of each slot.
@@ -184,5 +202,15 @@ impl Connection {
             }
             outcome => outcome,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_moves_own_commands_do_not_pass_for_those_of_clients() {
+        let stats = "# Commandstats\r\ncmdstat_get:calls=7,usec=9\r\ncmdstat_memory|usage:calls=900,usec=9\r\n\
+                     cmdstat_cluster:calls=40,usec=9\r\ncmdstat_xinfo|stream:calls=2,usec=9\r\n";
+        assert_eq!(super::for_clients(stats), 9);
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::error::Cause;
+use super::pace;
 use super::pair::{PATIENCE, Pair};
 use crate::redis::{self, Connection, Destination, Key, Line, Sent, Shipment, blocking_time};
 
@@ -23,6 +24,10 @@ pub(super) struct Batch<'a> {
 impl<'a> Batch<'a> {
     pub fn bytes(self) -> u64 {
         self.keys.iter().map(|key| key.bytes).sum()
+    }
+
+    pub fn work(self) -> u64 {
+        self.keys.iter().map(pace::work).sum()
     }
 
     pub fn to(self, to: &'a Destination) -> Shipment<'a> {

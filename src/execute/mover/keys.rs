@@ -96,6 +96,7 @@ impl<'a> KeyMover<'a> {
             return Ok(());
         }
         self.ensure_one_database().await?;
+        self.sender.look_for_clients().await?;
         let mut loads = Vec::new();
         let candidates = match target_view.own.slots.is_empty() {
             true => self.first_slot(left).await?,
@@ -121,6 +122,7 @@ impl<'a> KeyMover<'a> {
             self.reach = (2 * window.len()).clamp(LEAST_REACH, WINDOW_SLOTS);
         }
         try_join(self.pair.ensure_room(loads.iter().map(Load::bytes).sum()), self.sender.time_a_round_trip()).await?;
+        self.sender.look_for_clients().await?;
         self.source_lanes.widen(self.pair, &job.source, window.len()).await?;
         self.target_lanes.widen(self.pair, &job.target, window.len()).await?;
 

@@ -24,22 +24,28 @@ pub(super) struct Pace {
     pub work: u64,
     /// The least that a batch has taken from the agent's side, with no other under way.
     quickest: Option<Duration>,
-    /// What such batches have taken lately.
+    /// What such batches have taken lately, and their size.
     usual: Option<Duration>,
+    usual_work: u64,
+    /// How many in a row have overrun the budget, though they were small.
+    overruns: u32,
     /// The least that an exchange with the source has taken.
     round_trip: Option<Duration>,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { work: 2 * LEAST_WORK, quickest: None, usual: None, round_trip: None }
+        Self { work: 2 * LEAST_WORK, quickest: None, usual: None, usual_work: 0, overruns: 0, round_trip: None }
     }
 }
 
 impl Pace {
     pub fn learn(&mut self, work: u64, took: Duration) {
         self.usual = Some((self.usual.unwrap_or(took) + took) / 2);
-        if took > lower(&mut self.quickest, took) + BUDGET {
+        self.usual_work = (self.usual_work + work).div_ceil(2);
+        let is_overrun = took > lower(&mut self.quickest, took) + BUDGET;
+        self.overruns = if is_overrun && work <= 2 * LEAST_WORK { self.overruns.saturating_add(1) } else { 0 };
+        if is_overrun {
             self.work = (self.work * 3 / 4).max(LEAST_WORK);
         } else if work > self.work / 2 {
             self.work = (self.work + LEAST_WORK / 4).min(MOST_WORK);
@@ -55,6 +61,16 @@ impl Pace {
         let Some((round_trip, service)) = self.round_trip.zip(self.service()) else { return 1 };
         let further = (round_trip.as_secs_f64() / service.as_secs_f64().max(1e-6) - 0.25).ceil();
         (further as usize).min(MOST_BATCHES - 1) + 1
+    }
+
+    /// Whether a batch takes about as long as those by which [`Self::batches_at_once`] goes.
+    pub fn is_usual(&self, work: u64) -> bool {
+        work <= 2 * self.usual_work
+    }
+
+    /// Batches wait for others at the target. At a far one, to take turns would cost more than it saves.
+    pub fn is_crowded(&self) -> bool {
+        self.overruns > 1 && self.quickest.is_some_and(|quickest| quickest < BUDGET)
     }
 
     /// Batches that arrive together are answered together, after which the source is idle. This gap keeps them apart,
@@ -111,6 +127,27 @@ mod tests {
         for (work, micros) in [(60, 1_500), (1, 110), (60, 1_500)] {
             pace.learn(work, Duration::from_micros(micros));
             assert_eq!(pace.batches_at_once(), 1);
+        }
+    }
+
+    #[test]
+    fn a_large_batch_does_not_pass_for_one_of_the_tiny_ones_before_it() {
+        let mut pace = Pace::default();
+        (0..8).for_each(|_| pace.learn(1, Duration::from_micros(110)));
+        assert!(pace.is_usual(2) && !pace.is_usual(LEAST_WORK));
+    }
+
+    #[test]
+    fn only_small_batches_that_keep_overrunning_at_a_near_target_show_a_crowd() {
+        for (work, micros, is_crowded) in [
+            (60, [500, 3_000, 3_000], true),
+            (60, [3_000, 500, 9_000], false),
+            (500, [500, 3_000, 3_000], false),
+            (60, [5_000, 9_000, 9_000], false),
+        ] {
+            let mut pace = Pace::default();
+            micros.into_iter().for_each(|took| pace.learn(work, Duration::from_micros(took)));
+            assert_eq!(pace.is_crowded(), is_crowded, "{work} in {micros:?} microseconds");
         }
     }
 

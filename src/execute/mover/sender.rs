@@ -20,6 +20,8 @@ use crate::redis::{self, Destination, Fault, LARGE_KEY, Line, Sent};
 
 /// After this no further batch is sent, so that other jobs get their turn and the two ends are checked again.
 const STINT: Duration = Duration::from_millis(300);
+/// Fewer commands than this between two looks may be an operator's, or a health check's.
+const STRAY_COMMANDS: u64 = 10;
 
 pub(super) struct Sender<'a> {
     pair: &'a Pair<'a>,
@@ -27,6 +29,9 @@ pub(super) struct Sender<'a> {
     line: Option<Line>,
     /// The source gives no line, so each batch waits for the one before.
     has_no_line: bool,
+    /// How many commands the source had run for clients at the last look.
+    served: Option<u64>,
+    has_clients: bool,
 }
 
 /// The keys that have not been sent.
@@ -53,7 +58,17 @@ impl<'k> Unsent<'k> {
 
 impl<'a> Sender<'a> {
     pub fn new(pair: &'a Pair<'a>) -> Self {
-        Self { pair, pace: Pace::default(), line: None, has_no_line: false }
+        Self { pair, pace: Pace::default(), line: None, has_no_line: false, served: None, has_clients: false }
+    }
+
+    /// Finds out whether clients have used the source since the job began.
+    pub async fn look_for_clients(&mut self) -> Result<(), Cause> {
+        if !self.has_clients {
+            let served = self.pair.source.commands_for_clients().await?;
+            self.has_clients =
+                self.served.replace(served).is_some_and(|before| served.abs_diff(before) >= STRAY_COMMANDS);
+        }
+        Ok(())
     }
 
     pub async fn time_a_round_trip(&mut self) -> Result<(), Cause> {
@@ -102,7 +117,10 @@ impl<'a> Sender<'a> {
         let _busy = pair.job.busy.lock().await;
         let start = Instant::now();
         let sent = first.send(&pair.source, to).await.map_err(|error| Cause::from(error).in_slot(first.slot))?;
-        self.pace.learn(first.keys.iter().map(work).sum(), start.elapsed());
+        self.pace.learn(first.work(), start.elapsed());
+        if self.has_clients && self.pace.is_crowded() {
+            pair.target_queue.note_crowd();
+        }
         let doubt = match (sent, self.line.clone()) {
             (Sent::InDoubt(error), _) => Some(Doubt { batches: vec![first], failure: Some(error) }),
             (Sent::Moved, Some(line)) if !is_large && self.pace.batches_at_once() > 1 => {
@@ -133,7 +151,9 @@ impl<'a> Sender<'a> {
             let has_room =
                 goes_on && !self.pair.target_queue.is_wanted() && under_way.len() < self.pace.batches_at_once();
             let bytes: u64 = under_way.iter().copied().map(Batch::bytes).sum();
-            let next = unsent.peek(self.pace.work).filter(|next| has_room && bytes + next.bytes() <= LARGE_KEY);
+            let next = unsent
+                .peek(self.pace.work)
+                .filter(|next| has_room && bytes + next.bytes() <= LARGE_KEY && self.pace.is_usual(next.work()));
             let due = async move {
                 if next.is_some() && next_at > Instant::now() {
                     sleep_until(next_at).await;

@@ -5,13 +5,17 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
 
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
+use tokio::time::Instant;
 
 use crate::model::NodeId;
 
 /// More than there are ever jobs.
 const SHARES: u32 = 1 << 10;
+/// After this the jobs try again to share a node that was crowded.
+const ONE_BY_ONE_FOR: Duration = Duration::from_secs(5);
 
 /// A way of moving slots. A server refuses the one while the other is under way on it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,6 +31,7 @@ pub(super) struct Turns(Mutex<HashMap<NodeId, Weak<Queue>>>);
 /// The jobs at one node.
 pub(super) struct Queue {
     shares: Semaphore,
+    crowded_at: watch::Sender<Option<Instant>>,
     /// Held by the first job that waits for its way, so that no later one passes it.
     line: tokio::sync::Mutex<()>,
     /// How many jobs are moving slots now, and in which way.
@@ -47,6 +52,7 @@ impl Turns {
         queues.retain(|_, queue| queue.strong_count() > 0);
         let idle = || Queue {
             shares: Semaphore::new(SHARES as usize),
+            crowded_at: Default::default(),
             line: Default::default(),
             movers: watch::Sender::new((0, Way::ByKey)),
         };
@@ -63,9 +69,15 @@ impl Turns {
 }
 
 impl Queue {
-    /// Waits until no job has the node to itself.
+    /// Waits until no job has the node to itself. At a crowded node, that is as [`Self::alone`].
     pub async fn shared(&self) -> Turn<'_> {
-        Turn { _permit: self.shares.acquire().await.ok() }
+        let is_crowded = self.crowded_at.borrow().is_some_and(|at| at.elapsed() < ONE_BY_ONE_FOR);
+        Turn { _permit: self.shares.acquire_many(if is_crowded { SHARES } else { 1 }).await.ok() }
+    }
+
+    /// Has the jobs go one by one for a while, since sharing the node keeps clients waiting.
+    pub fn note_crowd(&self) {
+        self.crowded_at.send_replace(Some(Instant::now()));
     }
 
     /// Waits until no other job has a turn.
@@ -108,6 +120,17 @@ mod tests {
     use futures::{FutureExt, poll};
 
     use super::*;
+
+    #[tokio::test]
+    async fn jobs_share_a_node_until_it_is_crowded() {
+        let queue = Turns::default().queue(NodeId([0; 20]));
+        let first = queue.shared().await;
+        assert!(queue.shared().now_or_never().is_some());
+        queue.note_crowd();
+        assert!(queue.shared().now_or_never().is_none());
+        drop(first);
+        assert!(queue.shared().now_or_never().is_some());
+    }
 
     #[tokio::test]
     async fn one_way_of_moving_waits_for_all_jobs_of_the_other() {
