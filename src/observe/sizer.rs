@@ -27,6 +27,7 @@ const LEAST_REST: Duration = Duration::from_secs(3);
 
 /// Each primary's slots and data when a measurement began.
 type Basis = Vec<(SlotSet, u64)>;
+type Measurement = (Basis, Result<Vec<Portion>, Error>);
 
 /// One leader's measurements.
 #[derive(Default)]
@@ -38,7 +39,7 @@ pub struct Sizer {
     failure: Option<String>,
     measured_at: Option<Instant>,
     rests_until: Option<Instant>,
-    measuring: Option<Task<(Basis, Result<Vec<Portion>, Error>)>>,
+    measuring: Option<Task<Measurement>>,
     heat: Heat,
 }
 

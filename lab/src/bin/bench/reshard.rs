@@ -59,7 +59,7 @@ async fn round_trip(cluster: &Cluster) -> Result<Duration> {
 
 async fn by_attache(cluster: &mut Cluster, change: Move, clients: &Clients) -> Result<Figures> {
     let leader = cluster.leader().await?;
-    let added: Vec<_> = cluster.add_servers(2 * change.to.saturating_sub(change.from)).await?.into_iter().collect();
+    let added: Vec<_> = cluster.add_servers(2 * change.to.saturating_sub(change.from)).await?.collect();
     let mut watch = Watch::new(cluster).await?;
     let quiet = watch.counting().await?;
     let asked = Instant::now();
