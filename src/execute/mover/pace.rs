@@ -68,9 +68,14 @@ impl Pace {
         work <= 2 * self.usual_work
     }
 
-    /// Batches wait for others at the target. At a far one, to take turns would cost more than it saves.
+    /// From afar, to take turns at the target would cost more than it saves.
+    pub fn is_near(&self) -> bool {
+        self.quickest.is_some_and(|quickest| quickest < BUDGET)
+    }
+
+    /// Batches wait for others at a near target.
     pub fn is_crowded(&self) -> bool {
-        self.overruns > 1 && self.quickest.is_some_and(|quickest| quickest < BUDGET)
+        self.overruns > 1 && self.is_near()
     }
 
     /// Batches that arrive together are answered together, after which the source is idle. This gap keeps them apart,

@@ -112,6 +112,7 @@ impl<'a> Sender<'a> {
         let (pair, is_large) = (self.pair, first.bytes() > LARGE_KEY);
         // Holding and releasing writes is for the whole source, so only one job at a time may do it.
         let _source_turn = pair.source_queue.alone().await;
+        let place = if self.pace.is_near() { Some(pair.target_queue.one_by_one().await) } else { None };
         let target_turn = if is_large { pair.target_queue.alone().await } else { pair.target_queue.shared().await };
         window.recheck(pair).await?;
         let _busy = pair.job.busy.lock().await;
@@ -130,7 +131,7 @@ impl<'a> Sender<'a> {
             (sent, _) => return self.take_in(first, sent).await,
         };
         let Some(Doubt { batches, failure }) = doubt else { return Ok(()) };
-        drop(target_turn);
+        drop((place, target_turn));
         let settled = batch::settle(pair, &batches, self.line.take()).await;
         let failure = settled.err().or(failure.map(Cause::Interrupted));
         failure.map_or(Ok(()), |cause| Err(cause.in_slot(batches.first().unwrap_or(&first).slot)))

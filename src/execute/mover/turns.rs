@@ -32,6 +32,7 @@ pub(super) struct Turns(Mutex<HashMap<NodeId, Weak<Queue>>>);
 pub(super) struct Queue {
     shares: Semaphore,
     crowded_at: watch::Sender<Option<Instant>>,
+    single_file: Semaphore,
     /// Held by the first job that waits for its way, so that no later one passes it.
     line: tokio::sync::Mutex<()>,
     /// How many jobs are moving slots now, and in which way.
@@ -53,6 +54,7 @@ impl Turns {
         let idle = || Queue {
             shares: Semaphore::new(SHARES as usize),
             crowded_at: Default::default(),
+            single_file: Semaphore::new(1),
             line: Default::default(),
             movers: watch::Sender::new((0, Way::ByKey)),
         };
@@ -69,10 +71,15 @@ impl Turns {
 }
 
 impl Queue {
-    /// Waits until no job has the node to itself. At a crowded node, that is as [`Self::alone`].
+    /// Waits until no job has the node to itself.
     pub async fn shared(&self) -> Turn<'_> {
+        Turn { _permit: self.shares.acquire().await.ok() }
+    }
+
+    /// At a crowded node, waits for the other jobs that have called this.
+    pub async fn one_by_one(&self) -> Turn<'_> {
         let is_crowded = self.crowded_at.borrow().is_some_and(|at| at.elapsed() < ONE_BY_ONE_FOR);
-        Turn { _permit: self.shares.acquire_many(if is_crowded { SHARES } else { 1 }).await.ok() }
+        Turn { _permit: if is_crowded { self.single_file.acquire().await.ok() } else { None } }
     }
 
     /// Has the jobs go one by one for a while, since sharing the node keeps clients waiting.
@@ -122,14 +129,15 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn jobs_share_a_node_until_it_is_crowded() {
+    async fn jobs_go_one_by_one_at_a_crowded_node_and_hold_up_no_other() {
         let queue = Turns::default().queue(NodeId([0; 20]));
-        let first = queue.shared().await;
-        assert!(queue.shared().now_or_never().is_some());
+        let _before = queue.one_by_one().await;
         queue.note_crowd();
-        assert!(queue.shared().now_or_never().is_none());
+        let first = queue.one_by_one().now_or_never().unwrap();
+        assert!(queue.one_by_one().now_or_never().is_none());
+        assert!(queue.shared().now_or_never().is_some() && !queue.is_wanted());
         drop(first);
-        assert!(queue.shared().now_or_never().is_some());
+        assert!(queue.one_by_one().now_or_never().is_some());
     }
 
     #[tokio::test]
