@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::recheck::{StepError, Turn, ensure, reach, recheck, take_turn};
-use crate::model::{FailoverMode, Link, NodeId, Role, SlotSet, View};
+use crate::model::{FailoverMode, Link, NodeId, Peer, Role, SlotSet, View};
 use crate::observe::Observation;
 use crate::redis::{self, Fault, Mark};
 
 const POLL: Duration = Duration::from_millis(5);
 /// A forced election starts at the next tick of 100 ms, and takes one round trip.
 const FORCED_ELECTION: Duration = Duration::from_millis(400);
-/// For a new epoch to reach a replica.
-const GOSSIP: Duration = Duration::from_millis(500);
+/// For a new epoch to reach a replica, and how many others are asked for one.
+const GOSSIP: Duration = Duration::from_millis(400);
+const EPOCH_MAKERS: usize = 3;
 /// Redis gives one up after this.
 const MANUAL_FAILOVER: Duration = Duration::from_secs(5);
 
@@ -101,19 +102,24 @@ pub(super) async fn outrank(replica: &Turn) -> Result<Outranks, StepError> {
 /// time, so the step then counts as outdated.
 pub(super) async fn outrank_unelected(observation: &Observation, replica: &Turn) -> Result<(), StepError> {
     let Some(epoch) = shared_epoch(replica).await? else { return Ok(()) };
-    let (heir, nodes) = (reach(observation, replica.nodes.id)?.0, observation.snapshot.nodes.values());
-    for other in nodes.filter(|node| node.follows().is_some() && node.id != heir.id) {
-        let connection = recheck(observation, other.id).await?.0;
-        if connection.bump_epoch().await? <= epoch {
-            continue;
-        }
-        connection.meet(heir.endpoint, heir.bus_port).await?;
+    let is_linked = |row: &Peer| row.follows.is_some() && row.connected && !row.failed;
+    let others = replica.nodes.view.peers.iter().filter(|(id, row)| **id != replica.nodes.id && is_linked(row));
+    for &other in others.map(|(id, _)| id).filter(|id| observation.snapshot.nodes.contains_key(id)).take(EPOCH_MAKERS) {
         let deadline = Instant::now() + GOSSIP;
-        while Instant::now() < deadline {
+        let is_told = matches!(timeout_at(deadline, make_epoch(observation, other, replica, epoch)).await, Ok(Ok(())));
+        while is_told && Instant::now() < deadline {
             ensure(shared_epoch(replica).await?.is_some())?;
             sleep(POLL).await;
         }
-        break;
     }
     Err(StepError::SharedEpoch)
+}
+
+/// Has one replica take an epoch above `epoch` and tell another of it. The two must know each other already, or the
+/// `MEET` could join two clusters.
+async fn make_epoch(observation: &Observation, maker: NodeId, hearer: &Turn, epoch: u64) -> Result<(), StepError> {
+    let ((connection, _, now), hearer) = (recheck(observation, maker).await?, reach(observation, hearer.nodes.id)?.0);
+    ensure(now.own.follows.is_some() && now.view.peers.contains_key(&hearer.id))?;
+    ensure(connection.bump_epoch().await? > epoch)?;
+    Ok(connection.meet(hearer.endpoint, hearer.bus_port).await?)
 }

@@ -74,7 +74,8 @@ impl World {
 
         if !marks.is_empty() && self.shares_epoch(replica) {
             let others = snapshot.nodes.values().filter(|node| node.follows().is_some() && Id::from(node.id) != to);
-            let other = others.map(|node| node.id).next().ok_or("no other replica can make a new epoch")?;
+            let is_linked = |id: &NodeId| net[replica].rows.get(&(*id).into()).is_some_and(|row| row.connected);
+            let other = others.map(|node| node.id).find(is_linked).ok_or("no other replica can make a new epoch")?;
             let other = self.take_turn(snapshot, other)?;
             self.net[other].bump_epoch();
             self.net.wait_for_ping(other, replica);
