@@ -1,7 +1,7 @@
 //! What a silent host costs, on the lab's hosts. Without `host-timeout` the agents leave it all to Redis.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
@@ -20,6 +20,7 @@ pub async fn run(attache: bool, binary: &Path) -> Result<Figures> {
     let mut later = hosts.spread(SHARDS).await?;
     // Redis lets no replica stand twice within a minute.
     later.sort_by_key(|shard| shard.slot == shards[0].slot);
+    measured.extend(catch_up(&later[0]).await?);
     measured.extend(power_off(&hosts, &later).await?);
     hosts.finish()?;
     Ok(measured)
@@ -39,6 +40,22 @@ async fn cut_off(hosts: &Hosts, shard: &Placed) -> Result<Figures> {
     let kept: u64 = Access::default().call(&shard.replica.addr, &["GET", &stranded.key]).await?;
     hosts[shard.host].mend().await?;
     Ok(figures([("lost_writes", stranded.seen().acknowledged.saturating_sub(kept) as f64)]))
+}
+
+/// TCP backs off during a cut, so a replica's link can stand still for as long again afterwards, though it shows as up.
+/// Such a replica lacks writes, and is rightly left to Redis.
+async fn catch_up(shard: &Placed) -> Result<Figures> {
+    let offset = async |addr| {
+        let info: String = Access::default().call(addr, &["INFO", "replication"]).await?;
+        let offset = info.lines().find_map(|line| line.strip_prefix("master_repl_offset:"));
+        anyhow::Ok(offset.context("it tells no offset")?.parse::<u64>()?)
+    };
+    let (start, goal) = (Instant::now(), offset(&shard.primary.addr).await?);
+    crate::watch::until("the replica to catch up", async || {
+        (offset(&shard.replica.addr).await? >= goal).then_some(()).context("it is behind")
+    })
+    .await?;
+    Ok(figures([("catch_up_s", start.elapsed().as_secs_f64())]))
 }
 
 /// From the first shard's last write to its next, and what the clients of the others see meanwhile.
