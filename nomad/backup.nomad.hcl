@@ -15,8 +15,11 @@ variable "cron" { default = "0 3 * * *" }
 # These are as in redis.nomad.hcl.
 variable "namespace" { default = "" }
 variable "attache_command" { default = "attache" }
+variable "attache_url" { default = "" }
+variable "attache_checksum" { default = "" }
 variable "attache_image" { default = "attache:0.1.0" }
 variable "consul_addr" { default = "http://127.0.0.1:8500" }
+variable "tls_server_name" { default = "" }
 
 variable "datacenters" {
   type    = list(string)
@@ -68,11 +71,15 @@ locals {
   files   = [for item in sort(var.secrets) : item if substr(item, 0, 4) != "aws_"]
   aws     = [for item in sort(var.secrets) : item if substr(item, 0, 4) == "aws_"]
 
+  downloads  = var.attache_url != "" && !local.docker
+  is_archive = regex_replace(var.attache_url, "\\.(tar\\.(gz|xz|bz2|zst)|tgz|zip)(\\?.*)?$", "") != var.attache_url
+
   env = merge(
     { ATTACHE_CLUSTER = var.cluster, ATTACHE_CONSUL_ADDR = var.consul_addr },
     { ATTACHE_TO = var.to, ATTACHE_KEEP = "${var.keep}" },
     { for item in local.files : "ATTACHE_${upper(item)}_FILE" => "$${NOMAD_SECRETS_DIR}/attache_${item}" },
     { for item in local.files : "ATTACHE_REDIS_USERNAME" => "backup" if item == "redis_password" },
+    { for item in local.files : "ATTACHE_REDIS_TLS_SERVER_NAME" => var.tls_server_name if item == "redis_ca" },
     var.env,
   )
 }
@@ -114,7 +121,7 @@ job "backup" {
       dynamic "config" {
         for_each = local.docker ? [] : [1]
         content {
-          command = var.attache_command
+          command = local.downloads ? "$${NOMAD_TASK_DIR}/attache" : var.attache_command
           args    = ["backup"]
         }
       }
@@ -125,6 +132,16 @@ job "backup" {
           image        = var.attache_image
           network_mode = "host"
           args         = ["backup"]
+        }
+      }
+
+      dynamic "artifact" {
+        for_each = local.downloads ? [1] : []
+        content {
+          source      = var.attache_url
+          destination = local.is_archive ? "local" : "local/attache"
+          mode        = local.is_archive ? "dir" : "file"
+          options     = { checksum = var.attache_checksum }
         }
       }
 

@@ -1,15 +1,21 @@
 # A Redis Cluster: `count` allocations, each one Redis and its attache agent. Every variant comes from this one file.
-# docs/deploying.md explains the variables, and the order in which `count` and the spec must change.
+# `attache up` carries a copy of it, makes its passwords and volumes, and runs it. docs/deploying.md has the variables.
 
 # Names the job, its Consul services and its keys under service/<cluster>/.
 variable "cluster" { default = "redis" }
 
-# primary-count plus replica-count. Lower it only after `attache wait --for drained`.
+# primary-count plus replica-count. Without `steer`, lower it only after `attache wait --for drained`.
 variable "count" { type = number }
 
-# Let the leader keep the count at the spec's total and even the hosts out. With ACLs, it needs example/nomad/steer.hcl.
-# Give every later `nomad job run` -preserve-counts, or it puts the count back and stops nodes that have slots.
-variable "steer" { default = false }
+# Let the leader keep the count at the spec's total, make the volumes, and even the hosts out. With ACLs, it needs
+# example/nomad/steer.hcl.
+variable "steer" { default = true }
+
+# Let anyone in who can reach a node. With the secret redis_conf its users exist too, but for its line for `default`.
+variable "insecure" { default = false }
+
+# Do without volumes. A stop of the job then loses every key.
+variable "ephemeral" { default = false }
 
 # By default Nomad's own choice: NOMAD_NAMESPACE with the `nomad` command, and otherwise "default".
 variable "namespace" { default = "" }
@@ -35,6 +41,11 @@ variable "driver" {
 # Redis 7 or later, or Valkey. With docker, redis_command is looked up in the image and attache_command is not used.
 variable "redis_command" { default = "redis-server" }
 variable "attache_command" { default = "attache" }
+
+# With raw_exec, have each client download the agent, in place of attache_command: the program itself, or an archive
+# that has it at the top. The checksum is that of the download, as in sha256:HEX.
+variable "attache_url" { default = "" }
+variable "attache_checksum" { default = "" }
 
 # With docker. The agent's image is built from the Dockerfile.
 variable "redis_image" { default = "redis:8.4" }
@@ -64,10 +75,12 @@ variable "sticky_disk" { default = false }
 # Keep allocation N's data on the volume named <volume>[N], where it outlives the job.
 variable "volume" { default = "" }
 
-# raw_exec cannot mount a volume, so the host volume <volume>[N] must lie at <volume_dir>/N. By default /srv/<volume>.
+# raw_exec cannot mount a volume, so Redis uses the folder <volume_dir>/N. By default that is /srv/<volume>/N if it
+# exists, and otherwise, with `steer`, wherever Nomad says that the volume lies.
 variable "volume_dir" { default = "" }
 
-# With docker, give the volume to the image's user `redis` before Redis starts. It needs a shell in the image.
+# With docker, start Redis by a script, which gives the volume to the image's user and holds a stop back for the
+# handover. Turn it off for an image that has no shell.
 variable "volume_chown" { default = true }
 
 variable "volume_type" {
@@ -139,6 +152,10 @@ variable "secrets" {
   }
 }
 
+# Under TLS: the name in the nodes' certificate, if it does not have their addresses; and Redis's tls-auth-clients.
+variable "tls_server_name" { default = "" }
+variable "tls_auth_clients" { default = "yes" }
+
 variable "secrets_from" {
   type    = string
   default = "nomad"
@@ -190,22 +207,29 @@ locals {
   port_template = local.by_index ? "print `${var.port_prefix}` (env `NOMAD_ALLOC_INDEX`)" : "env `NOMAD_HOST_PORT_redis`"
   static_ports  = var.port == 0 ? {} : { redis = var.port, bus = var.port + 10000 }
 
-  volume_dir = var.volume_dir == "" ? "/srv/${var.volume}" : var.volume_dir
-  data_dir = (var.volume == ""
-    ? "{{ env `NOMAD_ALLOC_DIR` }}/data"
-    : local.docker ? "/data" : "${local.volume_dir}/{{ env `NOMAD_ALLOC_INDEX` }}"
+  # A variable's validation cannot look at another, so a function that fails says these.
+  refusals = compact([
+    var.insecure || contains(var.secrets, "redis_conf") ? "" : "This job would let anyone in. Run it with `attache up`, which makes its passwords, or set insecure=true.",
+    var.ephemeral || var.volume != "" ? "" : "This job would lose every key when it is stopped. Run it with `attache up`, which makes its volumes, or set ephemeral=true.",
+    var.attache_url == "" || var.attache_checksum != "" ? "" : "attache_url needs attache_checksum, as in sha256:HEX.",
+  ])
+  count = length(local.refusals) == 0 ? var.count : parseint(join(" ", local.refusals), 10)
+
+  volume_dir   = var.volume_dir == "" ? "/srv/${var.volume}" : var.volume_dir
+  links_volume = var.volume != "" && !local.docker && var.steer && var.volume_dir == ""
+  data_dir = (var.volume == "" ? "{{ env `NOMAD_ALLOC_DIR` }}/data"
+    : local.docker ? "/data"
+    : local.links_volume ? "{{ env `NOMAD_ALLOC_DIR` }}/volume" : "${local.volume_dir}/{{ env `NOMAD_ALLOC_INDEX` }}"
   )
 
-  # The official image takes /data over only if it knows every file there (fix_data_dir_perms in its
-  # docker-entrypoint.sh), so not with ext4's lost+found. That script then runs again, to drop root's rights.
-  take_volume = <<-SH
-    if [ "$(id -u)" = 0 ] && id redis >/dev/null 2>&1; then chown redis /data; fi
-    exec $(command -v docker-entrypoint.sh) "$@"
-  SH
-  docker_command = concat(
-    var.volume != "" && var.volume_chown ? ["sh", "-c", local.take_volume, "sh"] : [],
+  has_script = !local.docker || var.volume_chown
+  redis_command = concat(
+    local.has_script ? [local.docker ? "sh" : "/bin/sh", "$${NOMAD_TASK_DIR}/start.sh"] : [],
     [var.redis_command, "$${NOMAD_TASK_DIR}/redis.conf"],
   )
+
+  downloads  = var.attache_url != "" && !local.docker
+  is_archive = regex_replace(var.attache_url, "\\.(tar\\.(gz|xz|bz2|zst)|tgz|zip)(\\?.*)?$", "") != var.attache_url
 
   # Envoy gives each exposed path a port of its own, and reaches the agent on a fixed one.
   mesh_port = 8080
@@ -219,9 +243,14 @@ locals {
   default_path = local.vault ? local.vault_path : "nomad/jobs/${var.cluster}"
   secrets_path = var.secrets_path == "" ? local.default_path : var.secrets_path
   secret_template = (local.vault
-    ? "{{ with secret %q }}{{ .Data.data.%s }}{{ end }}"
-    : "{{ with nomadVar %q }}{{ .%s }}{{ end }}"
+    ? "{{ with secret %q }}{{ .Data.data.%s%s }}{{ end }}"
+    : "{{ with nomadVar %q }}{{ .%s.Value%s }}{{ end }}"
   )
+
+  # Passwords come to a running cluster in three updates: every node learns the users; the agents and replicas log in
+  # as them; and `insecure` ends.
+  open_lines = contains(var.secrets, "redis_password") ? "user default" : "user default|masteruser|masterauth"
+  filters    = var.insecure ? { redis_conf = " | regexReplaceAll `(?m)^(${local.open_lines}) .*$` ``" } : {}
 
   # Sorted, so that a change of order alone replaces no allocation.
   secrets       = sort(var.secrets)
@@ -233,7 +262,7 @@ locals {
   # can read. It writes that file at every start, so ours have a prefix (client/allocrunner/taskrunner/consul_hook.go).
   agent_files = merge(
     var.consul_identity ? { consul_token = "{{ env `CONSUL_TOKEN` }}" } : {},
-    { for item in local.agent_secrets : item => format(local.secret_template, local.secrets_path, item) },
+    { for item in local.agent_secrets : item => format(local.secret_template, local.secrets_path, item, "") },
   )
 
   agent_env = merge(
@@ -248,9 +277,12 @@ locals {
       ATTACHE_DISK           = var.volume != "" ? "volume" : var.sticky_disk ? "sticky" : "ephemeral"
     },
     { ATTACHE_MIN_HEALTHY_TIME = var.min_healthy_time },
+    local.has_script ? { ATTACHE_PRESENCE_FILE = "$${NOMAD_ALLOC_DIR}/tmp/attache" } : {},
+    local.tls && var.tls_server_name != "" ? { ATTACHE_REDIS_TLS_SERVER_NAME = var.tls_server_name } : {},
     # With docker the volume is mounted for Redis alone, so that the agent cannot read the data.
     var.volume == "" ? { ATTACHE_DATA_DIR = "$${NOMAD_ALLOC_DIR}/data" } : {},
     var.volume != "" && !local.docker ? { ATTACHE_DATA_DIR = "${local.volume_dir}/$${NOMAD_ALLOC_INDEX}" } : {},
+    local.links_volume ? { ATTACHE_DATA_DIR = "$${NOMAD_ALLOC_DIR}/volume", ATTACHE_LINK_VOLUME = "true" } : {},
     var.steer ? { ATTACHE_NOMAD_ADDR = "unix://$${NOMAD_SECRETS_DIR}/api.sock" } : {},
     { for item in keys(local.agent_files) : "ATTACHE_${upper(item)}_FILE" => "$${NOMAD_SECRETS_DIR}/attache_${item}" },
     { for item in local.agent_secrets : "ATTACHE_REDIS_USERNAME" => "attache" if item == "redis_password" },
@@ -266,7 +298,7 @@ job "redis" {
 
   group "node" {
     # Nothing else may depend on the counts: a change inside a task would replace every allocation.
-    count = var.count
+    count = local.count
 
     meta {
       revision = var.revision
@@ -324,14 +356,23 @@ job "redis" {
       healthy_deadline = "720h"
     }
 
+    # By default a replacement waits 30 s, and then ever longer. So does that of a silent client's allocation.
+    reschedule {
+      delay          = "5s"
+      delay_function = "exponential"
+      max_delay      = "1m"
+      unlimited      = true
+    }
+
     # A silent client's allocations are replaced at once. Without this block it would kill them when it returns, though
-    # they may have served all along, or hold a shard's only copy.
+    # they may have served all along, or hold a shard's only copy. On host volumes there is a replacement only if the
+    # leader has found the original not to be needed, and has made it a volume.
     dynamic "disconnect" {
       for_each = compact([var.lost_after])
       content {
         lost_after = disconnect.value
         replace    = true
-        reconcile  = "keep_original"
+        reconcile  = var.volume != "" && var.volume_type == "host" ? "keep_replacement" : "keep_original"
       }
     }
 
@@ -465,8 +506,8 @@ job "redis" {
       dynamic "config" {
         for_each = local.docker ? [] : [1]
         content {
-          command = var.redis_command
-          args    = ["${NOMAD_TASK_DIR}/redis.conf"]
+          command = local.redis_command[0]
+          args    = slice(local.redis_command, 1, length(local.redis_command))
         }
       }
 
@@ -475,9 +516,66 @@ job "redis" {
         content {
           image        = var.redis_image
           network_mode = local.network_mode
-          command      = local.docker_command[0]
-          args         = slice(local.docker_command, 1, length(local.docker_command))
+          command      = local.redis_command[0]
+          args         = slice(local.redis_command, 1, length(local.redis_command))
         }
+      }
+
+      # Redis's parent. The agent must not be that, or its crash would take Redis down.
+      template {
+        destination = "local/start.sh"
+        change_mode = "noop"
+        data        = <<-SH
+          # Runs a test every tenth of a second until it fails. Succeeds if that happens within $1 seconds.
+          outlast() {
+            tenths=$(($1 * 10)) && shift
+            while "$@"; do
+              [ $((tenths -= 1)) -ge 0 ] || return 1
+              sleep 0.1
+            done
+          }
+          server=$1 && shift
+
+          %{if local.links_volume}
+          link=$NOMAD_ALLOC_DIR/volume folder="${local.volume_dir}/$NOMAD_ALLOC_INDEX"
+          [ -L "$link" ] || [ ! -d "$folder" ] || ln -sn "$folder" "$link"
+          if ! outlast 60 test ! -L "$link"; then
+            echo "The agent has not linked $link to the volume. See its log, and that it is not of an older release." >&2
+            exit 1
+          fi
+          %{endif}
+
+          %{if local.docker}
+          # The official images drop root's rights only for their server's own name, and take /data over only if they
+          # know every file there, so not with ext4's lost+found (docker-entrypoint.sh in each).
+          for user in redis valkey; do
+            if [ "$(id -u)" = 0 ] && id $user >/dev/null 2>&1; then
+              ${var.volume == "" ? "" : "chown $user /data"}
+              case /$server in */redis-server | */valkey-server) server=$user-server ;; esac
+            fi
+          done
+          set -- $(command -v docker-entrypoint.sh) "$server" "$@"
+          %{else}
+          set -- "$(command -v "$server" || echo "$server")" "$@"
+          %{endif}
+
+          stopping=
+          trap stopping=yes TERM INT
+          "$@" &
+          pid=$!
+          [ -n "$stopping" ] || wait $pid
+          status=$?
+          [ -n "$stopping" ] || exit $status
+
+          # A restart signals both tasks at once. The agent's file is empty until it has heard, and gone when it has
+          # handed over.
+          trap '' TERM INT
+          agent=$NOMAD_ALLOC_DIR/tmp/attache
+          outlast 2 test -e "$agent" -a ! -s "$agent"
+          outlast ${var.stop_seconds} test -s "$agent"
+          kill $pid
+          wait $pid
+        SH
       }
 
       template {
@@ -492,6 +590,7 @@ job "redis" {
           port 0
           tls-port {{ $port }}
           cluster-announce-tls-port {{ $port }}
+          tls-auth-clients ${var.tls_auth_clients}
           tls-cluster yes
           tls-replication yes
           tls-ca-cert-file "{{ $secrets }}/redis_ca"
@@ -507,6 +606,7 @@ job "redis" {
           cluster-announce-bus-port {{ $bus }}
           cluster-node-timeout 5000
           cluster-allow-replica-migration no
+          cluster-require-full-coverage no
           repl-diskless-sync-delay 0
           dir "${local.data_dir}"
           appendonly yes
@@ -522,7 +622,7 @@ job "redis" {
         content {
           destination = "secrets/${template.value}"
           change_mode = "noop"
-          data        = format(local.secret_template, local.secrets_path, template.value)
+          data        = format(local.secret_template, local.secrets_path, template.value, lookup(local.filters, template.value, ""))
         }
       }
 
@@ -554,7 +654,7 @@ job "redis" {
       }
 
       kill_signal  = "SIGTERM"
-      kill_timeout = "30s"
+      kill_timeout = "${max(var.stop_seconds + 5, 30)}s"
 
       resources {
         cpu    = var.redis_cpu
@@ -569,7 +669,7 @@ job "redis" {
       dynamic "config" {
         for_each = local.docker ? [] : [1]
         content {
-          command = var.attache_command
+          command = local.downloads ? "$${NOMAD_TASK_DIR}/attache" : var.attache_command
           args    = ["agent"]
         }
       }
@@ -580,6 +680,16 @@ job "redis" {
           image        = var.attache_image
           network_mode = local.network_mode
           args         = ["agent"]
+        }
+      }
+
+      dynamic "artifact" {
+        for_each = local.downloads ? [1] : []
+        content {
+          source      = var.attache_url
+          destination = local.is_archive ? "local" : "local/attache"
+          mode        = local.is_archive ? "dir" : "file"
+          options     = { checksum = var.attache_checksum }
         }
       }
 

@@ -6,6 +6,7 @@ mod cli;
 mod clock;
 mod consul;
 mod credentials;
+mod deploy;
 mod dropin;
 mod execute;
 mod http;

@@ -3,7 +3,6 @@
 # deadlines end one that is stuck.
 set -eu
 job=${1:?Usage: $0 JOB}
-[ -z "${JOB_NAMESPACE-}" ] || export NOMAD_NAMESPACE="$JOB_NAMESPACE"
 
 idle=0
 while [ "$idle" -lt 60 ]; do

@@ -1,5 +1,5 @@
-# One apply: write the spec, wait until the surplus nodes are empty, set the job's count, wait until all is stable.
-# Only this order makes a shrink safe. A destroy runs it backwards.
+# One apply: check the change and make its passwords and volumes, write the spec, wait until the surplus nodes are empty,
+# run the job, wait until all is stable. A destroy runs it backwards, and leaves the volumes and the passwords.
 
 locals {
   prefix   = "service/${var.cluster}"
@@ -19,11 +19,18 @@ locals {
   # The waits must read the Consul that the provider writes to, which only the CONSUL_* variables name.
   wait_environment = { ATTACHE_CONSUL_ADDR = "", ATTACHE_CONSUL_DATACENTER = "" }
 
-  # A shard with no replica has only its disk to carry its keys through an update, unless it has a volume.
-  needs_its_disk = var.replica_count < var.primary_count && try(var.job_variables.volume, "") == ""
-  job_defaults   = local.needs_its_disk ? { sticky_disk = true } : {}
+  is_steered   = try(tobool(var.job_variables.steer), true)
+  is_ephemeral = try(tobool(var.job_variables.ephemeral), false) && try(var.job_variables.volume, "") == ""
+  is_insecure  = try(tobool(var.job_variables.insecure), false)
 
-  is_steered = try(tobool(var.job_variables.steer), false)
+  # A shard with no replica has only its disk to carry its keys through an update, unless it has a volume.
+  needs_its_disk = var.replica_count < var.primary_count && local.is_ephemeral
+
+  job_defaults = merge(
+    local.needs_its_disk ? { sticky_disk = true } : {},
+    local.is_ephemeral ? {} : { volume = var.cluster },
+    local.is_insecure ? {} : { secrets = ["redis_conf", "redis_password"] },
+  )
 
   # Nomad takes a string as it stands, and reads anything else as an expression.
   job_variables = {
@@ -32,11 +39,41 @@ locals {
   }
 
   # The backup job runs where and as the cluster's does, unless it is told otherwise.
-  shared_names = ["cluster", "namespace", "datacenters", "driver", "attache_command", "attache_image", "consul_addr"]
-  backup_variables = var.backup == null ? null : merge(
-    { for name, value in local.job_variables : name => value if contains(local.shared_names, name) },
+  shared_names = [
+    "cluster", "namespace", "datacenters", "driver", "attache_command", "attache_url", "attache_checksum",
+    "attache_image", "consul_addr", "tls_server_name",
+  ]
+  backup_secrets = [for item in try(jsondecode(local.job_variables.secrets), []) : item if item != "redis_conf"]
+  backup_own = var.backup == null ? {} : merge(
+    try(var.job_variables.secrets_from, "nomad") == "nomad" ? { secrets = jsonencode(local.backup_secrets) } : {},
     { for name, value in var.backup : name => try(tostring(value), jsonencode(value)) },
   )
+  backup_variables = var.backup == null ? null : merge(
+    { for name, value in local.job_variables : name => value if contains(local.shared_names, name) },
+    local.backup_own,
+  )
+
+  # `attache up` has the backup job's variables under a prefix.
+  prepared = merge(
+    { for name, value in local.job_variables : name => value if !contains(["cluster", "count"], name) },
+    { for name, value in local.backup_own : "backup_${name}" => value if !contains(local.shared_names, name) },
+  )
+}
+
+# Refuses a change that would lose keys or lock clients out, before anything else has changed. The passwords that it
+# makes go straight to Nomad, and so are in no state.
+resource "terraform_data" "prepared" {
+  triggers_replace = [var.cluster, local.count, local.prepared, filesha256(local.job_file)]
+
+  # An argument list, so that no shell reads the values.
+  provisioner "local-exec" {
+    environment = merge(local.wait_environment, { NOMAD_NAMESPACE = "" })
+    interpreter = concat(
+      ["attache", "up", "--prepare", "--primaries=${var.primary_count}", "--replicas=${var.replica_count}"],
+      ["--timeout=${var.timeout}"], [for name, value in local.prepared : "--var=${name}=${value}"],
+    )
+    command = "--cluster=${var.cluster}"
+  }
 }
 
 # The keys that the agents write. Left behind, their record would make a later cluster of this name report lost data.
@@ -48,7 +85,7 @@ resource "terraform_data" "agent_keys" {
   lifecycle {
     precondition {
       condition     = !(local.needs_its_disk && local.is_steered && !can(var.job_variables.sticky_disk))
-      error_message = "With steer and fewer replicas than primaries, set job_variables.sticky_disk or job_variables.volume. Turn sticky_disk off only in an apply after the one that adds the replicas."
+      error_message = "With steer and fewer replicas than primaries, set job_variables.sticky_disk, or leave out ephemeral. Turn sticky_disk off only in an apply after the one that adds the replicas."
     }
   }
 
@@ -69,6 +106,8 @@ resource "consul_keys" "spec" {
   lifecycle {
     replace_triggered_by = [terraform_data.agent_keys]
   }
+
+  depends_on = [terraform_data.prepared]
 }
 
 resource "terraform_data" "drained" {
@@ -95,7 +134,7 @@ module "job" {
   backup_file      = "${path.module}/../nomad/backup.nomad.hcl"
   backup_variables = local.backup_variables
 
-  depends_on = [terraform_data.drained]
+  depends_on = [terraform_data.prepared, terraform_data.drained]
 }
 
 # Apart from the job's own resource, which a failed deployment would taint or leave saved as done. If this one fails,
@@ -104,7 +143,7 @@ resource "terraform_data" "converged" {
   triggers_replace = [terraform_data.drained.id, module.job.submission]
 
   provisioner "local-exec" {
-    environment = { JOB_NAMESPACE = lookup(local.job_variables, "namespace", module.job.default_namespace) }
+    environment = { NOMAD_NAMESPACE = lookup(local.job_variables, "namespace", "default") }
     interpreter = ["sh", "${path.module}/await-deployment.sh"]
     command     = var.cluster
   }

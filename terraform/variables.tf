@@ -1,5 +1,5 @@
 variable "cluster" {
-  description = "Names the job, its services and its keys. Changing it destroys the cluster and makes an empty one."
+  description = "Names the job, its services and its keys. Changing it stops the cluster and makes an empty one."
   type        = string
   default     = "redis"
   nullable    = false
@@ -146,7 +146,7 @@ variable "timeout" {
 }
 
 variable "job_variables" {
-  description = "Variables of nomad/redis.nomad.hcl, other than cluster and count."
+  description = "Variables of nomad/redis.nomad.hcl, other than cluster and count. Passwords and volumes are on unless insecure or ephemeral is set."
   type        = any
   default     = {}
   nullable    = false

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// Each module of `src/`, and those of ours that it may use. A module comes after all that it uses.
-const LAYERS: [(&str, &str); 21] = [
+const LAYERS: [(&str, &str); 22] = [
     ("testing", ""),
     ("model", "testing"),
     ("plan", "model"),
@@ -23,7 +23,8 @@ const LAYERS: [(&str, &str); 21] = [
     ("execute", "clock metrics model observe redis"),
     ("backup", "clock consul credentials model redis report testing"),
     ("agent", "clock consul execute http lease metrics model nomad observe plan redis"),
-    ("cli", "agent backup clock consul credentials execute logging model nomad plan redis report testing"),
+    ("deploy", "clock consul credentials model nomad plan redis report testing"),
+    ("cli", "agent backup clock consul credentials deploy execute logging model nomad plan redis report testing"),
     ("dropin", "agent cli consul credentials http logging model redis"),
     ("bin", ""),
 ];
@@ -32,7 +33,7 @@ const LAYERS: [(&str, &str); 21] = [
 const CONFINED: [(&str, &str); 4] = [
     ("consulrs::", "consul"),
     ("backoff::", "consul"),
-    ("reqwest::", "backup consul nomad"),
+    ("reqwest::", "backup consul credentials nomad"),
     ("redis::cmd", "redis sim"),
 ];
 

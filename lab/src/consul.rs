@@ -64,6 +64,16 @@ impl Consul {
         Ok(servers)
     }
 
+    /// Starts a client agent of this server.
+    pub async fn start_client(&self) -> Result<Self> {
+        let (own, server) = (ports::one()?, serde_json::from_value(self.0.settings["ports"]["serf_lan"].clone())?);
+        let mut config = self.0.config.clone();
+        let extra = config.extra.get_or_insert_with(|| json!({}));
+        (extra["server"], extra["bootstrap_expect"]) = (json!(false), json!(0));
+        let client = Self::among(&self.0.workspace, config, own, &[own, server])?;
+        client.start().await.map(|()| client)
+    }
+
     fn among(workspace: &Workspace, config: ConsulConfig, gossip: u16, group: &[u16]) -> Result<Self> {
         let name = workspace.next_name("consul");
         let addr = Addr::loopback(ports::one()?);

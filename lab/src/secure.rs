@@ -157,6 +157,7 @@ impl Secure {
         let mut put = vec!["var".to_owned(), "put".into(), "-out=none".into(), format!("nomad/jobs/{CLUSTER}")];
         put.extend(items.iter().map(|(item, file)| format!("{item}=@{}", file.display())));
         job.nomad.cli(&put).await?.success()?;
+        job.variables.remove("insecure");
         job.variables.insert("secrets", json!(items.iter().map(|(item, _)| item).collect::<Vec<_>>()).to_string());
         Ok(job)
     }

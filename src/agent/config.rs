@@ -20,6 +20,10 @@ pub struct Config {
     pub job: Option<JobName>,
     pub disk: Option<Disk>,
     pub data_dir: Option<PathBuf>,
+    /// `data_dir` is to be made a link to the allocation's host volume.
+    pub links_volume: bool,
+    /// It exists while the agent runs.
+    pub presence_file: Option<PathBuf>,
     /// With it, the leader steers the job.
     pub nomad: Option<nomad::Client>,
     pub host: String,
@@ -55,6 +59,8 @@ impl Config {
             job: nomad::own_job(),
             disk: None,
             data_dir: None,
+            links_volume: false,
+            presence_file: None,
             nomad: None,
             host: gethostname::gethostname().to_string_lossy().into_owned(),
             zone: None,

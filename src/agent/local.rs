@@ -13,6 +13,8 @@ pub struct Local {
     pub last: Option<Reading>,
     /// Why it has not answered since, and since when.
     pub silence: Option<(Error, Instant)>,
+    /// Why its process has ended, in its own words.
+    pub last_words: Option<String>,
     /// Commands that the agent may not run.
     pub denied: Option<Error>,
     /// It has died, and its role is being handed over.
@@ -29,6 +31,14 @@ impl Local {
 
     /// What keeps the agent from using it.
     pub fn problem(&self) -> Option<Condition> {
-        self.silence.as_ref().map(|(error, _)| error).or(self.denied.as_ref()).map(Error::condition)
+        let problem = self.silence.as_ref().map(|(error, _)| error).or(self.denied.as_ref())?.condition();
+        Some(match &self.last_words {
+            Some(words) => Condition {
+                message: format!("{}; it ended with: {words}", problem.message),
+                remedy: "Mend what Redis says. If that is a line of its configuration, correct the job's redis_config".into(),
+                ..problem
+            },
+            None => problem,
+        })
     }
 }

@@ -15,6 +15,7 @@ mod leader;
 mod legacy;
 mod local;
 mod node;
+mod presence;
 mod publisher;
 mod pulse;
 mod record_store;
@@ -23,6 +24,7 @@ mod silence;
 mod state;
 mod steering;
 mod succession;
+mod volume;
 
 use std::time::Duration;
 
@@ -32,7 +34,8 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use health::Health;
 use humantime::format_duration;
-use state::{Agent, ConsulTask};
+use presence::Presence;
+use state::{Agent, ConsulTask, Outlook};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -49,6 +52,8 @@ const GOODBYE: Duration = Duration::from_secs(1);
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let agent = Agent::new(config);
+    volume::link(&agent.config).await?;
+    let presence = agent.config.presence_file.as_deref().map(Presence::announce).transpose()?;
     let mut health = Health::default();
     let status = watch::Sender::new(health.assess(&agent));
     if let Some(address) = &agent.config.listen {
@@ -81,6 +86,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
+        presence.iter().for_each(Presence::ask_for_time);
         leave(&agent).await
     };
     let outcome = tokio::select! {
@@ -94,11 +100,16 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
 
 async fn leave(agent: &Agent) -> anyhow::Result<()> {
     info!("told to stop");
+    let may_return = volume::may_return(agent);
+    agent.outlook.send_replace(if may_return { Outlook::Undecided } else { Outlook::Departs });
     agent.leaving.send_replace(true);
     let mut waiting = String::new();
     let limit = agent.config.stop_timeout;
     let relieved = async {
-        handover::before_stop(agent, &mut waiting).await;
+        tokio::select! {
+            () = handover::before_stop(agent, &mut waiting) => {}
+            () = volume::decide_outlook(agent), if may_return => {}
+        }
         // Its moves close their slots first, if it leads.
         let _ = agent.led.subscribe().wait_for(Option::is_none).await;
     };

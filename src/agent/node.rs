@@ -8,8 +8,9 @@ use super::handover;
 use super::local::Local;
 use super::state::{Agent, update};
 use crate::model::NodeId;
+use crate::nomad;
 use crate::observe::{self, Reading};
-use crate::redis::{Error, Fault};
+use crate::redis::{self, Error, Fault};
 
 const AT_REST: Duration = Duration::from_secs(1);
 const WHILE_CHANGING: Duration = Duration::from_millis(100);
@@ -38,12 +39,20 @@ pub async fn run(agent: &Agent) {
             _ => false,
         };
         let before = local.last.clone().filter(|_| died && armed);
+        let is_gone = result.as_ref().is_err_and(|error| matches!(error.fault, Fault::Refused));
+        // After a crash the handover comes first.
+        let last_words = (is_gone && before.is_none()).then(nomad::redis_output).flatten();
+        let last_words = last_words.and_then(|[stdout, stderr]| redis::last_words(&stdout, &stderr));
         let changed = match &result {
             Ok(now) => {
                 local.now().is_none_or(|last| last.vitals.outline != now.vitals.outline || last.nodes != now.nodes)
             }
-            Err(error) => local.problem() != Some(error.condition()),
+            Err(error) => {
+                let known = local.silence.as_ref().map(|(error, _)| error).or(local.denied.as_ref());
+                known.map(Error::condition) != Some(error.condition())
+            }
         };
+        local.last_words = last_words;
         let was_denied = local.denied.as_ref().map(ToString::to_string);
         match result {
             Ok(reading) => {

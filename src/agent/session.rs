@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::consul_retry::ConsulRetry;
 use super::pulse::LEASE;
-use super::state::{Agent, ConsulTask, Tenure, update};
+use super::state::{Agent, ConsulTask, Outlook, Tenure, update};
 use crate::consul::{Error, Session};
 use crate::model::Member;
 
@@ -32,7 +32,7 @@ pub async fn run(agent: &Agent) {
     let mut retry = ConsulRetry::new(agent, ConsulTask::Session);
     let (mut local, mut spec) = (agent.local.subscribe(), agent.spec.subscribe());
     let (mut leaving, mut lock) = (agent.leaving.subscribe(), agent.lock_index.subscribe());
-    let (mut unwatched, mut held) = (agent.unwatched.subscribe(), None);
+    let (mut unwatched, mut outlook, mut held) = (agent.unwatched.subscribe(), agent.outlook.subscribe(), None);
     loop {
         let result = keep(agent, &mut held).await;
         let tenure = |held: &Held| Tenure { session: held.session.clone(), until: held.renewed + LEASE };
@@ -48,6 +48,7 @@ pub async fn run(agent: &Agent) {
             _ = local.changed() => {}
             _ = spec.changed() => {}
             _ = leaving.changed() => {}
+            _ = outlook.changed() => {}
             _ = unwatched.changed() => {}
             _ = lock.changed() => held.iter_mut().for_each(|held| held.announced = None),
         }
@@ -92,7 +93,8 @@ async fn keep(agent: &Agent, slot: &mut Option<Held>) -> Result<(), Error> {
     Ok(())
 }
 
-fn member(agent: &Agent) -> Member {
+/// This agent's entry in the roster.
+pub fn member(agent: &Agent) -> Member {
     let local = agent.local.borrow();
     Member {
         agent: agent.id.clone(),
@@ -103,6 +105,7 @@ fn member(agent: &Agent) -> Member {
         index: agent.config.index,
         allocation: agent.config.allocation.clone(),
         leaving: agent.is_leaving(),
+        returns: *agent.outlook.borrow() != Outlook::Departs,
         problem: local.problem(),
         doubt: agent.spec.borrow().doubt(),
         certificate_expiry: *agent.certificate_expiry.borrow(),

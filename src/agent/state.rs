@@ -44,6 +44,7 @@ pub struct Agent {
     /// Set when Consul has failed for longer than the agent was told to wait.
     pub given_up: Sender<Option<Condition>>,
     pub leaving: Sender<bool>,
+    pub outlook: Sender<Outlook>,
     /// Why it holds its node's writes, under `host-timeout`.
     pub holding: Sender<Option<Condition>>,
     /// The hosts whose silence it cannot judge.
@@ -62,6 +63,18 @@ pub enum ConsulTask {
     Services,
     /// The roster, as a leaving agent watches it.
     Shutdown,
+}
+
+/// What becomes of the node's data once the agent has stopped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Outlook {
+    /// It may be gone, or out of reach for long.
+    #[default]
+    Departs,
+    /// It is on a volume, and Nomad is being asked whether the host is drained.
+    Undecided,
+    /// The node starts from it again.
+    Returns,
 }
 
 /// A session in the roster, and until when Consul is sure to keep it.
@@ -92,6 +105,7 @@ impl Agent {
             troubles: Sender::default(),
             given_up: Sender::default(),
             leaving: Sender::default(),
+            outlook: Sender::default(),
             holding: Sender::default(),
             unwatched: Sender::default(),
             config,

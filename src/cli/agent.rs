@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::FalseyValueParser;
+
 use super::Usage;
 use super::arguments::{dialable, place, time};
 use super::connect::Target;
@@ -44,6 +46,12 @@ pub struct Args {
     /// The node's data folder as the agent sees it, so that `doctor` can warn of a disk that is filling
     #[arg(long, env = "ATTACHE_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Make --data-dir a link to the allocation's host volume, whose path only Nomad's API tells
+    #[arg(long, env = "ATTACHE_LINK_VOLUME", requires_all = ["data_dir", "nomad_addr"], value_parser = FalseyValueParser::new())]
+    link_volume: bool,
+    /// A file that exists while the agent runs, so that Redis's parent can hold a stop back for the handover
+    #[arg(long, env = "ATTACHE_PRESENCE_FILE", value_name = "FILE")]
+    presence_file: Option<PathBuf>,
     /// Nomad's API, as unix://PATH or http://HOST:PORT; the leader then steers the job, with NOMAD_TOKEN [default: off]
     #[arg(long, env = "ATTACHE_NOMAD_ADDR", value_name = "URL")]
     nomad_addr: Option<nomad::Endpoint>,
@@ -104,6 +112,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         zone: args.zone.filter(|zone| !zone.is_empty()),
         disk: args.disk,
         data_dir: args.data_dir,
+        links_volume: args.link_volume,
+        presence_file: args.presence_file,
         nomad: args.nomad_addr.map(nomad::Client::new).transpose().map_err(|error| Usage(error.to_string()))?,
         stop_timeout: args.stop_timeout.unwrap_or(defaults.stop_timeout),
         grace: args.grace.unwrap_or(defaults.grace),

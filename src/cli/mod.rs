@@ -5,7 +5,9 @@ mod arguments;
 mod backup;
 mod backups;
 mod connect;
+mod credentials;
 mod doctor;
+mod down;
 mod exit;
 mod failover;
 mod history;
@@ -14,6 +16,7 @@ mod login;
 mod output;
 mod pause;
 mod plan;
+mod prompt;
 mod read;
 mod recover;
 mod request;
@@ -21,6 +24,7 @@ mod restore;
 mod scale;
 mod skew;
 mod status;
+mod up;
 mod wait;
 
 use std::process::ExitCode;
@@ -36,6 +40,7 @@ pub use self::exit::run_to_exit;
 #[command(name = "attache", version, max_term_width = 120)]
 #[command(after_help = "Examples:
   export ATTACHE_CLUSTER=cache
+  attache up --primaries 3 --replicas 3
   attache status
   attache plan --primaries 4 --replicas 4
   attache scale --primaries 4 --replicas 4 && attache wait
@@ -48,6 +53,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Up(Box<up::Args>),
+    Down(down::Args),
+    Credentials(credentials::Args),
+    Cli(prompt::Args),
     Agent(Box<agent::Args>),
     Status(status::Args),
     Doctor(doctor::Args),
@@ -77,6 +86,10 @@ pub fn main() -> ExitCode {
 
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
+        Command::Up(args) => up::run(*args).await,
+        Command::Down(args) => down::run(args).await,
+        Command::Credentials(args) => credentials::run(args).await,
+        Command::Cli(args) => prompt::run(args).await,
         Command::Agent(args) => agent::run(*args).await,
         Command::Status(args) => status::run(args).await,
         Command::Doctor(args) => doctor::run(args).await,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 
 use super::connect::Target;
 use super::{Usage, output, read};
-use crate::consul::{Contents, Key};
+use crate::consul::{Contents, Key, Store};
 use crate::model::{Reason, Spec, SpecError};
 
 /// How many times a write is tried while others keep changing the key.
@@ -18,8 +18,8 @@ const ATTEMPTS: usize = 5;
 #[command(after_help = "Examples:
   attache scale --cluster cache --primaries 4 --replicas 4
 
-Unless the agents steer Nomad: to grow, raise the job's count afterwards; to shrink, lower it only after
-`attache wait --for drained`.")]
+The leader then sets the job's count. If the job has steer=false, do that yourself: to grow, raise it afterwards; to
+shrink, lower it only after `attache wait --for drained`.")]
 pub struct Args {
     #[command(flatten)]
     target: Target,
@@ -35,6 +35,29 @@ pub async fn run(args: Args) -> Result<()> {
     let wanted = Spec::new(args.primaries, args.replicas).map_err(|error| Usage(error.to_string()))?;
     let store = args.target.store()?;
     let key = store.path(Key::Scaling);
+    let Some(Replaced { spec, contents }) = write(&store, wanted).await? else {
+        return output::say(format!("{key} already asks for {wanted}."));
+    };
+    if !read::exists(&contents)
+        && let Some(others) = read::others(&store).await
+    {
+        output::note(format!("\"{}\" is a new cluster. The others on this Consul: {others}", store.cluster));
+    }
+    let was = spec.map(|before| format!(" (it was {before})")).unwrap_or_default();
+    output::say(format!("{key} now asks for {wanted}{was}."))?;
+    output::say(next_step(&contents, wanted.total()))
+}
+
+/// What a write of the spec found.
+pub struct Replaced {
+    /// The earlier spec, if it had other counts.
+    spec: Option<Spec>,
+    contents: Contents,
+}
+
+/// Writes the counts by check-and-set. `None` if the spec has them already.
+pub async fn write(store: &Store, wanted: Spec) -> Result<Option<Replaced>> {
+    let key = store.path(Key::Scaling);
     for _ in 0..ATTEMPTS {
         let contents = store.contents(0).await?;
         let entry = store.client.get(&key, 0).await?.entries.pop();
@@ -42,20 +65,13 @@ pub async fn run(args: Args) -> Result<()> {
         let before = Spec::parse(&old).ok();
         let same = before.is_some_and(|old| (old.primaries, old.replicas) == (wanted.primaries, wanted.replicas));
         let document = match same {
-            true if !is_doubted(&contents, index) => return output::say(format!("{key} already asks for {wanted}.")),
+            true if !is_doubted(&contents, index) => return Ok(None),
             // Consul gives a write a new index only if a byte changes, and only a new index ends the doubt.
             true => [old.as_slice(), b"\n"].concat(),
             false => rewritten(&key, &old, wanted, &contents)?.into_bytes(),
         };
         if store.client.put_if(&key, document, index).await? {
-            if !read::exists(&contents)
-                && let Some(others) = read::others(&store).await
-            {
-                output::note(format!("\"{}\" is a new cluster. The others on this Consul: {others}", store.cluster));
-            }
-            let was = before.filter(|_| !same).map(|before| format!(" (it was {before})")).unwrap_or_default();
-            output::say(format!("{key} now asks for {wanted}{was}."))?;
-            return output::say(next_step(&contents, wanted.total()));
+            return Ok(Some(Replaced { spec: before.filter(|_| !same), contents }));
         }
     }
     bail!("{key} kept changing while it was being written; find its other writer")

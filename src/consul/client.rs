@@ -13,7 +13,7 @@ use rustify::Endpoint;
 use serde::de::DeserializeOwned;
 
 use super::Error;
-use crate::credentials::{Secret, Tls, TlsFiles, tls_cause, unused_tls};
+use crate::credentials::{Dial, Secret, Tls, TlsFiles, tls_cause, unused_tls};
 use crate::model::Timestamp;
 
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -135,6 +135,10 @@ impl Client {
         Self(Arc::new(Shared { settings, tls, pool: Mutex::default() }))
     }
 
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
     /// When the client certificate expires.
     pub fn certificate_expiry(&self) -> Option<Timestamp> {
         self.0.tls.as_ref()?.expiry()
@@ -213,8 +217,7 @@ impl Client {
             .pool_idle_timeout(Duration::from_millis(500))
             .pool_max_idle_per_host(2);
         if self.server_name().is_some() {
-            let host = self.0.settings.address.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-            builder = builder.dns_resolver(Arc::new(Dial(host)));
+            builder = builder.dns_resolver(Dial::host_of(&self.0.settings.address));
         }
         let http = builder.build().map_err(|error| self.failure(&error))?;
         *pool = Some(Pool { tls, http: http.clone() });
@@ -233,16 +236,6 @@ impl Client {
         let root = std::iter::successors(std::error::Error::source(error), |cause| cause.source()).last();
         let cause = root.filter(|_| !error.is_timeout()).map_or("no answer in time".to_owned(), ToString::to_string);
         Error::Unreachable { address: self.address(), cause }
-    }
-}
-
-/// Resolves the name that the certificate must have to the host that is to be dialled.
-struct Dial(String);
-
-impl reqwest::dns::Resolve for Dial {
-    fn resolve(&self, _: reqwest::dns::Name) -> reqwest::dns::Resolving {
-        let host = self.0.clone();
-        Box::pin(async move { Ok(Box::new(tokio::net::lookup_host((host, 0)).await?) as reqwest::dns::Addrs) })
     }
 }
 

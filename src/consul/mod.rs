@@ -1,5 +1,6 @@
 //! The only place that knows Consul: the HTTP client, sessions, and attache's keys.
 
+mod acl;
 mod client;
 mod error;
 mod fenced;
@@ -10,6 +11,7 @@ mod session;
 mod store;
 mod stored;
 
+pub use acl::Grant;
 pub use client::{Client, Settings, Token};
 pub use error::Error;
 pub use kv::Entry;

@@ -15,6 +15,8 @@ use crate::model::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
     Scaling,
+    /// The variables of the last `attache up`. They name programs to run, so they lie where no agent may write.
+    Job,
     Leader,
     Pulse,
     Record,
@@ -114,6 +116,7 @@ impl Store {
     pub fn path(&self, key: Key) -> String {
         let name = match key {
             Key::Scaling => "scaling",
+            Key::Job => "job",
             Key::Leader => "attache/leader",
             Key::Pulse => "attache/pulse",
             Key::Record => "attache/record",
@@ -174,6 +177,22 @@ impl Store {
     /// Writes a value if the key's `ModifyIndex` is still `index`. Tells whether it did.
     pub async fn write<T: Serialize>(&self, key: Key, value: &T, index: u64) -> Result<bool, Error> {
         self.client.put_if(&self.path(key), encode(value), index).await
+    }
+
+    /// Fails if the token may not write the key. It changes nothing: no key has this index.
+    pub async fn may_write(&self, key: Key) -> Result<(), Error> {
+        self.client.put_if(&self.path(key), Vec::new(), u64::MAX >> 1).await.map(drop)
+    }
+
+    /// Deletes the keys that the agents and the commands have written, and the spec. Those of others stay.
+    pub async fn delete_all(&self) -> Result<(), Error> {
+        let own = self.client.list(&format!("service/{}/attache/", self.cluster), 0).await?.entries;
+        let spec = self.client.get(&self.path(Key::Scaling), 0).await?.entries;
+        let job = self.client.get(&self.path(Key::Job), 0).await?.entries;
+        for entry in own.iter().chain(&spec).chain(&job) {
+            self.client.delete_if(&entry.key, entry.modify_index).await?;
+        }
+        Ok(())
     }
 
     /// Like [`Self::write`], and only while the session holds the lock. Gives the new `ModifyIndex` if it wrote.

@@ -1,10 +1,12 @@
 //! Passwords, tokens and certificates, read from their files at each use so that rotation needs no restart.
 
+mod dial;
 mod tls;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+pub use dial::Dial;
 pub use tls::{Tls, TlsFiles, tls_cause, unused_tls};
 
 /// A file that could not be used. It never quotes the contents.

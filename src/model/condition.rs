@@ -12,6 +12,8 @@ pub enum Reason {
     SlotsLost,
     /// No copy of some slots answers, but one may yet return.
     SlotsUnavailable,
+    /// A shard's only copy is in a volume on which Nomad cannot start it.
+    VolumeAwaited,
     /// A primary is down, and an earlier or rival one serves its slots with other data.
     StalePrimary,
     /// A primary is down, and too few primaries are left, or known to its replica, to elect that one.
@@ -113,9 +115,10 @@ pub enum Reason {
 
 impl Reason {
     /// Every reason that this release raises, the gravest first.
-    pub const ALL: [Self; 59] = [
+    pub const ALL: [Self; 60] = [
         Self::SlotsLost,
         Self::SlotsUnavailable,
+        Self::VolumeAwaited,
         Self::StalePrimary,
         Self::NoQuorum,
         Self::PrimaryDown,

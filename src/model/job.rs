@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Condition;
+use super::{Condition, HostId, Storage, Volume, VolumeName};
 
 /// The first eight characters of an allocation's ID, as Nomad prints and takes them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -98,8 +98,13 @@ pub struct Schedule {
     pub is_stopped: bool,
     /// The deployment that is under way. Nomad changes no count until it ends.
     pub deployment: Option<String>,
-    /// A volume or a sticky disk would bring a stopped allocation back to its host.
+    /// A sticky disk, or a volume that the operator provides, would bring a stopped allocation back to its host.
     pub is_pinned: bool,
+    /// The job's volumes, if they are attache's to make.
+    pub storage: Option<Storage>,
+    /// An allocation has failed, and waits to be replaced. If the count fell now, Nomad would stop others at random
+    /// (github.com/hashicorp/nomad/issues/27906).
+    pub has_failed: bool,
     /// Those that are pending or running.
     pub allocations: Vec<Allocation>,
     /// Why there are fewer of them than `count`.
@@ -112,6 +117,7 @@ pub struct Schedule {
 pub struct Allocation {
     /// In full, as the API wants it.
     pub id: String,
+    pub index: u32,
     pub host: String,
     pub state: AllocationState,
 }
@@ -147,6 +153,9 @@ pub enum Order {
     Scale { count: usize, index: u64 },
     /// Stop a replica's allocation, so that Nomad places it anew.
     Relocate(Allocation),
+    CreateVolume { name: VolumeName, host: HostId },
+    /// Delete a volume with its files.
+    DeleteVolume { name: VolumeName, volume: Volume },
 }
 
 impl Order {
@@ -158,6 +167,8 @@ impl Order {
                 format!("stop the allocation {} on {host}", AllocationId::new(id)),
                 "another host has at least two allocations fewer",
             ),
+            Self::CreateVolume { name, .. } => (format!("create {name}"), "its allocation is to run there"),
+            Self::DeleteVolume { name, .. } => (format!("delete {name}"), "its allocation runs on another host"),
         }
     }
 }

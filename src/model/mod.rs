@@ -25,6 +25,7 @@ mod spec;
 mod spec_state;
 mod status;
 mod step;
+mod storage;
 mod trail;
 
 pub use ailment::{Ailment, Flaw, Health, SyncFault};
@@ -54,4 +55,5 @@ pub use spec::{Balance, OnDataLoss, Spec, SpecError, WhenFull, WhenUnlike};
 pub use spec_state::{Doubt, SpecState};
 pub use status::{AgentStatus, Leader, NodeStatus, Progress, Pulse, Standing, Status};
 pub use step::{Backlog, FailoverMode, MoveLimits, Plan, Planned, Purpose, Step, StepKind, Transfer, TransferKind};
+pub use storage::{Host, HostId, HostState, Storage, Volume, VolumeName, VolumeState};
 pub use trail::Trail;

@@ -1,15 +1,20 @@
 //! Makes a schedule of Nomad's answers. Only the fields that it needs are read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use crate::model::{Allocation, AllocationId, AllocationState, Schedule};
+use super::api::{Api, Error};
+use super::hosts::{Fleet, Node};
+use super::listed::{ClientStatus, Deployment, ListedAllocation};
+use crate::model::{Allocation, AllocationId, AllocationState, HostState, Schedule, Storage};
 
+/// A job that Nomad has, or has only parsed.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Job {
+    #[serde(rename = "ID")]
+    id: String,
     job_modify_index: u64,
     stop: bool,
     datacenters: Vec<String>,
@@ -19,11 +24,22 @@ pub struct Job {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Group {
+pub(super) struct Group {
     name: String,
     count: usize,
-    volumes: Option<BTreeMap<String, IgnoredAny>>,
+    volumes: Option<BTreeMap<String, Claim>>,
     ephemeral_disk: Option<EphemeralDisk>,
+    spreads: Option<Vec<Spread>>,
+    tasks: Vec<Task>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Claim {
+    #[serde(rename = "Type")]
+    kind: String,
+    source: String,
+    per_alloc: bool,
 }
 
 #[derive(Deserialize)]
@@ -35,55 +51,19 @@ struct EphemeralDisk {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct ListedAllocation {
-    #[serde(rename = "ID")]
-    id: String,
-    task_group: String,
-    #[serde(rename = "NodeID")]
-    node_id: String,
-    node_name: String,
-    desired_status: String,
-    client_status: String,
-    task_states: Option<BTreeMap<String, TaskState>>,
+struct Spread {
+    attribute: String,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct TaskState {
-    events: Option<Vec<TaskEvent>>,
+struct Task {
+    driver: String,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct TaskEvent {
-    time: i64,
-    display_message: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Deployment {
-    #[serde(rename = "ID")]
-    id: String,
-    status: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Node {
-    #[serde(rename = "ID")]
-    id: String,
-    name: String,
-    datacenter: String,
-    node_pool: Option<String>,
-    status: String,
-    scheduling_eligibility: String,
-    drain: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Evaluation {
+struct Evaluation {
     modify_index: u64,
     status: String,
     #[serde(rename = "FailedTGAllocs")]
@@ -98,79 +78,128 @@ struct Failure {
     dimension_exhausted: Option<BTreeMap<String, u64>>,
 }
 
-/// `None` if the job has no such group.
-pub fn of(
-    group: &str,
-    job: &Job,
-    allocations: &[ListedAllocation],
-    deployment: Option<Deployment>,
-    nodes: &[Node],
-) -> Option<Schedule> {
-    let group = job.task_groups.iter().find(|one| one.name == group)?;
-    let allocation = |listed: &ListedAllocation| {
-        let is_drained = nodes.iter().any(|node| node.drain && node.id == listed.node_id);
-        let state = match (listed.client_status.as_str(), listed.desired_status == "run" && !is_drained) {
-            ("running", true) => AllocationState::Running,
-            ("pending", true) => AllocationState::Pending(listed.last_event()),
-            ("running" | "pending", false) => AllocationState::Going,
-            // Nomad replaces those of a silent host at once, and lists them as unknown for hours.
-            _ => return None,
+impl Job {
+    pub(super) fn group(&self, name: &str) -> Option<&Group> {
+        self.task_groups.iter().find(|group| group.name == name)
+    }
+
+    /// The clients that take new allocations of the job.
+    pub fn open_among<'n>(&self, nodes: &'n [Node]) -> Vec<&'n Node> {
+        let pool = self.node_pool.as_deref().filter(|pool| !pool.is_empty()).unwrap_or("default");
+        let is_open = |node: &&Node| {
+            let is_in_pool = pool == "all" || node.node_pool.as_deref().is_none_or(|own| own == pool);
+            let names = |pattern: &String| wildmatch::WildMatch::new(pattern).matches(&node.datacenter);
+            let mut tasks = self.task_groups.iter().flat_map(|group| &group.tasks);
+            let is_fit = is_in_pool && self.datacenters.iter().any(names) && tasks.all(|task| node.has_driver(&task.driver));
+            is_fit && node.is_ready() && node.is_eligible()
         };
-        Some(Allocation { id: listed.id.clone(), host: listed.node_name.clone(), state })
-    };
-    let is_active = |one: &Deployment| !matches!(one.status.as_str(), "successful" | "failed" | "cancelled");
-    Some(Schedule {
+        nodes.iter().filter(is_open).collect()
+    }
+}
+
+impl Group {
+    /// The name of its host volumes, if each allocation has its own.
+    pub(super) fn volume(&self) -> Option<&str> {
+        let claim = self.volumes.iter().flatten().map(|(_, claim)| claim).find(|one| one.kind == "host" && one.per_alloc);
+        claim.map(|claim| claim.source.as_str())
+    }
+
+    /// The key in a client's meta by which the job is spread.
+    fn zone_key(&self) -> &str {
+        let mut attributes = self.spreads.iter().flatten().map(|spread| &spread.attribute);
+        attributes.find_map(|attribute| attribute.strip_prefix("${meta.")?.strip_suffix('}')).unwrap_or_default()
+    }
+}
+
+/// What Nomad says of one group of the job. Its volumes count as attache's if it has some that attache can have made,
+/// or if the caller is about to make the first.
+pub async fn read(api: &Api, job: &Job, group: &str, fleet: &Fleet, makes_first: bool) -> Result<Schedule, Error> {
+    let id = job.id.as_str();
+    let group = job.group(group).ok_or_else(|| api.unreachable(format!("the job {id:?} has no group {group:?}")))?;
+    let (mut allocations, deployment, nodes) = futures::try_join!(api.allocations(id), api.deployment(id), api.nodes())?;
+    allocations.retain(|allocation| allocation.task_group == group.name);
+    let open = job.open_among(&nodes);
+    let mut schedule = Schedule {
         count: group.count,
         index: job.job_modify_index,
         is_stopped: job.stop,
-        deployment: deployment.filter(is_active).map(|deployment| deployment.id.chars().take(8).collect()),
-        is_pinned: group.volumes.as_ref().is_some_and(|volumes| !volumes.is_empty())
-            || group.ephemeral_disk.as_ref().is_some_and(|disk| disk.sticky || disk.migrate),
-        allocations: allocations.iter().filter(|one| one.task_group == group.name).filter_map(allocation).collect(),
+        deployment: deployment.filter(Deployment::is_active).map(|deployment| deployment.id.chars().take(8).collect()),
+        is_pinned: group.ephemeral_disk.as_ref().is_some_and(|disk| disk.sticky || disk.migrate),
+        storage: None,
+        has_failed: allocations.iter().any(ListedAllocation::awaits_replacement),
+        allocations: allocations.iter().filter_map(|listed| allocation(listed, &nodes)).collect(),
         unplaced: None,
-        hosts: nodes.iter().filter(|node| job.may_run_on(node)).map(|node| node.name.clone()).collect(),
-    })
-}
-
-impl Job {
-    fn may_run_on(&self, node: &Node) -> bool {
-        let is_in_pool = self.node_pool == node.node_pool || self.node_pool.as_deref() == Some("all");
-        let is_ready = node.status == "ready" && node.scheduling_eligibility == "eligible";
-        let names = |pattern: &String| wildmatch::WildMatch::new(pattern).matches(&node.datacenter);
-        is_ready && is_in_pool && self.datacenters.iter().any(names)
-    }
-}
-
-impl ListedAllocation {
-    fn last_event(&self) -> String {
-        let tasks = self.task_states.iter().flatten();
-        let events = tasks.flat_map(|(task, state)| state.events.iter().flatten().map(move |event| (task, event)));
-        events.max_by_key(|(_, event)| event.time).map_or_else(
-            || "no task has begun; it may wait for the allocation that it replaces, or for that one's disk".to_owned(),
-            |(task, event)| format!("{task}: {}", event.display_message),
-        )
-    }
-}
-
-pub fn lacks_allocations(schedule: &Schedule) -> bool {
+        hosts: open.iter().map(|node| node.name.clone()).collect(),
+    };
+    let mut is_blocked = false;
     let staying = schedule.allocations.iter().filter(|allocation| allocation.state != AllocationState::Going);
-    staying.count() < schedule.count && !schedule.is_stopped
+    if staying.count() < schedule.count && !schedule.is_stopped {
+        let evaluations: Vec<Evaluation> = api.get(&["job", id, "evaluations"]).await?;
+        let failure = last_failure(&group.name, &evaluations);
+        is_blocked = failure.is_some();
+        schedule.unplaced = failure.map(Failure::explain).or_else(|| why_not_replaced(&allocations));
+    }
+    // A job on the operator's own volumes needs no right to list the dynamic ones.
+    let has_dynamic = |name: &&str| makes_first || nodes.iter().any(|node| node.volumes_named(name).any(|is| is));
+    if let Some(name) = group.volume().filter(has_dynamic) {
+        let listed = api.volumes(name).await?;
+        let is_mixed = nodes.iter().any(|node| node.volumes_named(name).any(|is_dynamic| !is_dynamic));
+        if !is_mixed && (makes_first || !listed.is_empty()) {
+            let hosts = fleet.hosts(api, (&nodes, &open), &listed, group.zone_key()).await?;
+            let takers: BTreeSet<_> = hosts.iter().filter(|host| host.state == HostState::Open).map(|host| &host.name).collect();
+            schedule.hosts.retain(|host| takers.contains(host));
+            let mut volumes: Vec<_> = listed.iter().filter_map(|one| one.describe(name, &allocations)).collect();
+            fleet.note_passed_over(&mut volumes, is_blocked);
+            schedule.storage = Some(Storage { name: name.to_owned(), hosts, volumes });
+        }
+    }
+    schedule.is_pinned |= schedule.storage.is_none() && group.volumes.as_ref().is_some_and(|claims| !claims.is_empty());
+    Ok(schedule)
+}
+
+fn allocation(listed: &ListedAllocation, nodes: &[Node]) -> Option<Allocation> {
+    let is_drained = nodes.iter().any(|node| node.drain && node.id == listed.node_id);
+    let state = match (listed.client_status, listed.is_wanted() && !is_drained) {
+        (ClientStatus::Running, true) => AllocationState::Running,
+        (ClientStatus::Pending, true) => AllocationState::Pending(listed.last_event()),
+        (ClientStatus::Running | ClientStatus::Pending, false) => AllocationState::Going,
+        (ClientStatus::Unknown | ClientStatus::Failed | ClientStatus::Ended, _) => return None,
+    };
+    Some(Allocation { id: listed.id.clone(), index: listed.index()?, host: listed.node_name.clone(), state })
+}
+
+/// `None` unless Nomad still waits for a client.
+fn last_failure<'e>(group: &str, evaluations: &'e [Evaluation]) -> Option<&'e Failure> {
+    let is_blocked = evaluations.iter().any(|evaluation| evaluation.status == "blocked");
+    let failures = evaluations.iter().filter_map(|one| Some((one, one.failures.as_ref()?.get(group)?)));
+    failures.max_by_key(|(one, _)| one.modify_index).map(|(_, failure)| failure).filter(|_| is_blocked)
+}
+
+impl Failure {
+    fn explain(&self) -> String {
+        let filtered = self.constraint_filtered.iter().flatten().map(|(why, _)| format!("{why:?} rules clients out"));
+        let exhausted = self.dimension_exhausted.iter().flatten().map(|(what, _)| format!("clients lack {what}"));
+        let causes = filtered.chain(exhausted).reduce(|first, second| format!("{first}, {second}"));
+        causes.unwrap_or_else(|| "no client is ready and eligible in the job's datacenters".to_owned())
+    }
 }
 
 /// `None` if Nomad is only a moment from placing them.
-pub fn why_unplaced(group: &str, evaluations: &[Evaluation], allocations: &[ListedAllocation]) -> Option<String> {
-    let has_failed = |one: &&ListedAllocation| {
-        one.task_group == group && one.client_status == "failed" && one.desired_status == "run"
-    };
-    let is_blocked = evaluations.iter().any(|evaluation| evaluation.status == "blocked");
-    let failures = evaluations.iter().filter_map(|one| Some((one.modify_index, one.failures.as_ref()?.get(group)?)));
-    let Some((_, failure)) = failures.max_by_key(|(index, _)| *index).filter(|_| is_blocked) else {
-        let failed = allocations.iter().find(has_failed)?;
-        let (id, event) = (AllocationId::new(&failed.id), failed.last_event());
-        return Some(format!("{id} has failed ({event}), and is replaced after its reschedule delay"));
-    };
-    let filtered = failure.constraint_filtered.iter().flatten().map(|(why, _)| format!("{why:?} rules clients out"));
-    let exhausted = failure.dimension_exhausted.iter().flatten().map(|(what, _)| format!("clients lack {what}"));
-    let causes = filtered.chain(exhausted).reduce(|first, second| format!("{first}, {second}"));
-    Some(causes.unwrap_or_else(|| "no client is ready and eligible in the job's datacenters".to_owned()))
+fn why_not_replaced(allocations: &[ListedAllocation]) -> Option<String> {
+    let failed = allocations.iter().find(|allocation| allocation.awaits_replacement())?;
+    let (id, event) = (AllocationId::new(&failed.id), failed.last_event());
+    Some(format!("{id} has failed ({event}), and is replaced after its reschedule delay"))
+}
+
+impl Api {
+    pub async fn allocations(&self, job: &str) -> Result<Vec<ListedAllocation>, Error> {
+        // With those of a purged job of that name, which may still be stopping.
+        let request = self.request(reqwest::Method::GET, &["job", job, "allocations"]).query(&[("all", true)]);
+        self.json(request, &format!("read /v1/job/{job}/allocations")).await
+    }
+
+    /// The job's latest.
+    pub async fn deployment(&self, job: &str) -> Result<Option<Deployment>, Error> {
+        self.get(&["job", job, "deployment"]).await
+    }
 }

@@ -259,6 +259,11 @@ impl<'a> Cluster<'a> {
         self.was_told_to_stop(node) && (self.member(node).is_some() || is_replica())
     }
 
+    /// It is stopping, and will start again with its data.
+    pub fn returns(&self, node: NodeId) -> bool {
+        self.member(node).is_some_and(|member| member.leaving && member.returns)
+    }
+
     /// Its agent is there and staying, so the node is ours to reset.
     pub fn is_managed(&self, node: NodeId) -> bool {
         self.member(node).is_some_and(|member| !member.leaving)

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::cluster::Cluster;
 use super::shard::{Shard, State};
 use super::waiting::Waiting;
-use super::{guard, primaries, promote};
-use crate::model::{Address, Condition, FailoverMode, NodeId, Phase, Record, Recorded, Snapshot, Step, View};
+use super::{guard, placement, primaries, promote};
+use crate::model::{Address, Condition, FailoverMode, NodeId, Phase, Reason, Record, Recorded, Snapshot, Step, View};
 
 /// What the agent is to do now.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,14 @@ pub enum Decision {
 /// The failover for a primary that was told to stop. No role goes to the `leavers`.
 pub fn stopping(snapshot: &Snapshot, me: NodeId, leavers: &BTreeSet<NodeId>) -> Decision {
     decide(snapshot, me, |cluster, shard| {
+        if cluster.returns(me) && placement::is_stranded(cluster, shard) {
+            // Its moves close their slots first.
+            if cluster.recorded_moves().any(|transfer| transfer.other_end(me).is_some()) {
+                return Err(Waiting::MoveRunning(me));
+            }
+            let message = format!("{} has no replica, and starts again from its volume", cluster.name(me));
+            return Ok(Decision::GiveUp(Reason::NodeLeaving.blocks(message, "Wait for it to return")));
+        }
         let to = primaries::heir(cluster, shard, |node| !leavers.contains(&node.id) && !cluster.is_leaving(node.id))?;
         guard::may_hand_over(cluster, shard, to)?;
         Ok(Decision::Take(Step::FailOver { from: me, to: to.id, mode: FailoverMode::Held }))

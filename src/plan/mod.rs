@@ -43,8 +43,10 @@ mod steer;
 #[cfg(test)]
 mod tests;
 mod trade;
+mod volumes;
 mod waiting;
 
 pub use cluster::list;
 pub use preview::{Preview, PreviewMove, preview};
 pub use rules::plan;
+pub use volumes::next_volume;

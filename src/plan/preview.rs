@@ -217,6 +217,7 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
                 index,
                 allocation: row.allocation.clone(),
                 leaving,
+                returns: false,
                 problem: None,
                 doubt: None,
                 certificate_expiry: None,

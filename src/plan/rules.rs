@@ -3,6 +3,7 @@
 use super::cluster::Cluster;
 use super::draft::Draft;
 use super::placement::Placement;
+use super::volumes::{self, Unused};
 use super::{
     ailments, assignment, backup, form, guard, health, join, likeness, loss, pause, primaries, promote, record, repair,
     replicas, report, request, retire, slots, steer, trade,
@@ -25,8 +26,11 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
     request::settle(&cluster, &mut draft);
     backup::report(snapshot, &mut draft);
     health::of_members(&cluster, &placement, &mut draft);
+    volumes::provide(&cluster, &mut draft);
+    volumes::remove(&cluster, Unused::Left, &mut draft);
     let next = next.map(|next| Record { relocation: steer::relocate(&cluster, &mut draft), ..next });
     trade::plan(&cluster, &placement, &mut draft);
+    volumes::remove(&cluster, Unused::Unreached, &mut draft);
     report::finish(&cluster, draft, next)
 }
 

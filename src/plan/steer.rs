@@ -5,19 +5,34 @@ use std::collections::BTreeMap;
 
 use super::cluster::{Cluster, list};
 use super::draft::Draft;
-use super::guard;
+use super::{guard, volumes};
 use crate::model::{
     Allocation, AllocationId, AllocationState, Disk, Job, JobName, Node, NodeStatus, Order, Reason, Relocation,
     Schedule, Standing, Steering,
 };
 
+/// Whether a lower count would stop the highest indexes and no others, as far as Nomad tells.
+pub fn stops_in_order(cluster: &Cluster, total: usize) -> bool {
+    match cluster.snapshot.job.as_ref().map(|job| &job.steering) {
+        Some(Steering::On(schedule)) => schedule.count <= total || !schedule.has_failed,
+        Some(Steering::Reading) => cluster.snapshot.members.len() <= total,
+        Some(Steering::Off | Steering::Failing(_)) | None => true,
+    }
+}
+
+/// The count that brings back, from their volumes, the nodes of every shard that has no primary.
+fn count_for_absent_shards(cluster: &Cluster, job: &Job) -> usize {
+    let down = cluster.serving().filter(|shard| shard.primary().is_none() && job.disk == Some(Disk::Volume));
+    let indexes = down.flat_map(|shard| cluster.missing_members(shard.id)).filter_map(|(id, _)| cluster.index(id));
+    indexes.max().map_or(0, |highest| highest as usize + 1)
+}
+
 /// Sets the count to the spec's total: up at once, and down when only spares would be stopped.
 pub fn count(cluster: &Cluster, nodes: &[NodeStatus], drained: bool, draft: &mut Draft) {
     let snapshot = cluster.snapshot;
-    let Some(Job { name, steering: Steering::On(schedule), .. }) = &snapshot.job else { return };
-    let Some(total) = cluster.spec().filter(|_| snapshot.spec.problem.is_none()).map(|spec| spec.total()) else {
-        return;
-    };
+    let Some(job @ Job { name, steering: Steering::On(schedule), .. }) = &snapshot.job else { return };
+    let Some(spec) = cluster.spec().filter(|_| snapshot.spec.problem.is_none()) else { return };
+    let total = spec.total().max(count_for_absent_shards(cluster, job));
     // An allocation that is pending or has failed has no agent, but Nomad counts it and stops a higher index instead.
     let is_high = |node: &&NodeStatus| node.index.is_some_and(|index| index as usize >= total);
     let stops_only_spares =
@@ -69,9 +84,9 @@ pub fn relocate(cluster: &Cluster, draft: &mut Draft) -> Option<Relocation> {
         find(&last.allocation).is_none()
             && (next.crowding >= last.crowding && next.hosts <= last.hosts && next.count == last.count)
     };
-    let emptiest = schedule.hosts.iter().filter(|host| load.get(host.as_str()) == Some(&least));
-    let emptiest = list(emptiest.collect(), |host| format!("{host:?}"));
-    let uneven = format!("the host {:?} has at least two allocations more than {emptiest}", allocation.host);
+    let emptiest: Vec<_> = schedule.hosts.iter().filter(|host| load.get(host.as_str()) == Some(&least)).collect();
+    let names = list(emptiest.clone(), |host| format!("{host:?}"));
+    let uneven = format!("the host {:?} has at least two allocations more than {names}", allocation.host);
     if let Some(vain) = last.as_ref().filter(was_in_vain) {
         let stop = name.command("alloc stop", &[&next.allocation.to_string()]);
         draft.note(Reason::UnevenHosts.warns(
@@ -88,7 +103,9 @@ pub fn relocate(cluster: &Cluster, draft: &mut Draft) -> Option<Relocation> {
         format!("{uneven}, so the allocation {} is to move", next.allocation),
         "Wait: it is stopped once no node has come, gone or synced for --grace and --min-healthy-time together",
     ));
-    if !guard::is_calm(cluster.snapshot) {
+    // The volume is made while the calm is awaited.
+    let has_room = schedule.storage.as_ref().is_none_or(|all| volumes::prepare_move(all, allocation, &emptiest, draft));
+    if !has_room || !guard::is_calm(cluster.snapshot) {
         return last;
     }
     draft.order = Some(Order::Relocate(allocation.clone()));

@@ -14,3 +14,4 @@ mod scenario;
 mod silence;
 mod steering;
 mod stops;
+mod volumes;

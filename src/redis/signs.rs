@@ -9,6 +9,8 @@ const CHILDREN: [&str; 4] =
 /// The state of a node, as far as it bears on whether clients are served.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Signs {
+    /// It keeps an append-only file.
+    pub is_appending: bool,
     pub append_fails: bool,
     pub snapshot_fails: bool,
     pub rewrite_fails: bool,
@@ -78,6 +80,7 @@ impl Signs {
         let expiring = databases.filter_map(|(_, line)| part(line, "expires=")?.parse::<u64>().ok());
         let is_appending = text("aof_enabled") == "1";
         Self {
+            is_appending,
             append_fails: is_appending && text("aof_last_write_status") == "err",
             snapshot_fails: text("rdb_last_bgsave_status") == "err",
             rewrite_fails: is_appending && text("aof_last_bgrewrite_status") == "err",

@@ -23,6 +23,7 @@ fn explains(root: Reason, effect: Reason) -> bool {
         SlotsLost | SlotsUnavailable => {
             (true, &[RedisUnreachable, Syncing, SlotsOpen, MoveFailed, StepFailed, Stalled])
         }
+        VolumeAwaited => (true, &[SlotsUnavailable, AllocationPending]),
         StalePrimary | NoQuorum | PrimaryDown => (true, &[RedisUnreachable, Syncing, SlotsOpen, MoveFailed]),
         NodeLoading | NodeBusy | RedisTls | RedisAuth => (true, &[RedisUnreachable, Syncing]),
         RedisUnreachable | NodeMissing => (true, &[]),

@@ -113,6 +113,7 @@ impl World {
             index: Some(allocation.index),
             allocation: None,
             leaving,
+            returns: false,
             problem: None,
             doubt: agent.spec.doubt(),
             certificate_expiry: None,

@@ -61,6 +61,7 @@ impl World {
             index: Some(0),
             allocation: None,
             leaving: false,
+            returns: false,
             problem: None,
             doubt: None,
             certificate_expiry: None,

@@ -10,7 +10,8 @@ const SECRETS: &str = r#"secrets=["redis_conf", "redis_password", "redis_ca", "r
 
 async fn nomad_job(nomad: &Nomad, command: &[&str], variables: &[&str]) -> Result<Output> {
     let words = ["job"].iter().chain(command).map(|word| word.to_string());
-    let variables = variables.iter().map(|variable| format!("-var={variable}"));
+    // A later value wins.
+    let variables = ["insecure=true", "ephemeral=true"].iter().chain(variables).map(|variable| format!("-var={variable}"));
     nomad.cli(&words.chain(variables).chain([job_file().display().to_string()]).collect::<Vec<_>>()).await
 }
 
@@ -50,12 +51,16 @@ async fn every_variant_passes_nomad_job_validate() -> Result<()> {
         ("driver=podman", "raw_exec or docker"),
         (r#"secrets=["redis_pasword"]"#, "The items are"),
         (r#"secrets=["redis_ca"]"#, "needs all of"),
+        ("insecure=false", "would let anyone in. Run it with `attache up`"),
+        ("ephemeral=false", "would lose every key when it is stopped. Run it with `attache up`"),
+        ("attache_url=https://files/attache", "needs attache_checksum"),
         ("port=60000", "at most 55535"),
         ("port_prefix=6370", "from 103 to 654"),
         ("stop_seconds=86400", "ProgressDeadline"),
     ] {
         let output = nomad_job(&nomad, &["validate"], &["count=6", variable]).await?;
-        ensure!(output.code == Some(1) && output.text().contains(reason), "{variable}: {}", output.text());
+        let said = output.text().split_whitespace().collect::<Vec<_>>().join(" ");
+        ensure!(output.code == Some(1) && said.contains(reason), "{variable}: {said}");
     }
     workspace.finish();
     Ok(())
@@ -72,6 +77,9 @@ async fn the_variants_differ_only_where_they_must_and_all_fit_the_handover() -> 
     assert_eq!(larger, plain, "more than the count depends on the count");
 
     let mut docker = group(&nomad, &["count=6", SECRETS, "driver=docker"]).await?;
+    let script = &mut docker["Tasks"][0]["Templates"][0];
+    assert_eq!(script["DestPath"], "local/start.sh");
+    *script = plain["Tasks"][0]["Templates"][0].clone();
     for task in 0..2 {
         for field in ["Driver", "Config"] {
             assert_ne!(docker["Tasks"][task][field], plain["Tasks"][task][field]);
@@ -133,6 +141,7 @@ async fn the_job_asks_for_what_vault_consul_and_the_bridge_need() -> Result<()> 
     let (plain, mesh) = (group(&nomad, &["count=6"]).await?, group(&nomad, &["count=6", "connect=true"]).await?);
     let needs_hairpin = |group: &Value| group["Constraints"].to_string().contains("nomad.bridge.hairpin_mode");
     assert_eq!((needs_hairpin(&plain), needs_hairpin(&mesh)), (false, true));
+    assert_eq!(plain["ReschedulePolicy"]["Delay"], 5_000_000_000_u64, "the least that Nomad allows");
     assert!(plain["Migrate"]["HealthyDeadline"].as_u64() > Some(7 * 86_400 * 1_000_000_000), "a drain would go on");
     workspace.finish();
     Ok(())

@@ -121,24 +121,6 @@ async fn on_volumes_every_key_outlives_the_job() -> Result<()> {
 }
 
 #[tokio::test]
-async fn alloc_restart_of_a_primary_signals_both_tasks_and_loses_nothing() -> Result<()> {
-    let scene = Scene::without_redis_failover(2, 2).await?;
-    let old = &scene.allocations[scene.shape.shards[0].primary];
-    scene.job.nomad.cli(&["alloc", "restart", &old.id]).await?.success()?;
-    eventually("both tasks to run again", async || {
-        let new = scene.job.allocations().await?.into_iter().find(|new| new.id == old.id).context("it is gone")?;
-        let anew = |old: Option<u32>, new: Option<u32>| new.is_some() && new != old;
-        ensure!(anew(old.redis.pid, new.redis.pid) && anew(old.agent.pid, new.agent.pid), "{new:?}");
-        Ok(())
-    })
-    .await?;
-
-    let after = scene.job.converged_to(2, 2).await?;
-    assert_eq!(after.slot_layout(), scene.shape.slot_layout());
-    scene.finish().await
-}
-
-#[tokio::test]
 async fn a_consul_outage_restarts_no_allocation() -> Result<()> {
     let scene = Scene::new(2, 1).await?;
     let (job, consul) = (&scene.job, &scene.job.operator.consul);
@@ -178,6 +160,7 @@ async fn secrets_in_a_nomad_variable_turn_on_tls_and_passwords() -> Result<()> {
     });
     let names: Vec<_> = items.as_object().context("an object")?.keys().collect();
     job.variables.insert("secrets", json!(names).to_string());
+    job.variables.remove("insecure");
     job.variables.insert("role_services", "true".into());
     let file = job.operator.workspace().write("variable.json", json!({ "Items": items }).to_string())?;
     job.nomad.cli(&["var", "put", "nomad/jobs/cache", &format!("@{}", file.display())]).await?.success()?;

@@ -99,27 +99,33 @@ fn copy_sources(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
+/// With Terraform's own defaults for passwords, volumes and steering.
+async fn job_on_defaults() -> Result<Job> {
+    let mut job = Job::new("cache", ATTACHE).await?;
+    job.variables.retain(|name, _| !["insecure", "ephemeral", "steer"].contains(name));
+    Ok(job)
+}
+
 #[tokio::test]
 async fn one_apply_scales_up_or_down_and_a_second_changes_nothing() -> Result<()> {
+    scales_up_and_down(job_on_defaults().await?).await
+}
+
+#[tokio::test]
+async fn so_it_does_without_steering() -> Result<()> {
     scales_up_and_down(Job::new("cache", ATTACHE).await?).await
 }
 
-#[tokio::test]
-async fn so_it_does_while_the_agents_steer_the_job_too() -> Result<()> {
-    let mut job = Job::new("cache", ATTACHE).await?;
-    job.variables.insert("steer", "true".into());
-    scales_up_and_down(job).await
-}
-
-async fn scales_up_and_down(job: Job) -> Result<()> {
+async fn scales_up_and_down(mut job: Job) -> Result<()> {
     let tofu = Tofu::of(&job).await?;
-    tofu.set(&job, 2, 1, "1s")?;
-    let without_replicas = tofu.run(&["plan"]).await?.text();
-    assert_eq!(without_replicas.contains("With steer and fewer"), job.variables.contains_key("steer"));
-
     tofu.set(&job, 1, 1, "1s")?;
     tofu.apply().await?;
+    job.log_in().await?;
     job.shape().await?.check(1, 1)?;
+    let is_on_defaults = !job.variables.contains_key("insecure");
+    assert_eq!((job.access.login.is_some(), job.nomad.volumes().await?.len() == 2), (is_on_defaults, is_on_defaults));
+    let state = fs::read_to_string(tofu.folder.join("terraform.tfstate"))?;
+    assert!(job.access.login.iter().all(|login| !state.contains(&login.password)));
     let backup = job.nomad.json("job/cache-backup").await?;
     let variables = &backup["TaskGroups"][0]["Tasks"][0]["Env"];
     assert_eq!([&variables["ATTACHE_KEEP"], &variables["ATTACHE_CONSUL_ADDR"]], ["3", &job.operator.consul.url()]);
@@ -139,6 +145,19 @@ async fn scales_up_and_down(job: Job) -> Result<()> {
     assert!(positions.is_some_and(|positions| positions.is_sorted()), "{log}");
     job.converged_to(1, 1).await?;
     tofu.expect_no_change().await?;
+
+    // The upgrade of an open cluster that forgets `insecure`; a volume that is dropped; another namespace.
+    let (given, version) = (job.variables.clone(), job.nomad.json("job/cache").await?["Version"].take());
+    let slip = if is_on_defaults { ("ephemeral", "true", "leave the keys behind") } else { ("insecure", "", "lock them out") };
+    for (name, value, words) in [slip, ("namespace", "other", "cannot move to other")] {
+        job.variables = given.clone();
+        job.variables.insert(name, value.into());
+        job.variables.retain(|_, value| !value.is_empty());
+        tofu.set(&job, 1, 1, "1s")?;
+        let output = tofu.run(&["apply", "-auto-approve"]).await?;
+        assert!(output.code == Some(1) && output.stdout.contains(words), "{}", output.text());
+    }
+    assert_eq!(job.nomad.json("job/cache").await?["Version"], version);
 
     assert_eq!(job.allocations().await?, first);
     ledger.verify().await?;
@@ -208,12 +227,15 @@ async fn a_failed_deployment_fails_every_apply_until_it_is_tried_again_and_stops
 }
 
 #[tokio::test]
-async fn destroying_leaves_no_key_so_the_name_can_be_used_again() -> Result<()> {
-    let job = Job::new("cache", ATTACHE).await?;
-    let (tofu, consul) = (Tofu::of(&job).await?, &job.operator.consul);
+async fn destroying_leaves_no_key_in_consul_and_the_next_apply_finds_the_volumes() -> Result<()> {
+    let mut job = job_on_defaults().await?;
+    let (tofu, consul) = (Tofu::of(&job).await?, job.operator.consul.clone());
     consul.put("service/cache/owner", "not ours to delete").await?;
     tofu.set(&job, 1, 1, "1s")?;
     tofu.apply().await?;
+    job.log_in().await?;
+    let dataset = Dataset::new(200);
+    dataset.load(&mut job.client()).await?;
 
     tofu.run(&["destroy", "-auto-approve"]).await?.success()?;
     eventually("the tasks to end", async || {
@@ -225,6 +247,7 @@ async fn destroying_leaves_no_key_so_the_name_can_be_used_again() -> Result<()> 
 
     tofu.apply().await?;
     job.shape().await?.check(1, 1)?;
+    dataset.verify(&mut job.client()).await?;
     job.finish()
 }
 
@@ -246,8 +269,9 @@ async fn bad_variables_are_refused_and_the_production_example_gives_a_valid_job(
         ("stability_window=30", "stability_window must be"),
         ("stability_window=1h", "timeout must be longer"),
         ("job_variables={count=3}", "without cluster or count"),
+        ("job_variables={ephemeral=true}", "With steer and fewer"),
     ] {
-        let output = tofu.run(&["plan", "-var", variable]).await?;
+        let output = tofu.run(&["plan", "-var=replica_count=2", "-var", variable]).await?;
         ensure!(output.code == Some(1) && output.text().contains(reason), "{variable}: {}", output.text());
     }
 

@@ -4,9 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use lab::nomad::Job;
 use lab::secure::{Secure, example, password};
-use lab::{Access, Cluster, Dataset, Disk, Host, KeyForm, Ledger, Login, Node, Pki, Redis, RedisConfig, Server};
+use lab::{Access, Cluster, Dataset, Disk, Host, KeyForm, Node, Pki, Redis, RedisConfig, Server};
 use lab::{Workload, Workspace, eventually, process};
 
 use crate::{ATTACHE, life_cycle};
@@ -274,41 +273,6 @@ async fn the_example_runs_the_shipped_job_on_nomad() -> Result<()> {
 
     dataset.verify(&mut job.client()).await?;
     job.finish()
-}
-
-/// The three stages of docs/security.md.
-#[tokio::test]
-async fn a_running_cluster_gets_passwords_in_three_rolling_updates() -> Result<()> {
-    let mut job = Job::new("cache", ATTACHE).await?;
-    job.resize(1, 1).await?;
-    let dataset = Dataset::new(200);
-    dataset.load(&mut job.client()).await?;
-    let closed = example("redis/users.conf")?;
-    let open = closed.replace("user default off", "user default on nopass");
-    let unused = open.lines().filter(|line| !line.starts_with("master")).collect::<Vec<_>>().join("\n");
-
-    let anonymous = Ledger::start(job.client(), Workload::patient());
-    roll_with(&mut job, &unused, r#"["redis_conf"]"#).await?;
-    job.access.login = Some(Login { user: "admin".into(), password: "ADMIN_PASSWORD".into() });
-    let named = Ledger::start(job.client(), Workload::patient()).covering(dataset);
-    roll_with(&mut job, &open, r#"["redis_conf", "redis_password"]"#).await?;
-    anonymous.verify().await?;
-    roll_with(&mut job, &closed, r#"["redis_conf", "redis_password"]"#).await?;
-
-    named.verify().await?;
-    for allocation in job.allocations().await? {
-        let refusal = Access::default().call::<()>(&allocation.addr, &["PING"]).await.expect_err("it is open");
-        assert!(format!("{refusal:#}").contains("NOAUTH"), "{refusal:#}");
-    }
-    job.finish()
-}
-
-async fn roll_with(job: &mut Job, users: &str, secrets: &str) -> Result<()> {
-    let users = format!("redis_conf=@{}", job.operator.workspace().write("users.conf", users)?.display());
-    let put = ["var", "put", "-force", "-out=none", "nomad/jobs/cache", &users, "redis_password=AGENT_PASSWORD"];
-    job.nomad.cli(&put).await?.success()?;
-    job.variables.insert("secrets", secrets.into());
-    job.roll(1, 1).await.map(drop)
 }
 
 /// Looks in the agents' logs, arguments and routes, in attache's keys, and in what the commands print.

@@ -115,7 +115,7 @@ impl Index<usize> for Hosts {
 /// The system of every machine. The servers themselves are mounted, so that all machines share one copy in memory.
 async fn image(engine: &Engine, servers: impl Iterator<Item = &Path>) -> Result<String> {
     let image = Image::new(engine, "machine")?;
-    image.add_commands(&["sh", "sleep", "df", "mkfifo", "ip", "nft", "vde_switch", "wirefilter"]).await?;
+    image.add_commands(&["sh", "sleep", "ln", "df", "mkfifo", "ip", "nft", "vde_switch", "wirefilter"]).await?;
     for server in servers {
         image.add_libraries_of(server).await?;
     }
@@ -153,7 +153,7 @@ async fn start_consul(workspace: &Workspace, servers: &mut [Machine], hosts: &mu
 
 async fn start_nomad(nomad: &mut Nomad, server: &mut Machine, hosts: &mut [Machine]) -> Result<()> {
     server.install("nomad", &[("lab.hcl", config::nomad_server(&server.name, &server.ip))])?;
-    nomad.bootstrap(&server.ip).await?;
+    nomad.bootstrap(format!("http://{}:4646", server.ip)).await?;
     let count = hosts.len();
     for (number, host) in hosts.iter_mut().enumerate() {
         let seen_as = Path::new("/srv").join(VOLUME);

@@ -8,7 +8,6 @@ use serde_json::Value;
 use super::Hosts;
 use crate::eventually;
 use crate::nomad::Allocation;
-use crate::wait::PATIENCE;
 
 /// For each shard, the numbers of the hosts of its copies, the primary's first.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,16 +28,12 @@ impl Placement {
 impl Hosts {
     /// Drains a host as docs/maintenance.md says, and returns when it is empty. It stays ineligible.
     pub async fn drain(&self, host: usize) -> Result<()> {
-        let id = self.node_id(host).await?;
-        let args = ["node", "drain", "-enable", "-no-deadline", "-yes", &id];
-        let drained = tokio::time::timeout(PATIENCE * 2, self.job.nomad.cli(&args)).await;
-        drained.with_context(|| format!("waiting for the drain of host {host}"))??.success().map(drop)
+        self.job.nomad.drain(&self[host].name).await
     }
 
     /// Lets Nomad place allocations on a host, or keeps it from that.
     pub async fn set_eligible(&self, host: usize, eligible: bool) -> Result<()> {
-        let (flag, id) = (if eligible { "-enable" } else { "-disable" }, self.node_id(host).await?);
-        self.job.nomad.cli(&["node", "eligibility", flag, &id]).await?.success().map(drop)
+        self.job.nomad.set_eligible(&self[host].name, eligible).await
     }
 
     /// Waits until Nomad gives a host this status: `ready`, `disconnected` or `down`.
@@ -75,9 +70,5 @@ impl Hosts {
         let nodes = self.job.nomad.json("nodes").await?;
         let node = nodes.as_array().into_iter().flatten().find(|node| node["Name"] == self[host].name.as_str());
         node.cloned().with_context(|| format!("Nomad does not know host {host}"))
-    }
-
-    async fn node_id(&self, host: usize) -> Result<String> {
-        Ok(serde_json::from_value(self.node(host).await?["ID"].take())?)
     }
 }

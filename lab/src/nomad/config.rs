@@ -21,6 +21,8 @@ pub(crate) const ROOMY: &str = "
     gc_inode_usage_threshold = 100
 ";
 
+pub(super) const ACLS: &str = "acl {\n enabled = true\n}\n";
+
 /// By default, every task's executor reads the whole process table once a second.
 pub(crate) const RARE_TELEMETRY: &str = r#"
     telemetry {
@@ -50,11 +52,11 @@ const DOCKER: &str = r#"
     }
 "#;
 
-fn agent(http_port: u16, rpc_port: u16, consul: &Addr, consul_access: &str) -> Result<String> {
+fn agent(name: &str, (http_port, rpc_port): (u16, u16), consul: &Addr, consul_access: &str) -> Result<String> {
     let serf_port = ports::one()?;
     Ok(format!(
         r#"
-        name                 = "{HOST}"
+        name                 = "{name}"
         bind_addr            = "127.0.0.1"
         disable_update_check = true
         advertise {{
@@ -100,7 +102,7 @@ pub(super) fn server(http_port: u16, rpc_port: u16) -> Result<String> {
         }}
         "#
     );
-    Ok(agent(http_port, rpc_port, &nowhere, "")? + &server)
+    Ok(agent(HOST, (http_port, rpc_port), &nowhere, "")? + &server)
 }
 
 /// The lines of the `consul` block with which Nomad gets in as the lab does.
@@ -113,7 +115,7 @@ fn consul_access(consul: &Consul) -> String {
 }
 
 /// A client with this one driver and these `host_volume` blocks.
-pub(super) fn client(server_port: u16, consul: &Consul, driver: &str, volumes: &str) -> Result<String> {
+pub(super) fn client(name: &str, server_port: u16, consul: &Consul, driver: &str, volumes: &str) -> Result<String> {
     let plugin = if driver == "docker" { DOCKER } else { RAW_EXEC };
     let ports = ports::block()?;
     let (first, last) = (ports.start, ports.end - 1);
@@ -138,5 +140,5 @@ pub(super) fn client(server_port: u16, consul: &Consul, driver: &str, volumes: &
         {plugin}
         "#
     );
-    Ok(agent(ports::one()?, ports::one()?, consul.addr(), &consul_access(consul))? + &client)
+    Ok(agent(name, (ports::one()?, ports::one()?), consul.addr(), &consul_access(consul))? + &client)
 }

@@ -2,20 +2,22 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use super::Nomad;
 use crate::Server;
 use crate::docker::{Engine, Image, docker};
 use crate::servers::checkout;
 
-/// Keeps the rule of the official image's script: /data is taken over only if every file in it is known.
+/// Keeps the rules of the official images' scripts: root's rights are dropped only for the server's own name, and /data
+/// is taken over only if every file in it is known.
 const ENTRYPOINT: &str = r#"#!/bin/sh
-if [ "$1" = redis-server ] && [ "$(id -u)" = 0 ]; then
+if [ "$1" = USER-server ] && [ "$(id -u)" = 0 ]; then
     unknown=
     for file in *; do
         case $file in '*' | *.rdb | appendonlydir) ;; *) unknown=$file ;; esac
     done
-    [ -n "$unknown" ] || chown -R redis .
+    [ -n "$unknown" ] || chown -R USER .
     exec setpriv --reuid 999 --regid 999 --clear-groups "$@"
 fi
 exec "$@"
@@ -23,12 +25,23 @@ exec "$@"
 
 /// A stand-in for the official Redis image, with its user, its folder and its way to start.
 pub(super) async fn redis(engine: &Engine) -> Result<String> {
-    let (image, server) = (Image::new(engine, "redis")?, Server::default().path()?);
-    image.add_commands(&["sh", "id", "chown", "setpriv"]).await?;
-    image.copy(&server, Path::new("/usr/local/bin/redis-server"))?;
+    server(engine, "redis").await
+}
+
+/// The same for Valkey's, which also has its server under the name `redis-server`. The program is the lab's Redis.
+pub async fn valkey(nomad: &Nomad) -> Result<String> {
+    server(nomad.engine.as_ref().context("this Nomad has no Docker driver")?, "valkey").await
+}
+
+async fn server(engine: &Engine, user: &str) -> Result<String> {
+    let (image, server) = (Image::new(engine, user)?, Server::default().path()?);
+    image.add_commands(&["sh", "id", "chown", "setpriv", "sleep"]).await?;
+    for name in ["redis", user] {
+        image.copy(&server, Path::new(&format!("/usr/local/bin/{name}-server")))?;
+    }
     image.add_libraries_of(&server).await?;
-    image.write("/etc/passwd", "root:x:0:0::/:/bin/sh\nredis:x:999:999::/data:/bin/sh\n")?;
-    image.write("/usr/local/bin/docker-entrypoint.sh", ENTRYPOINT)?;
+    image.write("/etc/passwd", format!("root:x:0:0::/:/bin/sh\n{user}:x:999:999::/data:/bin/sh\n"))?;
+    image.write("/usr/local/bin/docker-entrypoint.sh", ENTRYPOINT.replace("USER", user))?;
     image.import(&["WORKDIR /data", r#"ENTRYPOINT ["docker-entrypoint.sh"]"#]).await
 }
 

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-use super::{Nomad, images};
+use super::{Acls, Nomad, images};
 use crate::client::Seeds;
 use crate::docker::Engine;
 use crate::servers::checkout;
@@ -31,7 +31,8 @@ pub struct Job {
     pub operator: Cluster,
     /// The shipped job, or another with the tasks `redis` and `attache` and the port `redis`.
     pub file: PathBuf,
-    /// The job's variables, other than `cluster` and `count`.
+    /// The job's variables for a run by hand, other than `cluster` and `count`. At first they do without passwords,
+    /// volumes and steering.
     pub variables: BTreeMap<&'static str, String>,
     /// What the lab connects to Redis with.
     pub access: Access,
@@ -88,6 +89,12 @@ impl Job {
         Ok(Self::of(consul, nomad, name, attache))
     }
 
+    /// Like [`on`](Self::on), with so many clients, which have no volumes of their own.
+    pub async fn on_clients(consul: Consul, name: &str, attache: &Path, count: usize, acls: Acls) -> Result<Self> {
+        let nomad = Nomad::start_clients(&consul, attache, count, acls).await?;
+        Ok(Self::of(consul, nomad, name, attache))
+    }
+
     /// Like [`on`](Self::on), with the Docker driver and images that are built on the spot.
     pub async fn in_docker(consul: Consul, name: &str, attache: &Path) -> Result<Self> {
         let engine = Engine::connect(consul.workspace()).await?;
@@ -104,6 +111,9 @@ impl Job {
             ("min_consul_version", "1.7.0".into()),
             ("min_healthy_time", "1s".into()),
             ("disk_mb", "150".into()),
+            ("insecure", "true".into()),
+            ("ephemeral", "true".into()),
+            ("steer", "false".into()),
         ]);
         let (seeds, mut discovery) = (Seeds::default(), JoinSet::new());
         discovery.spawn(discover(consul.clone(), name.to_owned(), seeds.clone()));

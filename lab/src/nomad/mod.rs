@@ -1,6 +1,7 @@
 //! A Nomad that runs without privileges and stays on this machine, and the shipped job on it.
 
 pub(crate) mod config;
+mod deploy;
 mod images;
 mod job;
 mod programs;
@@ -18,6 +19,7 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
 pub use self::config::{HOST, ZONE};
+pub use self::images::valkey as valkey_image;
 pub use self::job::{Allocation, Job, Task, healthy, job_file};
 use self::programs::Programs;
 pub(crate) use self::programs::open_folder;
@@ -28,7 +30,7 @@ use crate::pki::http_client;
 use crate::process::{self, Output, Process};
 use crate::secure::password;
 use crate::servers::{Server, Tool};
-use crate::wait::eventually;
+use crate::wait::{PATIENCE, eventually};
 use crate::{Consul, Workspace, ports};
 
 const NOBODY: u32 = 65_534;
@@ -39,6 +41,13 @@ pub(crate) fn unprivileged() -> (u32, u32) {
     if Uid::effective().is_root() { (NOBODY, NOBODY) } else { (Uid::effective().as_raw(), Gid::effective().as_raw()) }
 }
 
+/// Whether Nomad's ACLs are on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acls {
+    Off,
+    On,
+}
+
 /// A server, with or without clients. Dropping it ends them, and all their tasks.
 #[derive(Debug)]
 pub struct Nomad {
@@ -46,6 +55,8 @@ pub struct Nomad {
     agents: Vec<Process>,
     /// With the Docker driver. After the agents, which would start their containers again.
     engine: Option<Engine>,
+    /// Nomad's clients would remove each other's services from a Consul agent that they shared.
+    consul_agents: Vec<Consul>,
     workspace: Workspace,
     folder: PathBuf,
     url: String,
@@ -63,6 +74,22 @@ impl Nomad {
         nomad.with_client(consul, "raw_exec").await
     }
 
+    /// Like [`start`](Self::start), with so many clients, named `host-0` and so on, that have no volumes of their own.
+    pub async fn start_clients(consul: &Consul, attache: &Path, count: usize, acls: Acls) -> Result<Self> {
+        let mut nomad = Self::without_agents(consul.workspace())?;
+        nomad.programs.add("attache", attache)?;
+        nomad.programs.add("redis-server", &Server::default().path()?)?;
+        let others = futures::future::try_join_all((1..count).map(|_| consul.start_client()));
+        let (rpc_port, others) = futures::try_join!(nomad.spawn_server(acls), others)?;
+        for (number, consul) in [consul].into_iter().chain(&others).enumerate() {
+            let name = format!("host-{number}");
+            let config = config::client(&name, rpc_port, consul, "raw_exec", "")?;
+            nomad.spawn(&name, &(config + if acls == Acls::On { config::ACLS } else { "" }))?;
+        }
+        nomad.consul_agents = others;
+        nomad.clients_ready(count, "raw_exec").await.map(|()| nomad)
+    }
+
     /// Starts a server and a client with the Docker driver, whose containers are this engine's to remove.
     async fn start_with_docker(consul: &Consul, engine: Engine) -> Result<Self> {
         let mut nomad = Self::without_agents(consul.workspace())?;
@@ -73,7 +100,7 @@ impl Nomad {
     /// Starts a server alone, which checks jobs and runs none.
     pub async fn start_server(workspace: &Workspace) -> Result<Self> {
         let mut nomad = Self::without_agents(workspace)?;
-        nomad.spawn_server().await?;
+        nomad.spawn_server(Acls::Off).await?;
         Ok(nomad)
     }
 
@@ -85,12 +112,12 @@ impl Nomad {
         let programs = Programs::new(&folder)?;
         programs.add("nomad", &Tool::Nomad.path()?)?;
         let (url, http, workspace) = (String::new(), http_client(None)?, workspace.clone());
-        Ok(Self { programs, agents: Vec::new(), engine: None, workspace, folder, url, token: None, http })
+        Ok(Self { programs, agents: Vec::new(), engine: None, consul_agents: Vec::new(), workspace, folder, url, token: None, http })
     }
 
     /// Waits for a server with ACLs that the caller has started, and makes its management token.
-    pub(crate) async fn bootstrap(&mut self, ip: &str) -> Result<()> {
-        self.url = format!("http://{ip}:4646");
+    pub(crate) async fn bootstrap(&mut self, url: String) -> Result<()> {
+        self.url = url;
         self.token = Some(password()?);
         eventually("Nomad's server to have its keys", async || {
             // It refuses all but the first. The token's use then shows whether that one took effect.
@@ -103,19 +130,22 @@ impl Nomad {
     }
 
     /// Returns the port at which clients reach the server.
-    async fn spawn_server(&mut self) -> Result<u16> {
+    async fn spawn_server(&mut self, acls: Acls) -> Result<u16> {
         let (http_port, rpc_port) = (ports::one()?, ports::one()?);
         self.url = format!("http://127.0.0.1:{http_port}");
-        self.spawn("server", &config::server(http_port, rpc_port)?)?;
+        self.spawn("server", &(config::server(http_port, rpc_port)? + if acls == Acls::On { config::ACLS } else { "" }))?;
+        if acls == Acls::On {
+            self.bootstrap(self.url.clone()).await?;
+        }
         self.until("Nomad's server to have its keys", "operator/keyring/keys", |keys| keys[0].is_object()).await?;
         Ok(rpc_port)
     }
 
     async fn with_client(mut self, consul: &Consul, driver: &str) -> Result<Self> {
         // In one process, the client can register before the server has its keys, and then waits 15 s to try again.
-        let rpc_port = self.spawn_server().await?;
+        let rpc_port = self.spawn_server(Acls::Off).await?;
         let volumes = host_volumes(&self.volume_dir(), &self.volume_dir(), 0..VOLUMES)?;
-        self.spawn("client", &config::client(rpc_port, consul, driver, &volumes)?)?;
+        self.spawn("client", &config::client(HOST, rpc_port, consul, driver, &volumes)?)?;
         self.clients_ready(1, driver).await?;
         Ok(self)
     }
@@ -170,14 +200,16 @@ impl Nomad {
             return engine.containers().await;
         }
         let processes = self.programs.running().await?;
-        // A task is the child of an executor, whose arguments name a log file in `alloc/<allocation ID>/<task>/`.
+        let find = |pid| processes.iter().find(|process| process.pid == pid);
+        // A task is the child of an executor, whose arguments name a log file in `alloc/<allocation ID>/<task>/`. Redis
+        // has its script between the two.
         let task = |pid, parent| {
-            let executor = processes.iter().find(|executor| executor.pid == parent)?;
+            let executor = find(parent).and_then(|parent| if parent.is_script() { find(parent.parent) } else { Some(parent) })?;
             let mut folders = executor.args.split_once("/alloc/")?.1.split('/');
             let (id, task) = (folders.next()?, folders.next()?);
             Some((format!("{task}-{id}"), pid))
         };
-        Ok(processes.iter().filter_map(|process| task(process.pid, process.parent)).collect())
+        Ok(processes.iter().filter(|process| !process.is_script()).filter_map(|process| task(process.pid, process.parent)).collect())
     }
 
     /// Holds the programs, and a folder for each agent.
@@ -188,6 +220,38 @@ impl Nomad {
     /// The value for the job's variable `volume_dir`, on the one client of [`start`](Self::start).
     pub fn volume_dir(&self) -> PathBuf {
         self.folder.join("volumes")
+    }
+
+    /// The dynamic host volumes of every namespace, each as its name and the name of its host, in order.
+    pub async fn volumes(&self) -> Result<Vec<(String, String)>> {
+        let (volumes, nodes) = (self.json("volumes?type=host&namespace=*").await?, self.json("nodes").await?);
+        let place = |volume: &Value| {
+            let node = nodes.as_array()?.iter().find(|node| node["ID"] == volume["NodeID"])?;
+            Some((volume["Name"].as_str()?.to_owned(), node["Name"].as_str()?.to_owned()))
+        };
+        let mut volumes: Vec<_> = volumes.as_array().into_iter().flatten().filter_map(place).collect();
+        volumes.sort();
+        Ok(volumes)
+    }
+
+    /// The ID of the client with this name.
+    pub async fn node_id(&self, name: &str) -> Result<String> {
+        let nodes = self.json("nodes").await?;
+        let node = nodes.as_array().into_iter().flatten().find(|node| node["Name"] == name);
+        Ok(node.and_then(|node| node["ID"].as_str()).with_context(|| format!("Nomad does not know {name}"))?.to_owned())
+    }
+
+    /// Drains a client as docs/maintenance.md says, and returns when it is empty. It stays ineligible.
+    pub async fn drain(&self, name: &str) -> Result<()> {
+        let args = ["node", "drain", "-enable", "-no-deadline", "-yes", &self.node_id(name).await?];
+        let drained = tokio::time::timeout(PATIENCE * 2, self.cli(&args)).await;
+        drained.with_context(|| format!("waiting for the drain of {name}"))??.success().map(drop)
+    }
+
+    /// Lets Nomad place allocations on a client, or keeps it from that.
+    pub async fn set_eligible(&self, name: &str, eligible: bool) -> Result<()> {
+        let (flag, id) = (if eligible { "-enable" } else { "-disable" }, self.node_id(name).await?);
+        self.cli(&["node", "eligibility", flag, &id]).await?.success().map(drop)
     }
 
     /// Lets tasks run another program, and returns the path by which they reach it.

@@ -13,11 +13,12 @@ use anyhow::{Context, Result, ensure};
 
 use crate::process;
 
-/// Once its standard input closes, however this process ends, kills whatever was started from the folder `$0`.
+/// Once its standard input closes, however this process ends, kills whatever was started from the folder `$0`, as
+/// a program or as a script.
 const SWEEP: &str = r#"
     trap '' HUP INT TERM
     read -r _
-    while pids=$(ps -Aww -o pid= -o args= | awk -v bin="$0/" 'index($0, $1 " " bin) { print $1 }'); [ -n "$pids" ]; do
+    while pids=$(ps -Aww -o pid= -o args= | awk -v root="$0/" 'index($0, $1 " " root) || index($0, $1 " /bin/sh " root) { print $1 }'); [ -n "$pids" ]; do
         kill -s KILL $pids
     done
 "#;
@@ -37,13 +38,21 @@ pub(super) struct Running {
     pub args: String,
 }
 
+const SHELL: &str = "/bin/sh ";
+
+impl Running {
+    pub fn is_script(&self) -> bool {
+        self.args.starts_with(SHELL)
+    }
+}
+
 impl Programs {
     pub fn new(root: &Path) -> Result<Self> {
         for folder in ["bin", "lib"] {
             open_folder(&root.join(folder))?;
         }
         let mut sweeper = Command::new("sh");
-        sweeper.args(["-c", SWEEP]).arg(root.join("bin")).process_group(0);
+        sweeper.args(["-c", SWEEP]).arg(root).process_group(0);
         let sweeper = sweeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         Ok(Self { root: root.to_owned(), sweeper })
     }
@@ -73,8 +82,8 @@ impl Programs {
         let mut ps = process::command("ps");
         ps.args(["-Aww", "-o", "pid=", "-o", "ppid=", "-o", "args="]);
         let table = process::run(ps).await?.success()?;
-        let bin = self.bin();
-        Ok(table.lines().filter_map(parse).filter(|running| Path::new(&running.args).starts_with(&bin)).collect())
+        let is_ours = |running: &Running| Path::new(running.args.trim_start_matches(SHELL)).starts_with(&self.root);
+        Ok(table.lines().filter_map(parse).filter(is_ours).collect())
     }
 }
 

@@ -9,12 +9,12 @@ use tokio::time::{Instant, sleep};
 use tracing::info;
 
 use crate::agent::alone::{Alone, POLL};
-use crate::agent::follow;
-use crate::agent::state::{Agent, ConsulTask};
+use crate::agent::{follow, session};
+use crate::agent::state::{Agent, ConsulTask, Outlook};
 use crate::clock;
 use crate::consul::Contents;
 use crate::execute::StepError;
-use crate::model::{Purpose, Snapshot, Status};
+use crate::model::{Member, Purpose, Snapshot, Status};
 use crate::observe::Reading;
 use crate::plan::local::{self, Decision};
 use crate::plan::shutdown::{LEADERS_TURN, LINGER, ShutdownWait};
@@ -65,7 +65,10 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
         if began.elapsed() < turn.min(agent.config.stop_timeout / 2) || Instant::now() < next_look {
             continue;
         }
-        let members = members.unwrap_or_default().to_vec();
+        // The roster may be behind on this agent, or out of reach.
+        let me = Member { returns: *agent.outlook.borrow() == Outlook::Returns, ..session::member(agent) };
+        let others = members.unwrap_or_default().iter().filter(|member| member.address != me.address).cloned();
+        let members = others.chain([me.clone()]).collect();
         let snapshot = Snapshot { members, setbacks: setbacks.clone(), ..Snapshot::default() };
         let observation = alone.observe(snapshot, &own).await;
         let snapshot = &observation.snapshot;

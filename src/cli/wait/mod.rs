@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::builder::FalseyValueParser;
 use tokio::time::{Instant, timeout};
 
-use self::meter::Meter;
+pub use self::meter::Meter;
 use super::connect::Target;
 use super::read::{self, Feed};
 use super::{Usage, output};
@@ -23,6 +23,17 @@ use crate::report::{self, Stale};
 pub struct Args {
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    terms: Terms,
+    /// When to give up
+    #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "TIME", default_value = "10m")]
+    timeout: humantime::Duration,
+    #[command(flatten)]
+    format: output::Format,
+}
+
+#[derive(clap::Args)]
+struct Terms {
     /// What to wait for
     #[arg(long = "for", env = "ATTACHE_FOR", value_name = "STATE", default_value = "converged")]
     goal: Goal,
@@ -32,11 +43,6 @@ pub struct Args {
     /// Exit with 1 at the first lapse within --stable
     #[arg(long, env = "ATTACHE_FAIL_ON_LAPSE", value_parser = FalseyValueParser::new())]
     fail_on_lapse: bool,
-    /// When to give up
-    #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "TIME", default_value = "10m")]
-    timeout: humantime::Duration,
-    #[command(flatten)]
-    format: output::Format,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -69,19 +75,19 @@ impl<E: std::fmt::Display> From<E> for Unmet {
 }
 
 /// What to tell if time runs out.
-struct Account {
-    now: String,
+struct Account<'a> {
+    now: &'a mut String,
     last_lapse: Option<String>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    if *args.stable >= *args.timeout {
-        bail!(Usage(format!("--timeout ({}) must be longer than --stable ({})", args.timeout, args.stable)));
+    if *args.terms.stable >= *args.timeout {
+        bail!(Usage(format!("--timeout ({}) must be longer than --stable ({})", args.timeout, args.terms.stable)));
     }
     let store = args.target.store()?;
-    let state = if args.goal == Goal::Converged { "converged" } else { "drained" };
-    let mut account = Account { now: "Consul has not answered".to_owned(), last_lapse: None };
-    match timeout(*args.timeout, follow(&args, &store, state, &mut account)).await {
+    let state = if args.terms.goal == Goal::Converged { "converged" } else { "drained" };
+    let mut account = Account { now: &mut "Consul has not answered".to_owned(), last_lapse: None };
+    match timeout(*args.timeout, follow(&args.terms, &store, state, &mut account)).await {
         Ok(spec) if args.format.json => {
             output::say(serde_json::json!({ "cluster": store.cluster, "state": state, "spec": spec? }))
         }
@@ -94,7 +100,13 @@ pub async fn run(args: Args) -> Result<()> {
     }
 }
 
-async fn follow(args: &Args, store: &Store, state: &str, account: &mut Account) -> Result<Spec> {
+/// Until then, `now` says why not.
+pub async fn until_converged(store: &Store, now: &mut String) -> Result<Spec> {
+    let terms = Terms { goal: Goal::Converged, stable: std::time::Duration::ZERO.into(), fail_on_lapse: false };
+    follow(&terms, store, "converged", &mut Account { now, last_lapse: None }).await
+}
+
+async fn follow(args: &Terms, store: &Store, state: &str, account: &mut Account<'_>) -> Result<Spec> {
     let (mut feed, mut meter) = (Feed::new(store), Meter::new());
     let mut window: Option<(Instant, Met)> = None;
     loop {
@@ -106,8 +118,8 @@ async fn follow(args: &Args, store: &Store, state: &str, account: &mut Account) 
             Ok(_) => Err(read::unknown(store).await.into()),
             // Not a lapse: the next status tells whether there was one in the meantime.
             Err(error) => {
-                account.now = Unmet::from(error.condition()).why;
-                meter.show(&account.now, None);
+                *account.now = Unmet::from(error.condition()).why;
+                meter.show(account.now, None);
                 continue;
             }
         };
@@ -134,12 +146,12 @@ async fn follow(args: &Args, store: &Store, state: &str, account: &mut Account) 
                     return Ok(met.spec);
                 }
                 window = Some((window.map_or_else(Instant::now, |(opened, _)| opened), met));
-                account.now = format!("{state}; it must hold for {}", args.stable);
-                meter.show(&account.now, None);
+                *account.now = format!("{state}; it must hold for {}", args.stable);
+                meter.show(account.now, None);
             }
             Err(Unmet { why, progress }) => {
                 meter.show(&why, progress.as_ref());
-                account.now = progress.map(|moved| format!("{why} ({})", report::progress(&moved))).unwrap_or(why);
+                *account.now = progress.map(|moved| format!("{why} ({})", report::progress(&moved))).unwrap_or(why);
             }
         }
     }

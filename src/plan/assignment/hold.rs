@@ -6,7 +6,7 @@ use crate::plan::cluster::Cluster;
 use crate::plan::location::{self, Location, Locations};
 use crate::plan::placement::{self, Placement};
 
-/// No replica changes shard. Empty nodes go where a copy is lacking, first to leaving primaries.
+/// No replica changes shard. Empty nodes go where a copy is lacking, first to primaries that leave for good.
 pub fn plan(
     cluster: &Cluster,
     placement: &Placement,
@@ -18,7 +18,7 @@ pub fn plan(
     for shard in cluster.serving().filter(|shard| shard.primary().is_some()) {
         let mut present: Vec<_> =
             shard.nodes().filter(|node| !cluster.is_leaving(node.id)).map(|node| locations.of(node.id)).collect();
-        if placement::is_stranded(cluster, shard) {
+        if placement::is_stranded(cluster, shard) && !cluster.returns(shard.id) {
             // What keeps one replica from syncing is likely to keep the next from it too.
             let is_futile =
                 cluster.serving().count() > 1 && shard.replicas.iter().any(|node| node.health.cannot_sync());

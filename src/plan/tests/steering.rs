@@ -8,17 +8,17 @@ use crate::model::{
 use crate::plan::plan;
 
 /// Three shards on two hosts, as a drain of the third leaves them.
-const DRAINED: &str = "0:primary,host=a 1:primary,host=a 2:primary,host=b \
+pub const DRAINED: &str = "0:primary,host=a 1:primary,host=a 2:primary,host=b \
                        3:replica-of-0,host=b 4:replica-of-1,host=b 5:replica-of-2,host=a";
 
 /// A calm cluster whose job runs just its members, and may use the hosts a, b and c.
-fn steered(text: &str, primaries: usize, replicas: usize) -> Snapshot {
+pub fn steered(text: &str, primaries: usize, replicas: usize) -> Snapshot {
     let mut snapshot = cluster(text, primaries, replicas);
     let mut schedule = Schedule { index: 7, hosts: ["a", "b", "c"].map(String::from).into(), ..Schedule::default() };
     for member in &mut snapshot.members {
         let id = format!("alloc-{}", member.index.unwrap());
         member.allocation = Some(AllocationId::new(&id));
-        schedule.allocations.push(Allocation { id, host: member.host.clone(), state: AllocationState::Running });
+        schedule.allocations.push(Allocation { id, index: member.index.unwrap(), host: member.host.clone(), state: AllocationState::Running });
         schedule.count += 1;
     }
     let name = JobName { namespace: "default".into(), id: "cache".into(), group: "node".into() };
@@ -26,12 +26,12 @@ fn steered(text: &str, primaries: usize, replicas: usize) -> Snapshot {
     Snapshot { job, calm_for: snapshot.grace, ..snapshot }
 }
 
-fn schedule(snapshot: &mut Snapshot) -> &mut Schedule {
+pub fn schedule(snapshot: &mut Snapshot) -> &mut Schedule {
     let Some(Job { steering: Steering::On(schedule), .. }) = &mut snapshot.job else { panic!("it is not steered") };
     schedule
 }
 
-fn order(snapshot: &Snapshot) -> Option<String> {
+pub fn order(snapshot: &Snapshot) -> Option<String> {
     plan(snapshot).order.map(|order| order.describe().0)
 }
 
@@ -47,7 +47,7 @@ fn the_count_rises_at_once_and_falls_when_only_spares_would_be_stopped() {
 fn the_count_stays_while_a_pending_allocation_would_be_kept_in_place_of_a_node() {
     let mut snapshot = steered("0:primary 2:primary", 2, 0);
     let pending =
-        Allocation { id: "alloc-1".into(), host: "c".into(), state: AllocationState::Pending("pulling".into()) };
+        Allocation { id: "alloc-1".into(), index: 1, host: "c".into(), state: AllocationState::Pending("pulling".into()) };
     schedule(&mut snapshot).allocations.push(pending);
     schedule(&mut snapshot).count = 3;
     assert_eq!(order(&snapshot), None);

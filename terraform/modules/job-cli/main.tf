@@ -1,4 +1,5 @@
 # Submits the job through the `nomad` command, where the provider cannot be had. It does not notice changes made by hand.
+# Like the provider, it takes the namespace from the job's variable alone.
 
 resource "terraform_data" "job" {
   triggers_replace = var.name
@@ -23,6 +24,7 @@ resource "terraform_data" "run" {
 
   # An argument list, so that no shell reads the values.
   provisioner "local-exec" {
+    environment = { NOMAD_NAMESPACE = "default" }
     interpreter = concat(["nomad", "job", "run", "-detach"], [for name, value in var.variables : "-var=${name}=${value}"])
     command     = var.file
   }
@@ -35,6 +37,7 @@ resource "terraform_data" "backup" {
   input            = { job = "${var.name}-backup", namespace = lookup(var.backup_variables, "namespace", "") }
 
   provisioner "local-exec" {
+    environment = { NOMAD_NAMESPACE = "default" }
     interpreter = concat(["nomad", "job", "run"], [for name, value in var.backup_variables : "-var=${name}=${value}"])
     command     = var.backup_file
   }

@@ -4,7 +4,6 @@ mod faults;
 mod instant;
 mod refusals;
 mod round_trip;
-mod schedule;
 
 use anyhow::{Context, Result};
 use lab::{Cluster, Output, Process, process};

@@ -1,0 +1,280 @@
+//! All that `attache up` is to do. Working it out changes nothing, and finds what would stand in the way.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::checks::{self, Update};
+use super::choice::{self, Gate, Mode, Wish};
+use super::files::CLUSTER_JOB;
+use super::rollout::Rollout;
+use super::schedule::BackupJob;
+use super::secrets::Needs;
+use super::site::Site;
+use super::variables::Variables;
+use crate::consul::Key;
+use crate::model::{HostState, Spec, Version};
+use crate::nomad::{Authority, Definition, Effect, Fleet, Node, Policy};
+
+pub struct Change {
+    pub site: Site,
+    pub(super) fleet: Fleet,
+    pub(super) spec: Spec,
+    /// The variables of each update of the job. There are several only while passwords are turned on.
+    pub stages: Vec<Variables>,
+    /// What changes, in words.
+    pub lines: Vec<String>,
+    pub(super) makes_volumes: bool,
+    mode: Mode,
+    lacks_namespace: bool,
+    lacks_policy: bool,
+    secrets: [Needs; 2],
+    backup: BackupJob,
+}
+
+impl Change {
+    pub async fn work_out(site: Site, wish: &Wish) -> Result<Self> {
+        let (api, name, fleet) = (&site.api, site.name(), Fleet::default());
+        ensure!(
+            !site.is_obscure || !wish.given.is_empty(),
+            "{} has run before, and Nomad does not have the variables that it ran with. Give them all, once, with --var-file",
+            name.id
+        );
+        let nodes = api.nodes().await?;
+        let next = choice::variables(&site, wish, &nodes, &fleet).await?;
+        if wish.mode == Mode::Run {
+            checks::has_no_secret(&next)?;
+        }
+        check_update(&site, wish, &next).await?;
+        let stages = if site.is_running() { choice::stages(&site.variables, &next) } else { vec![next.clone()] };
+        let count = count(&site, site.job.as_ref(), wish.spec);
+        let job = api.parse(CLUSTER_JOB, &next.for_cluster(&name.id, count)).await?;
+        api.validate(&job).await?.map_or(Ok(()), |objection| Err(anyhow!("Nomad refuses the job: {objection}")))?;
+
+        let lacks_namespace = !api.has_namespace().await?;
+        let lacks_policy = next.flag("steer") && lacks_policy(&site).await?;
+        let (secrets, backup) = ([Needs::of_cluster(&site, &next), Needs::of_backup(&site, &next)], BackupJob::None);
+        let (spec, mode, lines, makes_volumes) = (wish.spec, wish.mode, Vec::new(), false);
+        let mut change =
+            Self { site, fleet, spec, stages, lines, makes_volumes, mode, lacks_namespace, lacks_policy, secrets, backup };
+        change.find_rights(&job).await?;
+        change.find_secrets(&nodes).await?;
+        change.find_volumes(&job, &nodes).await?;
+        change.find_effect(&job).await?;
+        if mode == Mode::Run {
+            change.backup = BackupJob::work_out(&change.site, &next, lacks_namespace).await?;
+            change.lines.extend(change.backup.describe(&name.id));
+        }
+        Ok(change)
+    }
+
+    /// The variables that the job has in the end.
+    pub fn variables(&self) -> &Variables {
+        self.stages.last().unwrap_or(&self.site.variables)
+    }
+
+    async fn find_rights(&mut self, job: &Definition) -> Result<()> {
+        let (site, name) = (&self.site, self.site.name());
+        let policy = Policy::of(&name).name;
+        if site.authority == Authority::Limited {
+            ensure!(
+                !self.lacks_namespace && !self.lacks_policy,
+                "only a management token can make the namespace {} and the policy {policy}, which the agents need. Put one \
+                 in NOMAD_TOKEN this once",
+                name.namespace
+            );
+            site.api.may_run(job).await?;
+        }
+        if self.mode == Mode::Run && site.stored.get() != Some(self.variables()) {
+            site.store.may_write(Key::Job).await?;
+        }
+        self.lines.extend(self.lacks_namespace.then(|| format!("make the Nomad namespace {}", name.namespace)));
+        self.lines.extend(self.lacks_policy.then(|| format!("let the agents steer their job, by the Nomad policy {policy}")));
+        Ok(())
+    }
+
+    async fn find_secrets(&mut self, nodes: &[Node]) -> Result<()> {
+        let name = Some(self.variables().text("tls_server_name").to_owned()).filter(|name| !name.is_empty());
+        let mut addresses: Vec<_> = nodes.iter().map(|node| node.address.clone()).filter(|ip| !ip.is_empty()).collect();
+        addresses.sort();
+        addresses.dedup();
+        // A certificate must fit in a TLS handshake, and in the variable.
+        addresses.truncate(500);
+        self.secrets[0].hosts = name.into_iter().chain(addresses).collect();
+        let (site, mut cluster) = (&self.site, None);
+        for needs in &self.secrets {
+            let stored = if needs.is_empty() { Default::default() } else { site.api.items(&needs.path).await? };
+            let lacking = needs.lacking(&stored);
+            let is_in_use = |item: &&&str| cluster.is_none() && site.is_running() && site.variables.has_secret(item);
+            if let Some(item) = lacking.iter().find(is_in_use) {
+                bail!(
+                    "the nodes run with the item {item}, which the Nomad variable {} does not have, and a new one would \
+                     lock them out. Put it back, or run `attache down` first",
+                    needs.path
+                );
+            }
+            let filled = needs.filled(site, &stored, cluster.as_ref())?;
+            if !lacking.is_empty() {
+                site.api.may_put_items(&needs.path).await.or_else(|error| if error.is_denied() { Err(error) } else { Ok(()) })?;
+                self.lines.push(format!("make {} in the Nomad variable {}", lacking.join(", "), needs.path));
+            }
+            if needs.lacks_its_token(site, &filled).await? {
+                site.store.client.may_grant().await.with_context(|| {
+                    format!("give a Consul token that may make tokens, or put one in the Nomad variable {} as consul_token", needs.path)
+                })?;
+                self.lines.push(format!("make a Consul policy and token for {}", needs.path));
+            }
+            cluster = Some(filled);
+        }
+        Ok(())
+    }
+
+    async fn find_volumes(&mut self, job: &Definition, nodes: &[Node]) -> Result<()> {
+        let (next, api) = (self.variables(), &self.site.api);
+        let (volume, driver) = (next.text("volume"), next.text("driver"));
+        ensure!(
+            self.site.is_running() || !api.open_to(job, nodes)?.is_empty(),
+            "no Nomad client in the datacenters {:?} is ready and eligible and has the driver {driver}. Enable it there, \
+             or choose another with --var driver=",
+            next.list("datacenters")
+        );
+        let is_static = nodes.iter().any(|node| node.volumes_named(volume).any(|is_dynamic| !is_dynamic));
+        if volume.is_empty() || next.text("volume_type") != "host" || is_static {
+            return Ok(());
+        }
+        if !next.flag("steer") || !next.text("volume_dir").is_empty() {
+            let is_the_operators = self.site.variables.text("volume") == volume && self.site.variables.flag("steer") == next.flag("steer");
+            ensure!(
+                is_the_operators && !self.site.is_new(),
+                "no Nomad client has a host_volume {volume}[N] in its configuration, and attache can make and keep \
+                 volumes only with steer=true and no volume_dir"
+            );
+            return Ok(());
+        }
+        let storage = api.schedule(job, &self.fleet, true).await?.storage.unwrap_or_default();
+        let lacking = (0..job.count() as u32).filter(|index| storage.of_index(*index).next().is_none()).count();
+        if lacking > 0 {
+            ensure!(
+                storage.hosts.iter().any(|host| host.state == HostState::Open),
+                "no Nomad client for the job has both Consul and dynamic host volumes, which came with Nomad 1.10. Give \
+                 the clients host_volume blocks and name them with --var volume=, or do without by --ephemeral"
+            );
+            api.may_create_volumes().await?;
+            self.lines.push(format!("make {lacking} volumes named {volume}[N]"));
+        }
+        self.makes_volumes = true;
+        Ok(())
+    }
+
+    async fn find_effect(&mut self, job: &Definition) -> Result<()> {
+        let (site, next) = (&self.site, self.variables());
+        let changes = next.changes(&site.variables).into_iter().filter(|_| !site.is_new());
+        let mut lines: Vec<_> = changes.filter(|line| !line.starts_with("namespace")).map(|line| format!("set {line}")).collect();
+        let (id, namespace) = (&site.store.cluster, site.api.namespace());
+        match site.is_running() {
+            false => lines.push(format!("run the job {id} in the namespace {namespace}, with {} nodes", job.count())),
+            true => match site.api.effect(job).await? {
+                Effect::None => {}
+                Effect::Replaces(0) => lines.push(format!("update the job {id}, and replace no node")),
+                Effect::Replaces(nodes) => {
+                    update(site, next).survives_replacement(self.spec)?;
+                    let times = if self.stages.len() > 1 { format!(", {} times over", self.stages.len()) } else { String::new() };
+                    lines.push(format!("update the job {id}, and replace {nodes} nodes, one at a time{times}"));
+                }
+            },
+        }
+        if !site.is_new() && Gate::of(&site.variables) < Gate::Closed && Gate::of(next) == Gate::Closed {
+            lines.push("turn away every client that does not log in".to_owned());
+        }
+        self.lines.extend(lines);
+        Ok(())
+    }
+
+    /// Makes all that the job needs before it is run, but for its volumes.
+    pub async fn prepare(&self) -> Result<()> {
+        let site = &self.site;
+        if self.mode == Mode::Run && site.stored.get() != Some(self.variables()) {
+            let is_written = site.store.write(Key::Job, self.variables(), site.stored.index).await?;
+            let is_same = is_written || site.store.read(Key::Job, 0).await?.get() == Some(self.variables());
+            ensure!(is_same, "another `attache up` has just set other variables; run this one again when it has ended");
+        }
+        if self.lacks_namespace {
+            site.api.create_namespace().await?;
+        }
+        if self.lacks_policy {
+            site.api.put_policy(&Policy::of(&site.name())).await?;
+        }
+        let cluster = self.secrets[0].provide(site, None).await?;
+        self.secrets[1].provide(site, Some(&cluster)).await.map(drop)
+    }
+
+    /// One update of the job.
+    pub fn rollout<'a>(&'a self, stage: &'a Variables) -> Rollout<'a> {
+        Rollout::new(self, stage)
+    }
+
+    /// Runs or stops the backup job.
+    pub async fn schedule_backups(&self) -> Result<()> {
+        self.backup.apply(&self.site).await
+    }
+}
+
+/// The count that the job is to have. It is never lowered here: the leader does that, when the nodes are empty.
+pub(super) fn count(site: &Site, job: Option<&Definition>, spec: Spec) -> usize {
+    let recorded = site.contents.record.get().into_iter().flat_map(|record| record.nodes.values());
+    let highest = recorded.filter_map(|node| node.index).max().map_or(0, |index| index as usize + 1);
+    match job.filter(|job| !job.is_stopped()) {
+        Some(job) if site.is_steered() && site.variables.flag("steer") => job.count(),
+        Some(job) => job.count().max(spec.total()).max(highest),
+        None => spec.total().max(highest),
+    }
+}
+
+async fn lacks_policy(site: &Site) -> Result<bool> {
+    match site.authority {
+        Authority::Unchecked => Ok(false),
+        Authority::Management => Ok(!site.api.has_policy(&Policy::of(&site.name())).await?),
+        // Such a token cannot see the policy, but a leader that has steered shows that there is one.
+        Authority::Limited => Ok(!site.status().and_then(|status| status.job.as_ref()).is_some_and(|job| job.steered)),
+    }
+}
+
+fn update<'a>(site: &'a Site, next: &'a Variables) -> Update<'a> {
+    let nodes = site.status().map(|status| status.nodes.as_slice()).unwrap_or_default();
+    Update { before: &site.variables, next, nodes, is_running: site.is_running() }
+}
+
+async fn check_update(site: &Site, wish: &Wish, next: &Variables) -> Result<()> {
+    if site.is_new() {
+        return Ok(());
+    }
+    let (update, before) = (update(site, next), &site.variables);
+    update.check()?;
+    if let Some(server) = server(before, &wish.given, next).await {
+        update.can_read_the_data(server)?;
+    }
+    // Its default is passwords, so leaving a variable out is no request for them.
+    let closes = site.job.is_some() && Gate::of(before) < Gate::of(next) && Gate::of(next) == Gate::Closed;
+    let is_staged = choice::stages(before, next).len() > 1 && site.is_running();
+    ensure!(
+        wish.mode == Mode::Run || !(is_staged || (closes && !wish.given.is_set("insecure"))),
+        "{} lets clients in without a password, and this would lock them out. Set insecure = true to go on as it is, or \
+         first run `attache up --var insecure=false`",
+        site.store.cluster
+    );
+    Ok(())
+}
+
+/// The release of the server that the nodes are to get, if that changes and can be told from here.
+async fn server(before: &Variables, given: &Variables, next: &Variables) -> Option<Version> {
+    let has_changed = |name| before.text(name) != next.text(name) || before.text("driver") != next.text("driver");
+    if next.text("driver") == "docker" {
+        return checks::server_in(next.text("redis_image")).filter(|_| has_changed("redis_image"));
+    }
+    // Only a program that the operator has just named is run, and never one that Consul or Nomad names.
+    let program = Some(Path::new(given.text("redis_command"))).filter(|path| path.is_absolute() && has_changed("redis_command"))?;
+    let said = tokio::process::Command::new(program).arg("--version").kill_on_drop(true).output();
+    let said = tokio::time::timeout(Duration::from_secs(5), said).await.ok()?.ok()?;
+    checks::server_that_says(&String::from_utf8_lossy(&said.stdout))
+}

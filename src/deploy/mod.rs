@@ -1,0 +1,21 @@
+//! The work of `attache up`, `down`, `credentials` and `cli`. No agent runs it.
+
+mod certificate;
+mod change;
+mod checks;
+mod choice;
+mod down;
+mod files;
+mod rollout;
+mod schedule;
+mod secrets;
+mod site;
+mod variables;
+
+pub use change::Change;
+pub use choice::{Mode, Wish};
+pub use down::{delete, stop};
+pub use rollout::Progress;
+pub use secrets::{Door, Trust};
+pub use site::Site;
+pub use variables::Variables;

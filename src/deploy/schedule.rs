@@ -1,0 +1,67 @@
+//! The periodic job that takes a cluster's backups.
+
+use anyhow::{Result, anyhow, ensure};
+
+use super::files::BACKUP_JOB;
+use super::site::{Site, backup_id};
+use super::variables::Variables;
+use crate::nomad::{Definition, Effect};
+
+/// What is to become of it.
+pub enum BackupJob {
+    None,
+    Run { job: Definition, variables: String, line: String },
+    Stop,
+}
+
+impl BackupJob {
+    pub async fn work_out(site: &Site, next: &Variables, lacks_namespace: bool) -> Result<Self> {
+        let (api, cluster, to) = (&site.api, site.store.cluster.to_string(), next.text("backup_to"));
+        let is_running = site.backup_job.as_ref().is_some_and(|job| !job.is_stopped());
+        if to.is_empty() {
+            // One whose variables are not known is not ours to stop.
+            return Ok(if is_running && !site.variables.text("backup_to").is_empty() { Self::Stop } else { Self::None });
+        }
+        let is_in_s3 = url::Url::parse(to).is_ok_and(|url| url.scheme() == "s3" && url.has_host());
+        ensure!(
+            is_in_s3 || to.starts_with('/'),
+            "backup_to must be s3://BUCKET/PREFIX, or the whole path of a folder that every Nomad client shares"
+        );
+        ensure!(
+            is_in_s3 || next.text("driver") != "docker" || (to.starts_with("/backups") && !next.text("backup_volume").is_empty()),
+            "with docker, a backup in a folder would end with its container. Name a host volume in backup_volume, and a \
+             folder under /backups in backup_to"
+        );
+        let id = backup_id(&cluster);
+        ensure!(
+            site.backup_job.is_some() || api.job(&id).await?.is_none(),
+            "Nomad has a job {id} that is not attache's, and it is left alone"
+        );
+        let variables = next.for_backup(&cluster);
+        let job = api.parse(BACKUP_JOB, &variables).await?;
+        api.validate(&job).await?.map_or(Ok(()), |objection| Err(anyhow!("Nomad refuses the backup job: {objection}")))?;
+        if is_running && !lacks_namespace && api.effect(&job).await? == Effect::None {
+            return Ok(Self::None);
+        }
+        let line = format!("back up to {to} at {:?} (UTC), and keep {}", next.text("backup_cron"), next.number("backup_keep"));
+        Ok(Self::Run { job, variables, line })
+    }
+
+    pub fn describe(&self, cluster: &str) -> Option<String> {
+        match self {
+            Self::None => None,
+            Self::Run { line, .. } => Some(format!("run the job {}: {line}", backup_id(cluster))),
+            Self::Stop => Some(format!("stop the job {}, and take no more backups", backup_id(cluster))),
+        }
+    }
+
+    pub async fn apply(&self, site: &Site) -> Result<()> {
+        let (api, id) = (&site.api, backup_id(&site.store.cluster.to_string()));
+        match self {
+            Self::None => {}
+            Self::Run { job, variables, .. } => while !api.run(job, (BACKUP_JOB, variables), api.job(&id).await?.as_ref()).await? {},
+            Self::Stop => api.stop(&id, false).await?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,230 @@
+//! The items of a job's Nomad variable. Each is made once, and never replaced.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ring::rand::{SystemRandom, generate};
+
+use super::certificate;
+use super::site::{Site, backup_id};
+use super::variables::Variables;
+use crate::consul::Grant;
+use crate::credentials::Secret;
+use crate::nomad::Items;
+
+pub const USERS_ITEMS: [&str; 2] = ["redis_conf", "redis_password"];
+pub const TLS_ITEMS: [&str; 3] = ["redis_ca", "redis_cert", "redis_key"];
+pub const CONSUL_ITEMS: [&str; 4] = ["consul_token", "consul_ca", "consul_cert", "consul_key"];
+/// Only beside a token or a certificate that `up` has made. No task reads these.
+const OUR_TOKEN: &str = "consul_token_accessor";
+pub const OUR_CERTIFICATE: &str = "redis_cert_names";
+
+const USERS: &str = include_str!("../../nomad/users.conf");
+const AGENT_RULES: &str = include_str!("../../example/consul/agent.hcl");
+const BACKUP_RULES: &str = include_str!("../../example/consul/backup.hcl");
+/// How many times a variable is written while others keep changing it.
+const ATTEMPTS: usize = 5;
+
+/// The variable that a job may read with no policy.
+pub fn default_path(job: &str) -> String {
+    format!("nomad/jobs/{job}")
+}
+
+/// That of the cluster's job.
+pub fn path(site: &Site, variables: &Variables) -> String {
+    let own = Some(variables.text("secrets_path")).filter(|path| !path.is_empty());
+    own.map_or_else(|| default_path(&site.store.cluster.to_string()), str::to_owned)
+}
+
+/// One job's variable, and what the job reads from it.
+pub struct Needs {
+    pub path: String,
+    /// Of its Consul policy.
+    name: String,
+    rules: String,
+    items: Vec<String>,
+    /// The Redis user that its redis_password is for.
+    user: &'static str,
+    /// The names and addresses for a new certificate.
+    pub hosts: Vec<String>,
+}
+
+impl Needs {
+    pub fn of_cluster(site: &Site, variables: &Variables) -> Self {
+        let is_ours = variables.text("secrets_from") == "nomad";
+        let items = variables.list("secrets").into_iter().filter(|_| is_ours).map(str::to_owned).collect();
+        let (name, rules) = (format!("attache-{}", site.store.cluster), rules(site, AGENT_RULES));
+        Self { path: path(site, variables), name, rules, items, user: "attache", hosts: Vec::new() }
+    }
+
+    /// The backup job has a variable of its own, so that it can read no password but its user's.
+    pub fn of_backup(site: &Site, variables: &Variables) -> Self {
+        let (job, is_on) = (backup_id(&site.store.cluster.to_string()), !variables.text("backup_to").is_empty());
+        let items = variables.list("backup_secrets").into_iter().filter(|_| is_on).map(str::to_owned).collect();
+        let (name, rules) = (format!("attache-{job}"), rules(site, BACKUP_RULES));
+        Self { path: default_path(&job), name, rules, items, user: "backup", hosts: Vec::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    pub fn lacking(&self, stored: &Items) -> Vec<&str> {
+        self.items.iter().map(String::as_str).filter(|item| !stored.has(item)).collect()
+    }
+
+    /// `stored` with all that it lacks. A backup job's are filled from those of its `cluster`.
+    pub fn filled(&self, site: &Site, stored: &Items, cluster: Option<&Items>) -> Result<Items> {
+        let (mut items, path) = (stored.clone(), &self.path);
+        for item in self.lacking(stored) {
+            let shared = cluster.filter(|_| item != "consul_token" && item != "redis_password");
+            let value = match (item, shared.and_then(|cluster| cluster.get(item))) {
+                _ if items.has(item) => continue,
+                (_, Some(shared)) => shared.to_owned(),
+                ("redis_conf", _) => users(items.get("redis_password"))?,
+                ("redis_password", _) => {
+                    let users = cluster.unwrap_or(&items).get("redis_conf");
+                    let password = users.and_then(|users| password_in(users, self.user));
+                    password.map(|password| password.expose().to_owned()).with_context(|| {
+                        format!("redis_conf has no password for the user {}; put that in {path} as {item}", self.user)
+                    })?
+                }
+                ("consul_token", _) => {
+                    items.set(OUR_TOKEN, uuid()?);
+                    uuid()?
+                }
+                ("redis_ca", _) if cluster.is_none() && !TLS_ITEMS.iter().any(|item| stored.has(item)) => {
+                    let [ca, certificate, key] = certificate::issue(&site.store.cluster.to_string(), self.hosts.clone())?;
+                    items.set("redis_cert", certificate);
+                    items.set("redis_key", key);
+                    items.set(OUR_CERTIFICATE, self.hosts.join(" "));
+                    ca
+                }
+                _ => bail!("the Nomad variable {path} has no item {item}; add it with `nomad var put`"),
+            };
+            items.set(item, value);
+        }
+        Ok(items)
+    }
+
+    /// Fills the variable by check-and-set, and makes the Consul token that it names. Gives what it then holds.
+    pub async fn provide(&self, site: &Site, cluster: Option<&Items>) -> Result<Items> {
+        for _ in (0..ATTEMPTS).filter(|_| !self.is_empty()) {
+            let stored = site.api.items(&self.path).await?;
+            let items = self.filled(site, &stored, cluster)?;
+            if items == stored || site.api.put_items(&self.path, &items).await? {
+                if self.lacks_its_token(site, &items).await? {
+                    self.with_grant(&items, async |grant| site.store.client.grant(grant).await).await?;
+                }
+                return Ok(items);
+            }
+        }
+        ensure!(self.is_empty(), "the Nomad variable {} kept changing; find its other writer", self.path);
+        Ok(Items::default())
+    }
+
+    /// Whether the items name a token of ours that Consul does not have yet.
+    pub async fn lacks_its_token(&self, site: &Site, items: &Items) -> Result<bool> {
+        let token = items.get("consul_token").filter(|_| items.has(OUR_TOKEN) && self.items.iter().any(|i| i == "consul_token"));
+        let Some(token) = token else { return Ok(false) };
+        Ok(!site.store.client.knows(&Secret::new(token)).await?)
+    }
+
+    /// Deletes the variable, and the Consul token if that is ours.
+    pub async fn delete(&self, site: &Site) -> Result<()> {
+        let items = site.api.items(&self.path).await?;
+        self.with_grant(&items, async |grant| site.store.client.revoke(grant).await).await?;
+        Ok(site.api.delete_items(&self.path).await?)
+    }
+
+    async fn with_grant(&self, items: &Items, act: impl AsyncFn(&Grant) -> Result<(), crate::consul::Error>) -> Result<()> {
+        let Some((accessor, token)) = items.get(OUR_TOKEN).zip(items.get("consul_token")) else { return Ok(()) };
+        Ok(act(&Grant { name: &self.name, rules: &self.rules, accessor, secret: &Secret::new(token) }).await?)
+    }
+}
+
+/// A shipped policy, which is written for a cluster named "cache".
+fn rules(site: &Site, example: &str) -> String {
+    let lines = example.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join("\n");
+    lines.replace("service/cache/", &format!("service/{}/", site.store.cluster))
+}
+
+fn random() -> Result<String> {
+    let bytes: [u8; 16] = generate(&SystemRandom::new()).map_err(|_| anyhow!("the system gives no random numbers"))?.expose();
+    Ok(hex::encode(bytes))
+}
+
+fn uuid() -> Result<String> {
+    let hex = random()?;
+    Ok([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
+}
+
+/// The shipped users, each with a new password. The agent keeps one that it has.
+fn users(agent: Option<&str>) -> Result<String> {
+    let mut users: String = USERS.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect();
+    for user in ["APP", "ADMIN", "REPLICATION", "BACKUP", "AGENT"] {
+        let password = agent.filter(|_| user == "AGENT").map_or_else(random, |own| Ok(Secret::new(own).expose().to_owned()))?;
+        let is_one_word = !password.is_empty() && !password.contains(|c: char| c.is_whitespace() || "\"'".contains(c));
+        ensure!(is_one_word, "redis_password must be one word without quotes, or else come with a redis_conf of your own");
+        users = users.replace(&format!("{user}_PASSWORD"), &password);
+    }
+    Ok(users)
+}
+
+/// The last password that a user's line gives in the clear.
+fn password_in(users: &str, user: &str) -> Option<Secret> {
+    let lines = users.lines().filter_map(shlex::split);
+    let own = lines.filter(|words| words.len() > 2 && words[0].eq_ignore_ascii_case("user") && words[1] == user);
+    own.flatten().filter_map(|word| word.strip_prefix('>').map(Secret::new)).next_back()
+}
+
+/// What a client needs to get in.
+pub struct Door {
+    /// `None` for a cluster without users.
+    pub password: Option<Secret>,
+    pub tls: Option<Trust>,
+}
+
+pub struct Trust {
+    pub ca: String,
+    /// What the certificate is for, if not for every node's address.
+    pub server_name: Option<String>,
+    /// A certificate and its key, if the nodes ask for one.
+    pub identity: Option<(String, Secret)>,
+}
+
+impl Door {
+    pub async fn for_user(site: &Site, user: &str) -> Result<Self> {
+        let (variables, cluster) = (&site.variables, &site.store.cluster);
+        ensure!(
+            site.job.is_some() || site.stored.get().is_some(),
+            "Nomad has no job {cluster} in the namespace {}. Check --cluster and NOMAD_ADDR, or make it with `attache up`",
+            site.api.namespace()
+        );
+        if !variables.has_secret("redis_conf") && !variables.has_secret("redis_ca") {
+            return Ok(Self { password: None, tls: None });
+        }
+        ensure!(variables.text("secrets_from") == "nomad", "the secrets of {cluster} are in Vault; read them there");
+        let path = path(site, variables);
+        let items = site.api.items(&path).await?;
+        let item = |name| items.get(name).with_context(|| format!("the Nomad variable {path} has no item {name}"));
+        let password = || {
+            let users = item("redis_conf")?;
+            password_in(users, user).with_context(|| {
+                let names = users.lines().filter_map(|line| line.strip_prefix("user ")?.split(' ').next());
+                let names: Vec<_> = names.filter(|name| password_in(users, name).is_some()).collect();
+                format!("{path} has no password for the user {user:.40?}; give --user one of: {}", names.join(", "))
+            })
+        };
+        let tls = || {
+            let identity = (item("redis_cert")?.to_owned(), Secret::new(item("redis_key")?));
+            anyhow::Ok(Trust {
+                ca: item("redis_ca")?.to_owned(),
+                server_name: Some(variables.text("tls_server_name").to_owned()).filter(|name| !name.is_empty()),
+                identity: (variables.text("tls_auth_clients") == "yes").then_some(identity),
+            })
+        };
+        Ok(Self {
+            password: variables.has_secret("redis_conf").then(password).transpose()?,
+            tls: variables.has_secret("redis_ca").then(tls).transpose()?,
+        })
+    }
+}

@@ -1,0 +1,124 @@
+//! What Consul and Nomad have of a cluster now.
+
+use anyhow::{Result, bail, ensure};
+
+use super::files::BACKUP_PREFIX;
+use super::secrets;
+use super::variables::Variables;
+use crate::consul::{Contents, Key, Store, Stored};
+use crate::model::{JobName, Status};
+use crate::nomad::{self, Api, Authority, Definition};
+
+pub struct Site {
+    pub store: Store,
+    /// In the cluster's namespace; for a new one, in that which it is to have.
+    pub api: Api,
+    pub authority: Authority,
+    pub contents: Contents,
+    /// The variables of the last `attache up`.
+    pub stored: Stored<Variables>,
+    pub job: Option<Definition>,
+    pub backup_job: Option<Definition>,
+    /// The variables that the cluster runs with, or last ran with.
+    pub variables: Variables,
+    /// Nothing tells what those are, but for the few that the job itself shows.
+    pub is_obscure: bool,
+}
+
+impl Site {
+    /// `named` is a namespace that the operator has named on the command line.
+    pub async fn read(store: Store, named: Option<&str>) -> Result<Self> {
+        let api = Api::of_operator()?;
+        // One key at a time, since a listing leaves out in silence what the token may not read.
+        let stored: Stored<Variables> = store.read(Key::Job, 0).await?;
+        store.read::<serde::de::IgnoredAny>(Key::Record, 0).await?;
+        let (contents, authority) = (store.contents(0).await?, api.authority().await?);
+        let last = stored.value.clone()?;
+        let id = store.cluster.to_string();
+
+        let running = contents.status.get().and_then(|status| Some(status.job.as_ref()?.name.namespace.as_str()));
+        let known = running.or(last.as_ref().map(|last| last.text("namespace"))).filter(|known| !known.is_empty());
+        if let Some((known, named)) = known.zip(named).filter(|(known, named)| known != named) {
+            bail!("{id} is in the namespace {known}, and cannot move to {named}: its volumes and secrets would stay behind");
+        }
+        let named = known.or(named).map(str::to_owned).or_else(nomad::named_namespace);
+        let mut api = api.within(named.as_deref().unwrap_or("default"));
+        // Nomad grants what the agents need for a whole namespace.
+        if named.is_none() && authority != Authority::Unchecked {
+            let is_in_default = match api.job(&id).await {
+                Err(error) if error.is_denied() => false,
+                job => job?.is_some(),
+            };
+            api = if is_in_default { api } else { api.within(&own_namespace(&id)) };
+        }
+
+        let (job, backup_job) = (api.job(&id).await?, api.job(&backup_id(&id)).await?);
+        ensure!(
+            job.as_ref().is_none_or(Definition::is_a_cluster),
+            "Nomad has a job {id} in the namespace {} that is not attache's, and it is left alone. Choose another --cluster",
+            api.namespace()
+        );
+        let backup_job = backup_job.filter(Definition::is_a_backup);
+        let (mut variables, mut is_known) = (last.clone().unwrap_or_default(), last.is_some());
+        for (job, prefix) in [(&job, ""), (&backup_job, BACKUP_PREFIX)] {
+            // A backup job that is stopped may have been stopped for good.
+            let Some(job) = job.as_ref().filter(|job| prefix.is_empty() || !job.is_stopped()) else { continue };
+            let Some(submission) = api.submission(job).await? else { continue };
+            // Nomad joins several variable files into one text, which need not parse.
+            let Ok(submitted) = Variables::submitted(&submission, prefix) else { continue };
+            (variables, is_known) = (variables.with(&submitted), is_known || prefix.is_empty());
+        }
+        job.iter().for_each(|job| take_facts(job, &mut variables));
+        let is_obscure = !is_known && (job.is_some() || contents.record.index != 0);
+        Ok(Self { store, api, authority, contents, stored, job, backup_job, variables, is_obscure })
+    }
+
+    pub fn name(&self) -> JobName {
+        let (namespace, id) = (self.api.namespace().to_owned(), self.store.cluster.to_string());
+        JobName { namespace, id, group: nomad::GROUP.to_owned() }
+    }
+
+    /// Nothing has run under this name, so there are neither keys nor clients.
+    pub fn is_new(&self) -> bool {
+        self.job.is_none() && self.contents.record.index == 0
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.job.as_ref().is_some_and(|job| !job.is_stopped())
+    }
+
+    /// Nomad still has volumes or secrets of this name, as after Terraform's destroy.
+    pub async fn has_leftovers(&self) -> Result<bool> {
+        let id = self.store.cluster.to_string();
+        let has_volumes = self.api.nodes().await?.iter().any(|node| node.volumes_named(&id).any(|is_dynamic| is_dynamic));
+        Ok(has_volumes || self.api.items(&secrets::default_path(&id)).await?.has("redis_conf"))
+    }
+
+    /// The last that a leader published, however old.
+    pub fn status(&self) -> Option<&Status> {
+        self.contents.status.get()
+    }
+
+    /// A leader keeps the job's count and its volumes.
+    pub fn is_steered(&self) -> bool {
+        let is_steered = self.status().and_then(|status| status.job.as_ref()).is_some_and(|job| job.steered);
+        is_steered && self.is_running() && !self.contents.members.is_empty()
+    }
+}
+
+pub fn own_namespace(cluster: &str) -> String {
+    format!("attache-{cluster}")
+}
+
+pub fn backup_id(cluster: &str) -> String {
+    format!("{cluster}-backup")
+}
+
+/// What the job itself shows wins. A job of the first release says neither that it is open nor that it has no volume.
+fn take_facts(job: &Definition, variables: &mut Variables) {
+    variables.set("secrets", Vec::<String>::new());
+    variables.include("secrets", &job.secrets().collect::<Vec<_>>());
+    variables.set("volume", job.volume().unwrap_or_default());
+    variables.set("ephemeral", job.volume().is_none());
+    variables.set("insecure", job.lets_default_user_in() || !variables.has_secret("redis_conf"));
+}

@@ -1,0 +1,32 @@
+//! The users that `attache up` makes, on every supported server.
+
+use std::fs;
+
+use anyhow::Result;
+use lab::servers::checkout;
+use lab::{Access, Cluster, Login, Server};
+
+use crate::ATTACHE;
+
+#[tokio::test]
+async fn every_server_loads_them_and_forms_grows_and_shrinks_under_them() -> Result<()> {
+    for server in [Server::Redis62, Server::Redis72, Server::Redis8, Server::Valkey9] {
+        let mut cluster = Cluster::new(ATTACHE).await?;
+        let password = cluster.workspace().write("password", "AGENT_PASSWORD")?;
+        cluster.defaults.flags.set("--redis-username", "attache").set("--redis-password-file", password);
+        let redis = &mut cluster.defaults.redis;
+        (redis.server, redis.users) = (server, Some(fs::read_to_string(checkout().join("nomad/users.conf"))?));
+        redis.access = Access { tls: None, login: Some(Login { user: "admin".into(), password: "ADMIN_PASSWORD".into() }) };
+        cluster.resize(1, 1).await?;
+        let dataset = cluster.load(200).await?;
+
+        cluster.resize(2, 0).await?;
+        cluster.resize(1, 1).await?;
+
+        dataset.verify(&mut cluster.client()).await?;
+        let history = cluster.attache(&["history"]).await?.success()?;
+        assert!(!history.contains("failed"), "{server}: {history}");
+        cluster.finish()?;
+    }
+    Ok(())
+}
