@@ -57,7 +57,7 @@ servers:
 
 .PHONY: demo static static-check install-check
 
-## Grows, shrinks, crashes and restores a cluster on a local Nomad. KEEP=1 leaves it up until Ctrl-C.
+## Makes, grows, shrinks, crashes, stops and restores a cluster on a local Nomad. KEEP=1 leaves it up until Ctrl-C.
 demo:
 	@scripts/servers install consul nomad redis-7.2
 	cargo build --locked --workspace --bin attache --bin demo

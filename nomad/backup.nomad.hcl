@@ -141,7 +141,10 @@ job "backup" {
           source      = var.attache_url
           destination = local.is_archive ? "local" : "local/attache"
           mode        = local.is_archive ? "dir" : "file"
-          options     = { checksum = var.attache_checksum }
+
+          options {
+            checksum = var.attache_checksum
+          }
         }
       }
 

@@ -689,7 +689,10 @@ job "redis" {
           source      = var.attache_url
           destination = local.is_archive ? "local" : "local/attache"
           mode        = local.is_archive ? "dir" : "file"
-          options     = { checksum = var.attache_checksum }
+
+          options {
+            checksum = var.attache_checksum
+          }
         }
       }
 

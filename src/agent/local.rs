@@ -35,7 +35,8 @@ impl Local {
         Some(match &self.last_words {
             Some(words) => Condition {
                 message: format!("{}; it ended with: {words}", problem.message),
-                remedy: "Mend what Redis says. If that is a line of its configuration, correct the job's redis_config".into(),
+                remedy: "Mend what Redis says. If that is a line of its configuration, correct the job's redis_config"
+                    .into(),
                 ..problem
             },
             None => problem,

@@ -15,7 +15,10 @@ impl Presence {
 
     pub fn ask_for_time(&self) {
         if let Err(error) = std::fs::write(&self.0, "handing over\n") {
-            tracing::warn!("Redis may be stopped before the handover, since {} cannot be written: {error}", self.0.display());
+            tracing::warn!(
+                "Redis may be stopped before the handover, since {} cannot be written: {error}",
+                self.0.display()
+            );
         }
     }
 }

@@ -48,7 +48,10 @@ pub async fn run(args: Args) -> Result<()> {
     };
     args.format.print(&found, || {
         let mut text = Text::default();
-        text.line(format!("seeds     {}", if found.seeds.is_empty() { "none; no node runs".into() } else { found.seeds.join(" ") }));
+        text.line(format!(
+            "seeds     {}",
+            if found.seeds.is_empty() { "none; no node runs".into() } else { found.seeds.join(" ") }
+        ));
         text.line(format!("username  {}", found.username.unwrap_or("none; the cluster lets anyone in")));
         found.password.iter().for_each(|password| text.line(format!("password  {password}")));
         found.server_name.iter().for_each(|name| text.line(format!("TLS name  {name}")));

@@ -53,10 +53,14 @@ async fn take_down(args: &Args) -> Result<()> {
     let mut waiting = Waiting::default();
     match timeout(*args.timeout, waiting.until(async || deploy::stop(&site).await)).await {
         Ok(stopped) => stopped?,
-        Err(_) => bail!("timed out after {}: {}; {} shows them", args.timeout, waiting.now, site.name().status_command()),
+        Err(_) => {
+            bail!("timed out after {}: {}; {} shows them", args.timeout, waiting.now, site.name().status_command())
+        }
     }
     if !args.delete_data {
-        return output::say(format!("{name} is stopped. Its keys and passwords stay, and `attache up` brings it back."));
+        return output::say(format!(
+            "{name} is stopped. Its keys and passwords stay, and `attache up` brings it back."
+        ));
     }
     let left = deploy::delete(&site).await?;
     output::say(format!("{name} is deleted."))?;

@@ -50,7 +50,8 @@ pub async fn run(args: Args) -> Result<()> {
 
     // Only this user can enter it.
     let folder = tempfile::Builder::new().permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir()?;
-    let mut flags: Vec<OsString> = door.tls.iter().map(|tls| tls_flags(tls, folder.path())).collect::<Result<Vec<_>>>()?.concat();
+    let mut flags: Vec<OsString> =
+        door.tls.iter().map(|tls| tls_flags(tls, folder.path())).collect::<Result<Vec<_>>>()?.concat();
     flags.extend(door.password.iter().flat_map(|_| ["--user".into(), args.user.clone().into()]));
     // Follow redirections, and let an error reply be a failure.
     flags.extend((!args.all).then(|| "-c".into()).into_iter().chain((!args.arguments.is_empty()).then(|| "-e".into())));
@@ -60,7 +61,11 @@ pub async fn run(args: Args) -> Result<()> {
     let (interrupted, mut failed) = (interrupt::catch()?, Vec::new());
     for (node, address) in nodes.into_iter().take_while(|_| !interrupted.is_cancelled()) {
         if args.all {
-            output::say(format!("# {address} {}{}", node.role, node.shard.map(|shard| format!(" of shard {shard}")).unwrap_or_default()))?;
+            output::say(format!(
+                "# {address} {}{}",
+                node.role,
+                node.shard.map(|shard| format!(" of shard {shard}")).unwrap_or_default()
+            ))?;
         }
         if !succeeds(address, &door, &flags).await? {
             failed.push(address.to_string());
@@ -71,7 +76,8 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 fn tls_flags(tls: &Trust, folder: &Path) -> Result<Vec<OsString>> {
-    let identity = tls.identity.iter().flat_map(|(certificate, key)| [("--cert", certificate.as_str()), ("--key", key.expose())]);
+    let identity =
+        tls.identity.iter().flat_map(|(certificate, key)| [("--cert", certificate.as_str()), ("--key", key.expose())]);
     let mut flags = vec!["--tls".into()];
     for (flag, contents) in [("--cacert", tls.ca.as_str())].into_iter().chain(identity) {
         let path = folder.join(flag.trim_start_matches('-'));

@@ -66,16 +66,22 @@ pub async fn run(args: Args) -> Result<()> {
     let store = args.target.store()?;
     let name = store.cluster.to_string();
     if name.len() > 55 || name.contains(['_', '.']) || name.ends_with('-') {
-        bail!(Usage(format!("{name} cannot name a Consul service; give --cluster up to 55 letters, digits and inner dashes")));
+        bail!(Usage(format!(
+            "{name} cannot name a Consul service; give --cluster up to 55 letters, digits and inner dashes"
+        )));
     }
     let namespace = Some(given.text("namespace")).filter(|namespace| !namespace.is_empty());
     let site = Site::read(store, namespace).await.map_err(with_remedy)?;
     let written = read::spec(&site.store, &site.contents);
-    let is_written = |spec: &Spec| written.as_ref().is_ok_and(|old| (old.primaries, old.replicas) == (spec.primaries, spec.replicas));
+    let is_written = |spec: &Spec| {
+        written.as_ref().is_ok_and(|old| (old.primaries, old.replicas) == (spec.primaries, spec.replicas))
+    };
     let new_counts = counts.filter(|counts| !is_written(counts) && !args.prepare);
     let spec = match (counts, written) {
         (Some(counts), _) => counts,
-        (None, Err(_)) if site.contents.scaling.is_none() => bail!(Usage(format!("{name} has no spec yet; give --primaries and --replicas"))),
+        (None, Err(_)) if site.contents.scaling.is_none() => {
+            bail!(Usage(format!("{name} has no spec yet; give --primaries and --replicas")))
+        }
         (None, written) => written?,
     };
     if new_counts.is_some() {
@@ -98,7 +104,9 @@ pub async fn run(args: Args) -> Result<()> {
     let mut waiting = Waiting::default();
     match timeout(*args.timeout, apply(&change, wish.mode, new_counts, &mut waiting)).await {
         Ok(applied) => applied.map_err(with_remedy),
-        Err(_) => bail!("timed out after {}: {}. Nomad goes on, and `attache up` follows it again", args.timeout, waiting.now),
+        Err(_) => {
+            bail!("timed out after {}: {}. Nomad goes on, and `attache up` follows it again", args.timeout, waiting.now)
+        }
     }
 }
 
@@ -106,7 +114,9 @@ fn given(args: &Args) -> Result<Variables> {
     let mut given = Variables::default();
     args.var_file.iter().try_for_each(|file| given.read(file))?;
     args.var.iter().try_for_each(|assignment| given.assign(assignment))?;
-    for (name, _) in [("insecure", args.insecure), ("ephemeral", args.ephemeral)].into_iter().filter(|(_, is_on)| *is_on) {
+    for (name, _) in
+        [("insecure", args.insecure), ("ephemeral", args.ephemeral)].into_iter().filter(|(_, is_on)| *is_on)
+    {
         given.set(name, true);
     }
     if args.ephemeral && !given.text("volume").is_empty() {
@@ -175,7 +185,9 @@ fn is_passing(error: &anyhow::Error) -> bool {
 /// Adds what to do to an error of Nomad's.
 pub fn with_remedy(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref() {
-        Some(nomad::Error::Unreachable { .. }) => anyhow!("{error:#}. Check NOMAD_ADDR, and that Nomad runs and has a leader"),
+        Some(nomad::Error::Unreachable { .. }) => {
+            anyhow!("{error:#}. Check NOMAD_ADDR, and that Nomad runs and has a leader")
+        }
         Some(nomad::Error::Denied { .. }) => anyhow!("{error:#}. Set NOMAD_TOKEN to a token that may"),
         _ => error,
     }

@@ -83,7 +83,8 @@ impl Client {
             self.send(&resource, Request::new(Method::DELETE, format!("acl/token/{accessor}"))).await?;
         }
         let reply = self.send(&resource, Request::new(Method::GET, "acl/policies".into())).await?;
-        let policies: Vec<ListedPolicy> = if reply.status == StatusCode::NOT_FOUND { Vec::new() } else { reply.json()? };
+        let policies: Vec<ListedPolicy> =
+            if reply.status == StatusCode::NOT_FOUND { Vec::new() } else { reply.json()? };
         for policy in policies.iter().filter(|policy| policy.name == *name) {
             self.send(&resource, Request::new(Method::DELETE, format!("acl/policy/{}", policy.id))).await?;
         }

@@ -56,8 +56,19 @@ impl Change {
         let lacks_policy = next.flag("steer") && lacks_policy(&site).await?;
         let (secrets, backup) = ([Needs::of_cluster(&site, &next), Needs::of_backup(&site, &next)], BackupJob::None);
         let (spec, mode, lines, makes_volumes) = (wish.spec, wish.mode, Vec::new(), false);
-        let mut change =
-            Self { site, fleet, spec, stages, lines, makes_volumes, mode, lacks_namespace, lacks_policy, secrets, backup };
+        let mut change = Self {
+            site,
+            fleet,
+            spec,
+            stages,
+            lines,
+            makes_volumes,
+            mode,
+            lacks_namespace,
+            lacks_policy,
+            secrets,
+            backup,
+        };
         change.find_rights(&job).await?;
         change.find_secrets(&nodes).await?;
         change.find_volumes(&job, &nodes).await?;
@@ -90,7 +101,8 @@ impl Change {
             site.store.may_write(Key::Job).await?;
         }
         self.lines.extend(self.lacks_namespace.then(|| format!("make the Nomad namespace {}", name.namespace)));
-        self.lines.extend(self.lacks_policy.then(|| format!("let the agents steer their job, by the Nomad policy {policy}")));
+        self.lines
+            .extend(self.lacks_policy.then(|| format!("let the agents steer their job, by the Nomad policy {policy}")));
         Ok(())
     }
 
@@ -116,12 +128,18 @@ impl Change {
             }
             let filled = needs.filled(site, &stored, cluster.as_ref())?;
             if !lacking.is_empty() {
-                site.api.may_put_items(&needs.path).await.or_else(|error| if error.is_denied() { Err(error) } else { Ok(()) })?;
+                site.api
+                    .may_put_items(&needs.path)
+                    .await
+                    .or_else(|error| if error.is_denied() { Err(error) } else { Ok(()) })?;
                 self.lines.push(format!("make {} in the Nomad variable {}", lacking.join(", "), needs.path));
             }
             if needs.lacks_its_token(site, &filled).await? {
                 site.store.client.may_grant().await.with_context(|| {
-                    format!("give a Consul token that may make tokens, or put one in the Nomad variable {} as consul_token", needs.path)
+                    format!(
+                        "give a Consul token that may make tokens, or put one in the Nomad variable {} as consul_token",
+                        needs.path
+                    )
                 })?;
                 self.lines.push(format!("make a Consul policy and token for {}", needs.path));
             }
@@ -144,7 +162,8 @@ impl Change {
             return Ok(());
         }
         if !next.flag("steer") || !next.text("volume_dir").is_empty() {
-            let is_the_operators = self.site.variables.text("volume") == volume && self.site.variables.flag("steer") == next.flag("steer");
+            let is_the_operators =
+                self.site.variables.text("volume") == volume && self.site.variables.flag("steer") == next.flag("steer");
             ensure!(
                 is_the_operators && !self.site.is_new(),
                 "no Nomad client has a host_volume {volume}[N] in its configuration, and attache can make and keep \
@@ -170,7 +189,8 @@ impl Change {
     async fn find_effect(&mut self, job: &Definition) -> Result<()> {
         let (site, next) = (&self.site, self.variables());
         let changes = next.changes(&site.variables).into_iter().filter(|_| !site.is_new());
-        let mut lines: Vec<_> = changes.filter(|line| !line.starts_with("namespace")).map(|line| format!("set {line}")).collect();
+        let mut lines: Vec<_> =
+            changes.filter(|line| !line.starts_with("namespace")).map(|line| format!("set {line}")).collect();
         let (id, namespace) = (&site.store.cluster, site.api.namespace());
         match site.is_running() {
             false => lines.push(format!("run the job {id} in the namespace {namespace}, with {} nodes", job.count())),
@@ -179,7 +199,11 @@ impl Change {
                 Effect::Replaces(0) => lines.push(format!("update the job {id}, and replace no node")),
                 Effect::Replaces(nodes) => {
                     update(site, next).survives_replacement(self.spec)?;
-                    let times = if self.stages.len() > 1 { format!(", {} times over", self.stages.len()) } else { String::new() };
+                    let times = if self.stages.len() > 1 {
+                        format!(", {} times over", self.stages.len())
+                    } else {
+                        String::new()
+                    };
                     lines.push(format!("update the job {id}, and replace {nodes} nodes, one at a time{times}"));
                 }
             },
@@ -273,7 +297,8 @@ async fn server(before: &Variables, given: &Variables, next: &Variables) -> Opti
         return checks::server_in(next.text("redis_image")).filter(|_| has_changed("redis_image"));
     }
     // Only a program that the operator has just named is run, and never one that Consul or Nomad names.
-    let program = Some(Path::new(given.text("redis_command"))).filter(|path| path.is_absolute() && has_changed("redis_command"))?;
+    let program = Some(Path::new(given.text("redis_command")))
+        .filter(|path| path.is_absolute() && has_changed("redis_command"))?;
     let said = tokio::process::Command::new(program).arg("--version").kill_on_drop(true).output();
     let said = tokio::time::timeout(Duration::from_secs(5), said).await.ok()?.ok()?;
     checks::server_that_says(&String::from_utf8_lossy(&said.stdout))

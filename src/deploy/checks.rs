@@ -49,7 +49,8 @@ impl Update<'_> {
     fn keeps_its_secrets(&self) -> Result<()> {
         let Self { before, next, .. } = self;
         ensure!(
-            Gate::of(next) >= Gate::of(before) && (next.has_secret("redis_password") || !before.has_secret("redis_password")),
+            Gate::of(next) >= Gate::of(before)
+                && (next.has_secret("redis_password") || !before.has_secret("redis_password")),
             "this would take the cluster's passwords away. Leave out --insecure, and keep redis_conf and redis_password \
              in `secrets`"
         );
@@ -65,7 +66,9 @@ impl Update<'_> {
 
     fn keeps_its_volumes(&self) -> Result<()> {
         let volume = self.before.text("volume");
-        let mut changed = ["volume", "volume_type", "volume_dir"].into_iter().filter(|name| self.before.text(name) != self.next.text(name));
+        let mut changed = ["volume", "volume_type", "volume_dir"]
+            .into_iter()
+            .filter(|name| self.before.text(name) != self.next.text(name));
         match changed.next().filter(|_| !volume.is_empty()) {
             Some(name) => bail!(
                 "this would leave the keys behind on the volumes {volume}[N]. Keep {name} at {:?}, and leave out --ephemeral",
@@ -79,7 +82,9 @@ impl Update<'_> {
         let Some(limit) = maxmemory(self.next) else { return Ok(()) };
         // A cache at its limit is always a little over it.
         let shrinks = |node: &&NodeStatus| node.memory.max.is_none_or(|max| limit < max);
-        let Some(fullest) = self.nodes.iter().filter(shrinks).max_by_key(|node| node.memory.used) else { return Ok(()) };
+        let Some(fullest) = self.nodes.iter().filter(shrinks).max_by_key(|node| node.memory.used) else {
+            return Ok(());
+        };
         ensure!(
             fullest.memory.used <= limit,
             "{} holds {}, and maxmemory would be {}. Set redis_memory_mb to {} or more, or add primaries first",
@@ -111,7 +116,8 @@ impl Update<'_> {
         if !self.before.text("volume").is_empty() || (self.next.flag("sticky_disk") && !gets_volumes) {
             return Ok(());
         }
-        let has_replica = |primary: &NodeStatus| self.nodes.iter().any(|node| node.in_sync && node.primary == primary.id);
+        let has_replica =
+            |primary: &NodeStatus| self.nodes.iter().any(|node| node.in_sync && node.primary == primary.id);
         let mut primaries = self.nodes.iter().filter(|node| node.role == Standing::Primary && !node.slots.is_empty());
         let is_replicated = primaries.clone().next().is_none() || (spec.copies() > 1 && primaries.all(has_replica));
         let sticky = if gets_volumes { "" } else { "; or add --var sticky_disk=true" };

@@ -63,7 +63,8 @@ pub async fn variables(site: &Site, wish: &Wish, nodes: &[Node], fleet: &Fleet) 
     if !next.text("backup_to").is_empty() && !given.is_set("backup_secrets") {
         let stored = site.api.items(&secrets::default_path(&backup_id(&cluster))).await?;
         let keys = ["aws_access_key_id", "aws_secret_access_key"].into_iter().filter(|item| stored.has(item));
-        let shared = TLS_ITEMS.into_iter().chain(CONSUL_ITEMS).chain(["redis_password"]).filter(|item| next.has_secret(item));
+        let shared =
+            TLS_ITEMS.into_iter().chain(CONSUL_ITEMS).chain(["redis_password"]).filter(|item| next.has_secret(item));
         let token = next.flag("consul_identity").then_some("consul_token");
         next.include("backup_secrets", &keys.chain(shared).chain(token).collect::<Vec<_>>());
     }
@@ -124,7 +125,8 @@ async fn suit_consul(site: &Site, nodes: &[Node], fleet: &Fleet, next: &mut Vari
         next.set("consul_addr", site.store.client.settings().address.as_str().trim_end_matches('/'));
     }
     let traits = fleet.traits(&site.api, &ready, next.text("zone_meta")).await?;
-    let has_old = traits.iter().any(|own| own.consul_version.as_ref().is_some_and(|version| version.starts_with("1.7.")));
+    let has_old =
+        traits.iter().any(|own| own.consul_version.as_ref().is_some_and(|version| version.starts_with("1.7.")));
     if has_old && !next.is_set("min_consul_version") {
         next.set("min_consul_version", OLDEST_CONSUL);
     }
@@ -156,7 +158,8 @@ impl Gate {
 
 /// The variables of each update that leads from `before` to `next`, which is the last.
 pub fn stages(before: &Variables, next: &Variables) -> Vec<Variables> {
-    let between = [Gate::Known, Gate::Used].into_iter().filter(|gate| Gate::of(before) < *gate && *gate < Gate::of(next));
+    let between =
+        [Gate::Known, Gate::Used].into_iter().filter(|gate| Gate::of(before) < *gate && *gate < Gate::of(next));
     let stage = |gate| {
         let mut stage = next.clone();
         let kept = next.list("secrets").into_iter().filter(|item| gate == Gate::Used || *item != "redis_password");

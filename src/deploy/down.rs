@@ -25,11 +25,14 @@ pub async fn stop(site: &Site) -> Result<Progress> {
 /// last, so that this can be run again.
 pub async fn delete(site: &Site) -> Result<Vec<String>> {
     let (api, name, variables) = (&site.api, site.name(), &site.variables);
-    let volume = Some(variables.text("volume")).filter(|volume| !volume.is_empty() || site.job.is_some()).unwrap_or(&name.id);
+    let volume =
+        Some(variables.text("volume")).filter(|volume| !volume.is_empty() || site.job.is_some()).unwrap_or(&name.id);
     let (nodes, mut left) = (api.nodes().await?, Vec::new());
     let kinds: Vec<_> = nodes.iter().flat_map(|node| node.volumes_named(volume)).collect();
     if kinds.contains(&false) || variables.text("volume_type") == "csi" {
-        left.push(format!("the volumes {volume}[N], which attache has not made; empty them before another cluster uses them"));
+        left.push(format!(
+            "the volumes {volume}[N], which attache has not made; empty them before another cluster uses them"
+        ));
     }
     let has_made_them = !volume.is_empty() && left.is_empty() && (!kinds.is_empty() || site.stored.get().is_some());
     let volumes = if has_made_them { api.volumes(volume).await? } else { Vec::new() };

@@ -36,7 +36,8 @@ fn declared(file: &str) -> impl Iterator<Item = (String, Value)> {
     let blocks = hcl::parse(head).expect("the shipped job files are HCL").into_blocks();
     let variable = |block: hcl::Block| {
         let default = block.body.attributes().find(|attribute| attribute.key() == "default");
-        let default = default.and_then(|default| serde_json::to_value(default.expr.evaluate(&Context::new()).ok()?).ok());
+        let default =
+            default.and_then(|default| serde_json::to_value(default.expr.evaluate(&Context::new()).ok()?).ok());
         Some((block.labels.first()?.as_str().to_owned(), default.unwrap_or_else(|| "".into())))
     };
     blocks.filter_map(variable).filter(|(name, _)| !["cluster", "count"].contains(&name.as_str()))

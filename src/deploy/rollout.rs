@@ -102,7 +102,8 @@ impl<'a> Rollout<'a> {
         let (api, name) = (&site.api, site.name());
         let job = api.job(&name.id).await?.filter(|job| !job.is_stopped()).context("the job has just been stopped")?;
         let (allocations, deployment) = futures::try_join!(api.allocations(&name.id), api.deployment(&name.id))?;
-        let deployment = deployment.filter(|one| (one.job_version, one.job_create_index) == (job.version(), job.create_index()));
+        let deployment =
+            deployment.filter(|one| (one.job_version, one.job_create_index) == (job.version(), job.create_index()));
         let current = || allocations.iter().filter(|one| one.job_version == job.version() && one.is_wanted());
         let is_whole = current().filter(|one| one.is_live()).count() == job.count();
         if is_whole && deployment.as_ref().is_none_or(|deployment| !deployment.is_active()) {
@@ -126,14 +127,27 @@ impl<'a> Rollout<'a> {
         };
         let silent = current().find(|one| one.is_live() && contents.members.is_empty());
         self.unheard_since = silent.map(|_| self.unheard_since.unwrap_or_else(Instant::now));
-        let blocking = contents.status.get().filter(|_| !contents.members.is_empty()).into_iter().flat_map(|status| &status.conditions);
-        let blocking = blocking.filter(|condition| condition.is_blocking()).map(|condition| condition.message.clone()).next();
+        let blocking = contents
+            .status
+            .get()
+            .filter(|_| !contents.members.is_empty())
+            .into_iter()
+            .flat_map(|status| &status.conditions);
+        let blocking =
+            blocking.filter(|condition| condition.is_blocking()).map(|condition| condition.message.clone()).next();
         let why = match silent.filter(|_| self.unheard_since.is_some_and(|since| since.elapsed() >= ROSTER_WITHIN)) {
-            Some(allocation) => self.last_words(allocation, AGENT_TASK).await.map(|words| format!("an agent says: {words}")),
+            Some(allocation) => {
+                self.last_words(allocation, AGENT_TASK).await.map(|words| format!("an agent says: {words}"))
+            }
             None => awaited.or(blocking).or(schedule.unplaced),
         };
-        let (healthy, all) = deployment.filter(|one| one.is_active()).map_or((current().filter(|one| one.is_live()).count(), job.count()), |one| one.progress());
-        Ok(Progress::Waiting(format!("{healthy} of {all} nodes are ready{}", why.map(|why| format!("; {why}")).unwrap_or_default())))
+        let (healthy, all) = deployment
+            .filter(|one| one.is_active())
+            .map_or((current().filter(|one| one.is_live()).count(), job.count()), |one| one.progress());
+        Ok(Progress::Waiting(format!(
+            "{healthy} of {all} nodes are ready{}",
+            why.map(|why| format!("; {why}")).unwrap_or_default()
+        )))
     }
 
     async fn check_tasks(&self, allocation: &ListedAllocation) -> Result<()> {
@@ -155,8 +169,17 @@ impl<'a> Rollout<'a> {
         if task == REDIS_TASK {
             return redis::last_words(&stdout, &stderr);
         }
-        let line = stderr.lines().chain(stdout.lines()).rfind(|line| ["error", "ERROR", "WARN"].iter().any(|word| line.contains(word)))?;
+        let line = stderr
+            .lines()
+            .chain(stdout.lines())
+            .rfind(|line| ["error", "ERROR", "WARN"].iter().any(|word| line.contains(word)))?;
         // The time of a line would make it news each time.
-        Some(["WARN ", "ERROR ", "error: "].iter().find_map(|level| line.split_once(level)).map_or(line, |(_, rest)| rest).to_owned())
+        Some(
+            ["WARN ", "ERROR ", "error: "]
+                .iter()
+                .find_map(|level| line.split_once(level))
+                .map_or(line, |(_, rest)| rest)
+                .to_owned(),
+        )
     }
 }

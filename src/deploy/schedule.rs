@@ -20,7 +20,11 @@ impl BackupJob {
         let is_running = site.backup_job.as_ref().is_some_and(|job| !job.is_stopped());
         if to.is_empty() {
             // One whose variables are not known is not ours to stop.
-            return Ok(if is_running && !site.variables.text("backup_to").is_empty() { Self::Stop } else { Self::None });
+            return Ok(if is_running && !site.variables.text("backup_to").is_empty() {
+                Self::Stop
+            } else {
+                Self::None
+            });
         }
         let is_in_s3 = url::Url::parse(to).is_ok_and(|url| url.scheme() == "s3" && url.has_host());
         ensure!(
@@ -28,7 +32,9 @@ impl BackupJob {
             "backup_to must be s3://BUCKET/PREFIX, or the whole path of a folder that every Nomad client shares"
         );
         ensure!(
-            is_in_s3 || next.text("driver") != "docker" || (to.starts_with("/backups") && !next.text("backup_volume").is_empty()),
+            is_in_s3
+                || next.text("driver") != "docker"
+                || (to.starts_with("/backups") && !next.text("backup_volume").is_empty()),
             "with docker, a backup in a folder would end with its container. Name a host volume in backup_volume, and a \
              folder under /backups in backup_to"
         );
@@ -39,11 +45,14 @@ impl BackupJob {
         );
         let variables = next.for_backup(&cluster);
         let job = api.parse(BACKUP_JOB, &variables).await?;
-        api.validate(&job).await?.map_or(Ok(()), |objection| Err(anyhow!("Nomad refuses the backup job: {objection}")))?;
+        api.validate(&job)
+            .await?
+            .map_or(Ok(()), |objection| Err(anyhow!("Nomad refuses the backup job: {objection}")))?;
         if is_running && !lacks_namespace && api.effect(&job).await? == Effect::None {
             return Ok(Self::None);
         }
-        let line = format!("back up to {to} at {:?} (UTC), and keep {}", next.text("backup_cron"), next.number("backup_keep"));
+        let line =
+            format!("back up to {to} at {:?} (UTC), and keep {}", next.text("backup_cron"), next.number("backup_keep"));
         Ok(Self::Run { job, variables, line })
     }
 
@@ -59,7 +68,9 @@ impl BackupJob {
         let (api, id) = (&site.api, backup_id(&site.store.cluster.to_string()));
         match self {
             Self::None => {}
-            Self::Run { job, variables, .. } => while !api.run(job, (BACKUP_JOB, variables), api.job(&id).await?.as_ref()).await? {},
+            Self::Run { job, variables, .. } => {
+                while !api.run(job, (BACKUP_JOB, variables), api.job(&id).await?.as_ref()).await? {}
+            }
             Self::Stop => api.stop(&id, false).await?,
         }
         Ok(())

@@ -92,7 +92,8 @@ impl Needs {
                     uuid()?
                 }
                 ("redis_ca", _) if cluster.is_none() && !TLS_ITEMS.iter().any(|item| stored.has(item)) => {
-                    let [ca, certificate, key] = certificate::issue(&site.store.cluster.to_string(), self.hosts.clone())?;
+                    let [ca, certificate, key] =
+                        certificate::issue(&site.store.cluster.to_string(), self.hosts.clone())?;
                     items.set("redis_cert", certificate);
                     items.set("redis_key", key);
                     items.set(OUR_CERTIFICATE, self.hosts.join(" "));
@@ -123,7 +124,9 @@ impl Needs {
 
     /// Whether the items name a token of ours that Consul does not have yet.
     pub async fn lacks_its_token(&self, site: &Site, items: &Items) -> Result<bool> {
-        let token = items.get("consul_token").filter(|_| items.has(OUR_TOKEN) && self.items.iter().any(|i| i == "consul_token"));
+        let token = items
+            .get("consul_token")
+            .filter(|_| items.has(OUR_TOKEN) && self.items.iter().any(|i| i == "consul_token"));
         let Some(token) = token else { return Ok(false) };
         Ok(!site.store.client.knows(&Secret::new(token)).await?)
     }
@@ -135,7 +138,11 @@ impl Needs {
         Ok(site.api.delete_items(&self.path).await?)
     }
 
-    async fn with_grant(&self, items: &Items, act: impl AsyncFn(&Grant) -> Result<(), crate::consul::Error>) -> Result<()> {
+    async fn with_grant(
+        &self,
+        items: &Items,
+        act: impl AsyncFn(&Grant) -> Result<(), crate::consul::Error>,
+    ) -> Result<()> {
         let Some((accessor, token)) = items.get(OUR_TOKEN).zip(items.get("consul_token")) else { return Ok(()) };
         Ok(act(&Grant { name: &self.name, rules: &self.rules, accessor, secret: &Secret::new(token) }).await?)
     }
@@ -148,7 +155,8 @@ fn rules(site: &Site, example: &str) -> String {
 }
 
 fn random() -> Result<String> {
-    let bytes: [u8; 16] = generate(&SystemRandom::new()).map_err(|_| anyhow!("the system gives no random numbers"))?.expose();
+    let bytes: [u8; 16] =
+        generate(&SystemRandom::new()).map_err(|_| anyhow!("the system gives no random numbers"))?.expose();
     Ok(hex::encode(bytes))
 }
 
@@ -159,11 +167,16 @@ fn uuid() -> Result<String> {
 
 /// The shipped users, each with a new password. The agent keeps one that it has.
 fn users(agent: Option<&str>) -> Result<String> {
-    let mut users: String = USERS.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect();
+    let mut users: String =
+        USERS.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect();
     for user in ["APP", "ADMIN", "REPLICATION", "BACKUP", "AGENT"] {
-        let password = agent.filter(|_| user == "AGENT").map_or_else(random, |own| Ok(Secret::new(own).expose().to_owned()))?;
+        let password =
+            agent.filter(|_| user == "AGENT").map_or_else(random, |own| Ok(Secret::new(own).expose().to_owned()))?;
         let is_one_word = !password.is_empty() && !password.contains(|c: char| c.is_whitespace() || "\"'".contains(c));
-        ensure!(is_one_word, "redis_password must be one word without quotes, or else come with a redis_conf of your own");
+        ensure!(
+            is_one_word,
+            "redis_password must be one word without quotes, or else come with a redis_conf of your own"
+        );
         users = users.replace(&format!("{user}_PASSWORD"), &password);
     }
     Ok(users)

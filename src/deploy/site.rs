@@ -39,7 +39,9 @@ impl Site {
         let running = contents.status.get().and_then(|status| Some(status.job.as_ref()?.name.namespace.as_str()));
         let known = running.or(last.as_ref().map(|last| last.text("namespace"))).filter(|known| !known.is_empty());
         if let Some((known, named)) = known.zip(named).filter(|(known, named)| known != named) {
-            bail!("{id} is in the namespace {known}, and cannot move to {named}: its volumes and secrets would stay behind");
+            bail!(
+                "{id} is in the namespace {known}, and cannot move to {named}: its volumes and secrets would stay behind"
+            );
         }
         let named = known.or(named).map(str::to_owned).or_else(nomad::named_namespace);
         let mut api = api.within(named.as_deref().unwrap_or("default"));
@@ -90,7 +92,8 @@ impl Site {
     /// Nomad still has volumes or secrets of this name, as after Terraform's destroy.
     pub async fn has_leftovers(&self) -> Result<bool> {
         let id = self.store.cluster.to_string();
-        let has_volumes = self.api.nodes().await?.iter().any(|node| node.volumes_named(&id).any(|is_dynamic| is_dynamic));
+        let has_volumes =
+            self.api.nodes().await?.iter().any(|node| node.volumes_named(&id).any(|is_dynamic| is_dynamic));
         Ok(has_volumes || self.api.items(&secrets::default_path(&id)).await?.has("redis_conf"))
     }
 

@@ -33,9 +33,13 @@ impl Variables {
     pub fn read(&mut self, path: &Path) -> Result<()> {
         let mut read = || {
             let mut text = String::new();
-            std::io::Read::read_to_string(&mut std::io::Read::take(std::fs::File::open(path)?, LARGEST as u64 + 1), &mut text)?;
+            std::io::Read::read_to_string(
+                &mut std::io::Read::take(std::fs::File::open(path)?, LARGEST as u64 + 1),
+                &mut text,
+            )?;
             // The files of `nomad job run` have these two.
-            let values = from_file(&text)?.into_iter().filter(|(name, _)| !["cluster", "count"].contains(&name.as_str()));
+            let values =
+                from_file(&text)?.into_iter().filter(|(name, _)| !["cluster", "count"].contains(&name.as_str()));
             values.into_iter().try_for_each(|(name, value)| self.put(&name, value))
         };
         read().with_context(|| format!("in {}", path.display()))
@@ -185,7 +189,10 @@ fn from_file(text: &str) -> Result<Map<String, Value>> {
     if text.trim_start().starts_with('{') {
         return serde_json::from_str(text).context("it is not a JSON object");
     }
-    let signs = text.matches(['[', '{', '(', '!', '?']).count().max(text.split(['"', '\n']).map(str::len).max().unwrap_or(0) / 8);
+    let signs = text
+        .matches(['[', '{', '(', '!', '?'])
+        .count()
+        .max(text.split(['"', '\n']).map(str::len).max().unwrap_or(0) / 8);
     ensure!(signs <= MOST_SIGNS, "it has too many brackets or too long a line for HCL; write it as JSON");
     let body = hcl::edit::parser::parse_body(text)
         .map_err(|error| anyhow!("line {} is not HCL: {}", error.location().line(), error.message()))?;
@@ -207,7 +214,9 @@ fn converted(value: Value, like: &Value) -> Option<Value> {
         (Value::Number(_), Value::Number(number)) => number.as_u64().map(Value::from),
         (Value::Number(_), Value::String(text)) => text.trim().parse::<u64>().ok().map(Value::from),
         (Value::Array(_), Value::Array(items)) => items.into_iter().map(text).collect(),
-        (Value::Object(_), Value::Object(map)) => map.into_iter().map(|(key, value)| Some((key, text(value)?))).collect(),
+        (Value::Object(_), Value::Object(map)) => {
+            map.into_iter().map(|(key, value)| Some((key, text(value)?))).collect()
+        }
         (Value::String(_) | Value::Null, value @ Value::String(_)) => Some(value),
         (Value::String(_) | Value::Null, value @ (Value::Bool(_) | Value::Number(_))) => Some(value.to_string().into()),
         _ => None,
@@ -231,12 +240,17 @@ mod tests {
 
     #[test]
     fn flags_and_files_of_either_syntax_give_the_same_values() {
-        let flags = ["steer=false", "port= 6379", "revision=${a}=b", "redis_config=[\"save 60 1\",]", "agent_env={A=1}"];
+        let flags =
+            ["steer=false", "port= 6379", "revision=${a}=b", "redis_config=[\"save 60 1\",]", "agent_env={A=1}"];
         let hcl = "\u{feff}# ours\r\ncount = 6\r\nsteer = \"false\"\r\nport = 6379\r\nrevision = \"$${a}=b\"\r\n\
                    redis_config = [\r\n  \"save 60 1\",\r\n]\r\nagent_env = { A = 1 }";
-        let json = r#" {"steer":false,"port":"6379","revision":"${a}=b","redis_config":["save 60 1"],"agent_env":{"A":"1"}}"#;
+        let json =
+            r#" {"steer":false,"port":"6379","revision":"${a}=b","redis_config":["save 60 1"],"agent_env":{"A":"1"}}"#;
         let expected = assigned(&flags).unwrap();
-        assert_eq!((expected.flag("steer"), expected.number("port"), expected.text("revision")), (false, 6379, "${a}=b"));
+        assert_eq!(
+            (expected.flag("steer"), expected.number("port"), expected.text("revision")),
+            (false, 6379, "${a}=b")
+        );
         assert_eq!([read(hcl).unwrap(), read(json).unwrap()], [expected.clone(), expected]);
     }
 

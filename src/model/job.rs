@@ -150,12 +150,21 @@ impl Schedule {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Order {
     /// Set the count, if the job still has this index.
-    Scale { count: usize, index: u64 },
+    Scale {
+        count: usize,
+        index: u64,
+    },
     /// Stop a replica's allocation, so that Nomad places it anew.
     Relocate(Allocation),
-    CreateVolume { name: VolumeName, host: HostId },
+    CreateVolume {
+        name: VolumeName,
+        host: HostId,
+    },
     /// Delete a volume with its files.
-    DeleteVolume { name: VolumeName, volume: Volume },
+    DeleteVolume {
+        name: VolumeName,
+        volume: Volume,
+    },
 }
 
 impl Order {

@@ -118,6 +118,8 @@ impl Api {
     /// Nomad refuses while anything is left in it.
     pub async fn delete_namespace(&self) -> Result<(), Error> {
         let name = self.namespace();
-        self.send(self.request(Method::DELETE, &["namespace", name]), &format!("delete the namespace {name}")).await.map(drop)
+        self.send(self.request(Method::DELETE, &["namespace", name]), &format!("delete the namespace {name}"))
+            .await
+            .map(drop)
     }
 }

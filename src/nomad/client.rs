@@ -89,7 +89,9 @@ pub async fn carry_out(api: &Api, job: &JobName, fleet: &Fleet, order: &Order) -
         }
     };
     let sent = api.send(request, &what).await.map(drop);
-    host.filter(|_| sent.as_ref().is_err_and(|error| !error.is_denied())).into_iter().for_each(|host| fleet.blame(host));
+    host.filter(|_| sent.as_ref().is_err_and(|error| !error.is_denied()))
+        .into_iter()
+        .for_each(|host| fleet.blame(host));
     sent
 }
 

@@ -208,7 +208,13 @@ impl ListedVolume {
         } else {
             VolumeState::Free
         };
-        Some(Volume { id: self.id.clone(), index, host: HostId(self.node_id.clone()), age_order: self.create_index, state })
+        Some(Volume {
+            id: self.id.clone(),
+            index,
+            host: HostId(self.node_id.clone()),
+            age_order: self.create_index,
+            state,
+        })
     }
 }
 

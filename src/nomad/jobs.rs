@@ -93,8 +93,10 @@ impl Definition {
     /// The secrets that its tasks read.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         let templates = self.tasks().flat_map(|task| each(&task["Templates"]));
-        let stored = templates.filter(|one| one["EmbeddedTmpl"].as_str().is_some_and(|text| text.starts_with("{{ with ")));
-        stored.filter_map(|one| Some(one["DestPath"].as_str()?.strip_prefix("secrets/")?.trim_start_matches("attache_")))
+        let stored =
+            templates.filter(|one| one["EmbeddedTmpl"].as_str().is_some_and(|text| text.starts_with("{{ with ")));
+        stored
+            .filter_map(|one| Some(one["DestPath"].as_str()?.strip_prefix("secrets/")?.trim_start_matches("attache_")))
     }
 
     /// It leaves the line for the user `default` out of its secret.
@@ -130,17 +132,19 @@ impl Api {
         self.json(self.request(Method::POST, &["jobs", "parse"]).json(&body), "read the job with these variables").await
     }
 
-    /// Nomad's objection to the job, if it has one.
+    /// Nomad's objection to the job, if it has one other than that its namespace is still to be made.
     pub async fn validate(&self, job: &Definition) -> Result<Option<String>, Error> {
         let request = self.request(Method::POST, &["validate", "job"]).json(&json!({ "Job": job.0 }));
         let verdict: Value = self.json(request, "check the job").await?;
-        let objections: Vec<_> = each(&verdict["ValidationErrors"]).filter_map(Value::as_str).collect();
+        let objections = each(&verdict["ValidationErrors"]).filter_map(Value::as_str);
+        let objections: Vec<_> = objections.filter(|objection| !objection.contains("nonexistent namespace")).collect();
         let words = objections.join("; ").split_whitespace().collect::<Vec<_>>().join(" ");
         Ok(Some(words).filter(|words| !words.is_empty()))
     }
 
     pub async fn effect(&self, job: &Definition) -> Result<Effect, Error> {
-        let request = self.request(Method::POST, &["job", job.id(), "plan"]).json(&json!({ "Job": job.0, "Diff": true }));
+        let request =
+            self.request(Method::POST, &["job", job.id(), "plan"]).json(&json!({ "Job": job.0, "Diff": true }));
         let plan: Value = self.json(request, &format!("plan the job {}", job.id())).await?;
         if plan["Diff"]["Type"] == "None" {
             return Ok(Effect::None);
@@ -148,7 +152,11 @@ impl Api {
         // The first step of an update replaces one allocation, and counts the rest as ignored.
         let updates = &plan["Annotations"]["DesiredTGUpdates"][GROUP];
         let count = |field: &str| updates[field].as_u64().unwrap_or(0);
-        Ok(Effect::Replaces(if count("DestructiveUpdate") > 0 { count("DestructiveUpdate") + count("Ignore") } else { 0 }))
+        Ok(Effect::Replaces(if count("DestructiveUpdate") > 0 {
+            count("DestructiveUpdate") + count("Ignore")
+        } else {
+            0
+        }))
     }
 
     /// Runs the job, if the one in Nomad is still `present`. Tells whether it did.

@@ -95,8 +95,10 @@ impl ListedAllocation {
         let stopped = self.task_states.iter().flatten().filter(|(_, task)| task.state != "running" && self.is_wanted());
         let mishaps = stopped.filter_map(|(task, state)| {
             let events = state.events.iter().flatten().rev();
-            let mut own = events.take_while(|event| !["Started", "Killing", "Restart Signaled"].contains(&&*event.kind));
-            let kinds = ["Terminated", "Driver Failure", "Setup Failure", "Failed Validation", "Failed Artifact Download"];
+            let mut own =
+                events.take_while(|event| !["Started", "Killing", "Restart Signaled"].contains(&&*event.kind));
+            let kinds =
+                ["Terminated", "Driver Failure", "Setup Failure", "Failed Validation", "Failed Artifact Download"];
             let event = own.find(|event| kinds.contains(&&*event.kind))?;
             let was_asked = state.events.iter().flatten().rev().find(|before| before.time < event.time);
             if was_asked.is_some_and(|before| ["Killing", "Restart Signaled"].contains(&&*before.kind)) {

@@ -90,7 +90,8 @@ impl Job {
             let is_in_pool = pool == "all" || node.node_pool.as_deref().is_none_or(|own| own == pool);
             let names = |pattern: &String| wildmatch::WildMatch::new(pattern).matches(&node.datacenter);
             let mut tasks = self.task_groups.iter().flat_map(|group| &group.tasks);
-            let is_fit = is_in_pool && self.datacenters.iter().any(names) && tasks.all(|task| node.has_driver(&task.driver));
+            let is_fit =
+                is_in_pool && self.datacenters.iter().any(names) && tasks.all(|task| node.has_driver(&task.driver));
             is_fit && node.is_ready() && node.is_eligible()
         };
         nodes.iter().filter(is_open).collect()
@@ -100,7 +101,8 @@ impl Job {
 impl Group {
     /// The name of its host volumes, if each allocation has its own.
     pub(super) fn volume(&self) -> Option<&str> {
-        let claim = self.volumes.iter().flatten().map(|(_, claim)| claim).find(|one| one.kind == "host" && one.per_alloc);
+        let claim =
+            self.volumes.iter().flatten().map(|(_, claim)| claim).find(|one| one.kind == "host" && one.per_alloc);
         claim.map(|claim| claim.source.as_str())
     }
 
@@ -116,7 +118,8 @@ impl Group {
 pub async fn read(api: &Api, job: &Job, group: &str, fleet: &Fleet, makes_first: bool) -> Result<Schedule, Error> {
     let id = job.id.as_str();
     let group = job.group(group).ok_or_else(|| api.unreachable(format!("the job {id:?} has no group {group:?}")))?;
-    let (mut allocations, deployment, nodes) = futures::try_join!(api.allocations(id), api.deployment(id), api.nodes())?;
+    let (mut allocations, deployment, nodes) =
+        futures::try_join!(api.allocations(id), api.deployment(id), api.nodes())?;
     allocations.retain(|allocation| allocation.task_group == group.name);
     let open = job.open_among(&nodes);
     let mut schedule = Schedule {
@@ -146,7 +149,8 @@ pub async fn read(api: &Api, job: &Job, group: &str, fleet: &Fleet, makes_first:
         let is_mixed = nodes.iter().any(|node| node.volumes_named(name).any(|is_dynamic| !is_dynamic));
         if !is_mixed && (makes_first || !listed.is_empty()) {
             let hosts = fleet.hosts(api, (&nodes, &open), &listed, group.zone_key()).await?;
-            let takers: BTreeSet<_> = hosts.iter().filter(|host| host.state == HostState::Open).map(|host| &host.name).collect();
+            let takers: BTreeSet<_> =
+                hosts.iter().filter(|host| host.state == HostState::Open).map(|host| &host.name).collect();
             schedule.hosts.retain(|host| takers.contains(host));
             let mut volumes: Vec<_> = listed.iter().filter_map(|one| one.describe(name, &allocations)).collect();
             fleet.note_passed_over(&mut volumes, is_blocked);

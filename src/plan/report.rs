@@ -21,7 +21,10 @@ pub fn finish(cluster: &Cluster, mut draft: Draft, next: Option<Record>) -> Plan
         .is_some_and(|spec| (count(Standing::Primary), count(Standing::Replica)) == (spec.primaries, spec.replicas));
     let at_rest = draft.steps.is_empty() && snapshot.moving.is_empty() && !draft.is_blocked();
     let is_known = !matches!(snapshot.record, StoredRecord::Unreadable) && snapshot.twins.is_empty();
-    let drained = is_known && spec.is_some_and(|spec| is_drained(&nodes, spec.total(), next.is_some()) && steer::stops_in_order(cluster, spec.total()));
+    let drained = is_known
+        && spec.is_some_and(|spec| {
+            is_drained(&nodes, spec.total(), next.is_some()) && steer::stops_in_order(cluster, spec.total())
+        });
     steer::count(cluster, &nodes, drained, &mut draft);
     steer::advise(cluster, &mut draft);
     draft.conditions.sort();

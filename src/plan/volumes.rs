@@ -7,8 +7,8 @@ use super::cluster::Cluster;
 use super::draft::Draft;
 use super::guard;
 use crate::model::{
-    Allocation, AllocationId, AllocationState, Condition, Holding, Host, HostState, Job, JobName, NodeId, OnDataLoss, Order, Phase, Reason, Record, Recorded, Schedule,
-    Steering, Storage, Volume, VolumeState,
+    Allocation, AllocationId, AllocationState, Condition, Holding, Host, HostState, Job, JobName, NodeId, OnDataLoss,
+    Order, Phase, Reason, Record, Recorded, Schedule, Steering, Storage, Volume, VolumeState,
 };
 
 /// On how many hosts an index is given a volume while Nomad places it on none.
@@ -69,7 +69,12 @@ fn started_elsewhere(cluster: &Cluster, job: &JobName, schedule: &Schedule, stor
 
 /// The next volume that `count` allocations lack while no leader tends them, or why one must wait for its host. Nomad
 /// places none past an index that it cannot place, so without this there might never be a leader.
-pub fn next_volume(job: &JobName, schedule: &Schedule, count: usize, record: Option<&Record>) -> Result<Option<Order>, Condition> {
+pub fn next_volume(
+    job: &JobName,
+    schedule: &Schedule,
+    count: usize,
+    record: Option<&Record>,
+) -> Result<Option<Order>, Condition> {
     let Some(storage) = &schedule.storage else { return Ok(None) };
     let (stuck, mut awaited) = (unplaceable(storage, count), None);
     let is_copy = |(id, node): &(&NodeId, &Recorded)| node.shard == **id || node.holding == Holding::Copy;
@@ -114,7 +119,8 @@ fn may_start_empty(cluster: &Cluster, index: u32) -> bool {
     let recreates = cluster.spec().is_some_and(|spec| spec.on_data_loss == OnDataLoss::Recreate);
     nodes_at(cluster, index).all(|id| {
         let Some(shard) = cluster.home_of(id).filter(|shard| shard.serving) else { return true };
-        let is_given_up = |node| cluster.snapshot.absent.get(&node).is_some_and(|gone| cluster.snapshot.is_overdue(gone));
+        let is_given_up =
+            |node| cluster.snapshot.absent.get(&node).is_some_and(|gone| cluster.snapshot.is_overdue(gone));
         match shard.primary() {
             Some(_) => guard::copies(cluster, shard).iter().any(|copy| copy.id != id),
             None => recreates && shard.best().is_none() && is_given_up(id),
@@ -185,7 +191,8 @@ fn candidates(storage: &Storage, index: u32) -> impl Iterator<Item = &Host> {
 /// Whether an allocation that is stopped now can go to one of the `emptiest` hosts. If not, it orders a volume there.
 pub fn prepare_move(storage: &Storage, allocation: &Allocation, emptiest: &[&String], draft: &mut Draft) -> bool {
     let is_wanted = |host: &Host| emptiest.contains(&&host.name);
-    let mut there = storage.of_index(allocation.index).filter(|volume| storage.host(&volume.host).is_some_and(is_wanted));
+    let mut there =
+        storage.of_index(allocation.index).filter(|volume| storage.host(&volume.host).is_some_and(is_wanted));
     if let Some(volume) = there.next() {
         return volume.state != VolumeState::Pending;
     }

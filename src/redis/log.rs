@@ -3,7 +3,8 @@
 /// No message repeats more of it.
 const LONGEST: usize = 400;
 /// The settings whose values are secret.
-const SECRET: [&str; 6] = ["user", "requirepass", "masterauth", "primaryauth", "tls-key-file-pass", "tls-client-key-file-pass"];
+const SECRET: [&str; 6] =
+    ["user", "requirepass", "masterauth", "primaryauth", "tls-key-file-pass", "tls-client-key-file-pass"];
 
 /// What the server last said of a failure, given the ends of its two streams. It has no clock in it, and no password.
 pub fn last_words(stdout: &str, stderr: &str) -> Option<String> {
@@ -36,7 +37,9 @@ fn without_secrets(line: &str) -> String {
         return if is_secret || has_password { format!("'{name} ...':") } else { format!("'{quoted}:") };
     }
     match line.split_once("in user declaration") {
-        Some((before, rest)) => format!("{before}in a user declaration{}", rest.rsplit_once('\'').map_or("", |end| end.1)),
+        Some((before, rest)) => {
+            format!("{before}in a user declaration{}", rest.rsplit_once('\'').map_or("", |end| end.1))
+        }
         None => line.to_owned(),
     }
 }
@@ -46,7 +49,9 @@ mod tests {
     use super::*;
 
     fn fatal(line: &str, cause: &str) -> String {
-        format!("\n*** FATAL CONFIG FILE ERROR (Redis 7.2.4) ***\nReading the configuration file, at line 9\n>>> '{line}'\n{cause}\n")
+        format!(
+            "\n*** FATAL CONFIG FILE ERROR (Redis 7.2.4) ***\nReading the configuration file, at line 9\n>>> '{line}'\n{cause}\n"
+        )
     }
 
     #[test]
@@ -56,7 +61,8 @@ mod tests {
             last_words("", &(fatal("older", "fault") + &typo)).unwrap(),
             "'maxmemory-polcy allkeys-lru': Bad directive or wrong number of arguments"
         );
-        for line in ["user app on >hunter2 +@nope", "usr app on >hunter2", "requirepas hunter2", "MASTERAUTH hunter2 x"] {
+        for line in ["user app on >hunter2 +@nope", "usr app on >hunter2", "requirepas hunter2", "MASTERAUTH hunter2 x"]
+        {
             let words = last_words("", &fatal(line, "Error in user declaration '>hunter2': Syntax error")).unwrap();
             assert!(!words.contains("hunter2") && words.ends_with("Syntax error"), "{words}");
         }
@@ -67,7 +73,9 @@ mod tests {
         let start = "7:M 1 Jan 2026 10:00:00.000 # WARNING Memory overcommit must be enabled!\n";
         let failure = "7:M 1 Jan 2026 10:00:00.001 # Can't handle RDB format version 12\n";
         assert_eq!(last_words(&format!("{start}{failure}"), "").unwrap(), "Can't handle RDB format version 12");
-        for end in [start, "7:M 1 Jan 2026 10:00:01.000 * Ready\n", "7:M 1 Jan # Redis is now ready to exit, bye bye...\n"] {
+        for end in
+            [start, "7:M 1 Jan 2026 10:00:01.000 * Ready\n", "7:M 1 Jan # Redis is now ready to exit, bye bye...\n"]
+        {
             assert_eq!(last_words(&format!("{failure}{end}"), ""), None);
         }
         assert_eq!(last_words("", "sh: redis-server: not found\n").unwrap(), "sh: redis-server: not found");

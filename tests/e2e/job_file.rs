@@ -11,7 +11,8 @@ const SECRETS: &str = r#"secrets=["redis_conf", "redis_password", "redis_ca", "r
 async fn nomad_job(nomad: &Nomad, command: &[&str], variables: &[&str]) -> Result<Output> {
     let words = ["job"].iter().chain(command).map(|word| word.to_string());
     // A later value wins.
-    let variables = ["insecure=true", "ephemeral=true"].iter().chain(variables).map(|variable| format!("-var={variable}"));
+    let variables =
+        ["insecure=true", "ephemeral=true"].iter().chain(variables).map(|variable| format!("-var={variable}"));
     nomad.cli(&words.chain(variables).chain([job_file().display().to_string()]).collect::<Vec<_>>()).await
 }
 

@@ -148,7 +148,8 @@ async fn scales_up_and_down(mut job: Job) -> Result<()> {
 
     // The upgrade of an open cluster that forgets `insecure`; a volume that is dropped; another namespace.
     let (given, version) = (job.variables.clone(), job.nomad.json("job/cache").await?["Version"].take());
-    let slip = if is_on_defaults { ("ephemeral", "true", "leave the keys behind") } else { ("insecure", "", "lock them out") };
+    let slip =
+        if is_on_defaults { ("ephemeral", "true", "leave the keys behind") } else { ("insecure", "", "lock them out") };
     for (name, value, words) in [slip, ("namespace", "other", "cannot move to other")] {
         job.variables = given.clone();
         job.variables.insert(name, value.into());

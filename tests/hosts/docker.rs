@@ -6,18 +6,36 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use lab::client::Seeds;
-use lab::nomad::{Job, VOLUME};
+use lab::nomad::{Job, VOLUME, valkey_image};
 use lab::secure::{CLUSTER, Secure};
 use lab::{Addr, Client, Consul, ConsulConfig, Dataset, Ledger, Workload, Workspace};
 
 use crate::ATTACHE;
 
 #[tokio::test]
-async fn containers_form_grow_roll_and_shrink() -> Result<()> {
+async fn up_runs_valkeys_image_on_volumes_of_its_own_making_and_not_as_root() -> Result<()> {
     let consul = Consul::new(&Workspace::new()?, ConsulConfig::default())?;
     consul.start().await?;
     let mut job = Job::in_docker(consul, CLUSTER, Path::new(ATTACHE)).await?;
-    life_cycle(&mut job).await?;
+    let images = [("redis", valkey_image(&job.nomad).await?), ("attache", job.variables["attache_image"].clone())];
+    let images = images.map(|(task, image)| format!("--var={task}_image={image}"));
+    job.up_to(1, 1, &["--var=driver=docker", &images[0], &images[1]]).await?;
+    let dataset = Dataset::new(2_000);
+    dataset.load(&mut job.client()).await?;
+    let ledger = Ledger::start(job.client(), Workload::patient()).covering(dataset);
+    assert_eq!(fs::metadata(job.nomad.volume_path("cache[0]").await?.join("nodes.conf"))?.uid(), 999);
+
+    job.attache(&["scale", "--primaries=2", "--replicas=1"]).await?.success()?;
+    job.converged_to(2, 1).await?;
+    job.nomad.cli(&["job", "restart", "-yes", "-on-error=fail", "cache"]).await?.success()?;
+    job.converged_to(2, 1).await?;
+    let failovers = job.operator.failovers().await?;
+    assert!(!failovers.is_empty() && failovers.iter().all(|event| event.why.contains("stop")), "{failovers:?}");
+    ledger.verify().await?;
+
+    job.attache(&["down"]).await?.success()?;
+    job.up(&[]).await?;
+    dataset.verify(&mut job.client()).await?;
     job.finish()
 }
 

@@ -5,7 +5,7 @@ use lab::hosts::{Hosts, Way};
 use lab::nomad::Allocation;
 use lab::{Workload, eventually};
 
-use crate::{ATTACHE, serve};
+use crate::{ATTACHE, serve, traffic};
 
 #[tokio::test]
 async fn a_frozen_hosts_nodes_are_replaced_while_it_is_still_frozen() -> Result<()> {
@@ -25,18 +25,22 @@ async fn a_frozen_hosts_nodes_are_replaced_while_it_is_still_frozen() -> Result<
 }
 
 #[tokio::test]
-async fn a_host_that_loses_power_is_replaced_and_gets_its_share_back() -> Result<()> {
+async fn a_host_that_loses_power_is_replaced_on_new_volumes_and_its_stale_ones_harm_nothing() -> Result<()> {
     let mut hosts = Hosts::start(ATTACHE, 3).await?;
-    let ledger = serve(&mut hosts, Workload::confirmed()).await?;
-    let lost = hosts.allocations_on(2).await?;
+    hosts.job.up_to(3, 3, &[]).await?;
+    let (ledger, before) = (traffic(&hosts, Workload::confirmed()).await?, hosts.job.shape().await?);
 
+    let cut = std::time::Instant::now();
     hosts[2].power_off().await?;
     hosts.seen_as(2, "disconnected").await?;
     hosts.job.converged_to(3, 3).await?;
+    println!("Every shard had its replica again {:.0?} after the power cut.", cut.elapsed());
     ledger.progress().await?;
+    assert_eq!(hosts.job.nomad.volumes().await?.len(), 8);
 
     hosts[2].power_on().await?;
-    are_back(&hosts, 2, &lost).await?;
+    hosts.job.spread_over(3, 3, 3).await?;
+    assert_eq!(hosts.job.shape().await?.slot_layout(), before.slot_layout());
     ledger.verify_confirmed().await?;
     hosts.finish()
 }
@@ -44,7 +48,8 @@ async fn a_host_that_loses_power_is_replaced_and_gets_its_share_back() -> Result
 #[tokio::test]
 async fn nodes_that_serve_while_nomad_has_lost_every_host_are_kept() -> Result<()> {
     let mut hosts = Hosts::start(ATTACHE, 3).await?;
-    let ledger = serve(&mut hosts, Workload::patient()).await?;
+    hosts.job.up_to(3, 3, &[]).await?;
+    let ledger = traffic(&hosts, Workload::patient()).await?;
     let before = hosts.job.allocations().await?;
 
     hosts.servers[0].cut(Way::Both, hosts.all()).await?;

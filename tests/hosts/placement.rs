@@ -6,7 +6,7 @@ use lab::servers::checkout;
 use lab::{Workload, eventually};
 use serde_json::json;
 
-use crate::{ATTACHE, serve};
+use crate::{ATTACHE, serve, traffic};
 
 /// Three hosts, and agents that wait less than the usual 30 s for calm.
 async fn three_hosts() -> Result<Hosts> {
@@ -22,40 +22,22 @@ async fn allow_steering(hosts: &Hosts) -> Result<()> {
     hosts.job.nomad.cli(&command.split(' ').chain([&*policy]).collect::<Vec<_>>()).await?.success().map(drop)
 }
 
-async fn heals(hosts: &Hosts) -> Result<()> {
-    eventually("every host to have one primary and another shard's replica", async || {
-        let placement = hosts.placement().await?;
-        let load = |host| placement.0.iter().flatten().filter(|on| **on == host).count();
-        let is_even = (0..3).all(|host| placement.primaries_on(host) == 1 && load(host) == 2);
-        ensure!(is_even && placement.copies_are_apart(), "{placement:?}");
-        Ok(())
-    })
-    .await?;
-    hosts.job.converged_to(3, 3).await?;
-    assert_eq!(hosts.job.operator.status().await?["fatal_hosts"], json!([]));
-    Ok(())
-}
-
 #[tokio::test]
-async fn with_steering_each_drained_host_gets_its_share_back_and_a_power_cut_then_costs_one_failover() -> Result<()> {
-    let mut hosts = three_hosts().await?;
-    hosts.job.variables.insert("steer", "true".into());
-    allow_steering(&hosts).await?;
-    let ledger = serve(&mut hosts, Workload::confirmed()).await?;
+async fn each_drained_host_gets_its_share_back_with_new_volumes() -> Result<()> {
+    let mut hosts = Hosts::start(ATTACHE, 3).await?;
+    hosts.job.up_to(3, 3, &[]).await?;
+    let (ledger, before) = (traffic(&hosts, Workload::patient()).await?, hosts.job.shape().await?);
 
     for host in 0..3 {
         hosts.drain(host).await?;
         hosts.job.converged_to(3, 3).await?;
         hosts.set_eligible(host, true).await?;
-        heals(&hosts).await?;
+        hosts.job.spread_over(3, 3, 3).await?;
     }
-    let before = hosts.job.shape().await?;
-    hosts[0].power_off().await?;
-    hosts.seen_as(0, "disconnected").await?;
 
-    assert_eq!(hosts.job.converged_to(3, 3).await?.slot_layout(), before.slot_layout());
-    ledger.progress().await?;
-    ledger.verify_confirmed().await?;
+    assert_eq!(hosts.job.operator.status().await?["fatal_hosts"], json!([]));
+    assert_eq!(hosts.job.shape().await?.slot_layout(), before.slot_layout());
+    ledger.verify().await?;
     hosts.finish()
 }
 

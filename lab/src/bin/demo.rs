@@ -1,5 +1,5 @@
-//! `make demo`: the shipped job on a local Consul and Nomad, grown, shrunk and crashed while clients write, and then
-//! restored from a backup.
+//! `make demo`: the README's commands on a local Consul and Nomad. The cluster is grown, shrunk and crashed while clients
+//! write, stopped and started, and then restored from a backup.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use lab::interrupt::Interrupt;
 use lab::ledger::Promise;
-use lab::nomad::{Allocation, Job};
-use lab::{Dataset, Ledger, Server, Shape, Tool, Workload, Workspace, eventually, process};
+use lab::nomad::{Acls, Allocation, Job};
+use lab::{Consul, ConsulConfig, Dataset, Ledger, Server, Shape, Tool, Workload, Workspace, eventually};
 
 const CLUSTER: &str = "demo";
 const KEYS: usize = 100_000;
@@ -49,23 +49,28 @@ async fn run(args: Args) -> Result<ExitCode> {
 
 async fn show(workspace: &Workspace, attache: &Path) -> Result<Job> {
     heading("Starting Consul and Nomad");
-    let mut job = Job::within(workspace, CLUSTER, attache).await?;
-    println!("Consul is at {} and Nomad at {}.", job.operator.consul.url(), job.nomad.url());
+    let consul = Consul::new(workspace, ConsulConfig::default())?;
+    consul.start().await?;
+    let mut job = Job::on_clients(consul, CLUSTER, attache, 3, Acls::Off).await?;
+    println!("Consul is at {} and Nomad, with three clients, at {}.", job.operator.consul.url(), job.nomad.url());
 
-    heading("Forming 3 primaries and 3 replicas");
-    resize(&mut job, 3, 3).await?;
+    heading("Making a cluster of 3 primaries and 3 replicas");
+    let start = Instant::now();
+    typed(&job, &["up", "--primaries", "3", "--replicas", "3"]).await?;
+    println!("That took {:.0?}.\n", start.elapsed());
+    typed(&job, &["cli", "--", "SET", "greeting", "hello"]).await?;
+    job.log_in().await?;
     let dataset = Dataset::new(KEYS);
     dataset.load(&mut job.client()).await?;
     println!("Loaded {KEYS} keys of {} bytes.", dataset.value_size);
     status(&job).await?;
-    println!("All nodes share this machine, so attache warns that the copies are not spread.");
 
     let six = job.allocations().await?;
     for (title, count) in [("Growing to 4+4 while clients write", 4), ("Shrinking to 3+3 while clients write", 3)] {
         heading(title);
         let ledger = Ledger::start(job.client(), Workload::default());
         ledger.progress().await?;
-        let shape = resize(&mut job, count, count).await?;
+        let shape = resize(&job, count).await?;
         kept(&six, &job.allocations().await?)?;
         even(&shape);
         let report = ledger.verify().await?;
@@ -83,47 +88,54 @@ async fn show(workspace: &Workspace, attache: &Path) -> Result<Job> {
     println!("  keys          all {KEYS} read back with their values");
     status(&job).await?;
 
+    heading("Stopping the whole job, and running it again");
+    typed(&job, &["down"]).await?;
+    typed(&job, &["up"]).await?;
+    dataset.verify(&mut job.client()).await?;
+    println!("  keys          all {KEYS} read back with their values");
+
     heading("Taking a backup, losing a whole shard, and bringing it back");
     lose_a_shard(&job, &dataset).await?;
     Ok(job)
 }
 
+/// Runs a command of attache's, and shows it with what it said.
+async fn typed(job: &Job, args: &[&str]) -> Result<()> {
+    println!("$ attache {}", args.join(" "));
+    println!("{}", job.attache(args).await?.success()?);
+    Ok(())
+}
+
 async fn lose_a_shard(job: &Job, dataset: &Dataset) -> Result<()> {
     let folder = job.operator.workspace().path().join("backups").display().to_string();
-    let run = async |args: &[&str]| {
-        let said = process::run(job.operator.command_with_server(args)?).await?.success()?;
-        println!("$ attache {}\n{said}", args.join(" "));
-        anyhow::Ok(())
-    };
-    run(&["backup", "--to", &folder]).await?;
+    typed(job, &["backup", "--to", &folder]).await?;
 
     let (shard, allocations) = (job.shape().await?.shards.swap_remove(0), job.allocations().await?);
-    println!("kill -9 the Redis and the agent of the allocations {:?}, and have Nomad replace them\n", shard.nodes());
+    println!("kill -9 the Redis and the agent of the allocations {:?}, and wipe their volumes\n", shard.nodes());
     let victims: Vec<_> = shard.nodes().into_iter().map(|index| &allocations[index]).collect();
     victims.iter().try_for_each(|victim| victim.agent.kill())?;
     victims.iter().try_for_each(|victim| victim.redis.kill())?;
     for victim in victims {
-        job.nomad.cli(&["alloc", "stop", "-detach", &victim.id]).await?.success()?;
+        let volume = job.nomad.volume_path(&format!("{CLUSTER}[{}]", victim.index)).await?;
+        for path in std::fs::read_dir(volume)?.flatten().map(|entry| entry.path()) {
+            if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) }?;
+        }
     }
     println!("{}\n", job.operator.condition("slots-lost").await?);
 
-    run(&["recover", "--accept-data-loss", "--from", &folder]).await?;
+    typed(job, &["recover", "--accept-data-loss", "--from", &folder]).await?;
     job.converged_to(3, 3).await?;
     dataset.verify(&mut job.client()).await?;
     println!("  keys          all {KEYS} read back with their values");
     Ok(())
 }
 
-async fn resize(job: &mut Job, primaries: usize, replicas: usize) -> Result<Shape> {
-    println!(
-        "1. Write `primary-count: {primaries}` and `replica-count: {replicas}` to {}",
-        job.operator.key("scaling")
-    );
-    println!("2. attache wait --for drained");
-    println!("3. nomad job run -var count={} nomad/redis.nomad.hcl\n", primaries + replicas);
-    let start = Instant::now();
-    let shape = job.resize(primaries, replicas).await?;
-    println!("Converged, and Nomad's deployment done, after {:.1?}.", start.elapsed());
+/// To so many primaries, and as many replicas.
+async fn resize(job: &Job, count: usize) -> Result<Shape> {
+    let (start, text) = (Instant::now(), count.to_string());
+    typed(job, &["scale", "--primaries", &text, "--replicas", &text]).await?;
+    let shape = job.converged_to(count, count).await?;
+    println!("Converged, with the job's count at {}, after {:.1?}.", 2 * count, start.elapsed());
     Ok(shape)
 }
 
@@ -180,17 +192,16 @@ async fn suggest(job: &Job, attache: &Path) -> Result<()> {
     let node = job.allocations().await?.swap_remove(0);
     let consul = &job.operator.consul;
     let agents = lab::nomad::healthy(consul, &format!("{CLUSTER}-agent")).await?;
-    let variables: String = job.variables.iter().map(|(name, value)| format!(" NOMAD_VAR_{name}={value}")).collect();
 
     heading("The cluster stays up until you press Ctrl-C here. In another terminal:");
     println!("export PATH=\"{}:$PATH\"", path.display());
     println!("export ATTACHE_CLUSTER={CLUSTER} CONSUL_HTTP_ADDR={} NOMAD_ADDR={}", consul.url(), job.nomad.url());
-    println!("export NOMAD_VAR_cluster={CLUSTER}{variables}\n");
+    println!();
     println!("attache status");
-    println!("redis-cli -c -p {} set greeting hello", node.addr.port);
+    println!("attache cli -- GET greeting");
+    println!("attache credentials");
     println!("attache plan --primaries 5 --replicas 5");
     println!("attache scale --primaries 5 --replicas 5");
-    println!("nomad job run -var count=10 \"{}\"", lab::nomad::job_file().display());
     println!("attache wait");
     println!("nomad alloc stop {:.8}", node.id);
     println!("attache history");

@@ -19,8 +19,13 @@ impl Job {
     pub fn command(&self, args: &[&str]) -> Result<Command> {
         let (name, rest) = args.split_first().context("no command")?;
         let mut command = self.operator.command(&[name]);
-        command.args(rest).env("NOMAD_ADDR", self.nomad.url()).envs(self.nomad.token().map(|token| ("NOMAD_TOKEN", token)));
+        command
+            .args(rest)
+            .env("NOMAD_ADDR", self.nomad.url())
+            .envs(self.nomad.token().map(|token| ("NOMAD_TOKEN", token)));
+        // For `cli`, and for the commands that load a backup's files.
         command.env("PATH", Server::default().cli()?.parent().context("redis-cli is in no folder")?);
+        command.env("TMPDIR", self.operator.workspace().folder("tmp")?);
         Ok(command)
     }
 
@@ -49,8 +54,10 @@ impl Job {
 
     /// From now on the lab connects as `attache credentials` says for the user admin.
     pub async fn log_in(&mut self) -> Result<()> {
-        let said: Value = serde_json::from_str(&self.attache(&["credentials", "--user=admin", "--json"]).await?.success()?)?;
-        self.access.login = said["password"].as_str().map(|password| Login { user: "admin".into(), password: password.into() });
+        let said: Value =
+            serde_json::from_str(&self.attache(&["credentials", "--user=admin", "--json"]).await?.success()?)?;
+        self.access.login =
+            said["password"].as_str().map(|password| Login { user: "admin".into(), password: password.into() });
         if let Some(ca) = said["ca"].as_str() {
             // The lab always has a certificate to show, and Redis checks one that is shown. So it borrows the nodes'.
             let path = format!("var/nomad/jobs/{}?namespace={}", self.operator.name(), self.namespace().await?);
@@ -76,11 +83,13 @@ impl Job {
             allocations.iter().for_each(|allocation| *load.entry(&allocation.host).or_default() += 1);
             ensure!(load.len() == hosts && load.values().all(|own| own * hosts == primaries + replicas), "{load:?}");
             for shard in &shape.shards {
-                let mut places: Vec<_> = shard.nodes().into_iter().map(|index| allocations.get(index).map(|one| &one.host)).collect();
+                let mut places: Vec<_> =
+                    shard.nodes().into_iter().map(|index| allocations.get(index).map(|one| &one.host)).collect();
                 places.sort();
                 ensure!(places.windows(2).all(|pair| pair[0] != pair[1]), "a shard is on {places:?}");
             }
-            let used = allocations.iter().map(|one| (format!("{}[{}]", self.operator.name(), one.index), one.host.clone()));
+            let used =
+                allocations.iter().map(|one| (format!("{}[{}]", self.operator.name(), one.index), one.host.clone()));
             let volumes = self.nomad.volumes().await?;
             ensure!(used.eq(volumes.iter().cloned()), "the volumes are {volumes:?}");
             Ok(())

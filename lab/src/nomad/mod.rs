@@ -112,7 +112,17 @@ impl Nomad {
         let programs = Programs::new(&folder)?;
         programs.add("nomad", &Tool::Nomad.path()?)?;
         let (url, http, workspace) = (String::new(), http_client(None)?, workspace.clone());
-        Ok(Self { programs, agents: Vec::new(), engine: None, consul_agents: Vec::new(), workspace, folder, url, token: None, http })
+        Ok(Self {
+            programs,
+            agents: Vec::new(),
+            engine: None,
+            consul_agents: Vec::new(),
+            workspace,
+            folder,
+            url,
+            token: None,
+            http,
+        })
     }
 
     /// Waits for a server with ACLs that the caller has started, and makes its management token.
@@ -133,7 +143,10 @@ impl Nomad {
     async fn spawn_server(&mut self, acls: Acls) -> Result<u16> {
         let (http_port, rpc_port) = (ports::one()?, ports::one()?);
         self.url = format!("http://127.0.0.1:{http_port}");
-        self.spawn("server", &(config::server(http_port, rpc_port)? + if acls == Acls::On { config::ACLS } else { "" }))?;
+        self.spawn(
+            "server",
+            &(config::server(http_port, rpc_port)? + if acls == Acls::On { config::ACLS } else { "" }),
+        )?;
         if acls == Acls::On {
             self.bootstrap(self.url.clone()).await?;
         }
@@ -204,12 +217,17 @@ impl Nomad {
         // A task is the child of an executor, whose arguments name a log file in `alloc/<allocation ID>/<task>/`. Redis
         // has its script between the two.
         let task = |pid, parent| {
-            let executor = find(parent).and_then(|parent| if parent.is_script() { find(parent.parent) } else { Some(parent) })?;
+            let executor =
+                find(parent).and_then(|parent| if parent.is_script() { find(parent.parent) } else { Some(parent) })?;
             let mut folders = executor.args.split_once("/alloc/")?.1.split('/');
             let (id, task) = (folders.next()?, folders.next()?);
             Some((format!("{task}-{id}"), pid))
         };
-        Ok(processes.iter().filter(|process| !process.is_script()).filter_map(|process| task(process.pid, process.parent)).collect())
+        Ok(processes
+            .iter()
+            .filter(|process| !process.is_script())
+            .filter_map(|process| task(process.pid, process.parent))
+            .collect())
     }
 
     /// Holds the programs, and a folder for each agent.
@@ -232,6 +250,13 @@ impl Nomad {
         let mut volumes: Vec<_> = volumes.as_array().into_iter().flatten().filter_map(place).collect();
         volumes.sort();
         Ok(volumes)
+    }
+
+    /// Where the one dynamic host volume of this name lies.
+    pub async fn volume_path(&self, name: &str) -> Result<PathBuf> {
+        let nodes = self.json("nodes").await?;
+        let path = nodes.as_array().into_iter().flatten().find_map(|node| node["HostVolumes"][name]["Path"].as_str());
+        Ok(path.with_context(|| format!("no client has the volume {name}"))?.into())
     }
 
     /// The ID of the client with this name.

@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep};
 use tracing::info;
 
 use crate::agent::alone::{Alone, POLL};
-use crate::agent::{follow, session};
 use crate::agent::state::{Agent, ConsulTask, Outlook};
+use crate::agent::{follow, session};
 use crate::clock;
 use crate::consul::Contents;
 use crate::execute::StepError;

@@ -18,7 +18,12 @@ pub fn steered(text: &str, primaries: usize, replicas: usize) -> Snapshot {
     for member in &mut snapshot.members {
         let id = format!("alloc-{}", member.index.unwrap());
         member.allocation = Some(AllocationId::new(&id));
-        schedule.allocations.push(Allocation { id, index: member.index.unwrap(), host: member.host.clone(), state: AllocationState::Running });
+        schedule.allocations.push(Allocation {
+            id,
+            index: member.index.unwrap(),
+            host: member.host.clone(),
+            state: AllocationState::Running,
+        });
         schedule.count += 1;
     }
     let name = JobName { namespace: "default".into(), id: "cache".into(), group: "node".into() };
@@ -46,8 +51,12 @@ fn the_count_rises_at_once_and_falls_when_only_spares_would_be_stopped() {
 #[test]
 fn the_count_stays_while_a_pending_allocation_would_be_kept_in_place_of_a_node() {
     let mut snapshot = steered("0:primary 2:primary", 2, 0);
-    let pending =
-        Allocation { id: "alloc-1".into(), index: 1, host: "c".into(), state: AllocationState::Pending("pulling".into()) };
+    let pending = Allocation {
+        id: "alloc-1".into(),
+        index: 1,
+        host: "c".into(),
+        state: AllocationState::Pending("pulling".into()),
+    };
     schedule(&mut snapshot).allocations.push(pending);
     schedule(&mut snapshot).count = 3;
     assert_eq!(order(&snapshot), None);

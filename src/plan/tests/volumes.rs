@@ -59,7 +59,8 @@ fn dealt(mut schedule: Schedule, count: usize, record: Option<&Record>) -> Vec<S
 #[test]
 fn volumes_are_dealt_out_over_hosts_and_zones_and_any_prefix_leads_to_the_same_deal() {
     let zoned = |name: &str| Host { zone: Some(name[..1].into()), ..host(name) };
-    let storage = Storage { name: "cache".into(), hosts: ["x1", "x2", "y1", "y2"].map(zoned).into(), volumes: Vec::new() };
+    let storage =
+        Storage { name: "cache".into(), hosts: ["x1", "x2", "y1", "y2"].map(zoned).into(), volumes: Vec::new() };
     let mut schedule = Schedule { storage: Some(storage), count: 8, ..Schedule::default() };
     let hosts = dealt(schedule.clone(), 8, None);
     assert!(hosts.chunks(4).all(|round| round.iter().collect::<BTreeSet<_>>().len() == 4), "{hosts:?}");

@@ -40,11 +40,17 @@ async fn one_command_gives_a_cluster_that_keeps_strangers_out_and_outlives_its_j
     let login = Login { user: "app".into(), password: app["password"].as_str().context("no password")?.into() };
     assert_eq!((&app["username"], app["seeds"].as_array().map(Vec::len)), (&json!("app"), Some(6)));
     let (host, port) = app["seeds"][0].as_str().and_then(|seed| seed.split_once(':')).context("no seed")?;
-    let (seeds, seed, dataset) = (Seeds::default(), lab::Addr { host: host.into(), port: port.parse()? }, Dataset::new(3_000));
+    let (seeds, seed, dataset) =
+        (Seeds::default(), lab::Addr { host: host.into(), port: port.parse()? }, Dataset::new(3_000));
     seeds.set([seed.clone()]);
     let access = Access { tls: None, login: Some(login.clone()) };
     dataset.load(&mut Client::new(seeds, access.clone())).await?;
-    assert!(access.call::<()>(&seed, &["FLUSHALL"]).await.is_err_and(|error| format!("{error:#}").contains("NOPERM")));
+    assert!(
+        access
+            .call::<()>(&seed, &["FLUSHALL"])
+            .await
+            .is_err_and(|error| format!("{error:#}").contains("no permissions"))
+    );
 
     assert_eq!(job.attache(&["cli", "--", "SET", "greeting", "hello there"]).await?.success()?.trim(), "OK");
     let whoami = job.attache(&["cli", "--all", "--user", "admin", "--", "ACL", "WHOAMI"]).await?.success()?;
@@ -53,13 +59,18 @@ async fn one_command_gives_a_cluster_that_keeps_strangers_out_and_outlives_its_j
     refused(&job, &["credentials", "--user", "default"], "one of: app, admin, attache, replication, backup").await?;
     let doctor = job.attache(&["doctor"]).await?.text();
     assert!(!doctor.contains("no-password") && !doctor.contains("no-volume"), "{doctor}");
-    let shown = [said, job.nomad.json("job/cache").await?.to_string(), consul.get("service/cache/job").await?.context("no key")?];
+    let shown = [
+        said,
+        job.nomad.json("job/cache").await?.to_string(),
+        consul.get("service/cache/job").await?.context("no key")?,
+    ];
     assert!(shown.iter().all(|text| !text.contains(&login.password)));
 
     // The README's line again, and that of the release before.
     let before = state(&job).await?;
     assert!(job.up(&["--primaries=3", "--replicas=3"]).await?.starts_with("Nothing changes"));
-    let by_hand = job.nomad.cli(&["job", "run", "-var=cluster=cache", "-var=count=6", &job_file().to_string_lossy()]).await?;
+    let by_hand =
+        job.nomad.cli(&["job", "run", "-var=cluster=cache", "-var=count=6", &job_file().to_string_lossy()]).await?;
     assert!(by_hand.code == Some(1) && by_hand.text().contains("attache up"), "{}", by_hand.text());
     let dry = job.up(&["--var=redis_memory_mb=600", "--dry-run"]).await?;
     assert!(dry.contains("redis_memory_mb: 512 -> 600") && dry.contains("replace 6 nodes"), "{dry}");
@@ -76,9 +87,7 @@ async fn one_command_gives_a_cluster_that_keeps_strangers_out_and_outlives_its_j
     job.up(&["--var=min_healthy_time=1s"]).await?;
     dataset.verify(&mut job.client()).await?;
 
-    let id = job.nomad.json("volumes?type=host").await?[0]["ID"].take();
-    let folder = job.nomad.json(&format!("volume/host/{}", id.as_str().context("no volume")?)).await?["HostPath"].take();
-    let nodes_conf = format!("{}/nodes.conf", folder.as_str().context("no path")?);
+    let nodes_conf = job.nomad.volume_path("cache[0]").await?.join("nodes.conf");
     assert!(fs::exists(&nodes_conf)?);
     job.attache(&["down", "--delete-data"]).await?.success()?;
     assert_eq!(state(&job).await?, [json!([]), json!([]), Value::Null, Value::Null]);
@@ -105,12 +114,18 @@ async fn what_stands_in_the_way_is_named_before_anything_changes() -> Result<()>
         refused(&job, &["up", "--primaries=1", "--replicas=0", flag], words).await?;
     }
     let nowhere = format!("http://127.0.0.1:{}", ports::one()?);
-    for (variable, other, words) in [("NOMAD_ADDR", "CONSUL_HTTP_ADDR", "Check NOMAD_ADDR"), ("CONSUL_HTTP_ADDR", "NOMAD_ADDR", "Consul at")] {
+    for (variable, other, words) in
+        [("NOMAD_ADDR", "CONSUL_HTTP_ADDR", "Check NOMAD_ADDR"), ("CONSUL_HTTP_ADDR", "NOMAD_ADDR", "Consul at")]
+    {
         let mut up = process::command(ATTACHE);
         up.args(["up", "--cluster=cache", "--primaries=1", "--replicas=0"]).env(variable, &nowhere);
         up.env(other, if other == "NOMAD_ADDR" { job.nomad.url().to_owned() } else { job.operator.consul.url() });
         let said = process::run(up).await?;
-        assert!(said.code == Some(1) && said.stderr.contains(words) && said.stderr.contains(&nowhere), "{}", said.text());
+        assert!(
+            said.code == Some(1) && said.stderr.contains(words) && said.stderr.contains(&nowhere),
+            "{}",
+            said.text()
+        );
     }
     refused(&job, &["down", "--delete-data"], "there is no cluster").await?;
     assert_eq!(state(&job).await?, before);
@@ -154,7 +169,12 @@ async fn a_cluster_with_tls_downloads_its_agent_and_backs_itself_up() -> Result<
     refused(&job, &first, "hecksums did not match").await?;
     job.up_to(1, 1, &[&checksum, &backup[0], &backup[1]]).await?;
     turns_strangers_away(&job).await?;
-    assert!(Access { tls: None, ..job.access.clone() }.call::<()>(&job.allocations().await?[0].addr, &["PING"]).await.is_err());
+    assert!(
+        Access { tls: None, ..job.access.clone() }
+            .call::<()>(&job.allocations().await?[0].addr, &["PING"])
+            .await
+            .is_err()
+    );
     assert_eq!(job.attache(&["cli", "--user=app", "--", "SET", "a", "b"]).await?.success()?.trim(), "OK");
 
     job.nomad.cli(&["job", "periodic", "force", "-detach", "cache-backup"]).await?.success()?;

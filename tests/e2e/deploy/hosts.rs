@@ -17,7 +17,8 @@ async fn guarded_site() -> Result<Job> {
     let (workspace, management) = (Workspace::new()?, password()?);
     let mut settings: Value = serde_json::from_str(&example("consul/server.json")?)?;
     settings["acl"]["tokens"] = json!({ "master": management, "agent": management });
-    let consul = Consul::new(&workspace, ConsulConfig { extra: Some(settings), tls: None, token: Some(management.clone()) })?;
+    let consul =
+        Consul::new(&workspace, ConsulConfig { extra: Some(settings), tls: None, token: Some(management.clone()) })?;
     consul.start().await?;
     let mut job = Job::on_clients(consul, "cache", Path::new(ATTACHE), 3, Acls::On).await?;
     job.operator.consul_flags.env("CONSUL_HTTP_TOKEN", management);
@@ -35,7 +36,9 @@ async fn limited_token(job: &Job) -> Result<String> {
         }
         host_volume "*" { policy = "write" }
         node { policy = "read" }"#;
-    let post = async |path, body: Value| anyhow::Ok(job.nomad.request(Method::POST, path).json(&body).send().await?.error_for_status()?);
+    let post = async |path, body: Value| {
+        anyhow::Ok(job.nomad.request(Method::POST, path).json(&body).send().await?.error_for_status()?)
+    };
     post("acl/policy/team", json!({ "Name": "team", "Rules": rules })).await?;
     let token: Value = post("acl/token", json!({ "Type": "client", "Policies": ["team"] })).await?.json().await?;
     Ok(token["SecretID"].as_str().context("no token")?.to_owned())
@@ -79,7 +82,12 @@ async fn under_both_acls_a_drained_host_gives_up_its_volumes_and_gets_its_share_
 
     job.attache(&["down", "--delete-data"]).await?.success()?;
     assert_eq!(state(&job).await?, before);
-    let left = [job.nomad.json("acl/policies").await?, job.nomad.json("namespaces").await?, job.operator.consul.json("acl/policies").await?, job.operator.consul.json("acl/tokens").await?];
+    let left = [
+        job.nomad.json("acl/policies").await?,
+        job.nomad.json("namespaces").await?,
+        job.operator.consul.json("acl/policies").await?,
+        job.operator.consul.json("acl/tokens").await?,
+    ];
     assert!(left.iter().all(|list| !list.to_string().contains("attache-cache")), "{left:?}");
     job.finish()
 }

@@ -17,9 +17,14 @@ async fn it_goes_on_as_it_is_and_gets_volumes_and_passwords_only_when_asked() ->
     let release = std::env::var_os("RELEASE").map(PathBuf::from);
     job.variables.retain(|name, _| !["insecure", "ephemeral", "steer"].contains(name));
     job.variables.insert("redis_memory_mb", "100".into());
-    job.file = release.as_ref().map_or(checkout().join("tests/e2e/fixtures/release.nomad.hcl"), |folder| folder.join("source/nomad/redis.nomad.hcl"));
+    job.file = release.as_ref().map_or(checkout().join("tests/e2e/fixtures/release.nomad.hcl"), |folder| {
+        folder.join("source/nomad/redis.nomad.hcl")
+    });
     if let Some(folder) = &release {
-        job.variables.insert("attache_command", job.nomad.add_program("released", &folder.join("attache"))?.display().to_string());
+        job.variables.insert(
+            "attache_command",
+            job.nomad.add_program("released", &folder.join("attache"))?.display().to_string(),
+        );
     }
     job.resize(1, 0).await?;
     let dataset = Dataset::new(2_000);

@@ -16,7 +16,8 @@ async fn every_server_loads_them_and_forms_grows_and_shrinks_under_them() -> Res
         cluster.defaults.flags.set("--redis-username", "attache").set("--redis-password-file", password);
         let redis = &mut cluster.defaults.redis;
         (redis.server, redis.users) = (server, Some(fs::read_to_string(checkout().join("nomad/users.conf"))?));
-        redis.access = Access { tls: None, login: Some(Login { user: "admin".into(), password: "ADMIN_PASSWORD".into() }) };
+        redis.access =
+            Access { tls: None, login: Some(Login { user: "admin".into(), password: "ADMIN_PASSWORD".into() }) };
         cluster.resize(1, 1).await?;
         let dataset = cluster.load(200).await?;
 
