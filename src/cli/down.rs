@@ -50,6 +50,10 @@ async fn take_down(args: &Args) -> Result<()> {
     for key in [Key::Job, Key::Scaling, Key::Record].into_iter().filter(|_| args.delete_data) {
         site.store.may_write(key).await?;
     }
+    let is_remembered = match args.delete_data {
+        true => deploy::check_deletion(&site).await.map(|_| false)?,
+        false => site.remember_present().await?,
+    };
     let mut waiting = Waiting::default();
     match timeout(*args.timeout, waiting.until(async || deploy::stop(&site).await)).await {
         Ok(stopped) => stopped?,
@@ -58,9 +62,8 @@ async fn take_down(args: &Args) -> Result<()> {
         }
     }
     if !args.delete_data {
-        return output::say(format!(
-            "{name} is stopped. Its keys and passwords stay, and `attache up` brings it back."
-        ));
+        let up = if is_remembered { "`attache up`" } else { "`attache up --var-file`, with all its variables," };
+        return output::say(format!("{name} is stopped. Its keys and passwords stay, and {up} brings it back."));
     }
     let left = deploy::delete(&site).await?;
     output::say(format!("{name} is deleted."))?;

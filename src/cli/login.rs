@@ -1,8 +1,16 @@
 //! The flags by which a command logs in to the nodes.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use super::up::with_remedy;
+use crate::consul::{Key, Store};
 use crate::credentials::{Tls, TlsFiles};
+use crate::deploy::{Door, Site, Trust, Variables};
 use crate::redis::Settings;
 
 #[derive(clap::Args)]
@@ -28,7 +36,50 @@ pub struct RedisFlags {
     redis_tls_server_name: Option<String>,
 }
 
+/// Holds secrets for as long as a command runs. Only this user can enter it.
+pub struct Keyring(TempDir);
+
+impl Keyring {
+    pub fn new() -> Result<Self> {
+        let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
+        folder.map(Self).context("cannot make a temporary folder; set TMPDIR")
+    }
+
+    pub fn keep(&self, name: &str, contents: &str) -> Result<PathBuf> {
+        let path = self.0.path().join(name);
+        std::fs::write(&path, contents).with_context(|| format!("cannot write {}; set TMPDIR", path.display()))?;
+        Ok(path)
+    }
+}
+
 impl RedisFlags {
+    /// If no flag is given, logs in as `user` with the secrets that `attache up` has made.
+    pub async fn complete(&mut self, store: &Store, user: &str) -> Result<Option<Keyring>> {
+        if self.redis_password_file.is_some() || self.redis_ca_file.is_some() {
+            return Ok(None);
+        }
+        // Whatever is wrong with Consul, the command itself meets it and waits for it.
+        let stored = store.read::<Variables>(Key::Job, 0).await.unwrap_or_default();
+        if !stored.get().is_some_and(|variables| variables.has_secret("redis_ca") || !variables.flag("insecure")) {
+            return Ok(None);
+        }
+        let door = async { Door::for_user(&Site::read(store.clone(), None).await?, user).await };
+        let door = door.await.map_err(with_remedy).context("no --redis-password-file is given, so Nomad is asked")?;
+        let keyring = Keyring::new()?;
+        if let Some(password) = &door.password {
+            self.redis_username = Some(user.to_owned());
+            self.redis_password_file = Some(keyring.keep("password", password.expose())?);
+        }
+        if let Some(Trust { ca, server_name, identity }) = door.tls {
+            (self.redis_ca_file, self.redis_tls_server_name) = (Some(keyring.keep("ca", &ca)?), server_name);
+            if let Some((certificate, key)) = identity {
+                self.redis_cert_file = Some(keyring.keep("certificate", &certificate)?);
+                self.redis_key_file = Some(keyring.keep("key", key.expose())?);
+            }
+        }
+        Ok(Some(keyring))
+    }
+
     pub fn settings(self) -> Settings {
         let tls = self.redis_ca_file.map(|authority| {
             let identity = self.redis_cert_file.zip(self.redis_key_file);

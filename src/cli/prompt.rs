@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::FalseyValueParser;
 use tokio::process::Command;
 
 use super::connect::Target;
+use super::login::Keyring;
 use super::up::with_remedy;
 use super::{credentials, interrupt, output, read};
 use crate::deploy::{Door, Site, Trust};
@@ -48,16 +48,14 @@ pub async fn run(args: Args) -> Result<()> {
     }
     ensure!(!nodes.is_empty(), "no node of {} answers its leader; see `attache status`", status.cluster);
 
-    // Only this user can enter it.
-    let folder = tempfile::Builder::new().permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir()?;
-    let mut flags: Vec<OsString> =
-        door.tls.iter().map(|tls| tls_flags(tls, folder.path())).collect::<Result<Vec<_>>>()?.concat();
+    let keyring = Keyring::new()?;
+    let mut flags = door.tls.as_ref().map_or(Ok(Vec::new()), |tls| tls_flags(tls, &keyring))?;
     flags.extend(door.password.iter().flat_map(|_| ["--user".into(), args.user.clone().into()]));
     // Follow redirections, and let an error reply be a failure.
     flags.extend((!args.all).then(|| "-c".into()).into_iter().chain((!args.arguments.is_empty()).then(|| "-e".into())));
     flags.extend(args.arguments);
 
-    // Ctrl-C is the program's to handle, and the folder must still be removed.
+    // Ctrl-C is the program's to handle, and the keyring must still be removed.
     let (interrupted, mut failed) = (interrupt::catch()?, Vec::new());
     for (node, address) in nodes.into_iter().take_while(|_| !interrupted.is_cancelled()) {
         if args.all {
@@ -75,14 +73,12 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn tls_flags(tls: &Trust, folder: &Path) -> Result<Vec<OsString>> {
+fn tls_flags(tls: &Trust, keyring: &Keyring) -> Result<Vec<OsString>> {
     let identity =
         tls.identity.iter().flat_map(|(certificate, key)| [("--cert", certificate.as_str()), ("--key", key.expose())]);
     let mut flags = vec!["--tls".into()];
     for (flag, contents) in [("--cacert", tls.ca.as_str())].into_iter().chain(identity) {
-        let path = folder.join(flag.trim_start_matches('-'));
-        std::fs::write(&path, contents).with_context(|| format!("cannot write {}; set TMPDIR", path.display()))?;
-        flags.extend([flag.into(), path.into()]);
+        flags.extend([flag.into(), keyring.keep(flag.trim_start_matches('-'), contents)?.into()]);
     }
     Ok(flags)
 }

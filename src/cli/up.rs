@@ -11,7 +11,7 @@ use super::connect::Target;
 use super::wait::{self, Meter};
 use super::{Usage, credentials, output, read, scale};
 use crate::consul::Key;
-use crate::deploy::{Change, Mode, Progress, Site, Variables, Wish};
+use crate::deploy::{self, Change, Mode, Progress, Site, Variables, Wish};
 use crate::model::Spec;
 use crate::nomad;
 
@@ -87,7 +87,9 @@ pub async fn run(args: Args) -> Result<()> {
     if new_counts.is_some() {
         site.store.may_write(Key::Scaling).await?;
     }
-    let wish = Wish { spec, given, tls: args.tls, mode: if args.prepare { Mode::Prepare } else { Mode::Run } };
+    let is_whole = args.prepare || !args.var_file.is_empty();
+    let wish =
+        Wish { spec, given, is_whole, tls: args.tls, mode: if args.prepare { Mode::Prepare } else { Mode::Run } };
     let change = Change::work_out(site, &wish).await.map_err(with_remedy)?;
 
     let counts = new_counts.map(|spec| format!("ask for {spec} in {}", change.site.store.path(Key::Scaling)));
@@ -132,6 +134,9 @@ async fn apply(change: &Change, mode: Mode, counts: Option<Spec>, waiting: &mut 
         scale::write(store, counts).await?;
     }
     change.prepare().await?;
+    if change.starts_over {
+        waiting.until(async || deploy::stop_job(&change.site).await).await?;
+    }
     for stage in &change.stages {
         let mut rollout = change.rollout(stage);
         waiting.until(async || rollout.make_volumes().await).await?;

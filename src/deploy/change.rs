@@ -12,9 +12,10 @@ use super::rollout::Rollout;
 use super::schedule::BackupJob;
 use super::secrets::Needs;
 use super::site::Site;
+use super::storage;
 use super::variables::Variables;
 use crate::consul::Key;
-use crate::model::{HostState, Spec, Version};
+use crate::model::{Spec, Version};
 use crate::nomad::{Authority, Definition, Effect, Fleet, Node, Policy};
 
 pub struct Change {
@@ -26,6 +27,8 @@ pub struct Change {
     /// What changes, in words.
     pub lines: Vec<String>,
     pub(super) makes_volumes: bool,
+    /// The job is stopped first. While no node works, none can become ready alone, and a rolling update would not end.
+    pub starts_over: bool,
     mode: Mode,
     lacks_namespace: bool,
     lacks_policy: bool,
@@ -34,12 +37,19 @@ pub struct Change {
 }
 
 impl Change {
-    pub async fn work_out(site: Site, wish: &Wish) -> Result<Self> {
+    pub async fn work_out(mut site: Site, wish: &Wish) -> Result<Self> {
+        if site.is_obscure {
+            ensure!(
+                wish.is_whole,
+                "{} has run before, and Nomad does not have the variables that it ran with. Give them all, once, with --var-file",
+                site.store.cluster
+            );
+            site.assume(&wish.given);
+        }
         let (api, name, fleet) = (&site.api, site.name(), Fleet::default());
         ensure!(
-            !site.is_obscure || !wish.given.is_empty(),
-            "{} has run before, and Nomad does not have the variables that it ran with. Give them all, once, with --var-file",
-            name.id
+            !site.is_new() || !name.id.ends_with("-backup"),
+            "a name that ends in -backup is a backup job's; choose another --cluster"
         );
         let nodes = api.nodes().await?;
         let next = choice::variables(&site, wish, &nodes, &fleet).await?;
@@ -63,6 +73,7 @@ impl Change {
             stages,
             lines,
             makes_volumes,
+            starts_over: false,
             mode,
             lacks_namespace,
             lacks_policy,
@@ -97,7 +108,7 @@ impl Change {
             );
             site.api.may_run(job).await?;
         }
-        if self.mode == Mode::Run && site.stored.get() != Some(self.variables()) {
+        if self.mode == Mode::Run && !site.has_stored(self.variables()) {
             site.store.may_write(Key::Job).await?;
         }
         self.lines.extend(self.lacks_namespace.then(|| format!("make the Nomad namespace {}", name.namespace)));
@@ -128,10 +139,7 @@ impl Change {
             }
             let filled = needs.filled(site, &stored, cluster.as_ref())?;
             if !lacking.is_empty() {
-                site.api
-                    .may_put_items(&needs.path)
-                    .await
-                    .or_else(|error| if error.is_denied() { Err(error) } else { Ok(()) })?;
+                site.api.may_put_items(&needs.path).await?;
                 self.lines.push(format!("make {} in the Nomad variable {}", lacking.join(", "), needs.path));
             }
             if needs.lacks_its_token(site, &filled).await? {
@@ -157,32 +165,11 @@ impl Change {
              or choose another with --var driver=",
             next.list("datacenters")
         );
-        let is_static = nodes.iter().any(|node| node.volumes_named(volume).any(|is_dynamic| !is_dynamic));
-        if volume.is_empty() || next.text("volume_type") != "host" || is_static {
-            return Ok(());
+        if storage::is_ours(&self.site, next, nodes).await? {
+            let lacking = storage::lacking(&self.site, job, &self.fleet).await?;
+            self.lines.extend((lacking > 0).then_some(format!("make {lacking} volumes named {volume}[N]")));
+            self.makes_volumes = true;
         }
-        if !next.flag("steer") || !next.text("volume_dir").is_empty() {
-            let is_the_operators =
-                self.site.variables.text("volume") == volume && self.site.variables.flag("steer") == next.flag("steer");
-            ensure!(
-                is_the_operators && !self.site.is_new(),
-                "no Nomad client has a host_volume {volume}[N] in its configuration, and attache can make and keep \
-                 volumes only with steer=true and no volume_dir"
-            );
-            return Ok(());
-        }
-        let storage = api.schedule(job, &self.fleet, true).await?.storage.unwrap_or_default();
-        let lacking = (0..job.count() as u32).filter(|index| storage.of_index(*index).next().is_none()).count();
-        if lacking > 0 {
-            ensure!(
-                storage.hosts.iter().any(|host| host.state == HostState::Open),
-                "no Nomad client for the job has both Consul and dynamic host volumes, which came with Nomad 1.10. Give \
-                 the clients host_volume blocks and name them with --var volume=, or do without by --ephemeral"
-            );
-            api.may_create_volumes().await?;
-            self.lines.push(format!("make {lacking} volumes named {volume}[N]"));
-        }
-        self.makes_volumes = true;
         Ok(())
     }
 
@@ -192,11 +179,16 @@ impl Change {
         let mut lines: Vec<_> =
             changes.filter(|line| !line.starts_with("namespace")).map(|line| format!("set {line}")).collect();
         let (id, namespace) = (&site.store.cluster, site.api.namespace());
+        let mut starts_over = false;
         match site.is_running() {
             false => lines.push(format!("run the job {id} in the namespace {namespace}, with {} nodes", job.count())),
             true => match site.api.effect(job).await? {
                 Effect::None => {}
                 Effect::Replaces(0) => lines.push(format!("update the job {id}, and replace no node")),
+                Effect::Replaces(_) if self.mode == Mode::Run && has_no_working_node(site).await? => {
+                    lines.push(format!("stop the job {id}, of which no node works, and run it again"));
+                    starts_over = true;
+                }
                 Effect::Replaces(nodes) => {
                     update(site, next).survives_replacement(self.spec)?;
                     let times = if self.stages.len() > 1 {
@@ -212,16 +204,16 @@ impl Change {
             lines.push("turn away every client that does not log in".to_owned());
         }
         self.lines.extend(lines);
+        self.starts_over = starts_over;
+        self.stages.drain(..if starts_over { self.stages.len() - 1 } else { 0 });
         Ok(())
     }
 
     /// Makes all that the job needs before it is run, but for its volumes.
     pub async fn prepare(&self) -> Result<()> {
         let site = &self.site;
-        if self.mode == Mode::Run && site.stored.get() != Some(self.variables()) {
-            let is_written = site.store.write(Key::Job, self.variables(), site.stored.index).await?;
-            let is_same = is_written || site.store.read(Key::Job, 0).await?.get() == Some(self.variables());
-            ensure!(is_same, "another `attache up` has just set other variables; run this one again when it has ended");
+        if self.mode == Mode::Run {
+            site.remember(self.variables()).await?;
         }
         if self.lacks_namespace {
             site.api.create_namespace().await?;
@@ -255,6 +247,15 @@ pub(super) fn count(site: &Site, job: Option<&Definition>, spec: Spec) -> usize 
     }
 }
 
+/// Neither Nomad nor Consul knows of one that serves, and a stop would lose no key.
+async fn has_no_working_node(site: &Site) -> Result<bool> {
+    let is_formed = site.contents.record.index != 0;
+    let answers = site.contents.members.iter().any(|member| member.node.is_some() && member.problem.is_none());
+    let allocations = site.api.allocations(&site.store.cluster.to_string()).await?;
+    let has_been_ready = allocations.iter().any(|allocation| allocation.is_live() && allocation.has_been_ready());
+    Ok(!has_been_ready && !(is_formed && (answers || site.variables.text("volume").is_empty())))
+}
+
 async fn lacks_policy(site: &Site) -> Result<bool> {
     match site.authority {
         Authority::Unchecked => Ok(false),
@@ -284,7 +285,7 @@ async fn check_update(site: &Site, wish: &Wish, next: &Variables) -> Result<()> 
     ensure!(
         wish.mode == Mode::Run || !(is_staged || (closes && !wish.given.is_set("insecure"))),
         "{} lets clients in without a password, and this would lock them out. Set insecure = true to go on as it is, or \
-         first run `attache up --var insecure=false`",
+         first run `attache up --var insecure=false`, or take its three steps and end with insecure = false",
         site.store.cluster
     );
     Ok(())

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 
 use super::secrets::{self, CONSUL_ITEMS, TLS_ITEMS, USERS_ITEMS};
-use super::site::{Site, backup_id};
+use super::site::{Site, backup_id, name_namespace};
 use super::variables::Variables;
 use crate::model::Spec;
 use crate::nomad::{Fleet, Node};
@@ -17,6 +17,8 @@ const OLDEST_CONSUL: &str = "1.7.0";
 pub struct Wish {
     pub spec: Spec,
     pub given: Variables,
+    /// They are all that the job has ever had set.
+    pub is_whole: bool,
     pub tls: bool,
     pub mode: Mode,
 }
@@ -36,12 +38,7 @@ pub async fn variables(site: &Site, wish: &Wish, nodes: &[Node], fleet: &Fleet) 
     if wish.mode == Mode::Prepare {
         return says_all(site, &next).await.map(|()| next);
     }
-    // Naming the namespace changes the default path in Vault.
-    let reads_vault = next.text("secrets_from") == "vault" && next.text("secrets_path").is_empty();
-    if reads_vault && !site.is_new() && site.variables.text("namespace").is_empty() {
-        next.set("secrets_path", format!("secret/data/{cluster}"));
-    }
-    next.set("namespace", site.api.namespace());
+    name_namespace(site, &mut next);
     if given.flag("ephemeral") && !given.is_set("volume") {
         next.set("volume", "");
     } else if !next.flag("ephemeral") && next.text("volume").is_empty() && !given.is_set("volume") {
@@ -60,6 +57,10 @@ pub async fn variables(site: &Site, wish: &Wish, nodes: &[Node], fleet: &Fleet) 
         choose_secrets(site, wish, &mut next).await?;
     }
     next.include("secrets", &[]);
+    ensure!(
+        !wish.tls || next.has_secret("redis_ca"),
+        "--tls makes no certificate in Vault. Put redis_ca, redis_cert and redis_key there, and list them in `secrets`"
+    );
     if !next.text("backup_to").is_empty() && !given.is_set("backup_secrets") {
         let stored = site.api.items(&secrets::default_path(&backup_id(&cluster))).await?;
         let keys = ["aws_access_key_id", "aws_secret_access_key"].into_iter().filter(|item| stored.has(item));

@@ -10,11 +10,12 @@ mod rollout;
 mod schedule;
 mod secrets;
 mod site;
+mod storage;
 mod variables;
 
 pub use change::Change;
 pub use choice::{Mode, Wish};
-pub use down::{delete, stop};
+pub use down::{check_deletion, delete, stop, stop_job};
 pub use rollout::Progress;
 pub use secrets::{Door, Trust};
 pub use site::Site;

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail, ensure};
 
 use super::files::BACKUP_PREFIX;
-use super::secrets;
 use super::variables::Variables;
+use super::{checks, secrets};
 use crate::consul::{Contents, Key, Store, Stored};
 use crate::model::{JobName, Status};
 use crate::nomad::{self, Api, Authority, Definition};
@@ -75,6 +75,39 @@ impl Site {
         Ok(Self { store, api, authority, contents, stored, job, backup_job, variables, is_obscure })
     }
 
+    /// Takes the operator's word for the variables of an obscure cluster, but for what its job shows.
+    pub fn assume(&mut self, given: &Variables) {
+        self.variables = given.clone();
+        self.variables.set("insecure", given.flag("insecure") || !given.has_secret("redis_conf"));
+        self.variables.set("ephemeral", given.text("volume").is_empty());
+        self.job.iter().for_each(|job| take_facts(job, &mut self.variables));
+    }
+
+    pub fn has_stored(&self, variables: &Variables) -> bool {
+        self.stored.get().is_some_and(|stored| stored.changes(variables).is_empty())
+    }
+
+    /// Stores the variables for the next `attache up`, by check-and-set.
+    pub async fn remember(&self, variables: &Variables) -> Result<()> {
+        if !self.has_stored(variables) && !self.store.write(Key::Job, variables, self.stored.index).await? {
+            let now: Stored<Variables> = self.store.read(Key::Job, 0).await?;
+            let is_same = now.get().is_some_and(|now| now.changes(variables).is_empty());
+            ensure!(is_same, "another `attache up` has just set other variables; run this again when it has ended");
+        }
+        Ok(())
+    }
+
+    /// Stores those that the job was run with by another, since Nomad forgets a job some hours after it has stopped.
+    /// Tells whether `attache up` will know them.
+    pub async fn remember_present(&self) -> Result<bool> {
+        if self.job.is_none() || self.is_obscure || checks::has_no_secret(&self.variables).is_err() {
+            return Ok(self.stored.get().is_some());
+        }
+        let mut variables = self.variables.clone();
+        name_namespace(self, &mut variables);
+        self.remember(&variables).await.map(|()| true)
+    }
+
     pub fn name(&self) -> JobName {
         let (namespace, id) = (self.api.namespace().to_owned(), self.store.cluster.to_string());
         JobName { namespace, id, group: nomad::GROUP.to_owned() }
@@ -107,6 +140,16 @@ impl Site {
         let is_steered = self.status().and_then(|status| status.job.as_ref()).is_some_and(|job| job.steered);
         is_steered && self.is_running() && !self.contents.members.is_empty()
     }
+}
+
+/// Makes the variables say where the cluster is.
+pub fn name_namespace(site: &Site, variables: &mut Variables) {
+    // That changes the default path in Vault.
+    let reads_vault = variables.text("secrets_from") == "vault" && variables.text("secrets_path").is_empty();
+    if reads_vault && !site.is_new() && site.variables.text("namespace").is_empty() {
+        variables.set("secrets_path", format!("secret/data/{}", site.store.cluster));
+    }
+    variables.set("namespace", site.api.namespace());
 }
 
 pub fn own_namespace(cluster: &str) -> String {

@@ -129,8 +129,8 @@ impl Variables {
     pub fn changes(&self, before: &Self) -> Vec<String> {
         let changed = DEFAULTS.keys().filter(|name| self.value(name) != before.value(name));
         let line = |name: &String| match name.as_str() {
-            // Its query may be a signature.
-            "attache_url" => format!("{name} changes"),
+            // These may hold a secret, or may have held one.
+            "attache_url" | "agent_env" | "backup_env" | "redis_config" => format!("{name} to another value"),
             _ => format!("{name}: {} -> {}", before.value(name), self.value(name)),
         };
         changed.map(line).collect()

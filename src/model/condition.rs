@@ -12,7 +12,7 @@ pub enum Reason {
     SlotsLost,
     /// No copy of some slots answers, but one may yet return.
     SlotsUnavailable,
-    /// A shard's only copy is in a volume on which Nomad cannot start it.
+    /// A shard's latest keys are only in a volume on which Nomad does not start it.
     VolumeAwaited,
     /// A primary is down, and an earlier or rival one serves its slots with other data.
     StalePrimary,

@@ -52,7 +52,7 @@ pub enum VolumeState {
     /// Its host has not announced it yet.
     Pending,
     Free,
-    /// It has been free for a while, though Nomad is looking for a host. Its own may have no room.
+    /// Its host cannot provide it; or it has been free for a while, though Nomad is looking for a host.
     PassedOver,
     /// An allocation is starting or running on it, and is to stay.
     InUse,

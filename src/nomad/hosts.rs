@@ -15,10 +15,12 @@ use crate::model::{Host, HostId, HostState, Volume, VolumeState};
 
 /// The plug-in that every client has from Nomad 1.10 on. Volumes of any other are the operator's.
 pub(super) const PLUGIN: &str = "mkdir";
-/// How many clients are asked about at once.
-const AT_ONCE: usize = 8;
+/// How many clients or jobs are asked about at once.
+pub(super) const AT_ONCE: usize = 8;
 /// Nomad places an allocation within a second of its volume being ready, if the host has room.
 const PLACED_WITHIN: Duration = Duration::from_secs(15);
+/// A client announces a volume within 10 s of making it.
+const READY_WITHIN: Duration = Duration::from_secs(60);
 
 /// A client, as it is listed.
 #[derive(Deserialize)]
@@ -109,6 +111,7 @@ struct Memory {
     setbacks: BTreeMap<HostId, u32>,
     /// Since when each volume has been free while Nomad has looked for a client, and none has been pending.
     waiting: BTreeMap<String, Instant>,
+    pending: BTreeMap<String, Instant>,
 }
 
 impl Fleet {
@@ -120,10 +123,16 @@ impl Fleet {
         *self.memory().setbacks.entry(host.clone()).or_default() += 1;
     }
 
-    /// Marks the free volumes on which Nomad has had time to place an allocation. Only time tells: Nomad does not say
-    /// which index it failed on, nor note a failure that repeats.
+    /// Marks the volumes that have had time to become ready, or to get their allocation. Only time tells: Nomad does not
+    /// say which index it failed on, nor note a failure that repeats.
     pub(super) fn note_passed_over(&self, volumes: &mut [Volume], is_blocked: bool) {
         let (mut memory, now) = (self.memory(), Instant::now());
+        let earlier = std::mem::take(&mut memory.pending);
+        for volume in volumes.iter_mut().filter(|volume| volume.state == VolumeState::Pending) {
+            let since = earlier.get(&volume.id).copied().unwrap_or(now);
+            volume.state = if now - since >= READY_WITHIN { VolumeState::PassedOver } else { VolumeState::Pending };
+            memory.pending.insert(volume.id.clone(), since);
+        }
         let earlier = std::mem::take(&mut memory.waiting);
         let is_settling = volumes.iter().any(|volume| volume.state == VolumeState::Pending);
         for volume in volumes.iter_mut().filter(|volume| is_blocked && volume.state == VolumeState::Free) {
@@ -203,8 +212,10 @@ impl ListedVolume {
             VolumeState::InUse
         } else if on_it().any(|one| one.is_live() || one.client_status == ClientStatus::Unknown) {
             VolumeState::Held
-        } else if self.state != "ready" {
+        } else if self.state == "pending" {
             VolumeState::Pending
+        } else if self.state != "ready" {
+            VolumeState::PassedOver
         } else {
             VolumeState::Free
         };

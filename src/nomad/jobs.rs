@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use futures::{StreamExt, TryStreamExt};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, Error, found};
-use super::hosts::{Fleet, Node};
+use super::hosts::{AT_ONCE, Fleet, Node};
 use super::{AGENT_TASK, GROUP, REDIS_TASK, schedule};
 use crate::model::Schedule;
 
@@ -113,6 +114,19 @@ impl Definition {
 impl Api {
     pub async fn job(&self, id: &str) -> Result<Option<Definition>, Error> {
         found(self.get(&["job", id]).await)
+    }
+
+    /// The jobs of the namespace that claim volumes of this name.
+    pub async fn jobs_on(&self, volume: &str) -> Result<Vec<String>, Error> {
+        let listed: Vec<Value> = self.get(&["jobs"]).await?;
+        let ids = listed.iter().filter(|job| job["ParentID"] == "").filter_map(|job| job["ID"].as_str());
+        let jobs: Vec<_> = futures::stream::iter(ids).map(|id| self.job(id)).buffered(AT_ONCE).try_collect().await?;
+        let claims_it = |job: &&Definition| {
+            let claims = each(&job.0["TaskGroups"]).filter_map(|group| group["Volumes"].as_object());
+            let mut sources = claims.flat_map(|claims| claims.values()).filter_map(|claim| claim["Source"].as_str());
+            sources.any(|source| source.split('[').next() == Some(volume))
+        };
+        Ok(jobs.iter().flatten().filter(claims_it).map(|job| job.id().to_owned()).collect())
     }
 
     /// The latest that Nomad still has.

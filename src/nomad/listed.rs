@@ -21,6 +21,13 @@ pub struct ListedAllocation {
     #[serde(default)]
     next_allocation: String,
     task_states: Option<BTreeMap<String, TaskState>>,
+    deployment_status: Option<Verdict>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Verdict {
+    healthy: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -75,6 +82,11 @@ impl ListedAllocation {
     /// It is pending or running.
     pub fn is_live(&self) -> bool {
         matches!(self.client_status, ClientStatus::Pending | ClientStatus::Running)
+    }
+
+    /// It has passed `/ready` in its latest deployment.
+    pub fn has_been_ready(&self) -> bool {
+        self.deployment_status.as_ref().is_some_and(|verdict| verdict.healthy == Some(true))
     }
 
     /// It has failed, and has no successor yet.

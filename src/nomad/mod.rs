@@ -13,7 +13,7 @@ mod secrets;
 pub use access::{Authority, Policy};
 pub use api::{Api, Endpoint, Error};
 pub use client::{Client, carry_out};
-pub use hosts::{Fleet, Node};
+pub use hosts::{Fleet, ListedVolume, Node};
 pub use jobs::{Definition, Effect, Submission};
 pub use listed::ListedAllocation;
 pub use output::redis_output;

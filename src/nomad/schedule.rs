@@ -113,8 +113,8 @@ impl Group {
     }
 }
 
-/// What Nomad says of one group of the job. Its volumes count as attache's if it has some that attache can have made,
-/// or if the caller is about to make the first.
+/// What Nomad says of one group of the job. Its volumes count as attache's if they have the job's own name, and
+/// some are of the kind that attache makes or the caller is about to make the first.
 pub async fn read(api: &Api, job: &Job, group: &str, fleet: &Fleet, makes_first: bool) -> Result<Schedule, Error> {
     let id = job.id.as_str();
     let group = job.group(group).ok_or_else(|| api.unreachable(format!("the job {id:?} has no group {group:?}")))?;
@@ -144,7 +144,7 @@ pub async fn read(api: &Api, job: &Job, group: &str, fleet: &Fleet, makes_first:
     }
     // A job on the operator's own volumes needs no right to list the dynamic ones.
     let has_dynamic = |name: &&str| makes_first || nodes.iter().any(|node| node.volumes_named(name).any(|is| is));
-    if let Some(name) = group.volume().filter(has_dynamic) {
+    if let Some(name) = group.volume().filter(|name| *name == id).filter(has_dynamic) {
         let listed = api.volumes(name).await?;
         let is_mixed = nodes.iter().any(|node| node.volumes_named(name).any(|is_dynamic| !is_dynamic));
         if !is_mixed && (makes_first || !listed.is_empty()) {

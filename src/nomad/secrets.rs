@@ -52,7 +52,10 @@ impl Api {
     /// Fails if the token may not write the variable. It changes nothing: no variable has this index.
     pub async fn may_put_items(&self, path: &str) -> Result<(), Error> {
         let items = Items { modify_index: u64::MAX >> 1, items: [("none".to_owned(), "none".to_owned())].into() };
-        self.put_items(path, &items).await.map(drop)
+        match self.put_items(path, &items).await {
+            Err(Error::Refused { .. }) => Ok(()),
+            answer => answer.map(drop),
+        }
     }
 
     pub async fn delete_items(&self, path: &str) -> Result<(), Error> {

@@ -7,8 +7,8 @@ use super::cluster::Cluster;
 use super::draft::Draft;
 use super::guard;
 use crate::model::{
-    Allocation, AllocationId, AllocationState, Condition, Holding, Host, HostState, Job, JobName, NodeId, OnDataLoss,
-    Order, Phase, Reason, Record, Recorded, Schedule, Steering, Storage, Volume, VolumeState,
+    Allocation, AllocationId, AllocationState, Condition, Host, HostState, Job, JobName, NodeId, OnDataLoss, Order,
+    Phase, Reason, Record, Schedule, Steering, Storage, Volume, VolumeState,
 };
 
 /// On how many hosts an index is given a volume while Nomad places it on none.
@@ -32,7 +32,7 @@ pub fn provide(cluster: &Cluster, draft: &mut Draft) {
         if (is_running || is_in_use) && !(is_in_use && schedule.deployment.is_some()) {
             continue;
         }
-        let old = storage.of_index(index).max_by_key(|volume| volume.age_order);
+        let old = last_used(storage, index, nodes_at(cluster, index).filter_map(|id| cluster.host(id)).collect());
         match old.filter(|_| !may_start_empty(cluster, index)) {
             Some(old) if is_awaited(cluster, index) => draft.note(await_host(job, storage, old)),
             Some(_) => {}
@@ -43,10 +43,10 @@ pub fn provide(cluster: &Cluster, draft: &mut Draft) {
     draft.conditions.extend(started_elsewhere(cluster, job, schedule, storage));
 }
 
-/// Nomad has started an index from another of its volumes than the one with the only copy of a shard.
+/// Nomad has started an index from another of its volumes than the one with the primary of a shard that is down.
 fn started_elsewhere(cluster: &Cluster, job: &JobName, schedule: &Schedule, storage: &Storage) -> Option<Condition> {
-    let lost = cluster.serving().filter(|shard| shard.nodes().next().is_none());
-    lost.flat_map(|shard| cluster.missing_members(shard.id)).find_map(|(id, _)| {
+    let down = cluster.serving().filter(|shard| shard.primary().is_none());
+    down.map(|shard| shard.id).find_map(|id| {
         let (index, host) = (cluster.index(id)?, cluster.host(id)?);
         let allocation = schedule.allocations.iter().find(|one| one.index == index && one.host != host)?;
         let used = storage.of_index(index).find(|volume| volume.state == VolumeState::InUse)?;
@@ -54,7 +54,7 @@ fn started_elsewhere(cluster: &Cluster, job: &JobName, schedule: &Schedule, stor
         let stop = job.command("alloc stop", &[&AllocationId::new(&allocation.id).to_string()]);
         Some(Reason::VolumeAwaited.blocks(
             format!(
-                "the only copy of a shard is in {}, and Nomad has started that index on {}",
+                "the primary of a shard that is down is in {}, and Nomad has started that index on {}",
                 storage.name_of(index, &left.host),
                 allocation.host
             ),
@@ -77,13 +77,12 @@ pub fn next_volume(
 ) -> Result<Option<Order>, Condition> {
     let Some(storage) = &schedule.storage else { return Ok(None) };
     let (stuck, mut awaited) = (unplaceable(storage, count), None);
-    let is_copy = |(id, node): &(&NodeId, &Recorded)| node.shard == **id || node.holding == Holding::Copy;
-    let copies: Vec<_> = record.iter().flat_map(|record| &record.nodes).filter(is_copy).map(|(_, node)| node).collect();
-    let can_start = |node: &Recorded| node.index.is_some_and(|index| !stuck.contains(&index));
-    let is_needed = |node: &&Recorded| !copies.iter().any(|other| other.shard == node.shard && can_start(other));
+    // A replica that starts from its disk is not promoted unasked, so only a primary's volume is waited for.
+    let primaries = || record.iter().flat_map(|record| &record.nodes).filter(|(id, node)| node.shard == **id);
     for &index in stuck.iter().filter(|index| storage.of_index(**index).all(|one| one.state != VolumeState::InUse)) {
-        let has_only_copy = copies.iter().copied().filter(is_needed).any(|node| node.index == Some(index));
-        match storage.of_index(index).max_by_key(|volume| volume.age_order).filter(|_| has_only_copy) {
+        let own = primaries().filter(|(_, node)| node.index == Some(index));
+        let hosts: Vec<_> = own.map(|(_, node)| node.host.as_deref().unwrap_or_default()).collect();
+        match (!hosts.is_empty()).then(|| last_used(storage, index, hosts)).flatten() {
             Some(old) => awaited = Some(await_host(job, storage, old)),
             None => match deal(schedule, index, &BTreeSet::new()) {
                 None => {}
@@ -92,6 +91,12 @@ pub fn next_volume(
         }
     }
     awaited.map_or(Ok(None), Err)
+}
+
+/// The index's volume on one of the `hosts` on which its nodes ran, or else its newest.
+fn last_used<'s>(storage: &'s Storage, index: u32, hosts: Vec<&str>) -> Option<&'s Volume> {
+    let was_used = |volume: &Volume| storage.host(&volume.host).is_some_and(|host| hosts.contains(&host.name.as_str()));
+    storage.of_index(index).max_by_key(|volume| (was_used(volume), volume.age_order))
 }
 
 /// The indexes with no volume on an open host; or else those whose volumes have all been passed over. Nomad gives up
@@ -128,16 +133,18 @@ fn may_start_empty(cluster: &Cluster, index: u32) -> bool {
     })
 }
 
-/// No failover or handover is about to free the index.
+/// Its shard is down. One that still serves is about to be handed over, or stays where it is.
 fn is_awaited(cluster: &Cluster, index: u32) -> bool {
-    let is_alone = |id| cluster.home_of(id).is_some_and(|shard| shard.nodes().all(|other| other.id == id));
-    nodes_at(cluster, index).any(|id| is_alone(id) && !cluster.is_leaving(id))
+    nodes_at(cluster, index).any(|id| cluster.home_of(id).is_some_and(|shard| shard.primary().is_none()))
 }
 
 fn await_host(job: &JobName, storage: &Storage, volume: &Volume) -> Condition {
     let (why, first) = match storage.host_state(volume) {
         HostState::Lost => ("which Nomad has lost", "Bring the host back".to_owned()),
-        HostState::Open => ("which has no room for its allocation", "Make room on the host".to_owned()),
+        HostState::Open => (
+            "where Nomad does not place its allocation",
+            "See that the host has room for it, and has the volume".to_owned(),
+        ),
         HostState::Closed => (
             "which takes no allocations",
             format!("End the host's drain, and run `nomad node eligibility -enable {:.8}`", volume.host.0),
@@ -145,8 +152,8 @@ fn await_host(job: &JobName, storage: &Storage, volume: &Volume) -> Condition {
     };
     let delete = job.command("volume delete", &["-type", "host", "-force", &volume.id]);
     Reason::VolumeAwaited.blocks(
-        format!("the only copy of a shard is in {}, {why}", storage.name_of(volume.index, &volume.host)),
-        format!("{first}. If its disk is gone for good, give its keys up with {delete}"),
+        format!("the latest keys of a shard are only in {}, {why}", storage.name_of(volume.index, &volume.host)),
+        format!("{first}. If its disk is gone for good, give the volume up with {delete}"),
     )
 }
 

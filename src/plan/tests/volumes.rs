@@ -103,13 +103,19 @@ fn an_only_copy_waits_for_its_host_unless_the_spec_gives_it_up() {
 }
 
 #[test]
-fn after_a_stop_up_replaces_the_volumes_of_a_host_that_has_gone() {
+fn after_a_stop_up_replaces_a_replicas_volume_on_a_host_that_has_gone_and_waits_for_a_primarys() {
     let mut snapshot = on_volumes(EVEN, 3, 3);
     let record = record_of(&mut after(EVEN, EVEN, 3, 3)).clone();
     set_state(&mut snapshot, "a", HostState::Lost);
     storage(&mut snapshot).volumes.iter_mut().for_each(|volume| volume.state = VolumeState::Free);
     schedule(&mut snapshot).allocations.clear();
-    assert_eq!(dealt(schedule(&mut snapshot).clone(), 6, Some(&record)).len(), 2);
+    assert_eq!(dealt(schedule(&mut snapshot).clone(), 6, Some(&record)).len(), 1);
+    add(storage(&mut snapshot), 5, "b", 20, VolumeState::Free);
+    // An empty one, made for a move that never happened.
+    add(storage(&mut snapshot), 0, "gone", 20, VolumeState::Free);
+    let job = snapshot.job.clone().unwrap().name;
+    let awaited = next_volume(&job, schedule(&mut snapshot), 6, Some(&record)).unwrap_err();
+    assert!(awaited.message.contains("cache[0] on a, which Nomad has lost"), "{awaited}");
 }
 
 #[test]

@@ -11,7 +11,7 @@ resource "terraform_data" "job" {
     when        = destroy
     environment = { JOB = self.triggers_replace, JOB_NAMESPACE = self.input == null ? "" : self.input }
     command     = <<-SH
-      [ -z "$JOB_NAMESPACE" ] || export NOMAD_NAMESPACE="$JOB_NAMESPACE"
+      export NOMAD_NAMESPACE="$${JOB_NAMESPACE:-default}"
       said=$(echo n | nomad job stop -detach "$JOB" 2>&1) && exit
       echo "$said"
       echo "$said" | grep -q 'No job'
@@ -47,6 +47,6 @@ resource "terraform_data" "backup" {
     when        = destroy
     on_failure  = continue
     environment = { JOB = self.input.job, JOB_NAMESPACE = self.input.namespace }
-    command     = "[ -z \"$JOB_NAMESPACE\" ] || export NOMAD_NAMESPACE=\"$JOB_NAMESPACE\"; echo n | nomad job stop -detach \"$JOB\""
+    command     = "export NOMAD_NAMESPACE=\"$${JOB_NAMESPACE:-default}\"; echo n | nomad job stop -detach \"$JOB\""
   }
 }

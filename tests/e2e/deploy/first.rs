@@ -79,6 +79,11 @@ async fn one_command_gives_a_cluster_that_keeps_strangers_out_and_outlives_its_j
     refused(&job, &["up", "--var=volume=other"], "leave the keys behind").await?;
     refused(&job, &["up", "--var=namespace=other"], "cannot move to other").await?;
     refused(&job, &["up", "--tls"], "Run `attache down` first").await?;
+    let mut drill = process::command(ATTACHE);
+    drill.env("NOMAD_ADDR", job.nomad.url()).env("CONSUL_HTTP_ADDR", consul.url());
+    drill.args(["up", "--cluster=drill", "--primaries=1", "--replicas=0", "--var=volume=cache"]);
+    let said = process::run(drill).await?.stderr;
+    assert!(said.contains("are those of the job cache"), "{said}");
     assert_eq!(state(&job).await?, before);
 
     job.nomad.cli(&["job", "stop", "-purge", "-detach", "cache"]).await?.success()?;
@@ -186,6 +191,8 @@ async fn a_cluster_with_tls_downloads_its_agent_and_backs_itself_up() -> Result<
     .await?;
     let items = job.nomad.json("var/nomad/jobs/cache-backup").await?["Items"].take();
     assert!(items["redis_password"].is_string() && items["redis_conf"].is_null());
+    // A command that is given no login gets it from Nomad.
+    job.attache(&["backup", "--to", &workspace.path().join("by-hand").to_string_lossy()]).await?.success()?;
     assert!(job.up(&[]).await?.starts_with("Nothing changes"));
     job.up(&["--var=backup_to="]).await?;
     assert_eq!(job.nomad.json("job/cache-backup").await?["Stop"], true);
