@@ -7,9 +7,9 @@ use tokio::sync::watch;
 use super::condition_log::ConditionLog;
 use super::local::Local;
 use super::state::{Agent, ConsulTask, update};
-use crate::model::{AgentStatus, Condition, NodeName, Reason, Record, Recorded, Standing};
+use crate::model::{AgentStatus, Condition, NodeName, Reason, Record, Recorded, SlotSet, Standing};
 use crate::observe::Reading;
-use crate::plan::readiness::{Look, Own, Readiness};
+use crate::plan::readiness::{Footprint, Look, Own, Readiness};
 use crate::redis::Fault;
 
 /// A large key on the move can block a node for seconds.
@@ -130,17 +130,28 @@ fn sees(Reading { nodes, vitals, .. }: &Reading, record: &Record) -> Vec<Conditi
     });
     let down =
         (!vitals.state_ok).then(|| Condition::cluster_down("this agent's node answers its clients with CLUSTERDOWN"));
-    missing.take(MOST_SEEN).chain(down).collect()
+    // Under `cluster-require-full-coverage no` its `cluster_state` does not tell of a shard that is down.
+    let working = nodes.view.peers.values().filter(|peer| !peer.failed).map(|peer| &peer.slots);
+    let unserved = SlotSet::all().minus(&working.collect());
+    let partly_down = (vitals.state_ok && !unserved.is_empty()).then(|| {
+        let message = format!("this agent's node knows no working primary for {}", unserved.describe());
+        Reason::PrimaryDown.blocks(message, "The other slots are served. Start a node that held these, from its disk")
+    });
+    partly_down.into_iter().chain(missing.take(MOST_SEEN)).chain(down).collect()
 }
 
 fn own(Reading { nodes, vitals, .. }: &Reading) -> Own {
+    let is_primary = nodes.own.follows.is_none();
+    let has_evicted = is_primary && vitals.signs.counters.evicted_keys > 0;
     Own {
         id: nodes.id,
         known: nodes.view.peers.keys().copied().collect(),
-        is_primary: nodes.own.follows.is_none(),
+        is_primary,
         has_slots: !nodes.own.slots.is_empty(),
         has_keys: vitals.keys > 0,
         link_up: vitals.replication.link_up,
         state_ok: vitals.state_ok,
+        knows_every_owner: nodes.view.has_every_slot(),
+        footprint: Footprint { memory: vitals.memory, run_id: vitals.run_id.clone(), has_evicted },
     }
 }

@@ -157,7 +157,10 @@ impl Term<'_> {
         let began = Instant::now();
         // The moves are listed before the nodes are read, so that no mark of theirs passes for a stray one.
         let (moving, setbacks) = (self.runner.moving(), self.runner.setbacks());
-        let snapshot = Snapshot { moving, setbacks, job: self.helm.job(), ..self.records.snapshot(contents) };
+        let mut snapshot = Snapshot { moving, setbacks, job: self.helm.job(), ..self.records.snapshot(contents) };
+        if snapshot.record.get().is_some_and(|record| record.old_disks.is_none()) {
+            snapshot.past_resets = contents.history.get().map(|history| history.resets()).unwrap_or_default();
+        }
         let mut observation = self.observer.observe(snapshot, seeds, depth).await;
         self.sizer.fill(&mut observation);
         let calm_for = &mut observation.snapshot.calm_for;

@@ -136,7 +136,11 @@ fn interval(agent: &Agent, local: &Local, armed: bool, changed_at: Instant) -> D
         // A dying process can still accept a connection and then drop it.
         (Some((Error { fault: Fault::Broken(_), .. }, _)), _) if armed && restless => WHILE_LEAVING,
         _ if agent.is_leaving() => WHILE_LEAVING,
-        (_, Some(now)) if !now.vitals.state_ok && now.nodes.view.peers.len() > 1 => WHILE_CHANGING,
+        (_, Some(now))
+            if !(now.vitals.state_ok && now.nodes.view.has_every_slot()) && now.nodes.view.peers.len() > 1 =>
+        {
+            WHILE_CHANGING
+        }
         _ if restless => WHILE_CHANGING,
         _ => AT_REST,
     }

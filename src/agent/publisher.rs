@@ -99,6 +99,7 @@ impl<'a> Publisher<'a> {
             conditions: plan.conditions,
             risks: plan.risks,
             missing_rights: plan.missing_rights,
+            open_nodes: plan.open_nodes,
             lost_slots: plan.lost,
             fatal_hosts: plan.fatal_hosts,
             job: snapshot.job.as_ref().map(|job| JobStatus {
@@ -127,6 +128,7 @@ impl Written {
         let has_news = last.conditions != next.conditions
             || last.fatal_hosts != next.fatal_hosts
             || last.risks != next.risks
+            || last.open_nodes != next.open_nodes
             || last.summary != next.summary
             || last.progress != next.progress
             || last.sizes != next.sizes

@@ -34,13 +34,17 @@ const CHECKS: [(&str, Check); 9] = [
     ("surplus-nodes", surplus_nodes),
 ];
 
+/// What a cluster may be meant to do without. These are named like findings, and do not change the exit status.
+const CAUTIONS: [(&str, Check); 2] = [("no-password", no_password), ("no-volume", no_volume)];
+
 /// Look for trouble, present and to come, and give a remedy for each finding.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   attache doctor --cluster cache
   attache doctor --cluster cache --ignore few-primaries,shared-location --json
 
-Exits with 0 if it finds nothing, and with 1 if it finds anything or the status is stale.")]
+Exits with 0 if it finds nothing, and with 1 if it finds anything or the status is stale.
+no-password and no-volume are shown, and do not change the exit status.")]
 pub struct Args {
     #[command(flatten)]
     target: Target,
@@ -62,7 +66,7 @@ struct Finding {
 /// The name of every finding.
 pub fn names() -> impl Iterator<Item = String> {
     let leaders = RiskName::ALL.iter().map(RiskName::to_string).chain(Reason::ALL.iter().map(Reason::to_string));
-    CHECKS.iter().map(|(name, _)| (*name).to_owned()).chain(leaders)
+    CHECKS.iter().chain(&CAUTIONS).map(|(name, _)| (*name).to_owned()).chain(leaders)
 }
 
 fn known(text: &str) -> Result<String, String> {
@@ -75,19 +79,18 @@ pub async fn run(args: Args) -> Result<()> {
     let (report, _) = read::measured(&store).await?;
     let mut findings = examine(&report.status, clock::now());
     findings.retain(|finding| !args.ignore.contains(&finding.name));
-    let notes = Vec::from_iter(
-        cost_of_a_stop(&report.status)
-            .into_iter()
-            .chain([last_backup(&report.status)])
-            .chain(unchecked(&report.status)),
-    );
-    args.format.print(&json!({ "stale": report.stale.is_some(), "findings": findings, "notes": notes }), || {
+    let mut cautions: Vec<_> = warnings(&CAUTIONS, &report.status, clock::now()).collect();
+    cautions.retain(|caution| !args.ignore.contains(&caution.name));
+    let notes = Vec::from_iter([last_backup(&report.status)].into_iter().chain(unchecked(&report.status)));
+    let json = json!({ "stale": report.stale.is_some(), "findings": findings, "cautions": cautions, "notes": notes });
+    args.format.print(&json, || {
         let mut text = Text::default();
-        for Finding { severity, name, message, remedy } in &findings {
+        for Finding { severity, name, message, remedy } in findings.iter().chain(&cautions) {
             text.problem(*severity, name, message, remedy);
         }
         if findings.is_empty() && report.stale.is_none() {
-            text.line(format!("Nothing found in {} ({}).", store.cluster, report::counts(&report.status)));
+            let rest = if cautions.is_empty() { "" } else { " but the above, which does not change the exit status" };
+            text.line(format!("Nothing found in {} ({}){rest}.", store.cluster, report::counts(&report.status)));
         }
         notes.iter().for_each(|note| text.line(format!("Note: {note}")));
         text
@@ -105,10 +108,6 @@ fn examine(status: &Status, now: Timestamp) -> Vec<Finding> {
         message: condition.sentence(),
         remedy: condition.remedy,
     });
-    let risks = CHECKS.iter().filter_map(|(name, check)| {
-        let (message, remedy) = check(status, now)?;
-        Some(Finding { severity: Severity::Warning, name: (*name).to_owned(), message: message + ".", remedy })
-    });
     let foreseen = status.risks.iter().cloned().map(|Risk { name, message, remedy }| Finding {
         severity: Severity::Warning,
         name: name.to_string(),
@@ -116,7 +115,14 @@ fn examine(status: &Status, now: Timestamp) -> Vec<Finding> {
         remedy,
     });
     let complete = |finding: Finding| Finding { remedy: status.cluster.complete(&finding.remedy), ..finding };
-    raised.chain(foreseen).chain(risks).map(complete).collect()
+    raised.chain(foreseen).chain(warnings(&CHECKS, status, now)).map(complete).collect()
+}
+
+fn warnings(checks: &[(&str, Check)], status: &Status, now: Timestamp) -> impl Iterator<Item = Finding> {
+    checks.iter().filter_map(move |(name, check)| {
+        let (message, remedy) = check(status, now)?;
+        Some(Finding { severity: Severity::Warning, name: (*name).to_owned(), message: message + ".", remedy })
+    })
 }
 
 fn last_backup(status: &Status) -> String {
@@ -132,11 +138,27 @@ fn unchecked(status: &Status) -> impl Iterator<Item = String> {
     status.missing_rights.iter().map(note)
 }
 
-/// No finding, since a cache may be meant that way.
-fn cost_of_a_stop(status: &Status) -> Option<String> {
+fn no_password(status: &Status, _: Timestamp) -> Option<(String, String)> {
+    let nodes = match status.open_nodes {
+        0 => return None,
+        1 => "1 node takes".to_owned(),
+        count => format!("{count} nodes take"),
+    };
+    Some((
+        format!("{nodes} commands without a login, so whoever can connect can read or delete every key"),
+        format!(
+            "Run `attache up --cluster {} --var insecure=false`. Clients must log in from then on, so prepare them first",
+            status.cluster
+        ),
+    ))
+}
+
+fn no_volume(status: &Status, _: Timestamp) -> Option<(String, String)> {
     let job = status.job.as_ref().filter(|job| matches!(job.disk, Some(Disk::Ephemeral | Disk::Sticky)))?;
-    let stop = job.name.command("job stop", &[&job.name.id]);
-    Some(format!("{stop} would lose every key, since the job has no volume. Set its variable `volume` to keep them."))
+    Some((
+        format!("the job has no volume, so {} would lose every key", job.name.command("job stop", &[&job.name.id])),
+        format!("Run `attache up --cluster {} --var ephemeral=false`", status.cluster),
+    ))
 }
 
 fn few_primaries(status: &Status, _: Timestamp) -> Option<(String, String)> {
@@ -154,7 +176,7 @@ fn unreplicated(status: &Status, _: Timestamp) -> Option<(String, String)> {
     let spec = status.spec.filter(|spec| spec.replicas < spec.primaries)?;
     let layout = Layout::of(status);
     let is_fleeting = status.job.as_ref().is_some_and(|job| job.disk == Some(Disk::Ephemeral));
-    let update = if is_fleeting { ". Until then an update can lose them: set `volume` or `sticky_disk`" } else { "" };
+    let update = if is_fleeting { ". Until then an update can lose them, since the job has no volume" } else { "" };
     let alone = layout.shards.iter().filter(|shard| shard.nodes.len() == 1).map(|shard| name(shard.nodes[0]));
     Some((
         format!("the spec leaves these primaries with the only copy of their keys: {}", list(alone)?),

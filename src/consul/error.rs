@@ -20,6 +20,11 @@ pub enum Error {
     Datacenter { address: String, datacenter: String },
     #[error("Consul at {address} answered {status} for {resource}: {cause}")]
     Unexpected { address: String, resource: String, status: u16, cause: String },
+    #[error(
+        "Consul at {address} gives no session with the TTL of 10 s that an agent needs, because its session_ttl_min \
+         is higher: {cause}"
+    )]
+    SessionTtl { address: String, cause: String },
     #[error("{key} cannot be read: {cause}")]
     Unreadable { key: String, cause: String },
 }
@@ -36,6 +41,10 @@ impl Error {
             Self::Unexpected { status: 413, .. } => (
                 Reason::ConsulUnreachable,
                 "Set Consul's limits.kv_max_value_size and limits.txn_max_req_len to their default of 512 KiB or more",
+            ),
+            Self::SessionTtl { .. } => (
+                Reason::ConsulUnreachable,
+                "Set session_ttl_min to 10s, which is its default, on every Consul server, and restart them in turn",
             ),
             Self::Unexpected { cause, .. } if cause.contains("Missing node registration") => (
                 Reason::ConsulDatacenter,

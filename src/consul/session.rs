@@ -40,8 +40,13 @@ impl Client {
             node_checks: Some(Vec::new()),
             ..Default::default()
         };
-        let created: CreateSessionResponse = self.send("sessions", Request::of(&endpoint)).await?.json()?;
-        Ok(Session::from_id(created.id))
+        let reply = self.send("sessions", Request::of(&endpoint)).await;
+        match reply.and_then(|reply| reply.json::<CreateSessionResponse>()) {
+            Err(Error::Unexpected { address, cause, .. }) if cause.contains("Invalid Session TTL") => {
+                Err(Error::SessionTtl { address, cause })
+            }
+            created => Ok(Session::from_id(created?.id)),
+        }
     }
 
     /// Renews a session, and tells whether it still exists.

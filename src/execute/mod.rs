@@ -13,6 +13,7 @@ mod recheck;
 mod runner;
 mod stalls;
 mod step;
+mod wipe;
 
 pub use attempt::{Attempt, Undecided};
 pub use ballot::Ballot;

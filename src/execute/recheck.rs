@@ -27,6 +27,8 @@ pub enum StepError {
         "the primary has not stepped down, so its writes stay held until it does, or until {0} is stopped or marked failed"
     )]
     NotDemoted(Address),
+    #[error("the server has not written its {0} anew")]
+    NotWritten(&'static str),
 }
 
 impl From<redis::Error> for StepError {
@@ -41,6 +43,7 @@ impl StepError {
         let remedy = match self {
             Self::Redis(error @ redis::Error { fault: Fault::Permission(_), .. }) => return error.condition(),
             Self::NotDemoted(_) => "Check that the replica runs, and that the two reach each other's bus ports",
+            Self::NotWritten(_) => "It is tried again. Free space on its disk, or mend the disk; its log has the error",
             Self::SharedEpoch => "It is tried again. If the cluster has no other replica, add one",
             _ => "It is tried again; if this lasts, read the node's log",
         };

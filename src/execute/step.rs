@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 use super::recheck::{StepError, ensure, reach, recheck};
-use super::{discard, failover, handover, libraries};
+use super::{discard, failover, handover, libraries, wipe};
 use crate::model::{FailoverMode, Flavor, NodeId, Peer, SlotSet, Step, View};
 use crate::observe::Observation;
 use crate::redis::{Mark, Nodes, Vitals};
@@ -110,6 +110,8 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
             connection.with_timeout(RESET_TIMEOUT).reset().await?;
             connection.close_subscribers().await?;
         }
+        Step::Flush { node } => wipe::memory(observation, *node).await?,
+        Step::Wipe { node } => wipe::disk(observation, *node).await?,
         Step::Move(_) | Step::Halt { .. } => return Err(StepError::Outdated),
     }
     Ok(())

@@ -59,6 +59,10 @@ pub struct Health {
     pub max_connections: u64,
     /// Known from the second look on.
     pub load: Option<Load>,
+    /// Differs for each start of its process.
+    pub run_id: String,
+    /// That process has dropped keys to stay under `maxmemory`.
+    pub has_evicted: bool,
 }
 
 impl Health {

@@ -49,6 +49,8 @@ pub enum Reason {
     CannotPersist,
     /// A primary refuses writes, because it is at `maxmemory` and can evict nothing.
     MemoryFull,
+    /// A node's `maxmemory` is below what its shard holds.
+    MaxmemoryTooLow,
     /// A primary refuses writes, because of `min-replicas-to-write`.
     MinReplicas,
     /// A primary has been keeping its writers waiting for seconds.
@@ -142,6 +144,7 @@ impl Reason {
         Self::SeveralClusters,
         Self::CannotPersist,
         Self::MemoryFull,
+        Self::MaxmemoryTooLow,
         Self::MinReplicas,
         Self::WritesPaused,
         Self::ClientsRefused,
@@ -218,7 +221,7 @@ pub struct Condition {
 impl Condition {
     /// Some node's `cluster_state` is not ok.
     pub fn cluster_down(message: impl Into<String>) -> Self {
-        Reason::ClusterDown.blocks(message, "Redis reports ok again within 5 s of reaching a primary for every slot")
+        Reason::ClusterDown.blocks(message, "Redis reports ok again within 5 s of reaching most primaries, and under `cluster-require-full-coverage yes` one for every slot")
     }
 
     /// The message with a full stop, unless it ends in a question.

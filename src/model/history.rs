@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, ShardId, StepKind, Timestamp};
+use super::{Address, Reset, ShardId, StepKind, Timestamp};
 
 /// The latest events, the oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,29 @@ impl History {
         self.events.push(event);
         self.events.drain(..self.events.len().saturating_sub(Self::KEPT));
     }
+
+    /// Where nodes have been reset since slots last got an owner without their keys.
+    pub fn resets(&self) -> Vec<Reset> {
+        let done = self.events.iter().rev().filter(|event| event.outcome == EventOutcome::Done);
+        let recent = done.take_while(|event| event.kind != StepKind::Assign);
+        let mut resets = Vec::<Reset>::new();
+        for reset in recent.filter(|event| event.kind == StepKind::Reset).filter_map(|event| place(&event.what)) {
+            let is_same = |later: &Reset| (&later.host, later.index) == (&reset.host, reset.index);
+            if reset.index.is_none() || !resets.iter().any(is_same) {
+                resets.insert(0, reset);
+            }
+        }
+        resets
+    }
+}
+
+/// Reads `reset index 7 of shard D on host-1 (10.0.0.5:6379, allocation 5e3a90c1)`.
+fn place(what: &str) -> Option<Reset> {
+    let (node, rest) = what.strip_prefix("reset ")?.split_once(" on ")?;
+    let (host, rest) = rest.split_once(" (")?;
+    let index = node.strip_prefix("index ").and_then(|rest| rest.split(' ').next()?.parse().ok());
+    let address = rest.split([',', ')']).next().and_then(|address| address.parse().ok());
+    Some(Reset { host: host.to_owned(), index, address, node: None })
 }
 
 /// One step that ended.

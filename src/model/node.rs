@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, ClusterName, Health, NodeId, Setup, SlotSet};
+use super::{Address, ClusterName, Health, NodeId, SLOT_COUNT, Setup, SlotSet};
 
 /// A node that answered, in its own words.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,6 +81,11 @@ impl Node {
     /// It knows no other node.
     pub fn is_alone(&self) -> bool {
         self.view.peers.keys().all(|id| *id == self.id)
+    }
+
+    /// It is alone, and has heard of no epoch since it was made or reset. It may have claimed the slots of its keys.
+    pub fn is_outside_any_cluster(&self) -> bool {
+        self.is_alone() && self.current_epoch == 0
     }
 
     /// It is a primary with no slot, no key and no half-moved slot.
@@ -203,6 +208,11 @@ pub struct View {
 }
 
 impl View {
+    /// Every slot has an owner, working or not.
+    pub fn has_every_slot(&self) -> bool {
+        self.peers.values().map(|peer| peer.slots.len()).sum::<usize>() == SLOT_COUNT
+    }
+
     /// Whether one of the replicas that `primary` lists in its `own` view has taken its place, unknown to it. A node
     /// that imports slots ignores claims to them, so the successor may show with none.
     pub fn shows_successor(&self, primary: NodeId, own: &Self) -> bool {

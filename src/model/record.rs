@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, AllocationId, Doubt, NodeId, RecordedShard, Relocation, ShardId, SlotSet, Spec, Transfer};
+use super::{
+    Address, AllocationId, Doubt, MemoryLimit, NodeId, OldDisks, RecordedShard, Relocation, ShardId, SlotSet, Spec,
+    Transfer,
+};
 
 /// Which nodes are this cluster, and which shard owns each slot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,18 +33,40 @@ pub struct Record {
     pub chosen: Option<NodeId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub relocation: Option<Relocation>,
+    /// `None` if the release that wrote the record did not empty the disks of the nodes that it reset.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub old_disks: Option<OldDisks>,
 }
 
 impl Record {
     /// A record with no nodes yet.
     pub fn new(identity: NodeId, phase: Phase) -> Self {
         let (shards, nodes, spares, moves, spec, doubt, chosen, relocation) = Default::default();
-        Self { identity, generation: 0, phase, shards, nodes, spares, moves, spec, doubt, chosen, relocation }
+        let old_disks = Some(OldDisks::default());
+        Self {
+            identity,
+            generation: 0,
+            phase,
+            shards,
+            nodes,
+            spares,
+            moves,
+            spec,
+            doubt,
+            chosen,
+            relocation,
+            old_disks,
+        }
     }
 
     /// The shard that a node is a member of.
     pub fn shard_of(&self, node: NodeId) -> Option<ShardId> {
         self.nodes.get(&node)?.member_of
+    }
+
+    /// The `maxmemory` under which a node's shard was filled.
+    pub fn memory_limit(&self, node: NodeId) -> Option<&MemoryLimit> {
+        self.shards.get(&self.shard_of(node)?)?.memory_limit.as_ref()
     }
 }
 
@@ -85,13 +110,28 @@ pub struct Recorded {
     /// nodes on purpose would end with it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub held_back: bool,
+    /// No keys have been lost or given up since it last answered, so the cluster has gone on from its data.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub carried_on: bool,
 }
 
 impl Recorded {
     /// A node of which nothing is known but that it belongs to the cluster.
     pub fn unknown(id: NodeId) -> Self {
         let (address, index, allocation, host, zone, member_of, holding, leaving, held_back) = Default::default();
-        Self { address, index, allocation, host, zone, shard: id, member_of, holding, leaving, held_back }
+        Self {
+            address,
+            index,
+            allocation,
+            host,
+            zone,
+            shard: id,
+            member_of,
+            holding,
+            leaving,
+            held_back,
+            carried_on: false,
+        }
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Setup {
     pub settings: BTreeMap<Setting, String>,
     /// `min-replicas-to-write` is above 0. Known without any right.
     pub needs_replicas: bool,
+    /// It takes commands from a client that has not logged in.
+    pub is_open: bool,
     /// What the agent's user was refused.
     pub denied: BTreeSet<Right>,
 }
@@ -116,6 +118,12 @@ pub enum Right {
     FunctionDump,
     #[serde(rename = "ft._list")]
     IndexList,
+    #[serde(rename = "bgsave")]
+    Bgsave,
+    #[serde(rename = "bgrewriteaof")]
+    Bgrewriteaof,
+    #[serde(rename = "flushall")]
+    Flushall,
     /// A right that a newer release added.
     #[serde(other)]
     Unknown,
@@ -131,6 +139,9 @@ impl Right {
             Self::FunctionList => "comparing function libraries by name and code",
             Self::FunctionDump => "copying function libraries to new primaries, which takes +function|restore too",
             Self::IndexList => "comparing search indexes",
+            Self::Bgsave => "emptying the dump of a node that it resets",
+            Self::Bgrewriteaof => "emptying the append-only file of a node that it resets",
+            Self::Flushall => "emptying a former node that returns as a primary with old keys",
             Self::Unknown => "a check of a newer release",
         }
     }

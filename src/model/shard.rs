@@ -58,6 +58,17 @@ pub struct RecordedShard {
     /// Those of `slots` whose keys the primary has from its predecessor, and which it does not claim yet.
     #[serde(default, skip_serializing_if = "SlotSet::is_empty")]
     pub inherited: SlotSet,
+    /// That of the last primary that had room for its data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_limit: Option<MemoryLimit>,
+}
+
+/// One server process's `maxmemory`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemoryLimit {
+    /// `None` is no limit.
+    pub bytes: Option<u64>,
+    pub run_id: String,
 }
 
 /// Whether a shard's latest data is being served.

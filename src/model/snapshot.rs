@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{
-    Address, AllocationId, Backups, Condition, Job, Member, Node, NodeId, NodeName, Pause, Record, Request, Sizes,
-    SlotSet, Spec, SpecState, Transfer,
+    Address, AllocationId, Backups, Condition, Job, Member, Node, NodeId, NodeName, Pause, Record, Request, Reset,
+    Sizes, SlotSet, Spec, SpecState, Transfer,
 };
 
 /// The spec, the roster, the record and what the nodes say.
@@ -33,6 +33,10 @@ pub struct Snapshot {
     pub moving: Vec<Transfer>,
     /// How often, of late, a step that rested on each node has come to nothing. Where there is a choice, others go first.
     pub setbacks: BTreeMap<NodeId, u32>,
+    /// The resets in the history, if the record has no `old_disks`.
+    pub past_resets: Vec<Reset>,
+    /// The nodes that run alone in the place of one that was reset, with keys that the cluster has too.
+    pub akin: BTreeSet<NodeId>,
     pub sizes: Sizes,
     pub backups: Backups,
     pub pause: Option<Pause>,
@@ -46,6 +50,13 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn wanted(&self) -> Option<Spec> {
         self.spec.wanted(self.record.get())
+    }
+
+    /// A node was reset in this member's place, and no leader has seen it since.
+    pub fn was_reset_at(&self, member: &Member) -> bool {
+        let recorded = self.record.get().and_then(|record| record.old_disks.as_ref());
+        let resets = recorded.map_or(&self.past_resets, |known| &known.resets);
+        resets.iter().any(|reset| reset.node.is_none() && reset.is_at(member))
     }
 
     /// Whether an absent node has been waited for long enough, with no sign that it runs.

@@ -41,6 +41,9 @@ pub struct Status {
     /// The optional rights that the agent's user lacks on some node.
     #[serde(default)]
     pub missing_rights: Vec<Right>,
+    /// How many of the cluster's nodes take commands from a client that has not logged in.
+    #[serde(default)]
+    pub open_nodes: usize,
     pub lost_slots: SlotSet,
     /// The hosts of which the loss of any one would stop the cluster.
     #[serde(default)]

@@ -24,6 +24,8 @@ pub struct Plan {
     pub conditions: Vec<Condition>,
     pub risks: Vec<Risk>,
     pub missing_rights: Vec<Right>,
+    /// How many nodes ask for no login.
+    pub open_nodes: usize,
     /// Slots of which no copy is left.
     pub lost: SlotSet,
     /// What is still to be moved beside the running moves, this plan's new ones included.
@@ -84,8 +86,12 @@ pub enum Step {
     FailOver { from: NodeId, to: NodeId, mode: FailoverMode },
     /// Have the nodes in `on` drop a dead one.
     Forget { node: NodeId, on: Vec<NodeId> },
-    /// Take a node out of the cluster. It drops its copy of the data and gets a new ID.
+    /// Take a node out of the cluster. It drops its copy of the data from its memory, and gets a new ID.
     Reset { node: NodeId },
+    /// The same for a primary outside the cluster, which has slots and old keys from its disk.
+    Flush { node: NodeId },
+    /// Empty the disk of a node that was reset. It gets a new ID once that is done.
+    Wipe { node: NodeId },
 }
 
 impl Step {
@@ -100,7 +106,8 @@ impl Step {
             Self::Discard { .. } => StepKind::Discard,
             Self::FailOver { .. } => StepKind::Failover,
             Self::Forget { .. } => StepKind::Forget,
-            Self::Reset { .. } => StepKind::Reset,
+            Self::Reset { .. } | Self::Flush { .. } => StepKind::Reset,
+            Self::Wipe { .. } => StepKind::Wipe,
         }
     }
 
@@ -113,6 +120,8 @@ impl Step {
             | Self::Clear { node, .. }
             | Self::Discard { node, .. }
             | Self::Reset { node }
+            | Self::Flush { node }
+            | Self::Wipe { node }
             | Self::Meet { from: node, .. }
             | Self::Mark { from: node, .. }
             | Self::FailOver { to: node, mode: FailoverMode::Force | FailoverMode::Takeover, .. } => vec![node],
@@ -124,7 +133,12 @@ impl Step {
     /// Every node that it names.
     pub fn names(&self) -> Vec<NodeId> {
         match *self {
-            Self::Found { node, .. } | Self::Assign { node, .. } | Self::Clear { node, .. } | Self::Reset { node } => {
+            Self::Found { node, .. }
+            | Self::Assign { node, .. }
+            | Self::Clear { node, .. }
+            | Self::Reset { node }
+            | Self::Flush { node }
+            | Self::Wipe { node } => {
                 vec![node]
             }
             Self::Replicate { node, primary: other } | Self::Discard { node, owner: other, .. } => vec![node, other],
@@ -164,6 +178,8 @@ impl Step {
             Self::FailOver { from, to, mode } => format!("fail over from {} to {} ({mode})", name(*from), name(*to)),
             Self::Forget { node, .. } => format!("forget {}", name(*node)),
             Self::Reset { node } => format!("reset {}", name(*node)),
+            Self::Flush { node } => format!("delete the old keys of {}, and reset it", name(*node)),
+            Self::Wipe { node } => format!("empty the disk of {}", name(*node)),
         }
     }
 }
@@ -182,6 +198,7 @@ pub enum StepKind {
     Failover,
     Forget,
     Reset,
+    Wipe,
     /// An order to Nomad.
     Steer,
     /// A kind that a newer release added.
@@ -256,6 +273,7 @@ pub enum Purpose {
     Even,
     Spread,
     Retire,
+    Wipe,
     Forget,
     Recover,
     Request,
@@ -280,6 +298,7 @@ impl fmt::Display for Purpose {
             Self::Even => "the shards are uneven",
             Self::Spread => "copies and primaries should be spread over hosts and zones",
             Self::Retire => "the node is surplus",
+            Self::Wipe => "the node was reset, and a restart would bring its old keys back",
             Self::Forget => "the node is gone",
             Self::Recover => "the loss of data was accepted",
             Self::Request => "the operator asked for it",

@@ -73,6 +73,8 @@ impl Charts {
                 connections: own.vitals.signs.connections,
                 max_connections: own.vitals.signs.max_connections,
                 load: chart.meter.read(own),
+                run_id: own.vitals.run_id.clone(),
+                has_evicted: own.vitals.signs.counters.evicted_keys > 0,
             };
         }
     }

@@ -41,6 +41,8 @@ impl Reading {
 pub struct Freshness {
     pub clients: Option<Duration>,
     pub setup: Option<Duration>,
+    /// The record does not have the node.
+    pub is_outside: bool,
 }
 
 enum Link {
@@ -81,12 +83,20 @@ impl Links {
                 };
                 let mut result = read(connector, &address, last, reuse).await;
                 if let Ok(reading) = &mut result {
-                    let Freshness { clients, setup } = freshness(reading);
+                    let Freshness { clients, setup, is_outside } = freshness(reading);
                     if let Some(interval) = clients {
                         Self::list_clients(reading, interval).await;
                     }
                     if let Some(interval) = setup {
-                        setup::refresh(&mut reading.setup, &reading.connection, &reading.vitals, interval).await;
+                        setup::refresh(
+                            &mut reading.setup,
+                            connector,
+                            &reading.connection,
+                            &reading.vitals,
+                            interval,
+                            is_outside,
+                        )
+                        .await;
                     }
                 }
                 let link = match &result {

@@ -2,6 +2,7 @@
 
 mod health;
 mod heat;
+mod kinship;
 mod links;
 mod load;
 mod memory;
@@ -140,6 +141,9 @@ impl Observer {
         self.twins.clone_from(&search.twins);
         snapshot.twins = search.twins;
         let connections = search.found.into_iter().map(|(id, (reading, _))| (id, reading.connection)).collect();
+        if !self.is_hurried {
+            snapshot.akin = kinship::find(&snapshot, &connections).await;
+        }
         Observation { snapshot, connections, connector: self.connector.clone() }
     }
 
@@ -168,6 +172,7 @@ impl Observer {
             Freshness {
                 clients: if is_recorded { (!is_hurried).then_some(LIST_CLIENTS_EVERY) } else { Some(Duration::ZERO) },
                 setup: (is_ours && !is_hurried).then_some(setup),
+                is_outside: !is_recorded,
             }
         };
         let mut wave: BTreeSet<_> =

@@ -12,7 +12,30 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
 
 /// One condition for each ailment that matters in the node's present role.
 pub fn conditions<'a>(cluster: &'a Cluster, node: &'a Node) -> impl Iterator<Item = Condition> + 'a {
-    node.health.ailments.iter().filter_map(move |ailment| condition(cluster, node, *ailment))
+    let ailments = node.health.ailments.iter().filter_map(move |ailment| condition(cluster, node, *ailment));
+    ailments.chain(too_small(cluster, node))
+}
+
+fn too_small(cluster: &Cluster, node: &Node) -> Option<Condition> {
+    let shard = cluster.home_of(node.id).filter(|shard| shard.is_too_small(node))?;
+    let (limit, effect) = match node.is_primary() {
+        true => (
+            cluster.record?.shards.get(&shard.name?)?.memory_limit.as_ref()?.bytes,
+            if node.health.has_evicted { "it has evicted keys" } else { "it takes no more writes" },
+        ),
+        false => (shard.primary()?.memory.max, "no planned handover promotes it"),
+    };
+    let limit = limit.map_or("no limit".to_owned(), |bytes| format!("a limit of {}", ByteSize(bytes)));
+    Some(Reason::MaxmemoryTooLow.blocks(
+        format!(
+            "{} has a maxmemory of {}, which is below what {} has come to hold under {limit}, so {effect}",
+            cluster.name(node.id),
+            ByteSize(node.memory.max?),
+            cluster.shard_name(shard.id)
+        ),
+        "Raise its maxmemory, which the job takes from redis_memory_mb; a rolling update stops at this node until then. \
+         To make a cache smaller, put `when-full: evict` in the spec",
+    ))
 }
 
 fn condition(cluster: &Cluster, node: &Node, ailment: Ailment) -> Option<Condition> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::agreement::Agreement;
+use super::capacity::{self, Footprint};
 use super::membership::{self, Missing, Nodes};
 use super::ownership::{self, Ownership};
 use super::shard::Shard;
@@ -80,7 +81,19 @@ impl<'a> Cluster<'a> {
         cluster.find_open_slots();
         cluster.unfinished = cluster.recorded_moves().filter_map(|transfer| cluster.left_of(transfer)).collect();
         cluster.find_targets();
+        cluster.find_small_nodes();
         cluster
+    }
+
+    fn find_small_nodes(&mut self) {
+        let spec = self.spec();
+        for shard in self.shards.values_mut().filter(|shard| !shard.slots.is_empty()) {
+            let Some(primary) = shard.primary() else { continue };
+            let limit = self.record.and_then(|record| record.shards.get(&shard.name?)?.memory_limit.as_ref());
+            let has_shrunk = limit.is_some_and(|limit| Footprint::of(primary).is_below(limit, spec));
+            let replicas = shard.replicas.iter().filter(|replica| capacity::is_smaller(replica, primary, spec));
+            shard.too_small = replicas.map(|replica| replica.id).chain(has_shrunk.then_some(primary.id)).collect();
+        }
     }
 
     fn find_open_slots(&mut self) {

@@ -94,7 +94,7 @@ impl Draft {
     /// The nodes that this plan resets.
     pub fn resets(&self) -> BTreeSet<NodeId> {
         let node = |planned: &Planned| match planned.step {
-            Step::Reset { node } => Some(node),
+            Step::Reset { node } | Step::Flush { node } => Some(node),
             _ => None,
         };
         self.steps.iter().filter_map(node).collect()

@@ -6,7 +6,7 @@ use super::cluster::{Cluster, list};
 use super::draft::Draft;
 use super::location::{Locations, pick_primaries};
 use super::placement::Placement;
-use super::{consent, guard, loss, membership, pause, record};
+use super::{consent, guard, loss, membership, old_disks, pause, record};
 use crate::model::{
     Absence, Answer, Founder, NodeId, Phase, Purpose, Reason, Record, Recorded, SLOT_COUNT, SlotSet, Snapshot, Step,
     StoredRecord,
@@ -97,7 +97,7 @@ fn begin(cluster: &Cluster, placement: &Placement, purpose: Purpose, draft: &mut
         );
         return None;
     }
-    if placement.short > 0 {
+    if placement.short > 0 || placement.kept.iter().filter(|id| old_disks::wipe(cluster, **id, draft)).count() > 0 {
         return None;
     }
     let locations = Locations::new(cluster);

@@ -150,6 +150,7 @@ pub fn may_fail_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
 
 /// A planned promotion makes nothing worse for clients.
 pub fn is_fit_to_succeed(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
+    unless(!shard.is_too_small(to), || Waiting::TooSmall(to.id))?;
     let is_shared = |flaw: &Flaw| shard.primary().is_some_and(|primary| primary.health.flaws().any(|own| own == *flaw));
     to.health
         .flaws()

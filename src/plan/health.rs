@@ -2,10 +2,10 @@
 
 use super::cluster::{Cluster, list};
 use super::draft::Draft;
-use super::guard;
 use super::placement::Placement;
 use super::shard::Shard;
 use super::waiting::Waiting;
+use super::{guard, old_disks};
 use crate::model::{Condition, Member, Node, NodeId, NodeName, Reason, Severity};
 
 /// What is wrong with the spec and the roster, whether or not there is a cluster yet.
@@ -27,7 +27,7 @@ pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
             problem => draft.conditions.extend(problem.into_iter().flat_map(Condition::under_each_name)),
         }
     }
-    for node in cluster.strangers.iter().filter(|node| !cluster.is_returner(node)) {
+    for node in cluster.strangers.iter().filter(|node| old_disks::homecoming(cluster, node).is_none()) {
         draft.note(refusal(why_refused(cluster, node, draft)));
     }
     draft.conditions.extend(snapshot.twins.keys().map(|twin| Waiting::Duplicate(*twin).condition(cluster)));
@@ -62,6 +62,12 @@ fn with_name(cluster: &Cluster, member: &Member, problem: Condition) -> Conditio
 fn why_refused(cluster: &Cluster, node: &Node, draft: &Draft) -> Condition {
     if let Some(other) = node.agents.beside.first() {
         return Waiting::RunByAnother { node: node.id, cluster: other.clone() }.condition(cluster);
+    }
+    if old_disks::is_outdated(cluster, node) {
+        return Reason::NodeRefused.blocks(
+            format!("{} has come back with old copies of keys, and the agent's user may not run FLUSHALL", cluster.name(node.id)),
+            "Grant +flushall to the agent's user, and do not rename the command; or start the node with an empty data folder",
+        );
     }
     let cause = match (node.keys, node.is_alone()) {
         (0, true) => "has slots of its own",
@@ -136,8 +142,11 @@ pub fn of_cluster(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
             "Start an agent beside each; until then it is never removed",
         )
     });
-    if let Some(spec) = placement.spec {
-        let short = shards(&|shard| shard.nodes().filter(|node| placement.keeps(node)).count() < spec.copies());
+    if let Some(spec) = placement.spec.filter(|spec| spec.copies() > 1) {
+        // Until a shrink has emptied its shards, the surplus nodes keep their places.
+        let is_shrinking = cluster.serving().count() > spec.primaries;
+        let counts = |node: &&Node| placement.keeps(node) || (is_shrinking && !cluster.is_leaving(node.id));
+        let short = shards(&|shard| shard.nodes().filter(counts).count() < spec.copies());
         draft.conditions.extend(short.map(|names| {
             Reason::ReplicasMissing.blocks(
                 format!("the spec asks for more replicas in {names}"),

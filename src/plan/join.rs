@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use super::agreement::Sight;
 use super::cluster::Cluster;
 use super::draft::Draft;
+use super::old_disks;
 use crate::model::{Node, NodeId, Purpose, Step};
 
 /// Gossip would take up to half a node timeout, and a greeting takes a tenth of a second. But each makes both nodes
@@ -30,9 +31,9 @@ fn anchor<'a>(cluster: &Cluster<'a>) -> Option<&'a Node> {
     holders.min_by_key(|node| (node.slots.is_empty(), Reverse(node.state_ok), node.id))
 }
 
-/// Brings a node into the cluster, if it is a newcomer.
+/// Brings a node into the cluster, if it is a newcomer. One that was reset has its disk emptied first.
 pub fn admit(cluster: &Cluster, node: NodeId, purpose: Purpose, draft: &mut Draft) {
-    if cluster.newcomers.contains_key(&node) {
+    if cluster.newcomers.contains_key(&node) && !old_disks::wipe(cluster, node, draft) {
         draft.admitted.push((node, purpose));
     }
 }

@@ -5,14 +5,15 @@ use super::consent;
 use super::draft::Draft;
 use crate::model::{Planned, Purpose, Reason, Step, TransferKind};
 
-/// Under a pause, drops every step that no stop, crash, failed disk or request needs, and halts the moves.
+/// Under a pause, drops every step that no stop, crash, failed disk or request needs, and halts the moves. A reset is
+/// brought to its end.
 pub fn obey(cluster: &Cluster, draft: &mut Draft) {
     let Some(pause) = &cluster.snapshot.pause else { return };
     let urgent =
         consent::pending(cluster.snapshot).is_some() || cluster.serving().any(|shard| cluster.is_leaving(shard.id));
     let wanted = draft.steps.len();
     draft.steps.retain(|Planned { step, purpose }| match purpose {
-        Purpose::Handover | Purpose::Crash | Purpose::Disk | Purpose::Request => true,
+        Purpose::Handover | Purpose::Crash | Purpose::Disk | Purpose::Request | Purpose::Wipe => true,
         Purpose::Join | Purpose::Repair => urgent,
         _ => matches!(step, Step::Halt { .. }),
     });

@@ -88,9 +88,9 @@ pub fn is_stranded(cluster: &Cluster, shard: &Shard) -> bool {
     shard.serving && cluster.is_leaving(shard.id) && !shard.replicas.iter().any(is_heir)
 }
 
-/// Waiting will not get the replica in sync.
+/// Waiting will not make the replica one that can take over.
 pub fn is_hopeless(shard: &Shard, replica: &Node) -> bool {
-    replica.health.cannot_sync() || shard.has_outgrown(replica)
+    replica.health.cannot_sync() || shard.has_outgrown(replica) || shard.is_too_small(replica)
 }
 
 /// The nodes in the order in which they are kept: Nomad stops the highest indexes first.

@@ -252,7 +252,7 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
             attached: 0,
             slots: row.slots.clone(),
             epoch,
-            current_epoch: u64::MAX,
+            current_epoch: if is_joined(row) { u64::MAX } else { 0 },
             migrating: BTreeMap::new(),
             importing: BTreeMap::new(),
             has_received: true,

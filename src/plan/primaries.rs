@@ -53,8 +53,8 @@ fn relief<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Option<&'a Node> {
     heir(cluster, shard, is_healthy).ok()
 }
 
-/// Of the `eligible` replicas in sync, the one to promote: one that may stand, has an agent and is well, then the oldest
-/// server, since the others are to replicate it.
+/// Of the `eligible` replicas that are in sync and have room for the shard, the one to promote: one that may stand, has an
+/// agent and is well, then the oldest server, since the others are to replicate it.
 pub fn heir<'a>(cluster: &Cluster, shard: &Shard<'a>, eligible: impl Fn(&Node) -> bool) -> Result<&'a Node, Waiting> {
     let crowd = |node: &Node| {
         let host = cluster.host(node.id);
@@ -63,7 +63,11 @@ pub fn heir<'a>(cluster: &Cluster, shard: &Shard<'a>, eligible: impl Fn(&Node) -
             .filter(|other| other.id != shard.id && host.is_some() && cluster.host(other.id) == host)
             .count()
     };
-    let replicas = shard.replicas.iter().copied().filter(|node| shard.is_copy(node) && eligible(node));
+    let replicas = shard
+        .replicas
+        .iter()
+        .copied()
+        .filter(|node| shard.is_copy(node) && !shard.is_too_small(node) && eligible(node));
     let best = replicas.min_by_key(|node| {
         let version = (node.version.flavor, node.version.major, node.version.minor);
         (
@@ -128,6 +132,7 @@ pub fn spread(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
                 && cluster.is_managed(to.id)
                 && guard::may_stand(cluster, shard, to).is_ok()
                 && to.health.flaw().is_none()
+                && !shard.is_too_small(to)
                 && guard::is_like_the_others(cluster, to).is_ok()
                 && shard.nodes().all(|node| to.version.can_send_to(node.version))
         })

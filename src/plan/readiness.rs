@@ -1,5 +1,6 @@
 //! Whether a node does its part. Once it has, its process stays ready through outages of Consul and work elsewhere.
 
+pub use super::capacity::Footprint;
 use crate::model::{NodeId, Record, Standing};
 
 /// What an agent reads from its own node.
@@ -13,6 +14,9 @@ pub struct Own {
     pub has_keys: bool,
     pub link_up: bool,
     pub state_ok: bool,
+    /// Its view gives every slot an owner. Under `cluster-require-full-coverage no`, `state_ok` does not tell.
+    pub knows_every_owner: bool,
+    pub footprint: Footprint,
 }
 
 /// What came of the last look at the node.
@@ -42,12 +46,18 @@ pub enum Lack {
     Sync,
     #[error("its node's cluster_state is not ok yet")]
     State,
+    #[error("its node does not know an owner for every slot yet")]
+    Coverage,
+    #[error("its node's maxmemory is below what its shard holds; raise it")]
+    Memory,
 }
 
 /// One agent's memory of the process that has been ready. `P` tells processes apart.
 #[derive(Debug, Default)]
 pub struct Readiness<P> {
     earned: Option<P>,
+    /// It was earned before there was a record, which alone tells what the shard has held.
+    is_provisional: bool,
 }
 
 impl<P: Clone + PartialEq> Readiness<P> {
@@ -58,8 +68,16 @@ impl<P: Clone + PartialEq> Readiness<P> {
     /// Whether `process`, the last that answered, is ready now.
     pub fn judge(&mut self, process: &P, look: Look, record: Option<&Record>) -> Result<(), Lack> {
         match look {
+            Look::Answered(own) if self.has_earned(process) && self.is_provisional && record.is_some() => {
+                self.is_provisional = false;
+                own.has_room(record).inspect_err(|_| self.earned = None)
+            }
             Look::Answered(_) | Look::Busy if self.has_earned(process) => Ok(()),
-            Look::Answered(own) => own.does_its_part(record).map(|()| self.earned = Some(process.clone())),
+            Look::Answered(own) => {
+                own.does_its_part(record)?;
+                (self.earned, self.is_provisional) = (Some(process.clone()), record.is_none());
+                Ok(())
+            }
             Look::Gone => {
                 self.earned = None;
                 Err(Lack::Answer)
@@ -93,8 +111,14 @@ impl Own {
             Standing::Refused => Err(Lack::Welcome),
             Standing::Primary if !self.has_slots && !is_held_back => Err(Lack::Role),
             Standing::Replica if !self.link_up => Err(Lack::Sync),
-            Standing::Primary | Standing::Replica => self.state_ok.then_some(()).ok_or(Lack::State),
+            Standing::Primary | Standing::Replica if !self.state_ok => Err(Lack::State),
+            Standing::Primary | Standing::Replica if !self.knows_every_owner => Err(Lack::Coverage),
+            Standing::Primary | Standing::Replica => self.has_room(record),
             _ => Err(Lack::Membership),
         }
+    }
+
+    fn has_room(&self, record: Option<&Record>) -> Result<(), Lack> {
+        if self.footprint.is_too_small(self.id, record) { Err(Lack::Memory) } else { Ok(()) }
     }
 }

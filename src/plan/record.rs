@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::capacity::Footprint;
 use super::cluster::Cluster;
 use super::draft::Draft;
 use super::shard::Shard;
-use crate::model::{Holding, NodeId, Record, Recorded, RecordedShard, ShardId, SlotSet, Step, Transfer};
+use crate::model::{Holding, MemoryLimit, NodeId, Record, Recorded, RecordedShard, ShardId, SlotSet, Step, Transfer};
 
 /// What to remember of a node that is in no shard.
 pub fn entry(cluster: &Cluster, node: NodeId) -> Recorded {
@@ -57,6 +58,7 @@ pub fn update(cluster: &Cluster, record: &Record, draft: &Draft) -> Record {
         spec: cluster.spec(),
         doubt: cluster.snapshot.spec.doubt(),
         relocation: record.relocation.clone(),
+        old_disks: record.old_disks.clone(),
         chosen: draft.chosen.or(record.chosen).filter(|id| cluster.shards.contains_key(id)),
     }
 }
@@ -120,7 +122,11 @@ fn shards(
             None if primary != shard.id => slots.clone(),
             None => before.map(|before| before.inherited.intersect(&slots)).unwrap_or_default(),
         };
-        shards.insert(name, RecordedShard { slots, primary, epoch, inherited });
+        let memory_limit = match shard.primary().filter(|node| !shard.is_too_small(node)).map(Footprint::of) {
+            Some(Footprint { memory, run_id, .. }) => Some(MemoryLimit { bytes: memory.max, run_id }),
+            None => before.and_then(|before| before.memory_limit.clone()),
+        };
+        shards.insert(name, RecordedShard { slots, primary, epoch, inherited, memory_limit });
     }
     let in_use: BTreeSet<_> = names.values().collect();
     shards.retain(|name, shard| in_use.contains(name) || !shard.slots.is_empty());

@@ -43,6 +43,7 @@ pub fn finish(cluster: &Cluster, mut draft: Draft, next: Option<Record>) -> Plan
         limits: slots::limits(cluster, draft.is_draining),
         risks: risks::find(cluster),
         missing_rights: risks::missing_rights(cluster),
+        open_nodes: cluster.nodes.values().filter(|node| node.setup.is_open).count(),
         steps: draft.steps,
         order: draft.order,
         answer: draft.answer,

@@ -5,13 +5,17 @@ use super::cluster::Cluster;
 use super::draft::Draft;
 use super::placement::Placement;
 use super::shard::Shard;
-use super::{guard, replicas};
+use super::{guard, old_disks, replicas};
 use crate::model::{Node, NodeId, Purpose, Step};
 
 pub fn plan(cluster: &Cluster, placement: &Placement, assignment: &ReplicaAssignment, draft: &mut Draft) {
     let unused = assignment.unused.iter().filter(|id| !placement.kept.contains(id));
-    draft.spares =
-        unused.filter(|id| cluster.newcomers.contains_key(id) && placement.spec.is_some()).copied().collect();
+    let is_free = |id: &&NodeId| cluster.newcomers.contains_key(id) && !old_disks::awaits_wipe(cluster, **id);
+    draft.spares = unused.filter(is_free).filter(|_| placement.spec.is_some()).copied().collect();
+    // While slots are down, an old disk may have their last copy, and is emptied only for a node that is needed.
+    for id in cluster.newcomers.keys().filter(|_| cluster.unclaimed.is_empty()) {
+        old_disks::wipe(cluster, *id, draft);
+    }
     if let Some((spec, survivors)) = placement.target() {
         let mut surplus = Vec::new();
         for shard in cluster.shards.values() {
@@ -42,12 +46,8 @@ fn is_left_over(placement: &Placement, assignment: &ReplicaAssignment, shard: &S
 }
 
 fn reset_returners(cluster: &Cluster, draft: &mut Draft) {
-    for node in cluster.strangers.iter().filter(|node| cluster.is_returner(node) && cluster.is_managed(node.id)) {
-        // A primary that imports slots may be about to hold keys, and is never reset.
-        let step = match node.importing.is_empty() || !node.is_primary() {
-            true => Step::Reset { node: node.id },
-            false => Step::Clear { node: node.id, slots: node.open_slots() },
-        };
+    let managed = cluster.strangers.iter().filter(|node| cluster.is_managed(node.id));
+    for step in managed.filter_map(|node| old_disks::homecoming(cluster, node)) {
         draft.take(step, Purpose::Repair);
     }
 }

@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 
 use super::ailments::replica_buffer;
 use super::cluster::{Cluster, list};
+use super::old_disks;
 use crate::model::{CLOSED_PORT, HostTimeout, Node, Right, Risk, RiskName, Setting};
 
 const DISK_NEARLY_FULL: u8 = 85;
@@ -55,16 +56,6 @@ pub fn find(cluster: &Cluster) -> Vec<Risk> {
         "Turn it off on one replica of each",
     );
     check(
-        RiskName::RiskySetting,
-        &|node| {
-            let primary = node.follows().and_then(|id| cluster.nodes.get(&id)).map(|primary| primary.memory);
-            let limits = primary.zip(node.memory.max);
-            limits.is_some_and(|(primary, max)| primary.used > max && primary.max.is_none_or(|own| own > max))
-        },
-        "these replicas have a maxmemory below what their primaries use, and would be full the moment they took over",
-        "Give each replica the maxmemory of its primary",
-    );
-    check(
         RiskName::Connections,
         &|node| node.health.max_connections > 0 && node.health.connections >= node.health.max_connections / 10 * 9,
         "connections are near maxclients, and a handover needs new ones",
@@ -79,8 +70,23 @@ pub fn find(cluster: &Cluster) -> Vec<Risk> {
         &format!("the data folder's disk is {DISK_NEARLY_FULL}% full, or has no room for a second copy of the data"),
         "Free or add space. A sync and a rewrite of the append-only file each write the data once more",
     );
+    risks.extend(unwiped(cluster));
     risks.extend(host_timeout(cluster));
     risks
+}
+
+fn unwiped(cluster: &Cluster) -> Option<Risk> {
+    let is_left = |node: &&&Node| old_disks::cannot_be_wiped(node) && old_disks::is_unwiped(cluster, node);
+    let nodes: Vec<_> = cluster.newcomers.values().filter(is_left).map(|node| node.id).collect();
+    (!nodes.is_empty()).then(|| {
+        RiskName::Disk.because(
+            format!(
+                "these nodes were reset and still have their old keys on disk, which a restart would bring back: {}",
+                cluster.names(nodes)
+            ),
+            "Grant +bgsave, +bgrewriteaof and +flushall to the agent's user, and do not rename those commands",
+        )
+    })
 }
 
 /// Why `host-timeout` would not do what it was set for.
@@ -110,7 +116,8 @@ fn host_timeout(cluster: &Cluster) -> Option<Risk> {
 
 /// The optional rights that the agent's user lacks on some node.
 pub fn missing_rights(cluster: &Cluster) -> Vec<Right> {
-    let mut rights: Vec<_> = cluster.nodes.values().flat_map(|node| &node.setup.denied).copied().collect();
+    let nodes = cluster.nodes.values().chain(cluster.newcomers.values());
+    let mut rights: Vec<_> = nodes.flat_map(|node| &node.setup.denied).copied().collect();
     rights.sort();
     rights.dedup();
     rights

@@ -5,15 +5,15 @@ use super::draft::Draft;
 use super::placement::Placement;
 use super::volumes::{self, Unused};
 use super::{
-    ailments, assignment, backup, form, guard, health, join, likeness, loss, pause, primaries, promote, record, repair,
-    replicas, report, request, retire, slots, steer, trade,
+    ailments, assignment, backup, form, guard, health, join, likeness, loss, old_disks, pause, primaries, promote,
+    record, repair, replicas, report, request, retire, slots, steer, trade,
 };
 use crate::model::{Phase, Plan, Purpose, Record, Snapshot, Step};
 
 /// The steps that bring the cluster closer to its spec, and what stands in the way of the rest.
 pub fn plan(snapshot: &Snapshot) -> Plan {
     let mut draft = Draft::default();
-    let record = form::identify(snapshot);
+    let record = form::identify(snapshot).map(|record| old_disks::migrate(record, snapshot));
     let cluster = Cluster::new(snapshot, record.as_ref());
     let placement = Placement::new(&cluster);
     let next = match &record {
@@ -31,6 +31,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
     let next = next.map(|next| Record { relocation: steer::relocate(&cluster, &mut draft), ..next });
     trade::plan(&cluster, &placement, &mut draft);
     volumes::remove(&cluster, Unused::Unreached, &mut draft);
+    let next = next.map(|next| old_disks::remember(&cluster, &draft, next));
     report::finish(&cluster, draft, next)
 }
 

@@ -19,6 +19,8 @@ pub struct Shard<'a> {
     pub replicas: Vec<&'a Node>,
     /// It has slots, or slots are on their way to it.
     pub serving: bool,
+    /// Its nodes whose `maxmemory` is below what it holds.
+    pub too_small: Vec<NodeId>,
 }
 
 /// Whether a shard's latest data is being served. Every rule about a primary that is down matches on this.
@@ -77,6 +79,10 @@ impl<'a> Shard<'a> {
     /// The node has all that this shard's primary has.
     pub fn is_copy(&self, node: &Node) -> bool {
         node.id == self.id || (node.in_sync() && node.follows() == Some(self.id))
+    }
+
+    pub fn is_too_small(&self, node: &Node) -> bool {
+        self.too_small.contains(&node.id)
     }
 
     /// The replica will never be in sync, because it runs an older server than its primary.

@@ -2,9 +2,11 @@
 
 mod balance;
 mod cases;
+mod disks;
 mod everyday;
 mod hosts;
 mod losses;
+mod memory;
 mod neighbours;
 mod ownership;
 mod promotions;

@@ -91,6 +91,7 @@ pub enum Waiting {
         replica: NodeId,
         why: Unfit,
     },
+    TooSmall(NodeId),
     Flawed {
         node: NodeId,
         flaw: Flaw,
@@ -259,6 +260,10 @@ impl Waiting {
             Self::Unfit { replica, why } => Reason::ReplicasMissing.blocks(
                 format!("{} is not promoted, because it {why}", name(replica)),
                 format!("To promote it all the same, run `attache failover {}`", replica.short()),
+            ),
+            Self::TooSmall(node) => Reason::MaxmemoryTooLow.blocks(
+                format!("{} is not promoted, because its maxmemory is below what its shard holds", cluster.name(*node)),
+                "Give it the maxmemory of its primary",
             ),
             Self::Flawed { node, flaw } => match flaw {
                 Flaw::Disk => Reason::CannotPersist,

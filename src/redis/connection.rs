@@ -123,6 +123,19 @@ impl Connector {
         Ok(more)
     }
 
+    /// Whether a node that answers this connector also takes commands from a client that has not logged in.
+    pub async fn is_open(&self, address: &Address) -> Result<bool, Error> {
+        if self.settings.password_file.is_none() {
+            return Ok(true);
+        }
+        let opened = timeout(self.timeout, self.open(address)).await.unwrap_or(Err(Fault::TimedOut));
+        let connection = opened.map_err(|fault| Error { address: address.clone(), fault })?;
+        match connection.call::<()>(&redis::cmd("PING")).await {
+            Err(Error { fault: Fault::Auth(_) | Fault::Permission(_), .. }) => Ok(false),
+            reply => reply.map(|()| true),
+        }
+    }
+
     async fn log_in(&self, address: &Address) -> Result<Connection, Error> {
         let at = |fault| Error { address: address.clone(), fault };
         let opened = timeout(self.timeout, self.open(address)).await.unwrap_or(Err(Fault::TimedOut));

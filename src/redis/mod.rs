@@ -5,6 +5,7 @@ mod batch;
 mod caller;
 mod commands;
 mod connection;
+mod disk;
 mod error;
 mod log;
 mod migrate;

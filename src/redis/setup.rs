@@ -10,14 +10,20 @@ use crate::model::{Digest, Right, Setting, Setup, User};
 
 impl Connection {
     /// Asks for nothing that is `denied`, since each refusal goes into the server's ACL log. `libraries` are those of
-    /// an earlier reading, if they still hold.
+    /// an earlier reading, if they still hold. The rights to empty a disk are tried only on a node that `is_outside` the
+    /// cluster, and `is_open` is left for the caller to find out.
     pub async fn setup(
         &self,
         vitals: &Vitals,
         denied: BTreeSet<Right>,
         libraries: Option<BTreeMap<String, Digest>>,
+        is_outside: bool,
     ) -> Result<Setup, Error> {
         let (mut asker, signs) = (Asker { connection: self, denied }, &vitals.signs);
+        if is_outside {
+            let denied = self.denied_disk_rights(vitals.keys > 0, |right| asker.denied.contains(right)).await?;
+            asker.denied.extend(denied);
+        }
         let mut settings = asker.settings().await?;
         settings.insert(Setting::MaxmemoryPolicy, signs.policy.clone());
         Ok(Setup {
@@ -35,6 +41,7 @@ impl Connection {
             },
             settings,
             needs_replicas: signs.good_replicas.is_some(),
+            is_open: false,
             denied: asker.denied,
         })
     }

@@ -11,6 +11,8 @@ const CHILDREN: [&str; 4] =
 pub struct Signs {
     /// It keeps an append-only file.
     pub is_appending: bool,
+    /// A rewrite of that file waits for its turn.
+    pub is_rewrite_due: bool,
     pub append_fails: bool,
     pub snapshot_fails: bool,
     pub rewrite_fails: bool,
@@ -81,6 +83,7 @@ impl Signs {
         let is_appending = text("aof_enabled") == "1";
         Self {
             is_appending,
+            is_rewrite_due: number("aof_rewrite_scheduled") > 0,
             append_fails: is_appending && text("aof_last_write_status") == "err",
             snapshot_fails: text("rdb_last_bgsave_status") == "err",
             rewrite_fails: is_appending && text("aof_last_bgrewrite_status") == "err",

@@ -55,6 +55,7 @@ pub fn status() -> Status {
         conditions,
         risks: Vec::new(),
         missing_rights: Vec::new(),
+        open_nodes: 0,
         lost_slots: SlotSet::default(),
         fatal_hosts: vec!["host".into()],
         job: None,

@@ -113,6 +113,28 @@ impl World {
                 }
                 self.net.reset(at)
             }
+            Step::Flush { node } => {
+                let planned_on = &snapshot.nodes[node];
+                let is_ours = |id| snapshot.record.get().is_some_and(|record| record.nodes.contains_key(id));
+                for owner in
+                    snapshot.nodes.values().filter(|one| is_ours(&one.id) && one.slots.overlaps(&planned_on.slots))
+                {
+                    self.connect(owner)?;
+                }
+                let at = connect(self, node)?;
+                let has_no_more = self.net[at].slots().minus(&planned_on.slots).is_empty();
+                require(self.net[at].own().epoch == planned_on.epoch && has_no_more, CHANGED)?;
+                self.net.flush(at);
+                self.goes_on(0.02)?;
+                self.net.reset(at)
+            }
+            Step::Wipe { node } => {
+                let at = connect(self, node)?;
+                require(self.is_empty(at) && self.net[at].rows.len() == 1, CHANGED)?;
+                self.net[at].left_on_disk = [0; KEY_COUNT];
+                self.goes_on(0.02)?;
+                self.net.reset(at)
+            }
         }
     }
 

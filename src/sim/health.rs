@@ -4,8 +4,8 @@ use super::redis::{At, Life};
 use super::rules::{Rule, Verdict};
 use super::sabotage::Sabotage;
 use super::world::World;
-use crate::model::{Absence, Record};
-use crate::plan::readiness::{Look, Own, Readiness};
+use crate::model::{Absence, Record, SLOT_COUNT};
+use crate::plan::readiness::{Footprint, Look, Own, Readiness};
 
 /// One agent's health.
 #[derive(Default)]
@@ -28,6 +28,8 @@ impl World {
             has_keys: server.key_count() > 0,
             link_up: server.in_sync(),
             state_ok: server.state_ok(self.net.settings, self.net.now),
+            knows_every_owner: server.rows.values().map(|row| row.slots.len()).sum::<usize>() == SLOT_COUNT,
+            footprint: Footprint::default(),
         };
         let look = match self.reach(server.port) {
             Ok(_) => Look::Answered(&own),

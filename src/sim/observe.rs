@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::redis::{At, DATA_VALID_FOR, Id, Life, Network, Port, Server, Wire};
+use super::redis::{At, DATA_VALID_FOR, Id, KEY_COUNT, Life, Network, Port, Server, Wire};
 use super::sabotage::Sabotage;
 use super::world::{GRACE, World};
 use crate::model::{
@@ -161,7 +161,7 @@ impl Observer {
             sizes: world.sizes.clone(),
             ..Snapshot::default()
         };
-        Snapshot { calm_for: self.calm.see(&snapshot, now), ..snapshot }
+        Snapshot { calm_for: self.calm.see(&snapshot, now), akin: akin(world, &snapshot), ..snapshot }
     }
 
     fn agents(&self, world: &World, at: At) -> Agents {
@@ -241,6 +241,19 @@ impl Observer {
             view,
         }
     }
+}
+
+/// The nodes in the place of one that was reset, with a key that its slot's owner has too.
+fn akin(world: &World, snapshot: &Snapshot) -> BTreeSet<NodeId> {
+    let keys = |id: &NodeId| snapshot.nodes.get(id).and_then(|_| world.net.find((*id).into())).map(|at| &world.net[at]);
+    let shares_a_key = |id: &NodeId| {
+        let mut owners = snapshot.record.get().into_iter().flat_map(|record| record.nodes.keys()).filter_map(keys);
+        keys(id).is_some_and(|own| {
+            owners.any(|owner| (0..KEY_COUNT).any(|key| own.keys[key] > 0 && owner.keys[key] > 0 && owner.serves(key)))
+        })
+    };
+    let in_place = snapshot.members.iter().filter(|member| snapshot.was_reset_at(member));
+    in_place.filter_map(|member| member.node).filter(shares_a_key).collect()
 }
 
 /// `CLUSTER NODES`.

@@ -110,6 +110,12 @@ impl Audit<'_> {
                 Rule::OnlyCopy.unless(!self.is_followed(net[at].id), step, "a replica follows it")?;
                 self.drops_copy(step, at)
             }
+            Step::Flush { node } => {
+                let Some(at) = self.at(*node) else { return Ok(()) };
+                Rule::AbsenceIsNotDeath.unless(self.is_announced(at), step, "it has no agent")?;
+                let is_copy = world.ledger.only_on(net, &world.ours(), at).is_empty();
+                Rule::OnlyCopy.unless(is_copy, step, "no other node has all its writes")
+            }
             Step::Discard { node, slots, .. } => {
                 let only_here = self.at(*node).map(|at| world.ledger.only_on(net, &world.ours(), at));
                 let unique = only_here.into_iter().flatten().any(|key| super::redis::holds(slots, key));

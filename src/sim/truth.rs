@@ -63,6 +63,11 @@ impl World {
         1 + self.replicas_of(self.net[primary].id).into_iter().filter(|&at| self.net[at].in_sync()).count()
     }
 
+    /// Only the record knows of a reset, so one that is lost or restored excuses the files that it would have listed.
+    fn has_old_files(&self, at: At) -> bool {
+        self.net[at].left_on_disk.iter().any(|value| *value > 0) && self.restored.is_none()
+    }
+
     /// Whether the servers are as the operator wishes, and if not, why.
     pub(super) fn is_converged(&self) -> Result<(), String> {
         let net = &self.net;
@@ -101,6 +106,9 @@ impl World {
         let claimed: SlotSet = primaries.iter().map(|&at| net[at].slots()).collect();
         if claimed != SlotSet::all() {
             return Err("some slots have no owner".into());
+        }
+        if let Some(&at) = outsiders.iter().chain(&members).find(|&&at| self.has_old_files(at)) {
+            return fail(at, "has keys from before its reset on its disk");
         }
         outsiders.into_iter().find(|&at| net[at].key_count() > 0).map_or(Ok(()), |at| fail(at, "is outside, with keys"))
     }

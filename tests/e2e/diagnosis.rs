@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use lab::secure::{Secure, example};
-use lab::{Cluster, Flags, Identity, Pki, Server, Workspace, eventually, throughout};
+use lab::{Cluster, Consul, ConsulConfig, Flags, Identity, Pki, Server, Workspace, eventually, throughout};
 
 use crate::ATTACHE;
 
@@ -193,4 +193,23 @@ async fn exits_with(cluster: &mut Cluster, cause: &[&str]) -> Result<()> {
     let last = log.lines().last().unwrap_or_default();
     ensure!(cause.iter().all(|part| last.contains(part)), "the last line is: {last}");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_consul_that_allows_no_session_of_ten_seconds_is_named() -> Result<()> {
+    let config =
+        ConsulConfig { extra: Some(serde_json::json!({ "session_ttl_min": "30s" })), ..ConsulConfig::default() };
+    let consul = Consul::new(&Workspace::new()?, config)?;
+    consul.start().await?;
+    let mut cluster = Cluster::on(consul, "cache", ATTACHE);
+    cluster.add_nodes(1).await?;
+
+    eventually("the agent to name the setting", async || {
+        let condition = cluster[0].agent().condition("consul-unreachable").await?;
+        ensure!(condition.message.contains("its session_ttl_min is higher"), "{condition}");
+        ensure!(condition.remedy.contains("session_ttl_min to 10s"), "{condition}");
+        Ok(())
+    })
+    .await?;
+    cluster.finish()
 }

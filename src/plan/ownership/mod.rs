@@ -71,6 +71,7 @@ impl<'a> Ownership<'a> {
             inherited: SlotSet::default(),
             replicas: Vec::new(),
             serving: false,
+            too_small: Vec::new(),
         })
     }
 

@@ -105,6 +105,8 @@ pub fn word(step: Step) -> String {
         Step::FailOver { from, to, mode } => format!("{mode} {}>{}", index(from), index(to)),
         Step::Forget { node, .. } => format!("forget {}", index(node)),
         Step::Reset { node } => format!("reset {}", index(node)),
+        Step::Flush { node } => format!("flush {}", index(node)),
+        Step::Wipe { node } => format!("wipe {}", index(node)),
     }
 }
 

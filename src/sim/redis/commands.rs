@@ -76,13 +76,21 @@ impl Network {
         Ok(())
     }
 
-    /// `CLUSTER RESET HARD`.
+    /// `FLUSHALL`, which the append-only file takes in like any write.
+    pub fn flush(&mut self, at: At) {
+        (0..KEY_COUNT).for_each(|key| self[at].set(key, 0));
+    }
+
+    /// `CLUSTER RESET HARD`, which leaves the files as they are.
     pub fn reset(&mut self, at: At) -> Reply {
         require(!self[at].is_primary() || self[at].key_count() == 0, "it is a primary with keys")?;
         let fresh = Server::new(self.new_id(), self[at].port, self[at].version, self.dice.u32(..));
         let old = std::mem::replace(&mut self[at], fresh);
         (self[at].cut_off, self[at].candidacy.stood_at) = (old.cut_off, old.candidacy.stood_at);
         (self[at].locked_out, self[at].no_failover) = (old.locked_out, old.no_failover);
+        if self.settings.persistent {
+            self[at].left_on_disk = std::array::from_fn(|key| old.keys[key] | old.left_on_disk[key]);
+        }
         self.note(format_args!("redis: {:?} is now {:?}", old.id, self[at].id));
         Ok(())
     }

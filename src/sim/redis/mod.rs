@@ -147,7 +147,11 @@ impl Network {
         } else if !self.settings.persistent {
             self[at].keys = [0; KEY_COUNT];
         }
-        self[at].boot(now, stream);
+        let server = &mut self[at];
+        for (value, left) in server.keys.iter_mut().zip(&mut server.left_on_disk) {
+            *value |= std::mem::take(left);
+        }
+        server.boot(now, stream);
     }
 
     /// Has a server that is down listen on a new port when it next starts.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{At, Life, Network, Port};
+use super::{At, KEY_COUNT, Life, Network, Port};
 
 /// The state of a replica's link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +107,7 @@ impl Network {
 
     fn copy(&mut self, from: At, to: At) {
         let source = Some(self[from].port);
-        self[to].keys = self[from].keys;
+        (self[to].keys, self[to].left_on_disk) = (self[from].keys, [0; KEY_COUNT]);
         self[to].replication = Replication { wire: Wire::Up, has_synced: true, source, ..self[from].replication };
     }
 }

@@ -125,6 +125,8 @@ pub struct Server {
     pub migrating: BTreeMap<Id, SlotSet>,
     pub importing: BTreeMap<Id, SlotSet>,
     pub keys: Keys,
+    /// What its files still have from before a reset, beneath what it has written since.
+    pub left_on_disk: Keys,
     /// A move has sent it a key or a client since it started.
     pub has_received: bool,
     pub replication: Replication,
@@ -160,6 +162,7 @@ impl Server {
             migrating: BTreeMap::new(),
             importing: BTreeMap::new(),
             keys: [0; KEY_COUNT],
+            left_on_disk: [0; KEY_COUNT],
             has_received: false,
             replication: Replication::new(stream),
             candidacy: Candidacy::default(),
@@ -242,7 +245,7 @@ impl Server {
 
     /// Writes or deletes a key.
     pub fn set(&mut self, key: usize, value: u64) {
-        self.keys[key] = value;
+        (self.keys[key], self.left_on_disk[key]) = (value, 0);
         self.replication.offset += 1;
     }
 

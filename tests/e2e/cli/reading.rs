@@ -160,3 +160,37 @@ async fn finds(cluster: &Cluster, name: &str, part: &str) -> Result<()> {
     })
     .await
 }
+
+#[tokio::test]
+async fn doctor_names_a_cluster_without_a_password_or_a_volume_and_still_exits_with_0() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster
+        .defaults
+        .flags
+        .env("NOMAD_JOB_ID", "cache")
+        .env("NOMAD_GROUP_NAME", "redis")
+        .env("NOMAD_NAMESPACE", "default");
+    cluster.defaults.flags.set("--disk", "ephemeral");
+    cluster.resize(1, 0).await?;
+    let doctor = ["doctor", "--ignore", "few-primaries,unreplicated"];
+
+    let password = ["no-password", "`attache up --cluster cache --var insecure=false`", "Clients must log in"];
+    let volume = ["no-volume", "`attache up --cluster cache --var ephemeral=false`"];
+    assert_has(&done(&cluster, &doctor).await?, &[&password[..], &volume].concat());
+
+    cluster[0].redis.run(&["CONFIG", "SET", "requirepass", "secret"]).await?;
+    cluster[0].agent().stop().await?;
+    let file = cluster.workspace().write("password", "secret")?;
+    cluster[0].flags.set("--redis-password-file", file).set("--disk", "volume");
+    cluster.start_agent(0)?;
+    eventually("doctor to name neither", async || {
+        let report = json(&cluster, &doctor).await?;
+        anyhow::ensure!(
+            report["cautions"] == serde_json::json!([]) && report["findings"] == report["cautions"],
+            "{report}"
+        );
+        Ok(())
+    })
+    .await?;
+    cluster.finish()
+}

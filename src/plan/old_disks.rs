@@ -1,0 +1,153 @@
+//! Disks that hold keys which the cluster has gone on from: which they are, and when they may be emptied.
+//!
+//! A reset is recorded by its place before it is sent, and by the node's new ID once that is seen. Emptying the disk
+//! ends with yet another ID, so a node that the record does not list has nothing of ours on its disk.
+
+use super::cluster::Cluster;
+use super::draft::Draft;
+use super::shard::State;
+use crate::model::{FailoverMode, Node, NodeId, OldDisks, Planned, Purpose, Record, Reset, Right, Snapshot, Step};
+
+/// How many resets and how many forgotten nodes are remembered, unless the cluster has more agents than that.
+const REMEMBERED: usize = 128;
+
+/// Gives a record that has no `old_disks` those that its spares and the history tell of.
+pub fn migrate(mut record: Record, snapshot: &Snapshot) -> Record {
+    record.old_disks.get_or_insert_with(|| {
+        let spares = snapshot.members.iter().filter(|member| member.node.is_some_and(|id| record.spares.contains(&id)));
+        let spares: Vec<_> = spares.collect();
+        let others = snapshot.past_resets.iter().filter(|reset| !spares.iter().any(|spare| reset.is_at(spare)));
+        let resets = others.cloned().chain(spares.iter().map(|spare| Reset::beside(spare, spare.node)));
+        OldDisks { resets: resets.collect(), forgotten: Vec::new() }
+    });
+    record
+}
+
+fn known<'a>(cluster: &Cluster<'a>) -> Option<&'a OldDisks> {
+    cluster.record?.old_disks.as_ref()
+}
+
+/// Whether the node is what came of that reset. Without its ID, keys that it holds must be like the cluster's.
+fn came_of(cluster: &Cluster, node: &Node, reset: &Reset) -> bool {
+    let is_in_its_place = || {
+        cluster.member(node.id).is_some_and(|member| reset.is_at(member))
+            && (node.is_empty() || cluster.snapshot.akin.contains(&node.id))
+    };
+    node.is_outside_any_cluster() && reset.node.map_or_else(is_in_its_place, |id| id == node.id)
+}
+
+/// It was reset, and its files have not been emptied since.
+pub fn is_unwiped(cluster: &Cluster, node: &Node) -> bool {
+    known(cluster).is_some_and(|known| known.resets.iter().any(|reset| came_of(cluster, node, reset)))
+}
+
+/// The agent's user may not have the node's files written anew, so the node is used as it is.
+pub fn cannot_be_wiped(node: &Node) -> bool {
+    [Right::Bgsave, Right::Bgrewriteaof].iter().any(|right| node.setup.denied.contains(right))
+}
+
+/// A newcomer that is no spare, and does not join, until its disk is empty.
+pub fn awaits_wipe(cluster: &Cluster, node: NodeId) -> bool {
+    cluster.newcomers.get(&node).is_some_and(|node| is_unwiped(cluster, node) && !cannot_be_wiped(node))
+}
+
+/// Empties the node's disk, if that is due. Tells whether it is.
+pub fn wipe(cluster: &Cluster, node: NodeId, draft: &mut Draft) -> bool {
+    let (is_due, step) = (awaits_wipe(cluster, node), Step::Wipe { node });
+    if is_due && draft.steps.iter().all(|planned| planned.step != step) {
+        draft.take(step, Purpose::Wipe);
+    }
+    is_due
+}
+
+/// A stranger whose keys the record proves to be old copies, of slots that are all served.
+pub fn is_outdated(cluster: &Cluster, node: &Node) -> bool {
+    let Some(known) = known(cluster) else { return false };
+    let was_ours = |id: &NodeId| cluster.recorded(*id).is_some() || known.forgotten.contains(id);
+    let is_forgotten =
+        known.forgotten.contains(&node.id) && node.view.peers.keys().any(|id| *id != node.id && was_ours(id));
+    // A shard with no key at all may have restarted without its data.
+    let held = node.view.peers.get(&node.follows().unwrap_or(node.id)).map(|row| &row.slots);
+    let mut heirs = cluster.nodes.values().filter(|heir| held.is_some_and(|held| heir.slots.overlaps(held))).peekable();
+    let is_superseded = node.keys == 0 || heirs.peek().is_none() || heirs.any(|heir| heir.keys > 0);
+    (is_forgotten || is_unwiped(cluster, node))
+        && is_superseded
+        && cluster.unclaimed.is_empty()
+        && node.agents.beside.is_empty()
+        && cluster.nodes.values().all(|other| other.follows() != Some(node.id))
+}
+
+/// The step that turns a stranger that has come back into a newcomer, if it may be.
+pub fn homecoming(cluster: &Cluster, node: &Node) -> Option<Step> {
+    if !(cluster.is_returner(node) || is_outdated(cluster, node)) {
+        None
+    } else if !node.is_primary() || node.is_empty() {
+        Some(Step::Reset { node: node.id })
+    } else if node.keys == 0 && !node.importing.is_empty() {
+        // A primary that imports slots may be about to hold keys, and is never reset.
+        Some(Step::Clear { node: node.id, slots: node.open_slots() })
+    } else {
+        (node.keys == 0 || !node.setup.denied.contains(&Right::Flushall)).then_some(Step::Flush { node: node.id })
+    }
+}
+
+/// Keys are lost or given up, so that any old disk may have the last copy of some.
+fn is_losing(draft: &Draft) -> bool {
+    let gives_up = |Planned { step, purpose }: &Planned| {
+        matches!(purpose, Purpose::Recover | Purpose::Request)
+            && !matches!(step, Step::FailOver { mode: FailoverMode::Held, .. })
+    };
+    !draft.lost.is_empty() || !draft.overruled.is_empty() || draft.steps.iter().any(gives_up)
+}
+
+/// For [`Recorded::carried_on`](crate::model::Recorded::carried_on).
+fn is_carried_on(cluster: &Cluster, node: NodeId, is_losing: bool) -> bool {
+    let is_down = cluster
+        .home_of(node)
+        .is_some_and(|shard| shard.serving && matches!(shard.state, State::Lost | State::Stale { .. }));
+    cluster.nodes.contains_key(&node)
+        || (cluster.recorded(node).is_some_and(|recorded| recorded.carried_on) && !is_down && !is_losing)
+}
+
+/// Adds to the record what must be known of the disks before the draft's steps are taken.
+pub fn remember(cluster: &Cluster, draft: &Draft, mut next: Record) -> Record {
+    let (before, is_losing) = (known(cluster).cloned().unwrap_or_default(), is_losing(draft));
+    let resetting = draft.resets();
+    let mut resets: Vec<_> = before.resets.into_iter().filter_map(|reset| follow(cluster, reset)).collect();
+    resets.retain(|reset| !is_losing || reset.node.is_some_and(|id| cluster.newcomers.contains_key(&id)));
+    for reset in resetting.iter().filter_map(|id| Some(Reset::beside(cluster.member(*id)?, None))) {
+        if !resets.contains(&reset) {
+            resets.push(reset);
+        }
+    }
+    let mut forgotten = if is_losing { Vec::new() } else { before.forgotten };
+    forgotten.retain(|id| !next.nodes.contains_key(id));
+    for id in draft.forgotten.iter().filter(|id| is_carried_on(cluster, **id, is_losing)) {
+        if !forgotten.contains(id) {
+            forgotten.push(*id);
+        }
+    }
+    let most = REMEMBERED.max(cluster.snapshot.members.len());
+    resets.drain(..resets.len().saturating_sub(most));
+    forgotten.drain(..forgotten.len().saturating_sub(most));
+    next.nodes.iter_mut().for_each(|(id, node)| node.carried_on = is_carried_on(cluster, *id, is_losing));
+    Record { old_disks: Some(OldDisks { resets, forgotten }), ..next }
+}
+
+/// A reset as it is now to be remembered, if it still is.
+fn follow(cluster: &Cluster, reset: Reset) -> Option<Reset> {
+    let mut outsiders = cluster.newcomers.values().chain(&cluster.strangers);
+    if let Some(node) = outsiders.find(|node| came_of(cluster, node, &reset)) {
+        return Some(Reset::beside(cluster.member(node.id)?, Some(node.id)));
+    }
+    let here = cluster.snapshot.members.iter().filter(|member| reset.is_at(member));
+    let mut here = here.filter_map(|member| cluster.snapshot.nodes.get(&member.node?));
+    let is_over = match reset.node {
+        // It has joined, or has shed that ID.
+        Some(id) if cluster.nodes.get(&id).is_some_and(|node| !node.is_alone()) => true,
+        Some(id) => here.any(|node| node.id != id && reset.address.as_ref() == Some(&node.address)),
+        // The reset was never sent.
+        None => here.any(|node| cluster.nodes.contains_key(&node.id)),
+    };
+    (!is_over).then_some(reset)
+}

@@ -1,0 +1,112 @@
+//! Nodes that were reset, and nodes that come back on old disks.
+
+use std::sync::Arc;
+
+use super::scenario::{
+    NOTHING, accept_losses, after, cluster, has, live, mislead, node, outwait, record_of, steps, store,
+};
+use crate::model::{Reason, Right, Snapshot, StoredRecord};
+use crate::plan::plan;
+
+/// The cluster `now`, under the record that follows from `before`.
+fn then(mut before: Snapshot, now: &str) -> Snapshot {
+    store(&mut before);
+    let spec = before.spec.good.unwrap();
+    Snapshot { record: before.record, ..cluster(now, spec.primaries, spec.replicas) }
+}
+
+/// The replica with index 1 has been reset, and is now node 5.
+fn just_reset() -> Snapshot {
+    let before = cluster("0:primary 1:replica-of-0", 1, 0);
+    assert_eq!(steps(&before), ["reset 1"]);
+    let mut snapshot = then(before, "0:primary 5:empty,index=1,host=n1");
+    record_of(&mut snapshot).nodes.remove(&node(1));
+    snapshot
+}
+
+/// Has a lone node start from a disk with keys.
+fn load_keys(snapshot: &mut Snapshot, index: u16) {
+    (live(snapshot, index).keys, live(snapshot, index).slots) = (7, "1-7".parse().unwrap());
+    mislead(snapshot, index, |view| view.peers.get_mut(&node(index)).unwrap().slots = "1-7".parse().unwrap());
+}
+
+fn deny(snapshot: &mut Snapshot, index: u16, right: Right) {
+    Arc::make_mut(&mut live(snapshot, index).setup).denied.insert(right);
+}
+
+#[test]
+fn a_reset_node_is_no_spare_and_does_not_join_until_its_disk_is_empty() {
+    let mut snapshot = just_reset();
+    assert_eq!((steps(&snapshot), plan(&snapshot).drained), (vec!["wipe 5".to_owned()], false));
+    snapshot.spec.good.as_mut().unwrap().primaries = 2;
+    assert_eq!(steps(&snapshot), ["wipe 5"]);
+
+    let wiped = then(just_reset(), "0:primary 6:empty,index=1,host=n1");
+    assert!(steps(&wiped).is_empty() && plan(&wiped).drained);
+}
+
+#[test]
+fn without_the_rights_a_reset_node_is_a_spare_and_a_risk() {
+    let mut snapshot = just_reset();
+    deny(&mut snapshot, 5, Right::Bgrewriteaof);
+    let plan = plan(&snapshot);
+    assert!(plan.steps.is_empty() && plan.drained && plan.risks[0].remedy.contains("+bgrewriteaof"));
+}
+
+#[test]
+fn keys_in_the_place_of_a_reset_node_are_deleted_only_if_they_are_like_the_clusters() {
+    let mut snapshot = just_reset();
+    load_keys(&mut snapshot, 5);
+    assert!(steps(&snapshot).is_empty() && has(&plan(&snapshot), Reason::NodeRefused));
+    snapshot.akin.insert(node(5));
+    assert_eq!(steps(&snapshot), ["flush 5"]);
+
+    let mut elsewhere = snapshot.clone();
+    elsewhere.members[1].host = "another".into();
+    assert_eq!(steps(&elsewhere), NOTHING);
+    let mut emptied = snapshot.clone();
+    live(&mut emptied, 0).keys = 0;
+    assert_eq!(steps(&emptied), NOTHING);
+    deny(&mut snapshot, 5, Right::Flushall);
+    assert!(steps(&snapshot).is_empty() && plan(&snapshot).conditions[0].remedy.contains("+flushall"));
+}
+
+#[test]
+fn the_spares_of_a_record_that_knows_no_old_disks_are_wiped() {
+    let mut snapshot = cluster("0:primary 1:spare", 1, 0);
+    assert_eq!(steps(&snapshot), NOTHING);
+    record_of(&mut snapshot).old_disks = None;
+    assert_eq!(steps(&snapshot), ["wipe 1"]);
+}
+
+/// Node 1 comes back from its disk as it was in `0:primary 1:primary`.
+fn with_the_old_primary(mut snapshot: Snapshot) -> Snapshot {
+    let old = cluster("0:primary 1:primary", 2, 0);
+    snapshot.nodes.insert(node(1), old.nodes[&node(1)].clone());
+    snapshot.members.push(old.members[1].clone());
+    snapshot
+}
+
+#[test]
+fn a_forgotten_primary_is_flushed_only_while_its_successor_serves() {
+    let mut succeeded = after("0:primary 1:primary 2:replica-of-1", "0:primary 1:slotless,missing 2:primary", 2, 0);
+    outwait(&mut succeeded);
+    assert_eq!(steps(&succeeded), ["forget 1"]);
+
+    assert_eq!(steps(&with_the_old_primary(then(succeeded.clone(), "0:primary 2:primary"))), ["flush 1"]);
+    assert_eq!(steps(&with_the_old_primary(then(succeeded, "0:primary 2:primary,missing"))), NOTHING);
+}
+
+#[test]
+fn a_forgotten_primary_whose_keys_were_given_up_is_left_untouched() {
+    let mut lost = after("0:primary 1:primary 2:slotless", "0:primary 1:primary,missing 2:slotless", 2, 0);
+    accept_losses(&mut lost);
+    assert_eq!(steps(&lost), ["assign 8192 2"]);
+    let mut recreated = then(lost, "0:primary 1:slotless,missing 2:primary");
+    outwait(&mut recreated);
+    assert_eq!(steps(&recreated), ["forget 1"]);
+
+    let back = with_the_old_primary(then(recreated, "0:primary 2:primary"));
+    assert!(matches!(&back.record, StoredRecord::Present(record) if !record.nodes.contains_key(&node(1))));
+    assert!(steps(&back).is_empty() && has(&plan(&back), Reason::NodeRefused));
+}
