@@ -44,7 +44,7 @@ fn place(what: &str) -> Option<Reset> {
     let (host, rest) = rest.split_once(" (")?;
     let index = node.strip_prefix("index ").and_then(|rest| rest.split(' ').next()?.parse().ok());
     let address = rest.split([',', ')']).next().and_then(|address| address.parse().ok());
-    Some(Reset { host: host.to_owned(), index, address, node: None })
+    Some(Reset { host: host.to_owned(), index, address, was: None, node: None })
 }
 
 /// One step that ended.

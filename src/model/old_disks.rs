@@ -21,22 +21,28 @@ pub struct OldDisks {
 pub struct Reset {
     /// Without its domain.
     pub host: String,
+    /// `None` if it had none, or shared it with another node of its host. Only its address then tells it apart.
     pub index: Option<u32>,
     pub address: Option<Address>,
+    /// Its ID before the reset.
+    pub was: Option<NodeId>,
     /// The ID that the reset gave it, once a leader has seen that.
     pub node: Option<NodeId>,
 }
 
 impl Reset {
-    pub fn beside(member: &Member, node: Option<NodeId>) -> Self {
+    /// The place of a member, one of the `roster`.
+    pub fn beside(member: &Member, roster: &[Member]) -> Self {
         let host = split_host(&member.host).0.to_owned();
-        Self { host, index: member.index, address: Some(member.address.clone()), node }
+        let place = Self { host, index: member.index, address: Some(member.address.clone()), was: None, node: None };
+        let is_shared = roster.iter().any(|other| other.agent != member.agent && place.is_at(other));
+        Self { index: place.index.filter(|_| !is_shared), ..place }
     }
 
     /// Whether the member runs in its place. A disk stays with its host and index, and the port may change.
     pub fn is_at(&self, member: &Member) -> bool {
+        let has_its_address = || self.address.as_ref() == Some(&member.address);
         self.host == split_host(&member.host).0
-            && self.index == member.index
-            && (self.index.is_some() || self.address.as_ref() == Some(&member.address))
+            && self.index.map_or_else(has_its_address, |_| self.index == member.index)
     }
 }

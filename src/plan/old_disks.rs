@@ -17,7 +17,9 @@ pub fn migrate(mut record: Record, snapshot: &Snapshot) -> Record {
         let spares = snapshot.members.iter().filter(|member| member.node.is_some_and(|id| record.spares.contains(&id)));
         let spares: Vec<_> = spares.collect();
         let others = snapshot.past_resets.iter().filter(|reset| !spares.iter().any(|spare| reset.is_at(spare)));
-        let resets = others.cloned().chain(spares.iter().map(|spare| Reset::beside(spare, spare.node)));
+        let resets = others
+            .cloned()
+            .chain(spares.iter().map(|spare| Reset { node: spare.node, ..Reset::beside(spare, &snapshot.members) }));
         OldDisks { resets: resets.collect(), forgotten: Vec::new() }
     });
     record
@@ -30,10 +32,19 @@ fn known<'a>(cluster: &Cluster<'a>) -> Option<&'a OldDisks> {
 /// Whether the node is what came of that reset. Without its ID, keys that it holds must be like the cluster's.
 fn came_of(cluster: &Cluster, node: &Node, reset: &Reset) -> bool {
     let is_in_its_place = || {
+        let has_stayed = |other: &Node| other.id != node.id && reset.address.as_ref() == Some(&other.address);
         cluster.member(node.id).is_some_and(|member| reset.is_at(member))
+            && reset.was != Some(node.id)
             && (node.is_empty() || cluster.snapshot.akin.contains(&node.id))
+            && !cluster.snapshot.nodes.values().any(has_stayed)
     };
-    node.is_outside_any_cluster() && reset.node.map_or_else(is_in_its_place, |id| id == node.id)
+    let is_unused = match cluster.nodes.contains_key(&node.id) {
+        true => {
+            node.is_empty() && cluster.shards.get(&node.id).is_some_and(|own| !own.serving && own.replicas.is_empty())
+        }
+        false => node.is_outside_any_cluster(),
+    };
+    is_unused && reset.node.map_or_else(is_in_its_place, |id| id == node.id)
 }
 
 /// It was reset, and its files have not been emptied since.
@@ -58,6 +69,15 @@ pub fn wipe(cluster: &Cluster, node: NodeId, draft: &mut Draft) -> bool {
         draft.take(step, Purpose::Wipe);
     }
     is_due
+}
+
+/// A `CLUSTER MEET` that was under way can draw a node back in just after its reset. It is reset again, unused.
+pub fn turn_back(cluster: &Cluster, draft: &mut Draft) {
+    let is_early = |node: &&&Node| is_unwiped(cluster, node) && !cannot_be_wiped(node) && cluster.is_managed(node.id);
+    for node in cluster.nodes.values().filter(is_early) {
+        draft.reserved.insert(node.id);
+        draft.take(Step::Reset { node: node.id }, Purpose::Wipe);
+    }
 }
 
 /// A stranger whose keys the record proves to be old copies, of slots that are all served.
@@ -114,11 +134,13 @@ pub fn remember(cluster: &Cluster, draft: &Draft, mut next: Record) -> Record {
     let (before, is_losing) = (known(cluster).cloned().unwrap_or_default(), is_losing(draft));
     let resetting = draft.resets();
     let mut resets: Vec<_> = before.resets.into_iter().filter_map(|reset| follow(cluster, reset)).collect();
-    resets.retain(|reset| !is_losing || reset.node.is_some_and(|id| cluster.newcomers.contains_key(&id)));
-    for reset in resetting.iter().filter_map(|id| Some(Reset::beside(cluster.member(*id)?, None))) {
-        if !resets.contains(&reset) {
-            resets.push(reset);
-        }
+    resets.retain(|reset| match reset.node {
+        // Only a node that cannot be wiped is let in as it is.
+        Some(id) if cluster.newcomers.contains_key(&id) => !next.nodes.contains_key(&id),
+        _ => !is_losing,
+    });
+    for (id, member) in resetting.iter().filter_map(|id| Some((*id, cluster.member(*id)?))) {
+        resets.push(Reset { was: Some(id), ..Reset::beside(member, &cluster.snapshot.members) });
     }
     let mut forgotten = if is_losing { Vec::new() } else { before.forgotten };
     forgotten.retain(|id| !next.nodes.contains_key(id));
@@ -136,18 +158,21 @@ pub fn remember(cluster: &Cluster, draft: &Draft, mut next: Record) -> Record {
 
 /// A reset as it is now to be remembered, if it still is.
 fn follow(cluster: &Cluster, reset: Reset) -> Option<Reset> {
-    let mut outsiders = cluster.newcomers.values().chain(&cluster.strangers);
-    if let Some(node) = outsiders.find(|node| came_of(cluster, node, &reset)) {
-        return Some(Reset::beside(cluster.member(node.id)?, Some(node.id)));
+    let snapshot = cluster.snapshot;
+    let mut nodes = snapshot.members.iter().filter_map(|member| Some((member, snapshot.nodes.get(&member.node?)?)));
+    if let Some((member, node)) = nodes.clone().find(|(_, node)| came_of(cluster, node, &reset)) {
+        return Some(Reset { node: Some(node.id), address: Some(member.address.clone()), ..reset });
     }
-    let here = cluster.snapshot.members.iter().filter(|member| reset.is_at(member));
-    let mut here = here.filter_map(|member| cluster.snapshot.nodes.get(&member.node?));
     let is_over = match reset.node {
-        // It has joined, or has shed that ID.
-        Some(id) if cluster.nodes.get(&id).is_some_and(|node| !node.is_alone()) => true,
-        Some(id) => here.any(|node| node.id != id && reset.address.as_ref() == Some(&node.address)),
-        // The reset was never sent.
-        None => here.any(|node| cluster.nodes.contains_key(&node.id)),
+        // It is in use, or has shed that ID.
+        Some(id) => {
+            cluster.nodes.contains_key(&id)
+                || nodes.any(|(_, node)| node.id != id && reset.address.as_ref() == Some(&node.address))
+        }
+        // The reset was never sent, or its place has been taken.
+        None => nodes.any(|(member, node)| {
+            reset.was == Some(node.id) || (reset.is_at(member) && cluster.nodes.contains_key(&node.id))
+        }),
     };
     (!is_over).then_some(reset)
 }

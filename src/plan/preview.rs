@@ -252,7 +252,7 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
             attached: 0,
             slots: row.slots.clone(),
             epoch,
-            current_epoch: if is_joined(row) { u64::MAX } else { 0 },
+            current_epoch: u64::MAX,
             migrating: BTreeMap::new(),
             importing: BTreeMap::new(),
             has_received: true,

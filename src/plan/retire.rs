@@ -33,6 +33,8 @@ pub fn plan(cluster: &Cluster, placement: &Placement, assignment: &ReplicaAssign
             };
             surplus.extend(shard.nodes().filter(|node| !needs_all && !cluster.is_leaving(node.id)).filter(goes));
         }
+        let resets = draft.resets();
+        surplus.retain(|node| !resets.contains(&node.id));
         replicas::release(cluster, placement, surplus.into_iter().map(|node| (node.id, Purpose::Retire)), draft);
     }
     reset_returners(cluster, draft);

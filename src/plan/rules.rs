@@ -37,6 +37,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
 
 /// Applies the rules for a running cluster, the most urgent first. Gives the record as it should now be.
 fn tend(cluster: &Cluster, placement: &Placement, record: &Record, draft: &mut Draft) -> Record {
+    old_disks::turn_back(cluster, draft);
     request::plan(cluster, placement, draft);
     promote::plan(cluster, draft);
     loss::plan(cluster, placement, draft);

@@ -14,9 +14,7 @@ const EVENTS_SHOWN: usize = 8;
 pub(super) fn render(agent: &AgentStatus, report: &Result<Report, String>, history: &History) -> Markup {
     // What this agent's own node sees is newer than the leader's word.
     let verdict = match report.as_ref().map_or(Verdict::Stale, Report::verdict) {
-        Verdict::Converged | Verdict::Stale
-            if (sees(agent, Reason::ClusterDown) || sees(agent, Reason::PrimaryDown)) =>
-        {
+        Verdict::Converged | Verdict::Stale if sees(agent, Reason::ClusterDown) || sees(agent, Reason::PrimaryDown) => {
             Verdict::Outage
         }
         Verdict::Converged if !agent.node_sees.is_empty() || agent.role == Standing::Missing => Verdict::NotConverged,
@@ -194,7 +192,7 @@ fn footer(agent: &AgentStatus) -> Markup {
         footer {
             "Served by the agent of " (agent.address) " (" (agent.role) ", "
             @if let Some(why) = &agent.not_ready_because { "not ready: " (why) }
-            @else if (sees(agent, Reason::ClusterDown) || sees(agent, Reason::PrimaryDown)) { "cluster_state is fail" }
+            @else if sees(agent, Reason::ClusterDown) { "cluster_state is fail" }
             @else { "ready" }
             ") · attache " (env!("CARGO_PKG_VERSION")) " · "
             a href="status" { "status" } " · " a href="metrics" { "metrics" }

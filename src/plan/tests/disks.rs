@@ -12,7 +12,18 @@ use crate::plan::plan;
 fn then(mut before: Snapshot, now: &str) -> Snapshot {
     store(&mut before);
     let spec = before.spec.good.unwrap();
-    Snapshot { record: before.record, ..cluster(now, spec.primaries, spec.replicas) }
+    Snapshot { record: before.record, ..fresh(now, spec.primaries, spec.replicas) }
+}
+
+/// A cluster whose empty nodes have heard of no epoch.
+fn fresh(text: &str, primaries: usize, replicas: usize) -> Snapshot {
+    let mut snapshot = cluster(text, primaries, replicas);
+    snapshot
+        .nodes
+        .values_mut()
+        .filter(|node| node.is_alone() && node.is_empty())
+        .for_each(|node| node.current_epoch = 0);
+    snapshot
 }
 
 /// The replica with index 1 has been reset, and is now node 5.
@@ -46,6 +57,14 @@ fn a_reset_node_is_no_spare_and_does_not_join_until_its_disk_is_empty() {
 }
 
 #[test]
+fn a_reset_node_that_a_late_greeting_has_drawn_back_in_is_not_used() {
+    let mut snapshot = then(cluster("0:primary 1:replica-of-0", 1, 0), "0:primary 5:slotless,index=1,host=n1");
+    record_of(&mut snapshot).nodes.remove(&node(1));
+    snapshot.spec.good.as_mut().unwrap().primaries = 2;
+    assert_eq!(steps(&snapshot), ["reset 5"]);
+}
+
+#[test]
 fn without_the_rights_a_reset_node_is_a_spare_and_a_risk() {
     let mut snapshot = just_reset();
     deny(&mut snapshot, 5, Right::Bgrewriteaof);
@@ -73,7 +92,7 @@ fn keys_in_the_place_of_a_reset_node_are_deleted_only_if_they_are_like_the_clust
 
 #[test]
 fn the_spares_of_a_record_that_knows_no_old_disks_are_wiped() {
-    let mut snapshot = cluster("0:primary 1:spare", 1, 0);
+    let mut snapshot = fresh("0:primary 1:spare", 1, 0);
     assert_eq!(steps(&snapshot), NOTHING);
     record_of(&mut snapshot).old_disks = None;
     assert_eq!(steps(&snapshot), ["wipe 1"]);

@@ -138,6 +138,8 @@ fn a_shard_is_remembered_when_no_view_knows_of_its_slots() {
             .message
             .contains("of shard B, last held by index 1 of shard B on n1 (n1:7000)")
     );
+    // All that changes is that its disk may now have the only copy.
+    record_of(&mut snapshot).nodes.get_mut(&node(1)).unwrap().carried_on = false;
     assert_eq!(plan(&snapshot).record, None);
 }
 
