@@ -201,6 +201,13 @@ impl<'a> Cluster<'a> {
             .collect()
     }
 
+    /// A move to the shard is open, and cannot end until its primary runs a server as new as the source's.
+    pub fn awaits_upgrade(&self, shard: &Shard) -> bool {
+        let Some(target) = shard.primary().filter(|target| !target.importing.is_empty()) else { return false };
+        let sources = self.inbound(shard).into_iter().filter(|(_, slots)| !slots.is_empty());
+        sources.filter_map(|(id, _)| self.nodes.get(&id)).any(|source| !source.version.can_send_to(target.version))
+    }
+
     /// The half-moved or disputed slots of which a shard may hold keys, but for those of a running move.
     pub fn open_on(&self, shard: &Shard, primary: &Node) -> SlotSet {
         let mut open = vec![primary.slots.union(&primary.open_slots()).intersect(&self.open), shard.inherited.clone()];

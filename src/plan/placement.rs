@@ -40,7 +40,8 @@ impl Placement {
         let kept: BTreeSet<_> = ranked.into_iter().take(total).filter(answers).collect();
         let short = if spec.is_some() { total - kept.len() } else { 0 };
         let mut placement = Self { spec, kept, short, survivors: None, refusal: None };
-        let troubled = |shard: &Shard| shard.primary().is_none() || is_stranded(cluster, shard);
+        let troubled =
+            |shard: &Shard| shard.primary().is_none() || is_stranded(cluster, shard) || cluster.awaits_upgrade(shard);
         if let Some(spec) =
             spec.filter(|_| short == 0 && cluster.unclaimed.is_empty() && !cluster.serving().any(troubled))
         {

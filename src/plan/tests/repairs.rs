@@ -176,3 +176,11 @@ fn an_old_dumps_keys_are_discarded_though_their_slot_has_moved_on_or_their_holde
     (holder.has_received, holder.importing) = (false, [(node(9), "7".parse().unwrap())].into());
     assert!(steps(&snapshot).contains(&"discard 1 1".into()) && moves(&snapshot).is_empty(), "{:?}", steps(&snapshot));
 }
+
+#[test]
+fn a_shard_that_cannot_drain_until_its_upgrade_gets_the_free_node_as_its_replica() {
+    let mut snapshot = cluster("0:primary,v=8 1:replica-of-0,v=8 2:slotless,v=8 3:primary", 1, 2);
+    live(&mut snapshot, 0).migrating.insert(node(3), "0".parse().unwrap());
+    live(&mut snapshot, 3).importing.insert(node(0), "0".parse().unwrap());
+    assert_eq!(steps(&snapshot), ["2 follows 3"]);
+}

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use lab::{Cluster, Dataset, Server, eventually};
 
-use super::{persistent, start_on_its_disk};
+use super::{has_written_its_files, persistent, start_on_its_disk};
 
 /// One shard that has been sent 12 MB under this policy.
 async fn filled(replicas: usize, maxmemory: &str, policy: &str) -> Result<Cluster> {
@@ -15,6 +15,7 @@ async fn filled(replicas: usize, maxmemory: &str, policy: &str) -> Result<Cluste
 }
 
 async fn update(cluster: &mut Cluster, node: usize, maxmemory: &str) -> Result<()> {
+    has_written_its_files(cluster, node).await?;
     cluster[node].stop().await?;
     cluster[node].redis.config.extra.push(format!("maxmemory {maxmemory}"));
     start_on_its_disk(cluster, node).await

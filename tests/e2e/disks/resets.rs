@@ -9,7 +9,7 @@ use lab::secure::example;
 use lab::{Cluster, Dataset, Disk, Server, eventually};
 use redis::Cmd;
 
-use super::{persistent, start_on_its_disk};
+use super::{has_written_its_files, persistent, start_on_its_disk};
 
 const KEYS: usize = 200;
 
@@ -36,6 +36,7 @@ async fn fill(cluster: &Cluster, replicas: &[usize]) -> Result<Dataset> {
             Ok(())
         })
         .await?;
+        has_written_its_files(cluster, replica).await?;
     }
     Ok(dataset)
 }

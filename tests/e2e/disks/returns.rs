@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use lab::{Server, eventually};
 
-use super::{persistent, start_on_its_disk};
+use super::{has_written_its_files, persistent, start_on_its_disk};
 
 #[tokio::test]
 async fn a_former_primary_and_its_replica_that_reach_nobody_are_emptied_and_harm_nothing() -> Result<()> {
@@ -16,6 +16,9 @@ async fn a_former_primary_and_its_replica_that_reach_nobody_are_emptied_and_harm
     let (dataset, mut client) = (cluster.load(200).await?, cluster.client());
     client.call::<()>(&["SET", "deleted", "old"]).await?;
     ensure!(client.confirm(2, lab::wait::PATIENCE).await);
+    for replica in [1, 2] {
+        has_written_its_files(&cluster, replica).await?;
+    }
     cluster[2].kill();
     cluster[0].redis.kill();
     assert_eq!(cluster.successor(&shard).await?, 1);
