@@ -1,89 +1,75 @@
-//! Lists the backups of an archive, and removes old ones.
+//! Lists the backups of an archive. What is wrong with one of them, or with anything else there, touches no other.
 
 use anyhow::{Result, anyhow, ensure};
-use futures::{StreamExt, TryStreamExt};
-use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt};
+use futures::StreamExt;
 
-use super::archive::{Archive, path};
-use super::manifest::Manifest;
-use crate::model::ClusterName;
+use super::archive::{Archive, File, within};
+use super::manifest::{Manifest, cluster_of, shard_of};
 
+/// A backup with this file in its folder is never pruned. The file says why.
+pub(super) const KEEP_FILE: &str = "keep.txt";
 const READ_AT_ONCE: usize = 16;
 
 /// A folder that has a manifest.
+#[derive(Clone)]
 pub struct Entry {
     /// The folder's name.
     pub id: String,
-    /// `None` if it cannot be read.
+    /// `None` if it cannot be read, or the folder cannot.
     pub manifest: Option<Manifest>,
     /// Why it cannot be restored, as far as the manifest and the files' sizes tell.
     pub fault: Option<String>,
+    /// It has a [`KEEP_FILE`].
+    pub is_kept: bool,
 }
 
 /// The backups, the newest first. A folder without a manifest is none.
 pub async fn list(archive: &Archive) -> Result<Vec<Entry>> {
-    let listing = archive.store.list_with_delimiter(None).await.map_err(|error| archive.failure("list", error))?;
-    let ids = listing.common_prefixes.iter().filter_map(Path::filename);
-    let entries = futures::stream::iter(ids).map(|id| entry(archive, id)).buffer_unordered(READ_AT_ONCE);
-    let mut entries: Vec<_> = entries.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
+    Ok(among(archive, &archive.list("").await?.folders).await)
+}
+
+/// The same, of these folders.
+pub(super) async fn among(archive: &Archive, folders: &[String]) -> Vec<Entry> {
+    let entries = futures::stream::iter(folders).map(|id| entry(archive, id)).buffer_unordered(READ_AT_ONCE);
+    let mut entries: Vec<_> = entries.collect::<Vec<_>>().await.into_iter().flatten().collect();
     entries.sort_by_key(|entry| std::cmp::Reverse((entry.manifest.as_ref().map(|one| one.taken_at), entry.id.clone())));
-    Ok(entries)
+    entries
+}
+
+/// The backup with an ID as it was typed. No other is read.
+pub async fn named(archive: &Archive, id: &str) -> Option<Entry> {
+    let id = id.trim().trim_end_matches('/');
+    if ["", ".", ".."].contains(&id) || id.contains('/') { None } else { entry(archive, id).await }
 }
 
 /// The backup in the folder `id`, if there is one.
-pub(super) async fn entry(archive: &Archive, id: &str) -> Result<Option<Entry>> {
-    let unusable = |fault: String| Ok(Some(Entry { id: id.to_owned(), manifest: None, fault: Some(fault) }));
-    let found = match archive.store.get(&path(id, Manifest::FILE)?).await {
-        Ok(found) if found.meta.size > Manifest::MAX_BYTES => return unusable("its manifest is over 4 MiB".into()),
-        Ok(found) => found,
-        Err(object_store::Error::NotFound { .. }) => return Ok(None),
-        // Such as `lost+found`, or another user's backup.
-        Err(error) if error.to_string().contains("Permission denied") => {
-            return if id == "lost+found" { Ok(None) } else { unusable("this user may not read it".into()) };
+pub(super) async fn entry(archive: &Archive, id: &str) -> Option<Entry> {
+    let read = archive.read(&within(id, Manifest::FILE), Manifest::MAX_BYTES).await.transpose()?;
+    let (manifest, listing) = (read.and_then(|bytes| Manifest::read(&bytes)), archive.list(id).await);
+    // Other programs write files of this name too, and a folder such as `lost+found` cannot be read at all.
+    let has_shards = listing.iter().flat_map(|listing| &listing.files).any(|file| shard_of(&file.name).is_some());
+    if manifest.is_err() && !has_shards && cluster_of(id).is_none() {
+        return None;
+    }
+    let id = id.to_owned();
+    Some(match (manifest, listing) {
+        (Ok(manifest), Ok(listing)) => Entry {
+            id,
+            fault: check_sizes(&manifest, &listing.files).err().map(|error| error.to_string()),
+            manifest: Some(manifest),
+            is_kept: listing.files.iter().any(|file| file.name == KEEP_FILE),
+        },
+        (Err(error), _) | (_, Err(error)) => {
+            Entry { id, manifest: None, fault: Some(error.to_string()), is_kept: false }
         }
-        Err(error) => return Err(archive.failure("read from", error)),
-    };
-    let manifest = match Manifest::read(&found.bytes().await.map_err(|error| archive.failure("read from", error))?) {
-        Ok(manifest) => manifest,
-        Err(error) => return unusable(error.to_string()),
-    };
-    let listing = archive.store.list_with_delimiter(Some(&Path::parse(id)?)).await;
-    let files = listing.map_err(|error| archive.failure("list", error))?.objects;
-    let fault = check_sizes(&manifest, &files).err().map(|error| error.to_string());
-    Ok(Some(Entry { id: id.to_owned(), manifest: Some(manifest), fault }))
+    })
 }
 
-fn check_sizes(manifest: &Manifest, files: &[ObjectMeta]) -> Result<()> {
+fn check_sizes(manifest: &Manifest, files: &[File]) -> Result<()> {
     for shard in &manifest.shards {
-        let found = files.iter().find(|file| file.location.filename() == Some(&shard.file));
-        let size = found.ok_or_else(|| anyhow!("{} is missing", shard.file))?.size;
+        let found = files.iter().find(|file| file.name == shard.file);
+        let size = found.ok_or_else(|| anyhow!("{} is missing", shard.file))?.bytes;
         ensure!(size == shard.bytes, "{} is damaged: it has {size} bytes, and should have {}", shard.file, shard.bytes);
     }
     Ok(())
-}
-
-/// Removes this cluster's backups but for the newest `keep` whole ones and `spared`, and gives their IDs. One that has
-/// been renamed, or whose manifest cannot be read, is somebody else's.
-pub async fn prune(archive: &Archive, cluster: &ClusterName, keep: usize, spared: &str) -> Result<Vec<String>> {
-    let (mut whole, mut removed) = (1, Vec::new());
-    for Entry { id, manifest, fault } in list(archive).await? {
-        let is_ours = |manifest: &Manifest| manifest.cluster == *cluster && id == name(manifest) && id != spared;
-        let Some(manifest) = manifest.filter(is_ours) else { continue };
-        if whole < keep {
-            whole += usize::from(fault.is_none());
-            continue;
-        }
-        // The manifest goes first, so that what is left after a failure is no backup.
-        let files = manifest.shards.iter().map(|shard| shard.file.as_str());
-        archive.remove(&id, [Manifest::FILE].into_iter().chain(files)).await?;
-        removed.push(id);
-    }
-    Ok(removed)
-}
-
-/// The ID that a backup is given, such as `cache-20261229T084146.123Z`.
-pub(super) fn name(Manifest { cluster, taken_at, .. }: &Manifest) -> String {
-    let seconds = taken_at.to_string().replace(['-', ':', 'Z'], "");
-    format!("{cluster}-{seconds}.{:03}Z", taken_at.0 % 1_000)
 }

@@ -2,58 +2,73 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
+use super::topology::{Access, Look};
 use crate::consul::{Key, Session, Store};
 use crate::model::{Hold, Work};
 
 const RENEW_EVERY: Duration = Duration::from_secs(3);
-const TRY_EVERY: Duration = Duration::from_millis(250);
-/// The hold of a command that was killed ends within twice its session's lifetime.
-const OTHERS_END_WITHIN: Duration = Duration::from_secs(25);
+/// A command that is told to end does not wait long for Consul.
+const RELEASE_WITHIN: Duration = Duration::from_millis(1_500);
 
-/// The hold. It only spares retries: nothing is taken on trust because of it.
+/// The hold, from before it is taken, so that it can be released whenever the command is stopped. It only spares
+/// retries: nothing is taken on trust because of it.
 pub struct Held {
     store: Store,
-    session: Session,
-    _renewal: JoinSet<()>,
+    session: Option<Session>,
+    renewal: JoinSet<()>,
 }
 
 impl Held {
-    pub async fn take(store: &Store, work: Work) -> Result<Self> {
-        let remedy = || format!("a {work} needs a Consul token with the policy in example/consul/backup.hcl");
-        let session =
-            store.client.create_session(&format!("attache {work} {}", store.cluster)).await.with_context(remedy)?;
-        let (client, own, mut renewal) = (store.client.clone(), session.clone(), JoinSet::new());
-        renewal.spawn(async move {
-            loop {
-                sleep(RENEW_EVERY).await;
-                client.renew_session(&own).await.ok();
-            }
-        });
-        let held = Self { store: store.clone(), session, _renewal: renewal };
+    pub fn new(store: &Store) -> Self {
+        Self { store: store.clone(), session: None, renewal: JoinSet::new() }
+    }
+
+    /// Waits until no other command has the hold, and takes it.
+    pub async fn take(&mut self, access: &Access, work: Work) -> Result<()> {
         let hold = Hold { work, host: gethostname::gethostname().to_string_lossy().into_owned() };
-        let start = Instant::now();
-        while !store.hold(&held.session, &hold).await.with_context(remedy)? {
-            if start.elapsed() > OTHERS_END_WITHIN
-                && let Some(Hold { work, host }) = store.read::<Hold>(Key::Hold, 0).await?.get()
-            {
-                bail!("a {work} of {} is running on {host:?}; try again when it has ended", store.cluster);
+        let remedy = || format!("a {work} needs a Consul token with the policy in example/consul/backup.hcl");
+        access.wait(async || self.attempt(&hold).await.with_context(remedy)).await
+    }
+
+    async fn attempt(&mut self, hold: &Hold) -> Result<Look<()>> {
+        let Store { client, cluster } = &self.store;
+        let session = match &self.session {
+            Some(session) if client.renew_session(session).await? => session,
+            _ => {
+                let session = client.create_session(&format!("attache {} {cluster}", hold.work)).await?;
+                let (client, own) = (client.clone(), session.clone());
+                self.renewal.abort_all();
+                self.renewal.spawn(async move {
+                    loop {
+                        sleep(RENEW_EVERY).await;
+                        client.renew_session(&own).await.ok();
+                    }
+                });
+                self.session.insert(session)
             }
-            sleep(TRY_EVERY).await;
+        };
+        if self.store.hold(session, hold).await? {
+            return Ok(Look::Ready(()));
         }
-        Ok(held)
+        Ok(Look::NotYet(match self.store.read::<Hold>(Key::Hold, 0).await?.get() {
+            Some(Hold { work, host }) => format!("a {work} of {cluster} is running on {host:.60?}"),
+            None => format!("another Consul session holds {}; end it, or delete the key", self.store.path(Key::Hold)),
+        }))
     }
 
     /// Ends the hold at once. If Consul does not hear of that, the session runs out.
-    pub async fn release(self) {
-        let client = &self.store.client;
+    pub async fn release(&mut self) {
+        let (Some(session), client) = (&self.session, &self.store.client) else { return };
+        self.renewal.abort_all();
         let release = async {
-            client.release(&self.store.path(Key::Hold), &self.session).await?;
-            client.destroy_session(&self.session).await
+            client.release(&self.store.path(Key::Hold), session).await?;
+            client.destroy_session(session).await
         };
-        timeout(RENEW_EVERY, release).await.ok();
+        timeout(RELEASE_WITHIN, release).await.ok();
+        self.session = None;
     }
 }

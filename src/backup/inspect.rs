@@ -1,94 +1,149 @@
-//! Loads a backup's files without writing anywhere, to learn whether they are whole and what they need.
+//! Loads a backup's files without writing anywhere, to learn whether they are whole and what they hold.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
 
-use anyhow::{Result, ensure};
-use indicatif::ProgressBar;
+use anyhow::Result;
 
 use super::archive::Archive;
 use super::catalog::Entry;
-use super::source::{Part, Source};
-use super::topology::Shard;
+use super::checklist::{Checklist, Item};
+use super::source::{Loader, Source};
+use crate::clock;
 use crate::model::{SLOT_COUNT, SlotSet, slot_of};
-use crate::redis::{Key, Scratch};
+use crate::redis::{Facts, Key, Keyspace, Scratch};
 
 /// What the servers' tables take for a key beyond what `MEMORY USAGE` counts.
 const OVERHEAD: u64 = 16;
 const LONGEST_SAMPLE: usize = 1_024;
-const SAMPLES_AT_ONCE: usize = 256;
+/// No server can be set to refuse a command of less than 1 MiB.
+pub const ALWAYS_TAKEN: u64 = 512 << 10;
+/// A key of more than this counts towards the size of its batch.
+const HEAVY: u64 = 16 << 10;
+/// The scratch server holds the dumps of one batch.
+const BATCH_BYTES: u64 = 16 << 20;
+/// Modules that are part of a server.
+const BUILT_IN: [&str; 2] = ["lua", "vectorset"];
+const CORE_TYPES: [&str; 7] = ["none", "string", "list", "set", "zset", "hash", "stream"];
 
-/// What a cluster must offer to take some files.
-pub struct Needs {
+/// What some files hold, and so what a cluster must offer to take them.
+pub struct Survey {
     pub databases: BTreeSet<u32>,
-    /// For each slot, if the keys were weighed.
+    /// The memory that each slot's keys take.
     pub bytes: Vec<u64>,
-    /// Keys of database 0, at most one of each slot, by which to tell how much a cluster has already.
-    samples: BTreeMap<u16, Key>,
+    /// For each slot a key of database 0, by which to tell how much a cluster has already.
+    pub samples: Vec<Option<Key>>,
+    /// For the slots of each shard the key with the longest dump, and that length.
+    pub longest: Vec<(SlotSet, Option<Key>)>,
+    /// For each type of a module, the dump of one small key.
+    pub specimens: BTreeMap<String, Vec<u8>>,
+    pub libraries: BTreeSet<Vec<u8>>,
+    pub indexes: BTreeSet<String>,
+    pub weights: Weights,
+    pub checklist: Checklist,
 }
 
-impl Needs {
-    pub fn new() -> Self {
-        Self { databases: BTreeSet::new(), bytes: vec![0; SLOT_COUNT], samples: BTreeMap::new() }
+/// What the heavy keys weigh, by a hash of their names.
+#[derive(Default)]
+pub struct Weights(HashMap<u64, u64>, RandomState);
+
+impl Weights {
+    /// How many of these keys, from the first on, make one batch.
+    pub fn batch(&self, names: &[Vec<u8>]) -> usize {
+        if self.0.is_empty() {
+            return names.len();
+        }
+        let sums = names.iter().scan(0, |sum, name| {
+            *sum += self.0.get(&self.1.hash_one(name)).unwrap_or(&0);
+            Some(*sum)
+        });
+        sums.take_while(|sum| *sum <= BATCH_BYTES).count().max(1)
+    }
+}
+
+impl Survey {
+    /// `shards` are the slots of the shards that are to take the keys, as far as those are known.
+    pub fn new(shards: impl Iterator<Item = SlotSet>) -> Result<Self> {
+        let (databases, specimens, libraries, indexes, weights) = Default::default();
+        let (bytes, samples, checklist) = (vec![0; SLOT_COUNT], vec![None; SLOT_COUNT], Checklist::new()?);
+        let longest = shards.chain([SlotSet::all()]).map(|slots| (slots, None)).collect();
+        Ok(Self { databases, bytes, samples, longest, specimens, libraries, indexes, weights, checklist })
     }
 
-    pub async fn add(&mut self, scratch: &Scratch, part: &Part) -> Result<()> {
-        count(scratch, part).await?;
-        self.databases.extend(scratch.databases().await?.into_iter().map(|(database, _)| database));
-        Ok(())
-    }
-
-    pub async fn weigh(&mut self, scratch: &Scratch, slots: &SlotSet) -> Result<()> {
-        for (database, _) in scratch.databases().await? {
-            let mut cursor = Some(0);
-            while let Some(from) = cursor {
-                let (next, keys) = scratch.scan(database, from, |name| slots.contains(slot_of(name))).await?;
-                for key in keys {
-                    let slot = slot_of(&key.name);
-                    self.bytes[usize::from(slot)] += key.bytes + OVERHEAD;
-                    if database == 0 && key.name.len() <= LONGEST_SAMPLE {
-                        self.samples.entry(slot).or_insert(key);
-                    }
+    /// Takes in the keys of `slots` that a server has loaded from the file at position `part`.
+    pub async fn add(&mut self, scratch: &Scratch, part: usize, slots: &SlotSet) -> Result<()> {
+        self.libraries.extend(scratch.libraries().await?);
+        self.indexes.extend(scratch.indexes().await?);
+        let has_modules = scratch.modules().await?.iter().any(|module| !BUILT_IN.contains(&module.as_str()));
+        for database in scratch.databases().await? {
+            let mut keyspace = scratch.keyspace(database).await?;
+            while let Some(mut names) = keyspace.page().await? {
+                names.retain(|name| slots.contains(slot_of(name)));
+                let facts = keyspace.facts(&names, clock::now()).await?;
+                if has_modules {
+                    self.collect_specimens(&mut keyspace, &names, &facts).await?;
                 }
-                cursor = Some(next).filter(|next| *next != 0);
+                self.databases.extend(facts.iter().any(Option::is_some).then_some(database.number));
+                for (name, facts) in names.into_iter().zip(facts) {
+                    let Some(Facts { bytes, gone_at }) = facts else { continue };
+                    if bytes > ALWAYS_TAKEN {
+                        self.measure(&mut keyspace, &name, bytes).await?;
+                    }
+                    let item = Item { part, database: database.number, gone_at, name };
+                    self.checklist.add(&item)?;
+                    self.weigh(item, bytes);
+                }
+            }
+        }
+        self.checklist.close()
+    }
+
+    fn weigh(&mut self, Item { database, name, .. }: Item, bytes: u64) {
+        let slot = usize::from(slot_of(&name));
+        self.bytes[slot] += bytes + OVERHEAD;
+        if bytes > HEAVY {
+            self.weights.0.insert(self.weights.1.hash_one(&name), bytes);
+        }
+        if database == 0 && name.len() <= LONGEST_SAMPLE {
+            self.samples[slot].get_or_insert(Key { name, bytes });
+        }
+    }
+
+    /// Finds the length of a large key's dump, if that could be the longest of its shard.
+    async fn measure(&mut self, keyspace: &mut Keyspace, name: &[u8], weight: u64) -> Result<()> {
+        let slot = slot_of(name);
+        let Some((_, longest)) = self.longest.iter_mut().find(|(slots, _)| slots.contains(slot)) else { return Ok(()) };
+        let so_far = longest.as_ref().map_or(0, |key| key.bytes);
+        if weight > so_far {
+            let bytes = keyspace.dump_size(name).await?.max(name.len()) as u64;
+            if bytes > so_far {
+                *longest = Some(Key { name: name[..name.len().min(LONGEST_SAMPLE)].to_vec(), bytes });
             }
         }
         Ok(())
     }
 
-    /// About what share of the bytes that are coming to a shard takes the place of bytes that it has.
-    pub async fn share_held_by(&self, shard: &Shard) -> Result<f64> {
-        let samples: Vec<_> = self.samples.iter().filter(|(slot, _)| shard.slots().contains(**slot)).collect();
-        let (mut held, mut all) = (0.0, 0.0);
-        for page in samples.chunks(SAMPLES_AT_ONCE).filter(|_| shard.primary.vitals.keys > 0) {
-            let sizes = shard.primary.connection.weigh_keys(page.iter().map(|(_, key)| key.name.as_slice())).await?;
-            for ((slot, key), size) in page.iter().zip(sizes) {
-                let bytes = self.bytes[usize::from(**slot)] as f64;
-                held += bytes * (size.unwrap_or(0) as f64 / key.bytes.max(1) as f64).min(1.0);
-                all += bytes;
+    async fn collect_specimens(
+        &mut self,
+        keyspace: &mut Keyspace,
+        names: &[Vec<u8>],
+        facts: &[Option<Facts>],
+    ) -> Result<()> {
+        for ((name, kind), facts) in names.iter().zip(keyspace.types(names).await?).zip(facts) {
+            let is_new = !CORE_TYPES.contains(&kind.as_str()) && !self.specimens.contains_key(&kind);
+            if is_new && facts.is_some_and(|facts| facts.bytes <= ALWAYS_TAKEN) {
+                self.specimens.extend(keyspace.dump(name).await?.map(|dump| (kind, dump)));
             }
         }
-        Ok(held / f64::max(all, 1.0))
+        Ok(())
     }
-}
-
-/// The keys that a file has and that have not expired.
-async fn count(scratch: &Scratch, part: &Part) -> Result<u64> {
-    let keys = scratch.databases().await?.into_iter().map(|(_, keys)| keys).sum();
-    let lasting = part.recorded.as_ref().map_or(0, |recorded| recorded.keys.saturating_sub(recorded.volatile_keys));
-    ensure!(
-        !part.is_exact || keys >= lasting,
-        "{} has {keys} keys, and its shard had {lasting} that never expire",
-        part.file
-    );
-    Ok(keys)
 }
 
 /// Checks a backup's sums, loads each of its files, and gives the number of their keys.
-pub async fn verify(archive: &Archive, entry: Entry, server: &Path, bar: &ProgressBar) -> Result<u64> {
+pub async fn verify(archive: &Archive, entry: Entry, loader: &Loader) -> Result<u64> {
     let (source, mut keys) = (Source::of(archive.clone(), entry)?, 0);
     for part in &source.parts {
-        keys += count(&source.load(part, server, bar).await?, part).await?;
+        keys += source.load(part, loader).await?.databases().await?.iter().map(|database| database.keys).sum::<u64>();
     }
     Ok(keys)
 }

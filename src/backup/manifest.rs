@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ClusterName, SlotSet, Timestamp, Version};
+use crate::model::{Census, ClusterName, Count, NodeId, SlotSet, Timestamp, Version};
 
 /// Raised only for a change that this release would misread. Adding a field is no such change.
 const VERSION: u64 = 1;
@@ -13,6 +13,12 @@ const VERSION: u64 = 1;
 pub struct Manifest {
     pub version: u64,
     pub cluster: ClusterName,
+    /// Tells the cluster from one that was formed anew under its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<NodeId>,
+    /// The primary whose data the cluster had last given up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_loss: Option<NodeId>,
     pub taken_at: Timestamp,
     /// All shards were taken in the same instant.
     pub one_instant: bool,
@@ -29,6 +35,10 @@ pub struct ShardFile {
     /// Only the keys of these count. A node can hold others, left from a move.
     pub slots: SlotSet,
     pub server: Version,
+    /// Where the snapshot stands in its primary's replication stream.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offset: Option<u64>,
+    /// As the primary counted them. The file can honestly give another number, so only the sum judges it.
     pub keys: u64,
     /// How many of them expire.
     pub volatile_keys: u64,
@@ -43,7 +53,14 @@ impl Manifest {
     pub const MAX_BYTES: u64 = 4 << 20;
 
     pub fn new(cluster: ClusterName, taken_at: Timestamp, flaw: Option<String>, shards: Vec<ShardFile>) -> Self {
-        Self { version: VERSION, cluster, taken_at, one_instant: flaw.is_none(), not_one_instant_because: flaw, shards }
+        let (version, one_instant, identity, last_loss) = (VERSION, flaw.is_none(), None, None);
+        Self { version, cluster, identity, last_loss, taken_at, one_instant, not_one_instant_because: flaw, shards }
+    }
+
+    /// The ID that the backup is given, such as `cache-20261229T084146.123Z`.
+    pub fn id(&self) -> String {
+        let seconds = self.taken_at.to_string().replace(['-', ':', 'Z'], "");
+        format!("{}-{seconds}.{:03}Z", self.cluster, self.taken_at.0 % 1_000)
     }
 
     pub fn read(bytes: &[u8]) -> Result<Self> {
@@ -52,6 +69,8 @@ impl Manifest {
             version: u64,
         }
         let damaged = |error: serde_json::Error| anyhow!("its manifest is damaged: {:.200}", error.to_string());
+        // An editor may have added a byte order mark.
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let Header { version } = serde_json::from_slice(bytes).map_err(damaged)?;
         ensure!(
             version == VERSION,
@@ -63,7 +82,7 @@ impl Manifest {
             && slots().map(SlotSet::len).sum::<usize>() == SlotSet::all().len();
         ensure!(is_whole, "its manifest is damaged: the shards do not have each slot once");
         ensure!(
-            manifest.shards.iter().all(|shard| is_ours(&shard.file)),
+            manifest.shards.iter().all(|shard| shard_of(&shard.file).is_some()),
             "its manifest is damaged: it names a file that is no shard's"
         );
         Ok(manifest)
@@ -71,6 +90,14 @@ impl Manifest {
 
     pub fn keys(&self) -> u64 {
         self.shards.iter().map(|shard| shard.keys).fold(0, u64::saturating_add)
+    }
+
+    pub fn census(&self) -> Census {
+        let count = |ShardFile { file, slots, keys, volatile_keys, .. }: &ShardFile| {
+            let count = Count { slots: slots.len(), keys: *keys, volatile_keys: *volatile_keys };
+            (shard_of(file).unwrap_or(file).to_owned(), count)
+        };
+        self.shards.iter().map(count).collect()
     }
 
     pub fn bytes(&self) -> u64 {
@@ -82,10 +109,17 @@ pub fn file_name(shard: &str) -> String {
     format!("shard-{shard}.rdb.zst")
 }
 
-/// Pruning deletes what a manifest names, so it may name nothing else.
-fn is_ours(file: &str) -> bool {
+/// The cluster that an ID names, if it has the form that [`Manifest::id`] gives.
+pub fn cluster_of(id: &str) -> Option<&str> {
+    let (cluster, time) = id.rsplit_once('-')?;
+    let form = time.replace(|letter: char| letter.is_ascii_digit(), "0");
+    (form == "00000000T000000.000Z").then_some(cluster)
+}
+
+/// The shard whose file this is. Pruning deletes what a manifest names, so it may name nothing else.
+pub fn shard_of(file: &str) -> Option<&str> {
     let shard = file.strip_prefix("shard-").and_then(|rest| rest.strip_suffix(".rdb.zst"));
-    shard.is_some_and(|shard| shard.chars().all(|letter| letter.is_ascii_alphanumeric()))
+    shard.filter(|shard| shard.chars().all(|letter| letter.is_ascii_alphanumeric()))
 }
 
 #[cfg(test)]

@@ -2,21 +2,32 @@
 
 mod archive;
 mod catalog;
+mod checklist;
 mod cut;
+mod fit;
+mod foreign;
 mod hold;
 mod inspect;
+mod location;
 mod manifest;
 mod pour;
 mod restore;
+mod resume;
+mod retention;
 mod s3;
 mod source;
 mod take;
 mod topology;
+mod unpack;
+mod upload;
 
-pub use archive::{Archive, Location};
-pub use catalog::{list, prune};
+pub use archive::Archive;
+pub use catalog::{list, named};
 pub use inspect::verify;
+pub use location::Location;
 pub use manifest::Manifest;
-pub use restore::{Poured, Restoration, Wanted};
-pub use take::{ensure_no_restore, take};
+pub use restore::{Restoration, Restored, Wanted};
+pub use retention::{Kept, Shelf};
+pub use source::Loader;
+pub use take::{Skew, Taken, ensure_no_restore, record, take};
 pub use topology::Access;

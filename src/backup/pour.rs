@@ -1,115 +1,161 @@
-//! Sends the keys and functions of one loaded file to their present owners.
+//! Sends the keys of one loaded file to their present owners, and tells what has befallen those since.
 
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use futures::future::{try_join, try_join_all};
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use indicatif::ProgressBar;
 
-use super::topology::Shard;
+use super::topology::{Access, Shard};
 use crate::clock;
 use crate::model::{SLOT_COUNT, SlotSet, slot_of};
-use crate::redis::{Dump, Existing, Key, Scratch};
-
-/// Two batches are in memory at a time, so this bounds the command's, but for a single key that is larger.
-const BATCH_BYTES: u64 = 4 << 20;
-/// For a replica to take in the last batches.
-const REPLICATED_WITHIN: Duration = Duration::from_secs(30);
-
-/// How many keys were written, and how many were there already and were kept.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Poured {
-    pub written: u64,
-    pub kept: u64,
-}
+use crate::redis::{self, Existing, Intake, Scratch};
+use crate::report;
 
 /// The primaries that keys are sent to.
 pub struct Owners<'a> {
-    shards: &'a [Shard],
+    shards: Vec<&'a Shard>,
+    /// One for each shard.
+    intakes: Vec<Intake>,
     /// For each slot, the position of its shard.
     positions: Vec<usize>,
-    existing: Existing,
 }
 
 impl<'a> Owners<'a> {
-    pub fn new(shards: &'a [Shard], existing: Existing) -> Self {
+    /// The owners of `slots`. No other slot may be asked for.
+    pub async fn connect(access: &Access, shards: &'a [Shard], slots: &SlotSet, patience: Duration) -> Result<Self> {
+        let shards: Vec<_> = shards.iter().filter(|shard| shard.slots().overlaps(slots)).collect();
         let mut positions = vec![0; SLOT_COUNT];
         for (position, shard) in shards.iter().enumerate() {
             shard.slots().iter().for_each(|slot| positions[usize::from(slot)] = position);
         }
-        Self { shards, positions, existing }
+        let intakes = shards.iter().map(|shard| access.connector.intake(shard.primary.connection.address(), patience));
+        Ok(Self { intakes: try_join_all(intakes).await?, shards, positions })
     }
 
-    /// Returns once the replicas have the file's keys of `slots`, and those of the shards that own `scope` its functions.
-    pub async fn pour(&self, scratch: &Scratch, slots: &SlotSet, scope: &SlotSet, bar: &ProgressBar) -> Result<Poured> {
-        let touched = || self.shards.iter().filter(|shard| shard.slots().overlaps(scope));
-        for code in scratch.libraries().await? {
-            try_join_all(touched().map(|shard| shard.primary.connection.load_library(&code, self.existing))).await?;
+    pub fn of(&mut self, slot: u16) -> &mut Intake {
+        &mut self.intakes[self.positions[usize::from(slot)]]
+    }
+
+    pub fn intakes(&mut self) -> &mut [Intake] {
+        &mut self.intakes
+    }
+
+    pub async fn select(&mut self, database: u32) -> Result<(), redis::Error> {
+        try_join_all(self.intakes.iter_mut().map(|intake| intake.select(database))).await.map(drop)
+    }
+
+    /// By how much the clock of any of them is ahead of this machine's.
+    pub async fn clocks_ahead(&self) -> Result<Duration> {
+        let vitals = try_join_all(self.shards.iter().map(|shard| shard.primary.connection.vitals())).await?;
+        Ok(vitals.iter().map(|vitals| vitals.now.since(clock::now())).max().unwrap_or_default())
+    }
+
+    pub async fn load_libraries(&self, libraries: &BTreeSet<Vec<u8>>, existing: Existing) -> Result<()> {
+        for code in libraries {
+            try_join_all(self.shards.iter().map(|shard| shard.primary.connection.load_library(code, existing))).await?;
         }
-        let (databases, mut poured) = (scratch.databases().await?, Poured::default());
-        bar.set_length(databases.iter().map(|(_, keys)| keys).sum());
+        Ok(())
+    }
+
+    /// Writes the keys of `slots`, in batches as long as `batch` says, and gives the number that were kept as they were.
+    pub async fn pour(
+        &mut self,
+        scratch: &Scratch,
+        slots: &SlotSet,
+        existing: Existing,
+        batch: impl Fn(&[Vec<u8>]) -> usize,
+        bar: &ProgressBar,
+    ) -> Result<u64> {
+        let (databases, mut kept) = (scratch.databases().await?, 0);
+        bar.set_length(databases.iter().map(|database| database.keys).sum());
         bar.set_position(0);
-        for (database, _) in databases {
-            try_join_all(touched().map(|shard| shard.primary.connection.select(database))).await?;
-            let (mut reader, mut batch) =
-                (Reader { scratch, database, slots, cursor: Some(0), listed: Vec::new() }, Some(Vec::new()));
-            while let Some(dumps) = batch {
-                let count = dumps.len() as u64;
-                let (next, kept) = try_join(reader.next(), self.send(dumps)).await?;
-                (poured.written, poured.kept, batch) = (poured.written + count - kept, poured.kept + kept, next);
-                bar.inc(count);
+        for database in databases {
+            let (mut keyspace, mut is_selected) = (scratch.keyspace(database).await?, false);
+            while let Some(mut names) = keyspace.page().await? {
+                bar.inc(names.len() as u64);
+                names.retain(|name| slots.contains(slot_of(name)));
+                let mut rest = names.as_slice();
+                while !rest.is_empty() {
+                    if !std::mem::replace(&mut is_selected, true) {
+                        self.select(database.number).await?;
+                    }
+                    let (names, earlier);
+                    (names, rest) = rest.split_at(batch(rest));
+                    // The nodes work on one batch while the next is read, so their replies are one batch behind.
+                    earlier = self.unanswered();
+                    let owner = |name: &[u8]| self.positions[usize::from(slot_of(name))];
+                    keyspace.pass_on(names, &mut self.intakes, owner, existing, clock::now()).await?;
+                    kept += self.settle(earlier).await?;
+                }
             }
+            kept += self.settle(self.unanswered()).await?;
         }
-        try_join_all(touched().map(confirm)).await?;
-        Ok(poured)
+        Ok(kept)
     }
 
-    /// Gives the number of keys that were kept.
-    async fn send(&self, dumps: Vec<Dump>) -> Result<u64> {
-        let mut shares: Vec<Vec<Dump>> = self.shards.iter().map(|_| Vec::new()).collect();
-        dumps.into_iter().for_each(|dump| shares[self.positions[usize::from(slot_of(&dump.name))]].push(dump));
-        let sends = self
-            .shards
-            .iter()
-            .zip(&shares)
-            .map(|(shard, share)| shard.primary.connection.restore(share, self.existing));
-        Ok(try_join_all(sends).await?.into_iter().sum())
+    fn unanswered(&self) -> Vec<usize> {
+        self.intakes.iter().map(Intake::unanswered).collect()
+    }
+
+    /// Sends what is queued, and reads so many replies of each owner.
+    async fn settle(&mut self, counts: Vec<usize>) -> Result<u64, redis::Error> {
+        let settle = async |(intake, count): (&mut Intake, usize)| {
+            intake.send().await?;
+            intake.settle(count).await
+        };
+        Ok(try_join_all(self.intakes.iter_mut().zip(counts).map(settle)).await?.into_iter().sum())
     }
 }
 
-/// A file counts as done only when a failover can no longer lose its keys.
-async fn confirm(shard: &Shard) -> Result<()> {
-    // `WAIT` would not cover the keys that an earlier attempt wrote.
-    let ahead = shard.primary.connection.vitals().await?;
-    let all = try_join_all(shard.replicas.iter().map(|replica| replica.catch_up(&ahead)));
-    let all = tokio::time::timeout(REPLICATED_WITHIN, all).await;
-    all.with_context(|| format!("the replicas of shard {} have not confirmed its keys", shard.name))??;
-    shard.ensure_unchanged().await
+/// What tells whether a shard may have lost keys: its primary's process and epoch, and how often that was flushed.
+pub struct Marks(Vec<((String, u64), u64, SlotSet)>);
+
+impl Marks {
+    pub async fn read(shards: &[Shard]) -> Result<Self> {
+        let mark = async |shard: &Shard| {
+            let flushes = shard.primary.connection.flushes().await?;
+            shard.ensure_unchanged().await?;
+            let primary = (shard.primary.vitals.run_id.clone(), shard.primary.nodes.own.epoch);
+            anyhow::Ok((primary, flushes, shard.slots().clone()))
+        };
+        try_join_all(shards.iter().map(mark)).await.map(Self)
+    }
+
+    pub fn primaries(&self) -> Vec<(String, u64)> {
+        self.0.iter().map(|(primary, ..)| primary.clone()).collect()
+    }
+
+    /// The slots of the shards that have restarted, failed over, taken slots or been flushed.
+    pub fn disturbed_since(&self, earlier: &Self) -> SlotSet {
+        self.0.iter().filter(|mark| !earlier.0.contains(mark)).map(|(.., slots)| slots).collect()
+    }
 }
 
-/// Goes through one database of the scratch server.
-struct Reader<'a> {
-    scratch: &'a Scratch,
-    database: u32,
-    slots: &'a SlotSet,
-    cursor: Option<u64>,
-    listed: Vec<Key>,
-}
+/// How many keys each process had evicted when the restore began.
+pub struct Evictions(HashMap<String, u64>);
 
-impl Reader<'_> {
-    async fn next(&mut self) -> Result<Option<Vec<Dump>>> {
-        while self.listed.is_empty() {
-            let Some(cursor) = self.cursor else { return Ok(None) };
-            let (next, keys) =
-                self.scratch.scan(self.database, cursor, |name| self.slots.contains(slot_of(name))).await?;
-            (self.cursor, self.listed) = (Some(next).filter(|next| *next != 0), keys);
-        }
-        let sums = self.listed.iter().scan(0, |sum, key| {
-            *sum += key.bytes;
-            Some(*sum)
-        });
-        let count = sums.take_while(|sum| *sum <= BATCH_BYTES).count().max(1);
-        let batch: Vec<_> = self.listed.drain(..count).collect();
-        self.scratch.dump(&batch, clock::now()).await.map(Some)
+impl Evictions {
+    pub fn of(shards: &[Shard]) -> Self {
+        let nodes = shards.iter().flat_map(|shard| shard.replicas.iter().chain([&shard.primary]));
+        Self(nodes.map(|node| (node.vitals.run_id.clone(), node.vitals.signs.counters.evicted_keys)).collect())
+    }
+
+    /// Fails if an owner of `slots` has evicted more. Each further key would cost another, the backup's or a client's.
+    pub async fn ensure_none(&self, shards: &[Shard], slots: &SlotSet) -> Result<()> {
+        let check = async |shard: &Shard| {
+            let now = shard.primary.connection.vitals().await?;
+            let evicted = now.signs.counters.evicted_keys.saturating_sub(*self.0.get(&now.run_id).unwrap_or(&0));
+            ensure!(
+                evicted == 0,
+                "the cluster is too small: shard {} has reached its maxmemory, and has evicted {} keys. Raise that, or add \
+                 primaries",
+                shard.name,
+                report::count(evicted)
+            );
+            Ok(())
+        };
+        try_join_all(shards.iter().filter(|shard| shard.slots().overlaps(slots)).map(check)).await.map(drop)
     }
 }

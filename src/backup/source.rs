@@ -1,135 +1,196 @@
-//! What a restore reads from: one backup, or one RDB file from anywhere.
+//! What a restore reads from: one backup, or files from anywhere.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 
-use super::archive::{Archive, Location, path};
+use super::archive::{Archive, within};
 use super::catalog::{self, Entry};
-use super::manifest::{Manifest, ShardFile};
-use crate::model::{ClusterName, SlotSet};
-use crate::redis::Scratch;
+use super::foreign::{self, Files, Found};
+use super::manifest::{Manifest, ShardFile, cluster_of};
+use super::retention::Shelf;
+use super::unpack;
+use crate::model::{ClusterName, SlotSet, quoted};
+use crate::redis::{Form, Scratch};
+use crate::report;
 
 pub struct Source {
     archive: Archive,
-    /// The backup's folder. It is empty for a single file.
-    folder: String,
-    /// `None` for a single file.
-    pub manifest: Option<Manifest>,
+    /// `None` for files that attache did not write.
+    pub backup: Option<(String, Manifest)>,
     pub parts: Vec<Part>,
+    /// Why it is not the latest backup, if that was asked for.
+    pub instead: Option<String>,
 }
 
-/// One RDB file.
+/// What one scratch server loads.
 pub struct Part {
-    pub file: String,
+    /// As messages and the record of a restore name it.
+    pub name: String,
+    files: Files,
     /// Only the keys of these count.
     pub slots: SlotSet,
     pub recorded: Option<ShardFile>,
-    /// The recorded counts are of the snapshot's very instant.
-    pub is_exact: bool,
+}
+
+/// How files are loaded.
+#[derive(Clone)]
+pub struct Loader {
+    /// The program that does it.
+    pub server: PathBuf,
+    /// The longest that it may stand still.
+    pub patience: Duration,
+    pub bar: ProgressBar,
 }
 
 impl Source {
     /// What `--from` and `--id` name. Of several clusters' backups, those of `cluster` are meant.
-    pub async fn find(from: &Location, id: Option<&str>, cluster: &ClusterName) -> Result<Self> {
-        let is_file = match from {
-            Location::Local(path) => path.is_file(),
-            Location::S3 { prefix, .. } => [".rdb", ".rdb.zst"].iter().any(|end| prefix.as_ref().ends_with(end)),
-        };
-        if let Some((folder, file)) = from.split().filter(|_| is_file) {
-            ensure!(file != Manifest::FILE, "{from} is a manifest; give its folder");
-            let parts = vec![Part { file, slots: SlotSet::all(), recorded: None, is_exact: false }];
-            return Ok(Self { archive: Archive::open(folder)?, folder: String::new(), manifest: None, parts });
+    pub async fn find(archive: Archive, id: Option<&str>, cluster: &ClusterName) -> Result<Self> {
+        let from = archive.location.clone();
+        let unusable = || format!("{from} cannot be restored");
+        if archive.is_file().await? {
+            let (parent, name) = archive.parent().with_context(|| format!("the name of {from} is not text"))?;
+            return Ok(Self::foreign(foreign::file(&parent, &name).await.with_context(unusable)?, parent));
         }
-        ensure!(!matches!(from, Location::Local(path) if !path.exists()), "{from} does not exist");
-        let archive = Archive::open(from.clone())?;
-        let mut entries = catalog::list(&archive).await?;
+        if let Some(id) = id
+            && let Some(entry) = catalog::named(&archive, id).await
+        {
+            return Self::of(archive, entry);
+        }
+        let listing = archive.list("").await?;
         // It may be the folder of one backup.
-        if let Some((parent, own)) = from.split().filter(|_| entries.is_empty()) {
-            let parent = Archive::open(parent)?;
-            if let Some(entry) = catalog::entry(&parent, &own).await?.filter(|_| id.is_none_or(|id| id == own)) {
-                return Self::of(parent, entry);
-            }
+        if listing.files.iter().any(|file| file.name == Manifest::FILE)
+            && let Some((parent, own)) = archive.parent()
+            && let Some(entry) = catalog::entry(&parent, &own).await.filter(|_| id.is_none_or(|id| id.trim() == own))
+        {
+            return Self::of(parent, entry);
         }
-        let chosen = match id {
-            Some(id) => entries.iter().position(|entry| entry.id == id.trim().trim_end_matches('/')),
-            None => latest(&entries, cluster)?,
-        };
-        let listing = format!("`attache backups --from {}` lists them", crate::model::quoted(&from.to_string()));
-        let position = chosen.ok_or_else(|| match id {
-            Some(id) => anyhow!("{from} has no backup {id:?} with a manifest; {listing}"),
-            None => anyhow!("{from} has no backup with a manifest that can be read"),
-        })?;
-        Self::of(archive, entries.swap_remove(position))
+        if let Some(id) = id {
+            let lister = format!("attache backups --from {}", quoted(&from.to_string()));
+            bail!("{from} has no backup {id:?} with a manifest; `{lister}` lists them");
+        }
+        let entries = catalog::among(&archive, &listing.folders).await;
+        if let Some(latest) = latest(&entries, cluster)? {
+            return Self::unless_emptied(archive, latest, &entries);
+        }
+        let found = foreign::folder(&archive, &listing).await.with_context(unusable)?;
+        let inside =
+            listing.folders.first().map(|name| format!(". If it is in a folder there, such as {name:?}, give that"));
+        ensure!(
+            !found.is_empty(),
+            "{from} has no backup with a manifest, no RDB file and no append-only file{}",
+            inside.unwrap_or_default()
+        );
+        Ok(Self::foreign(found, archive))
     }
 
-    pub fn of(archive: Archive, Entry { id, manifest, fault }: Entry) -> Result<Self> {
+    /// The latest backup, unless it follows a steep fall in keys. If it has none at all, nothing speaks for it.
+    fn unless_emptied(archive: Archive, latest: &Entry, entries: &[Entry]) -> Result<Self> {
+        let Some(manifest) = &latest.manifest else { return Self::of(archive, latest.clone()) };
+        let fuller = Shelf::of(entries, &manifest.cluster).fuller_than(manifest);
+        let fuller =
+            fuller.and_then(|(fuller, fall)| Some((entries.iter().find(|entry| entry.id == fuller.id)?, fall)));
+        let Some((fuller, fall)) = fuller else { return Self::of(archive, latest.clone()) };
+        let mut later =
+            entries.iter().take_while(|entry| entry.id != fuller.id).filter_map(|entry| entry.manifest.as_ref());
+        ensure!(
+            later.all(|one| one.cluster != manifest.cluster || one.keys() == 0),
+            "the keys fell {} after the backup {fuller}. Choose with `--id {fuller}` for that one, or with `--id {}` for \
+             the latest",
+            report::fall(&fall),
+            latest.id,
+            fuller = fuller.id
+        );
+        let instead = Some(format!("The latest backup, {}, has no keys, so the last that has is taken.", latest.id));
+        Ok(Self { instead, ..Self::of(archive, fuller.clone())? })
+    }
+
+    pub fn of(archive: Archive, Entry { id, manifest, fault, .. }: Entry) -> Result<Self> {
         let manifest = manifest.filter(|_| fault.is_none());
         let manifest =
             manifest.ok_or_else(|| anyhow!("the backup {id} cannot be used: {}", fault.unwrap_or_default()))?;
-        let is_exact = manifest.one_instant && manifest.shards.len() > 1;
         let part = |shard: &ShardFile| Part {
-            file: shard.file.clone(),
+            name: shard.file.clone(),
+            files: Files::one(within(&id, &shard.file)),
             slots: shard.slots.clone(),
             recorded: Some(shard.clone()),
-            is_exact,
         };
-        Ok(Self { archive, folder: id, parts: manifest.shards.iter().map(part).collect(), manifest: Some(manifest) })
+        let parts = manifest.shards.iter().map(part).collect();
+        Ok(Self { archive, parts, backup: Some((id, manifest)), instead: None })
+    }
+
+    fn foreign(found: Found, archive: Archive) -> Self {
+        let part = |(files, slots): (Files, _)| Part { name: files.main.clone(), files, slots, recorded: None };
+        Self { archive, backup: None, parts: found.into_iter().map(part).collect(), instead: None }
     }
 
     pub fn id(&self) -> Option<&str> {
-        self.manifest.as_ref().map(|_| self.folder.as_str())
+        self.backup.as_ref().map(|(id, _)| id.as_str())
     }
 
     /// Checks a file's sum, and has a scratch server load it.
-    pub async fn load(&self, part: &Part, server: &Path, bar: &ProgressBar) -> Result<Scratch> {
+    pub async fn load(&self, part: &Part, loader: &Loader) -> Result<Scratch> {
         let load = async {
             let private = std::fs::Permissions::from_mode(0o700);
             let folder =
                 tempfile::Builder::new().prefix("attache-").permissions(private).tempdir().context("set TMPDIR")?;
-            bar.set_message(format!("Reading {}", part.file));
-            let sum =
-                self.archive.fetch(&path(&self.folder, &part.file)?, &folder.path().join(Scratch::FILE), bar).await?;
-            ensure!(
-                part.recorded.as_ref().is_none_or(|recorded| recorded.sha256 == sum),
-                "it is damaged: its sum is not the manifest's"
-            );
-            let hint = match &part.recorded {
-                Some(recorded) => format!(
+            loader.bar.set_message(format!("Reading {}", part.name));
+            let form = self.lay_out(part, folder.path(), &loader.bar).await?;
+            let hint = match (&part.recorded, form) {
+                (Some(recorded), _) => format!(
                     "It was written by {}, so --redis-server must be that or later, with the same modules",
                     recorded.server
                 ),
-                None => "It is damaged, is no RDB file, or needs a later --redis-server or a module".to_owned(),
+                (None, Form::Rdb) => "It is damaged, or needs a later --redis-server or a module".to_owned(),
+                (None, _) => {
+                    "It needs a later --redis-server or a module, or is damaged; see redis-check-aof".to_owned()
+                }
             };
-            Scratch::load(server, folder)
-                .await
-                .map_err(|error| anyhow!("{}. {hint}", error.to_string().trim_end_matches('.')))
+            let loaded = Scratch::load(&loader.server, folder, form, loader.patience).await;
+            loaded.map_err(|error| anyhow!("{}. {hint}", error.to_string().trim_end_matches('.')))
         };
-        load.await.with_context(|| {
-            format!("{} cannot be used", path(&self.folder, &part.file).map_or(part.file.clone(), String::from))
-        })
+        load.await.with_context(|| format!("{} cannot be used", part.files.main))
+    }
+
+    /// Puts a part's files where a server in `folder` looks for them.
+    async fn lay_out(&self, part: &Part, folder: &Path, bar: &ProgressBar) -> Result<Form> {
+        let (Files { main, beside }, arrived) = (&part.files, folder.join("arrived"));
+        let sum = unpack::fetch(&self.archive, main, &arrived, bar).await?;
+        let form = match (&part.recorded, beside) {
+            (Some(recorded), _) if recorded.sha256 != sum => bail!("it is damaged: its sum is not the manifest's"),
+            (Some(_), _) => Form::Rdb,
+            (None, Some(_)) => Form::AppendOnlyFolder,
+            (None, None) => unpack::form(&arrived, unpack::plain_name(main))?,
+        };
+        let place = folder.join(form.path());
+        std::fs::create_dir_all(place.with_file_name(""))?;
+        std::fs::rename(arrived, &place)?;
+        for path in beside.iter().flatten() {
+            let name = unpack::plain_name(path.rsplit('/').next().unwrap_or(path));
+            unpack::fetch(&self.archive, path, &place.with_file_name(name), bar).await.context(path.clone())?;
+        }
+        Ok(form)
     }
 }
 
 /// The newest backup of `cluster`, or of the only cluster that has any. One that is damaged is not passed over, since
 /// an older one is the operator's choice.
-fn latest(entries: &[Entry], cluster: &ClusterName) -> Result<Option<usize>> {
-    let of = |entry: &Entry| entry.manifest.as_ref().map(|manifest| manifest.cluster.clone());
-    let clusters: BTreeSet<_> = entries.iter().filter_map(of).collect();
+fn latest<'a>(entries: &'a [Entry], cluster: &ClusterName) -> Result<Option<&'a Entry>> {
+    let of = |entry: &Entry| match &entry.manifest {
+        Some(manifest) => Some(manifest.cluster.to_string()),
+        None => cluster_of(&entry.id).map(str::to_owned),
+    };
+    let (clusters, own): (BTreeSet<_>, _) = (entries.iter().filter_map(of).collect(), cluster.to_string());
     let meant = match clusters.first() {
         Some(only) if clusters.len() == 1 => only,
-        Some(_) if !clusters.contains(cluster) => {
-            bail!("several other clusters have backups there; choose one with --id")
-        }
-        _ => cluster,
+        Some(_) if !clusters.contains(&own) => bail!("several other clusters have backups there; choose one with --id"),
+        _ => &own,
     };
     // An ID ends in its time, so the newest sorts last even if its manifest cannot be read.
-    let is_its = |entry: &Entry| of(entry).map_or(entry.id.starts_with(&format!("{meant}-2")), |own| own == *meant);
-    let newest = entries.iter().position(|entry| of(entry).is_some() && is_its(entry));
-    let is_later =
-        |entry: &Entry| of(entry).is_none() && is_its(entry) && newest.is_none_or(|at| entry.id > entries[at].id);
-    Ok(entries.iter().position(is_later).or(newest))
+    let its = entries.iter().filter(|entry| of(entry).as_ref() == Some(meant));
+    Ok(its.max_by_key(|entry| entry.manifest.as_ref().map_or_else(|| entry.id.clone(), Manifest::id)))
 }

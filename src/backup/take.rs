@@ -2,26 +2,32 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use futures::future::try_join_all;
-use object_store::ObjectStoreExt;
+use anyhow::{Context, Result, anyhow, bail};
+use futures::future::{join_all, try_join_all};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::archive::{Archive, Upload, path};
-use super::catalog;
-use super::cut::{self, Cut, Writes};
+use super::archive::Archive;
+use super::cut::{self, Cut, Lessons, Snapshot, Writes};
 use super::hold::Held;
 use super::manifest::{Manifest, ShardFile, file_name};
 use super::topology::{Access, Shard, is_lasting};
+use super::upload::Upload;
 use crate::consul::Key;
-use crate::model::{LastBackup, Reason, Restore, Work};
-use crate::redis;
+use crate::model::{LastBackup, NodeId, Reason, Record, Restore, Work};
 
 /// How often a cut or a transfer is tried that a failover or a busy moment has spoilt.
-const ATTEMPTS: usize = 4;
-/// For a store that has just failed to drop what it was sent.
-const CLEAN_UP: Duration = Duration::from_secs(5);
+const ATTEMPTS: usize = 8;
+/// For a store that has just failed to drop what it was sent. An operator who has pressed Ctrl-C is waiting.
+const CLEAN_UP: Duration = Duration::from_secs(3);
+const BEGUN_AT_ONCE: usize = 16;
+
+/// What to do if the shards cannot be taken in one instant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Skew {
+    Refuse,
+    Accept,
+}
 
 /// A backup that is whole.
 pub struct Taken {
@@ -30,131 +36,166 @@ pub struct Taken {
     pub held_for: Duration,
 }
 
-/// What an attempt has left in Consul and in the archive.
-#[derive(Default)]
-struct Traces {
-    hold: Option<Held>,
+/// A backup under way.
+struct Taking<'a> {
+    access: &'a Access,
+    archive: &'a Archive,
+    skew: Skew,
+    tries_left: usize,
+    lessons: Lessons,
+    /// The rest is what the present attempt has left in Consul and in the archive.
+    hold: Held,
     id: Option<String>,
     files: Vec<String>,
     uploads: Vec<Upload>,
 }
 
-/// Takes a backup, and records it in Consul. If it fails or `stop` is cancelled, nothing of it stays.
-pub async fn take(access: &Access, archive: &Archive, stop: &CancellationToken) -> Result<Taken> {
-    // A store that refuses should do so before any node has forked.
-    archive.store.list_with_delimiter(None).await.map_err(|error| archive.failure("list", error))?;
-    let mut tries_left = ATTEMPTS;
-    let taken = loop {
-        tries_left -= 1;
-        let mut traces = Traces::default();
-        let outcome = stop.run_until_cancelled(attempt(access, archive, tries_left == 0, &mut traces)).await;
-        let error = match outcome.unwrap_or_else(|| Err(anyhow!("interrupted"))) {
-            Ok(taken) => break taken,
-            Err(error) => error,
-        };
-        timeout(CLEAN_UP, traces.clear(archive)).await.ok();
-        if tries_left == 0 || !error.is::<Spoilt>() || is_lasting(&error) {
-            return Err(error.context("no backup was taken"));
-        }
-        (access.say)(&format!("Trying again: {}.", error.root_cause()));
-    };
-    let (id, Manifest { taken_at, one_instant, .. }) = (taken.id.clone(), &taken.manifest);
-    let last =
-        LastBackup { id, location: archive.location.to_string(), taken_at: *taken_at, one_instant: *one_instant };
-    record(access, &last)
-        .await
-        .with_context(|| format!("the backup {} is whole, but Consul does not know of it", last.id))?;
-    Ok(taken)
-}
-
-/// Marks an error that came from the cluster, and that the next attempt may not meet.
+/// Marks an error that came from the cluster, and that the next attempt may not meet. It may name the node at fault.
 #[derive(Debug, thiserror::Error)]
 #[error("the snapshots were spoilt")]
-struct Spoilt;
+struct Spoilt(Option<NodeId>);
 
-async fn attempt(access: &Access, archive: &Archive, is_last: bool, traces: &mut Traces) -> Result<Taken> {
-    ensure_no_restore(access).await?;
-    traces.hold = Some(Held::take(&access.store, Work::Backup).await?);
-    let (shards, status) = access.still_shards(&access.connector.for_backup(), can_fork).await?;
-    // Agents of the first release do not close a backup's connections before they hold writes.
-    let is_risky =
-        status.generation.is_none() || status.conditions.iter().any(|one| one.reason == Reason::WritesPaused);
-    let writes = if is_risky { Writes::Leave } else { Writes::Hold };
-    let Cut { at, mut feeds, flaw, held_for } = cut::take(&access.connector, &shards, writes).await.context(Spoilt)?;
-    if let Some(flaw) = flaw.clone().filter(|flaw| flaw.may_pass() && !is_last) {
-        return Err(flaw).context(Spoilt);
+/// Takes a backup. If it fails or `stop` is cancelled, nothing of it stays.
+pub async fn take(access: &Access, archive: &Archive, skew: Skew, stop: &CancellationToken) -> Result<Taken> {
+    let (hold, (lessons, id, files, uploads)) = (Held::new(&access.store), Default::default());
+    let mut taking = Taking { access, archive, skew, tries_left: ATTEMPTS, lessons, hold, id, files, uploads };
+    loop {
+        taking.tries_left -= 1;
+        let error = match stop.run_until_cancelled(taking.attempt()).await {
+            Some(Ok(taken)) => return Ok(taken),
+            Some(Err(error)) => error,
+            None => anyhow!("interrupted"),
+        };
+        taking.clear().await;
+        match error.downcast_ref::<Spoilt>().filter(|_| taking.tries_left > 0 && !is_lasting(&error)) {
+            Some(Spoilt(node)) => node.iter().for_each(|node| taking.lessons.shun(*node)),
+            None => return Err(error.context("no backup was taken")),
+        }
+        let cause = error.root_cause().to_string();
+        (access.say)(&format!("Trying again: {}.", cause.split("; ").next().unwrap_or_default()));
     }
-    // A recovery may have given lost slots an empty owner while this waited for them. It cannot end under our hold.
-    ensure_no_restore(access).await?;
-    if let Some(hold) = traces.hold.take() {
-        hold.release().await;
+}
+
+impl Taking<'_> {
+    async fn attempt(&mut self) -> Result<Taken> {
+        let Self { access, archive, .. } = *self;
+        // A store that refuses should do so before any node has forked.
+        archive.list("").await?;
+        let (shards, mut manifest, Cut { mut snapshots, held_for, .. }) = self.cut().await?;
+        let id = manifest.id();
+        archive.make_folder(&id).await?;
+        self.id = Some(id.clone());
+        self.files = shards.iter().map(|shard| file_name(&shard.name)).collect();
+        for (files, snapshots) in self.files.chunks(BEGUN_AT_ONCE).zip(snapshots.chunks(BEGUN_AT_ONCE)) {
+            let sizes = snapshots.iter().map(|snapshot| snapshot.primary.memory.used);
+            let begun = files.iter().zip(sizes).map(|(file, bytes)| Upload::begin(archive, &id, file, bytes));
+            let (begun, failed): (Vec<_>, Vec<_>) = join_all(begun).await.into_iter().partition(Result::is_ok);
+            self.uploads.extend(begun.into_iter().flatten());
+            failed.into_iter().try_for_each(|failed| failed.map(drop))?;
+        }
+        access.bar.set_message("Copying the shards");
+        access.bar.set_position(0);
+        access.bar.set_length(snapshots.iter().map(|snapshot| snapshot.primary.memory.data).sum());
+        let copies = shards.iter().zip(&mut snapshots).zip(&mut self.uploads);
+        manifest.shards = try_join_all(copies.map(|((shard, from), to)| copy(access, shard, from, to))).await?;
+        archive.put(&id, Manifest::FILE, serde_json::to_vec_pretty(&manifest)?.into()).await?;
+        Ok(Taken { id, manifest, held_for })
     }
 
-    let mut manifest = Manifest::new(access.store.cluster.clone(), at, flaw.map(|flaw| flaw.to_string()), Vec::new());
-    let id = catalog::name(&manifest);
-    archive.make_folder(&id)?;
-    traces.id = Some(id.clone());
-    traces.files = shards.iter().map(|shard| file_name(&shard.name)).collect();
-    for (file, (_, vitals)) in traces.files.iter().zip(&feeds) {
-        traces.uploads.push(archive.begin(&id, file, vitals.memory.used).await?);
+    /// Has the snapshots begin, while no slot moves. The manifest lacks only their files.
+    async fn cut(&mut self) -> Result<(Vec<Shard>, Manifest, Cut)> {
+        let access = self.access;
+        ensure_no_restore(access).await?;
+        self.hold.take(access, Work::Backup).await?;
+        let (shards, status) = access.still_shards(&access.connector.for_backup(), can_fork).await?;
+        // Agents of the first release do not close a backup's connections before they hold writes.
+        let is_risky =
+            status.generation.is_none() || status.conditions.iter().any(|one| one.reason == Reason::WritesPaused);
+        let writes = if is_risky { Writes::Leave } else { Writes::Hold };
+        let cut = cut::take(access, &shards, writes, &mut self.lessons).await.context(Spoilt(None))?;
+        match cut.flaw.clone() {
+            Some(flaw) if self.tries_left > 0 && self.lessons.may_avoid(&flaw) => {
+                return Err(flaw).context(Spoilt(None));
+            }
+            Some(flaw) if self.skew == Skew::Refuse => {
+                bail!("it would not be of one instant: {flaw}. With --allow-several-instants it is taken all the same")
+            }
+            _ => {}
+        }
+        // A recovery may have given lost slots an empty owner while this waited for them. It cannot end under our hold.
+        ensure_no_restore(access).await?;
+        let record = access.store.read::<Record>(Key::Record, 0).await?;
+        self.hold.release().await;
+        let flaw = cut.flaw.as_ref().map(ToString::to_string);
+        let manifest = Manifest {
+            identity: status.identity,
+            last_loss: record.get().and_then(|record| record.last_loss),
+            ..Manifest::new(access.store.cluster.clone(), cut.at, flaw, Vec::new())
+        };
+        Ok((shards, manifest, cut))
     }
-    access.bar.set_message("Copying the shards");
-    access.bar.set_position(0);
-    access.bar.set_length(feeds.iter().map(|(_, vitals)| vitals.memory.data).sum());
-    let copies = feeds.iter_mut().zip(&mut traces.uploads).map(|((feed, _), upload)| copy(access, feed, upload));
-    let sums = try_join_all(copies).await?;
-    for ((shard, (_, vitals)), (bytes, sha256)) in shards.iter().zip(&feeds).zip(sums) {
-        let (file, slots, server) = (file_name(&shard.name), shard.slots().clone(), cut::source(shard).vitals.version);
-        let (keys, volatile_keys) = (vitals.keys, vitals.signs.volatile_keys);
-        manifest.shards.push(ShardFile { file, slots, server, keys, volatile_keys, bytes, sha256 });
+
+    async fn clear(&mut self) {
+        let (id, files, mut uploads) =
+            (self.id.take(), std::mem::take(&mut self.files), std::mem::take(&mut self.uploads));
+        let remove = async {
+            join_all(uploads.iter_mut().map(Upload::abort)).await;
+            let files = [Manifest::FILE].into_iter().chain(files.iter().map(String::as_str));
+            self.archive.remove(&id?, files).await.ok()
+        };
+        _ = futures::join!(self.hold.release(), timeout(CLEAN_UP, remove));
     }
-    let written = archive.store.put(&path(&id, Manifest::FILE)?, serde_json::to_vec_pretty(&manifest)?.into()).await;
-    written.map_err(|error| archive.failure("write to", error))?;
-    Ok(Taken { id, manifest, held_for })
 }
 
 /// A backup would lack keys during a restore, and `--keep` could remove the one that is being restored.
 pub async fn ensure_no_restore(access: &Access) -> Result<()> {
-    let Some(restore) = access.store.read::<Restore>(Key::Restore, 0).await?.value? else { return Ok(()) };
-    let (key, command) = (access.store.path(Key::Restore), restore.command());
+    let key = access.store.path(Key::Restore);
+    let stored = access.store.read::<Restore>(Key::Restore, 0).await?.value;
+    let stored =
+        stored.map_err(|error| anyhow!("a restore may not have ended: {error}. If none runs, delete that key"));
+    let Some(restore) = stored? else { return Ok(()) };
     bail!(
-        "a restore has not ended, so keys are missing. Let `{command} --cluster {}` end, or delete {key}",
+        "a restore has not ended, so keys are missing. Let `{} --cluster {}` end, or delete {key}",
+        restore.command(),
         access.store.cluster
     )
 }
 
 /// A server has one child process at a time, so its snapshot would begin only after the hold.
 fn can_fork(shards: &[Shard]) -> Result<()> {
-    let busy = shards.iter().find(|shard| cut::source(shard).vitals.signs.has_child);
-    busy.map_or(Ok(()), |shard| {
-        Err(anyhow!("the node of shard {} is saving, or rewriting its append-only file", shard.name))
+    let is_busy =
+        |shard: &&Shard| shard.replicas.iter().chain([&shard.primary]).all(|node| node.vitals.signs.has_child);
+    shards.iter().find(is_busy).map_or(Ok(()), |shard| {
+        Err(anyhow!("every node of shard {} is saving, or rewriting its append-only file", shard.name))
     })
 }
 
-async fn copy(access: &Access, feed: &mut redis::SnapshotFeed, upload: &mut Upload) -> Result<(u64, String)> {
-    while let Some(part) = feed.next().await.context(Spoilt)? {
-        upload.write(&part).await?;
+async fn copy(access: &Access, shard: &Shard, from: &mut Snapshot, to: &mut Upload) -> Result<ShardFile> {
+    let silent = |_| access.gave_up(format_args!("the node of shard {} sends no more of its snapshot", shard.name));
+    while let Some(part) =
+        timeout(access.patience, from.feed.next()).await.map_err(silent)?.context(Spoilt(Some(from.node)))?
+    {
+        to.write(&part).await?;
         access.bar.inc(part.len() as u64);
     }
-    upload.finish().await
+    let ((bytes, sha256), Snapshot { server, offset, primary, .. }) = (to.finish().await?, &*from);
+    let (file, slots, offset) = (file_name(&shard.name), shard.slots().clone(), Some(*offset));
+    let (keys, volatile_keys) = (primary.keys, primary.signs.volatile_keys);
+    Ok(ShardFile { file, slots, server: *server, offset, keys, volatile_keys, bytes, sha256 })
 }
 
-async fn record(access: &Access, last: &LastBackup) -> Result<()> {
-    let stored = access.store.read::<LastBackup>(Key::LastBackup, 0).await?;
-    if stored.value?.is_none_or(|other| other.taken_at < last.taken_at) {
-        ensure!(access.store.write(Key::LastBackup, last, stored.index).await?, "another ended in the same moment");
-    }
-    Ok(())
-}
-
-impl Traces {
-    async fn clear(mut self, archive: &Archive) {
-        if let Some(hold) = self.hold {
-            hold.release().await;
+/// Has Consul name this backup as the latest, unless it knows a later one. Gives the one that it named before.
+pub async fn record(access: &Access, last: &LastBackup) -> Result<Option<LastBackup>> {
+    let store = &access.store;
+    for _ in 0..ATTEMPTS {
+        // A value that cannot be read is replaced: it said nothing that the backups themselves do not.
+        let stored = store.read::<LastBackup>(Key::LastBackup, 0).await?;
+        if stored.get().is_some_and(|other| (last.taken_at..=crate::clock::now()).contains(&other.taken_at)) {
+            return Ok(None);
         }
-        futures::future::join_all(self.uploads.iter_mut().map(Upload::abort)).await;
-        if let Some(id) = self.id {
-            archive.remove(&id, [Manifest::FILE].into_iter().chain(self.files.iter().map(String::as_str))).await.ok();
+        if store.write(Key::LastBackup, last, stored.index).await? {
+            return Ok(stored.get().cloned());
         }
     }
+    bail!("others keep writing {}", store.path(Key::LastBackup))
 }

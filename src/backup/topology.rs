@@ -1,12 +1,13 @@
 //! Finds a moment at which every slot has one primary and none is moving. The status says where to look, and the nodes
 //! themselves must bear it out.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use futures::future::{join_all, try_join_all};
 use indicatif::ProgressBar;
-use tokio::time::{Instant, sleep};
+use tokio::time::{sleep, timeout};
 
 use crate::clock;
 use crate::consul::Store;
@@ -21,7 +22,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 pub struct Access {
     pub store: Store,
     pub connector: Connector,
-    /// How long it waits for a cluster that is changing.
+    /// The longest that any one wait may last.
     pub patience: Duration,
     pub bar: ProgressBar,
     /// Tells the operator one sentence.
@@ -36,12 +37,17 @@ pub struct Seen {
 }
 
 impl Seen {
-    /// Returns once this replica has all that its primary had at `ahead`.
-    pub async fn catch_up(&self, ahead: &Vitals) -> Result<(), redis::Error> {
-        while !self.connection.vitals().await?.replication.has_reached(&ahead.replication) {
-            sleep(POLL).await;
+    /// Returns once this replica has all that its primary had at `ahead`, with what it then says of itself.
+    pub async fn catch_up(&self, ahead: &Vitals) -> Result<Vitals, redis::Error> {
+        let mut pause = POLL;
+        loop {
+            match self.connection.vitals().await {
+                Ok(now) if now.replication.has_reached(&ahead.replication) => return Ok(now),
+                Ok(_) | Err(redis::Error { fault: Fault::Loading, .. }) => sleep(pause).await,
+                Err(error) => return Err(error),
+            }
+            pause = LOOK_EVERY.min(pause + pause / 8);
         }
-        Ok(())
     }
 }
 
@@ -62,10 +68,20 @@ impl Shard {
         let (now, before) = (self.primary.connection.nodes().await?, &self.primary.nodes);
         let is_same =
             now.own.follows.is_none() && now.own.slots == before.own.slots && now.own.epoch == before.own.epoch;
-        ensure!(is_same && is_closed(&now), "shard {} has failed over, or its slots have begun to move", self.name);
+        let change = Changed(format!("shard {} has failed over, or its slots have begun to move", self.name));
+        ensure!(is_same && is_closed(&now), change);
         Ok(())
     }
 }
+
+/// The cluster is no longer as it was read, and another look may find it well.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Changed(pub String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("gave up after {} of waiting (--timeout): {}", report::duration(*.0), .1)]
+struct GaveUp(Duration, String);
 
 fn is_closed(nodes: &Nodes) -> bool {
     nodes.migrating.is_empty() && nodes.importing.is_empty()
@@ -75,35 +91,52 @@ fn is_closed(nodes: &Nodes) -> bool {
 pub fn is_lasting(error: &anyhow::Error) -> bool {
     use Fault::{Auth, PasswordFile, Permission, Protected, Tls, TlsFile};
     let fault = error.downcast_ref::<redis::Error>().map(|error| &error.fault);
-    matches!(fault, Some(Auth(_) | PasswordFile(_) | Permission(_) | Protected | Tls(_) | TlsFile(_)))
+    error.is::<GaveUp>()
+        || matches!(fault, Some(Auth(_) | PasswordFile(_) | Permission(_) | Protected | Tls(_) | TlsFile(_)))
+}
+
+/// What one look finds.
+pub(super) enum Look<T> {
+    Ready(T),
+    /// For this reason.
+    NotYet(String),
 }
 
 impl Access {
+    /// Looks again and again, for as long as the command's patience lasts, and says what it waits for.
+    pub(super) async fn wait<T>(&self, mut look: impl AsyncFnMut() -> Result<Look<T>>) -> Result<T> {
+        let mut said = None;
+        let looks = async {
+            loop {
+                match look().await? {
+                    Look::Ready(found) => return Ok(found),
+                    Look::NotYet(why) if said.as_ref() == Some(&why) => {}
+                    Look::NotYet(why) => (self.say)(&format!("Waiting: {}.", said.insert(why))),
+                }
+                sleep(LOOK_EVERY).await;
+            }
+        };
+        let outcome = timeout(self.patience, looks).await;
+        outcome.unwrap_or_else(|_| Err(self.gave_up(said.as_deref().unwrap_or("Consul or a node does not answer"))))
+    }
+
+    /// The error of a wait that has lasted for `--timeout`.
+    pub(super) fn gave_up(&self, why: impl Display) -> anyhow::Error {
+        GaveUp(self.patience, why.to_string()).into()
+    }
+
     /// Waits until the shards stand still and pass `is_ready`. `connector` opens the connections to them.
     pub(super) async fn still_shards(
         &self,
         connector: &Connector,
         is_ready: impl Fn(&[Shard]) -> Result<()>,
     ) -> Result<(Vec<Shard>, Status)> {
-        let (start, mut said) = (Instant::now(), String::new());
-        loop {
-            let found = self.shards(connector).await.and_then(|found| is_ready(&found.0).map(|()| found));
-            let why = match found {
-                Ok(found) => return Ok(found),
-                Err(error) if is_lasting(&error) => return Err(error),
-                Err(error) => format!("{error:#}"),
-            };
-            ensure!(
-                start.elapsed() < self.patience,
-                "gave up after {} of waiting: {why}",
-                report::duration(self.patience)
-            );
-            if why != said {
-                (self.say)(&format!("Waiting: {why}."));
-                said = why;
-            }
-            sleep(LOOK_EVERY).await;
-        }
+        self.wait(async || match self.shards(connector).await.and_then(|found| is_ready(&found.0).map(|()| found)) {
+            Ok(found) => Ok(Look::Ready(found)),
+            Err(error) if is_lasting(&error) => Err(error),
+            Err(error) => Ok(Look::NotYet(format!("{error:#}"))),
+        })
+        .await
     }
 
     async fn shards(&self, connector: &Connector) -> Result<(Vec<Shard>, Status)> {

@@ -9,10 +9,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::connect::Target;
 use super::login::RedisFlags;
 use super::{interrupt, output, read};
-use crate::backup::{self, Access, Archive, Location};
+use crate::backup::{self, Access, Archive, Kept, Location, Shelf, Skew, Taken};
 use crate::consul::Store;
+use crate::model::{LastBackup, quoted};
 use crate::redis::{Caller, Connector};
-use crate::report;
+use crate::{clock, report};
 
 /// Copy every shard, as of one instant, to a folder or to S3.
 #[derive(clap::Args)]
@@ -27,9 +28,12 @@ pub struct Args {
     /// Where backups are kept; each gets a folder of its own there
     #[arg(long, env = "ATTACHE_TO", value_name = "DIR|URL")]
     to: Location,
-    /// Then remove all but the newest N of this cluster's backups there [default: remove none]
+    /// Then remove all but the newest N of this cluster's backups there, and the last from before a loss of keys [default: remove none]
     #[arg(long, env = "ATTACHE_KEEP", value_name = "N")]
     keep: Option<NonZeroUsize>,
+    /// Take the backup even if its shards cannot be of one instant
+    #[arg(long, env = "ATTACHE_ALLOW_SEVERAL_INSTANTS", value_parser = clap::builder::FalseyValueParser::new())]
+    allow_several_instants: bool,
     #[command(flatten)]
     stillness: Stillness,
     #[command(flatten)]
@@ -38,9 +42,17 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Stillness {
-    /// How long to wait for every shard to have a primary, and for moves to reach a boundary
-    #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "TIME", default_value = "5m")]
-    pub timeout: humantime::Duration,
+    /// The longest that any one wait may last: for the shards to stand still, another command, a node or the store
+    #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "TIME", default_value = "5m", value_parser = super::time)]
+    pub timeout: Duration,
+}
+
+impl Stillness {
+    /// Waits for a read of Consul.
+    pub async fn consul<T>(&self, read: impl Future<Output = Result<T>>) -> Result<T> {
+        let silent = || format!("gave up after {} of waiting (--timeout) for Consul", report::duration(self.timeout));
+        tokio::time::timeout(self.timeout, read).await.ok().with_context(silent)?
+    }
 }
 
 /// A bar on standard error, if that is a terminal.
@@ -59,10 +71,15 @@ pub fn access(store: Store, redis: RedisFlags, patience: Duration) -> Access {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (store, start) = (args.target.store()?, Instant::now());
-    read::existing(&store).await?;
-    let (archive, access) = (Archive::create(args.to)?, access(store, args.redis, *args.stillness.timeout));
-    let taken = backup::take(&access, &archive, &interrupt::catch()?).await?;
+    let (store, start, stop) = (args.target.store()?, Instant::now(), interrupt::catch()?);
+    let patience = args.stillness.timeout;
+    let open = async {
+        args.stillness.consul(read::existing(&store)).await?;
+        Archive::create(args.to, patience).await
+    };
+    let (archive, access) = (interrupt::unless(&stop, open).await?, access(store, args.redis, patience));
+    let skew = if args.allow_several_instants { Skew::Accept } else { Skew::Refuse };
+    let taken = backup::take(&access, &archive, skew, &stop).await?;
     access.bar.finish_and_clear();
     let manifest = &taken.manifest;
     output::say(format!(
@@ -77,11 +94,48 @@ pub async fn run(args: Args) -> Result<()> {
     if let Some(why) = &manifest.not_one_instant_because {
         output::note(format!("warning: each shard is whole, but they are not of one instant: {why}."));
     }
+    let shelf = interrupt::unless(&stop, record(&access, &archive, &taken)).await;
+    let shelf = shelf.with_context(|| format!("the backup {} is whole, but Consul does not know of it", taken.id))?;
     let Some(keep) = args.keep else { return Ok(()) };
-    backup::ensure_no_restore(&access).await.context("the backup is whole, but older ones are left")?;
-    let removed = backup::prune(&archive, &access.store.cluster, keep.get(), &taken.id).await;
-    removed
-        .context("the backup is whole, but older ones are left")?
-        .iter()
-        .try_for_each(|id| output::say(format!("Removed {id}.")))
+    let pruned = interrupt::unless(&stop, async { prune(&access, &archive, &shelf?, keep, &taken).await }).await;
+    pruned.context("the backup is whole, but older ones are left")
+}
+
+/// Tells Consul of the backup, and the operator if it follows a steep fall in keys. Gives the backups beside it.
+async fn record(access: &Access, archive: &Archive, Taken { id, manifest, .. }: &Taken) -> Result<Result<Shelf>> {
+    let shelf = Shelf::read(archive, &manifest.cluster).await;
+    let fuller = shelf.as_ref().ok().and_then(|shelf| shelf.fuller_than(manifest));
+    let last = LastBackup {
+        id: id.clone(),
+        location: archive.location.to_string(),
+        taken_at: manifest.taken_at,
+        one_instant: manifest.one_instant,
+        keys: manifest.census(),
+        fuller: fuller.clone().map(|(fuller, _)| fuller),
+    };
+    let earlier = backup::record(access, &last).await?;
+    let elsewhere = earlier.and_then(|earlier| Some((earlier.keys.fall_to(&last.keys)?, earlier.id, earlier.location)));
+    if let Some((fall, id, from)) = fuller.map(|(fuller, fall)| (fall, fuller.id, last.location)).or(elsewhere) {
+        let remedy =
+            format!("`attache restore --from {} --id {} --missing` puts them back", quoted(&from), quoted(&id));
+        output::note(format!(
+            "warning: the keys have fallen {} since the backup {id}, which --keep leaves alone. {}.",
+            report::fall(&fall),
+            manifest.cluster.complete(&remedy)
+        ));
+    }
+    Ok(shelf)
+}
+
+async fn prune(access: &Access, archive: &Archive, shelf: &Shelf, keep: NonZeroUsize, taken: &Taken) -> Result<()> {
+    backup::ensure_no_restore(access).await?;
+    let mut stuck = Ok(());
+    for (id, kept) in shelf.prune(archive, keep, &taken.manifest, clock::now()).await? {
+        match kept {
+            Kept::Not => output::say(format!("Removed {id}."))?,
+            Kept::Because(why) => output::say(format!("Kept {id}: {why}. Delete its folder once you do not need it."))?,
+            Kept::Stuck(error) => stuck = Err(error.context(id)),
+        }
+    }
+    stuck
 }

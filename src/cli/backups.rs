@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::backup::progress_bar;
+use super::backup::{Stillness, progress_bar};
+use super::interrupt;
 use super::output::{Format, Text, cell};
 use crate::backup::{self, Archive, Location, Manifest};
 use crate::{clock, report};
@@ -31,6 +32,8 @@ pub struct Args {
     #[command(flatten)]
     loader: Loader,
     #[command(flatten)]
+    stillness: Stillness,
+    #[command(flatten)]
     format: Format,
 }
 
@@ -52,10 +55,18 @@ struct Row {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (archive, bar, mut rows) = (Archive::open(args.from)?, progress_bar(), Vec::new());
-    for entry in
-        backup::list(&archive).await?.into_iter().filter(|entry| args.id.as_ref().is_none_or(|id| *id == entry.id))
-    {
+    interrupt::unless(&interrupt::catch()?, list(args)).await
+}
+
+async fn list(args: Args) -> Result<()> {
+    let (archive, bar, mut rows) = (Archive::open(args.from, args.stillness.timeout)?, progress_bar(), Vec::new());
+    let loader =
+        backup::Loader { server: args.loader.redis_server, patience: args.stillness.timeout, bar: bar.clone() };
+    let entries = match &args.id {
+        Some(id) => Vec::from_iter(backup::named(&archive, id).await),
+        None => backup::list(&archive).await?,
+    };
+    for entry in entries {
         let mut row = Row {
             id: entry.id.clone(),
             manifest: entry.manifest.clone(),
@@ -63,7 +74,7 @@ pub async fn run(args: Args) -> Result<()> {
             fault: entry.fault.clone(),
         };
         if args.verify && row.fault.is_none() {
-            match backup::verify(&archive, entry, &args.loader.redis_server, &bar).await {
+            match backup::verify(&archive, entry, &loader).await {
                 Ok(keys) => row.verified_keys = Some(keys),
                 Err(error) => row.fault = Some(format!("{error:#}")),
             }

@@ -22,7 +22,7 @@ const BACKUP_OVERDUE: Duration = Duration::from_secs(26 * 60 * 60);
 /// A message and a remedy, if the risk is there.
 type Check = fn(&Status, Timestamp) -> Option<(String, String)>;
 
-const CHECKS: [(&str, Check); 9] = [
+const CHECKS: [(&str, Check); 10] = [
     ("few-primaries", few_primaries),
     ("unreplicated", unreplicated),
     ("memory", memory),
@@ -31,6 +31,7 @@ const CHECKS: [(&str, Check); 9] = [
     ("mixed-versions", mixed_versions),
     ("certificate", certificate),
     ("backup-old", backup_old),
+    ("keys-fallen", keys_fallen),
     ("surplus-nodes", surplus_nodes),
 ];
 
@@ -228,6 +229,16 @@ fn backup_old(status: &Status, now: Timestamp) -> Option<(String, String)> {
         format!("the latest backup is {} old", report::age(last.taken_at, now)),
         format!("Read the log of the job that takes them, or run `attache backup --to {}`", quoted(&last.location)),
     ))
+}
+
+fn keys_fallen(status: &Status, _: Timestamp) -> Option<(String, String)> {
+    let ((id, fall), from) = (report::fall_since_backup(status)?, quoted(&status.last_backup.as_ref()?.location));
+    let remedy = format!(
+        "`attache restore --from {from} --id {} --missing` puts them back. If they are meant to be gone, rename or \
+         delete that backup's folder, and take a new backup",
+        quoted(id)
+    );
+    Some((fall, remedy))
 }
 
 fn surplus_nodes(status: &Status, _: Timestamp) -> Option<(String, String)> {

@@ -1,6 +1,6 @@
 //! `attache recover`: gives lost slots a new owner on the operator's word, and their keys from a backup if there is one.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::backup::access;
 use super::connect::Target;
@@ -26,7 +26,7 @@ pub struct Args {
     // It has no variable: consent that lingers in an environment is none.
     #[arg(long, required = true)]
     accept_data_loss: bool,
-    /// Where backups are kept, or one RDB file. Only the lost slots are filled, and no key is overwritten
+    /// Where backups are kept, or files as restore takes them. Only the lost slots are filled, and no key is overwritten
     #[arg(long, env = "ATTACHE_FROM", value_name = "DIR|URL|FILE")]
     from: Option<Location>,
     #[command(flatten)]
@@ -62,21 +62,23 @@ pub async fn run(args: Args) -> Result<()> {
     let access = access(store.clone(), args.redis, *args.patience.timeout);
     let wanted =
         Wanted { from, id: args.choice.id, scope: Scope::Lost(lost.clone()), server: args.choice.loader.redis_server };
-    let mut restoration = Restoration::prepare(&access, wanted, status).await?;
+    let stop = interrupt::catch()?;
+    let mut restoration = interrupt::unless(&stop, Restoration::prepare(&access, wanted, status)).await?;
     if !lost.is_empty() {
         // Loading the files takes time, in which a node may have come back with newer data than theirs.
-        let (now, _) = read::latest(&store).await?;
+        let (now, _) = interrupt::unless(&stop, read::latest(&store)).await?;
         read::believe(&now)?;
         if now.status.lost_slots != *lost {
             bail!("the lost slots have changed meanwhile, so nothing was done; see `attache status`");
         }
         restoration.record().await?;
+        ensure!(!stop.is_cancelled(), "interrupted before any slot was given up; the same command goes on");
         give_up(&now.status).await?;
         output::note(format!("Given a new owner: {}.", lost.describe()));
     }
-    let poured = restoration.run(&interrupt::catch()?).await?;
+    let restored = restoration.run(&stop).await?;
     access.bar.finish_and_clear();
-    output::say(restore::outcome(poured))
+    output::say(restore::outcome(restored))
 }
 
 fn ensure_lost(Status { cluster, conditions, lost_slots, .. }: &Status) -> Result<()> {

@@ -101,6 +101,9 @@ fn text(report: &Report) -> Text {
     if let Some(last) = &status.last_backup {
         text.line(format!("Backup:  {}", report::backup(last, clock::now())));
     }
+    if let Some((_, fall)) = report::fall_since_backup(status) {
+        text.line(format!("Keys:    {fall}; see `attache doctor`"));
+    }
     text.gap();
     text.conditions(&status.conditions);
     text.gap();

@@ -54,8 +54,9 @@ fn the_flag_reference_is_what_the_code_defines() {
 fn every_flag_but_those_of_consent_has_a_variable_of_the_same_name() {
     for (_, arg) in flags() {
         let long = arg.get_long().unwrap();
-        let expected = (!["accept-data-loss", "replace", "insecure", "ephemeral", "delete-data"].contains(&long))
-            .then(|| format!("ATTACHE_{}", long.to_uppercase().replace('-', "_")));
+        let expected = (!["accept-data-loss", "missing", "replace", "insecure", "ephemeral", "delete-data"]
+            .contains(&long))
+        .then(|| format!("ATTACHE_{}", long.to_uppercase().replace('-', "_")));
         assert_eq!(arg.get_env().map(|name| name.display().to_string()), expected);
     }
 }

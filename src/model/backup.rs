@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{NodeId, SlotSet, Timestamp};
+use super::{Census, Fall, NodeId, SlotSet, Timestamp};
 
 /// The latest backup that was finished.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +14,26 @@ pub struct LastBackup {
     pub location: String,
     pub taken_at: Timestamp,
     pub one_instant: bool,
+    #[serde(default)]
+    pub keys: Census,
+    /// Present if this backup was taken after a steep fall in keys.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fuller: Option<Fuller>,
+}
+
+/// An earlier backup in the same place, from before a steep fall in keys.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fuller {
+    pub id: String,
+    pub keys: Census,
+}
+
+impl LastBackup {
+    /// The backup since which the keys have fallen steeply to what they are `now`, if they have.
+    pub fn fall_to(&self, now: &Census) -> Option<(&str, Fall)> {
+        let fuller = self.fuller.iter().map(|fuller| (&fuller.id, &fuller.keys));
+        fuller.chain([(&self.id, &self.keys)]).find_map(|(id, keys)| Some((id.as_str(), keys.fall_to(now)?)))
+    }
 }
 
 /// While a command's session holds this, no move and no planned failover starts.
@@ -51,9 +71,9 @@ pub struct Restore {
     pub scope: Scope,
     /// The files whose keys have all reached their owners' replicas.
     pub files_done: Vec<String>,
-    /// The nodes of each shard that has those keys. If a shard is lost, the files are written again.
+    /// The primaries that took those keys, each as the run of its process and its epoch.
     #[serde(default)]
-    pub written_to: Vec<Vec<NodeId>>,
+    pub written_by: Vec<(String, u64)>,
     /// The nodes that lost slots were lost with. If one is back with them, no key is missing.
     #[serde(default)]
     pub lost_with: Vec<NodeId>,
@@ -67,6 +87,8 @@ pub enum Scope {
     Fill,
     /// All, in place of those of the same names.
     Replace,
+    /// Those that do not exist.
+    Missing,
     /// Those of these slots that do not exist.
     Lost(SlotSet),
 }
@@ -79,7 +101,18 @@ impl Restore {
         match self.scope {
             Scope::Fill => format!("attache restore --from {from}{id}"),
             Scope::Replace => format!("attache restore --from {from}{id} --replace"),
+            Scope::Missing => format!("attache restore --from {from}{id} --missing"),
             Scope::Lost(_) => format!("attache recover --accept-data-loss --from {from}{id}"),
+        }
+    }
+}
+
+impl Scope {
+    /// The slots whose keys are written.
+    pub fn slots(&self) -> SlotSet {
+        match self {
+            Self::Lost(slots) => slots.clone(),
+            Self::Fill | Self::Replace | Self::Missing => SlotSet::all(),
         }
     }
 }

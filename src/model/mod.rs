@@ -3,6 +3,7 @@
 mod ailment;
 mod backup;
 mod calm;
+mod census;
 mod condition;
 mod history;
 mod identity;
@@ -30,8 +31,9 @@ mod storage;
 mod trail;
 
 pub use ailment::{Ailment, Flaw, Health, SyncFault};
-pub use backup::{Backups, Hold, LastBackup, Restore, Scope, Work, quoted};
+pub use backup::{Backups, Fuller, Hold, LastBackup, Restore, Scope, Work, quoted};
 pub use calm::Calm;
+pub use census::{Census, Count, Fall};
 pub use condition::{Condition, Reason, Severity};
 pub use history::{Event, EventOutcome, History};
 pub use identity::{Address, AgentId, ClusterName, NodeId, Timestamp};

@@ -36,13 +36,16 @@ pub struct Record {
     /// `None` if the release that wrote the record did not empty the disks of the nodes that it reset.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub old_disks: Option<OldDisks>,
+    /// The primary whose data was last given up. Two backups that differ in this have a loss between them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_loss: Option<NodeId>,
 }
 
 impl Record {
     /// A record with no nodes yet.
     pub fn new(identity: NodeId, phase: Phase) -> Self {
-        let (shards, nodes, spares, moves, spec, doubt, chosen, relocation) = Default::default();
         let old_disks = Some(OldDisks::default());
+        let (shards, nodes, spares, moves, spec, doubt, chosen, relocation, last_loss) = Default::default();
         Self {
             identity,
             generation: 0,
@@ -56,6 +59,7 @@ impl Record {
             chosen,
             relocation,
             old_disks,
+            last_loss,
         }
     }
 

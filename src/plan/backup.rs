@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::cluster::Cluster;
 use super::draft::Draft;
-use crate::model::{FailoverMode, Hold, Planned, Purpose, Reason, Snapshot, Step, TransferKind, Work, quoted};
+use crate::model::{FailoverMode, Fuller, Hold, Planned, Purpose, Reason, Snapshot, Step, TransferKind, Work, quoted};
 
 /// Under a hold, halts the moves, and drops new ones and planned failovers. A stop, a crash and a repair go first.
 pub fn obey(cluster: &Cluster, draft: &mut Draft) {
@@ -58,9 +58,14 @@ pub fn offer(snapshot: &Snapshot) -> String {
     // Coarse, so that the text seldom changes.
     let unit = [24 * 3600, 3600].into_iter().find(|unit| age.as_secs() >= 2 * unit).unwrap_or(60);
     let age = humantime::format_duration(Duration::from_secs(age.as_secs().div_ceil(unit).max(1) * unit));
-    format!(
-        "The latest backup, {}, is up to {age} old; `attache recover --accept-data-loss --from {}` puts their keys back from it",
-        backup.id,
-        quoted(&backup.location)
-    )
+    let command =
+        |id| format!("attache recover --accept-data-loss --from {} --id {}", quoted(&backup.location), quoted(id));
+    let latest = format!("The latest backup, {}, is up to {age} old", backup.id);
+    match &backup.fuller {
+        None => format!("{latest}; `{}` puts their keys back from it", command(&backup.id)),
+        Some(Fuller { id, .. }) => format!(
+            "{latest}, but has far fewer keys than {id} before it; `{}` puts their keys back from that one",
+            command(id)
+        ),
+    }
 }

@@ -80,7 +80,9 @@ fn why_refused(cluster: &Cluster, node: &Node, draft: &Draft) -> Condition {
         0 => "Check --redis-addr and --cluster. To use the node, start it with an empty data folder",
         _ if is_holder => "Keep it and its disk: it may have the only copy of slots that are down",
         _ => {
-            "Check --redis-addr and --cluster. Its keys may be the only copy, so save them before you use the node anew"
+            "Its keys may be the only copy. To move them in, have it save, copy its data folder, start it with an empty \
+             one, and run `attache restore --missing --from COPY`. If it is not meant for this cluster, check \
+             --redis-addr and --cluster"
         }
     };
     Reason::NodeRefused.blocks(format!("{} {cause}, and is left untouched", cluster.name(node.id)), remedy)

@@ -112,7 +112,10 @@ pub fn give_up(
             format!("no node of the cluster answers for {what}"),
             match is_running {
                 true => first.to_owned(),
-                false => format!("{first}. They count as lost once the grace period has passed and as many nodes run as the spec asks for"),
+                false => format!(
+                    "{first}. They count as lost once the grace period has passed and as many nodes run as the spec asks for. {}",
+                    backup::offer(cluster.snapshot)
+                ),
             },
         ));
         return None;

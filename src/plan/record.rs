@@ -59,6 +59,7 @@ pub fn update(cluster: &Cluster, record: &Record, draft: &Draft) -> Record {
         doubt: cluster.snapshot.spec.doubt(),
         relocation: record.relocation.clone(),
         old_disks: record.old_disks.clone(),
+        last_loss: draft.overruled.keys().next().copied().or(record.last_loss),
         chosen: draft.chosen.or(record.chosen).filter(|id| cluster.shards.contains_key(id)),
     }
 }

@@ -56,6 +56,10 @@ impl Connector {
         self.caller.cluster()
     }
 
+    pub(super) fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
     fn named(&self, caller: impl FnOnce(ClusterName) -> Caller) -> Self {
         Self { caller: self.cluster().cloned().map_or(Caller::Unnamed, caller), ..self.clone() }
     }

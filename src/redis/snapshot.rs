@@ -14,7 +14,7 @@ use crate::model::{Address, Flavor, Version};
 const SILENCE: Duration = Duration::from_secs(60);
 const HANDSHAKE: Duration = Duration::from_secs(5);
 const LONGEST_LINE: usize = 4_096;
-const CHUNK: usize = 256 << 10;
+const CHUNK: usize = 64 << 10;
 const MARK_LENGTH: usize = 40;
 
 /// A connection on which one snapshot is asked for and read.
@@ -22,6 +22,22 @@ pub struct SnapshotFeed {
     address: Address,
     stream: BufReader<Stream>,
     body: Option<Body>,
+}
+
+/// How a snapshot leaves its node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// As the node's `repl-diskless-sync` says, which may mean after `repl-diskless-sync-delay`.
+    AsConfigured,
+    /// The node writes it to its own disk first, in place of its dump. It begins at once.
+    OverDisk,
+}
+
+/// The place in a replication stream that a snapshot is of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub stream: String,
+    pub offset: u64,
 }
 
 enum Body {
@@ -33,15 +49,20 @@ enum Body {
 
 impl Connector {
     /// Connects to a node of this version, and does all but ask for the snapshot.
-    pub async fn snapshot_feed(&self, address: &Address, version: Version) -> Result<SnapshotFeed, Error> {
+    pub async fn snapshot_feed(
+        &self,
+        address: &Address,
+        version: Version,
+        route: Route,
+    ) -> Result<SnapshotFeed, Error> {
         let opening = async {
             let stream = BufReader::with_capacity(CHUNK, self.dial(address).await?.0);
             let mut feed = SnapshotFeed { address: address.clone(), stream, body: None };
             if let Some((user, password)) = self.login()? {
                 feed.call(redis::cmd("AUTH").arg(user).arg(password.expose())).await?;
             }
-            // Without `eof` the server would write the file to its own disk, in place of its dump.
-            feed.call(redis::cmd("REPLCONF").arg(("capa", "eof", "rdb-only", 1))).await?;
+            let diskless = (route == Route::AsConfigured).then_some(("capa", "eof"));
+            feed.call(redis::cmd("REPLCONF").arg(diskless).arg(("rdb-only", 1))).await?;
             // Valkey 9 writes its own format only for a replica that says it can read it.
             if version.flavor == Flavor::Valkey && version.major >= 9 {
                 let Version { major, minor, patch, .. } = version;
@@ -61,8 +82,13 @@ impl SnapshotFeed {
     }
 
     /// Returns once the server has fixed what the snapshot holds.
-    pub async fn begun(&mut self) -> Result<(), Error> {
-        self.reply().await.map_err(|fault| self.error(fault))
+    pub async fn begun(&mut self) -> Result<Position, Error> {
+        let reply = self.reply().await.map_err(|fault| self.error(fault))?;
+        let position = reply.strip_prefix("+FULLRESYNC ").and_then(|rest| {
+            let (stream, offset) = rest.split_once(' ')?;
+            Some(Position { stream: stream.to_owned(), offset: offset.trim().parse().ok()? })
+        });
+        position.ok_or_else(|| self.error(Fault::Unreadable(format!("PSYNC answers {reply:.100?}"))))
     }
 
     /// The next part of the file, or `None` at its end.
@@ -127,7 +153,7 @@ impl SnapshotFeed {
 
     async fn call(&mut self, command: &Cmd) -> Result<(), Fault> {
         self.send(command).await?;
-        self.reply().await
+        self.reply().await.map(drop)
     }
 
     async fn send(&mut self, command: &Cmd) -> Result<(), Fault> {
@@ -135,8 +161,11 @@ impl SnapshotFeed {
         self.stream.flush().await.map_err(io_fault)
     }
 
-    async fn reply(&mut self) -> Result<(), Fault> {
-        Ok(redis::parse_redis_value(&self.line().await?).and_then(Value::extract_error).map(drop)?)
+    /// A reply of one line that is no error.
+    async fn reply(&mut self) -> Result<String, Fault> {
+        let line = self.line().await?;
+        redis::parse_redis_value(&line).and_then(Value::extract_error)?;
+        Ok(String::from_utf8_lossy(&line).into_owned())
     }
 
     /// The next line that is not empty.

@@ -13,8 +13,8 @@ pub use causes::{Cause, causes, own_remedy};
 use serde::Serialize;
 pub use shards::{Layout, Shard};
 pub use words::{
-    age, backup, bytes, count, counts, duration, exposure, fullness, halted, lag, load, memory, name, name_of, notes,
-    progress,
+    age, backup, bytes, count, counts, duration, exposure, fall, fall_since_backup, fullness, halted, lag, load,
+    memory, name, name_of, notes, progress,
 };
 
 use crate::consul::Contents;

@@ -64,6 +64,8 @@ pub fn status() -> Status {
             location: "/b".into(),
             taken_at: Timestamp(0),
             one_instant: true,
+            keys: Default::default(),
+            fuller: None,
         }),
         paused: None,
         progress: Some(Progress { seconds_left: Some(1), ..Progress::default() }),

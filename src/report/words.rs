@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use crate::model::{LastBackup, Load, NodeId, NodeName, NodeStatus, Progress, Standing, Status, Timestamp};
+use crate::model::{
+    Census, Count, Fall, LastBackup, Load, NodeId, NodeName, NodeStatus, Progress, ShardState, Standing, Status,
+    Timestamp,
+};
 
 /// `1,234,567`.
 pub fn count(number: u64) -> String {
@@ -32,6 +35,25 @@ pub fn age(then: Timestamp, now: Timestamp) -> String {
 pub fn backup(last: &LastBackup, now: Timestamp) -> String {
     let flaw = if last.one_instant { "" } else { ", not of one instant" };
     format!("{} in {}, {} old{flaw}", last.id, last.location, age(last.taken_at, now))
+}
+
+/// `from 30,000 to 12`, or `from 10,000 to 0 in shard B`.
+pub fn fall(Fall { shard, from, to }: &Fall) -> String {
+    let place = shard.as_ref().map(|shard| format!(" in shard {shard}")).unwrap_or_default();
+    format!("from {} to {}{place}", count(*from), count(*to))
+}
+
+/// The backup since which the cluster's keys have fallen steeply, and a sentence on that.
+pub fn fall_since_backup(status: &Status) -> Option<(&str, String)> {
+    let primaries = status.shards.iter().map(|shard| {
+        let row = status.nodes.iter().find(|node| node.id == Some(shard.primary));
+        let keys = row.filter(|_| shard.state == ShardState::Serving)?.keys;
+        Some((shard.name.to_string(), Count { slots: shard.slots.len(), keys, volatile_keys: 0 }))
+    });
+    // The keys of a shard that does not answer are not known to be gone.
+    let now = primaries.collect::<Option<Census>>().filter(|_| !status.shards.is_empty())?;
+    let (id, steep) = status.last_backup.as_ref()?.fall_to(&now)?;
+    Some((id, format!("the keys have fallen {} since the backup {id}", fall(&steep))))
 }
 
 /// `3 of 4 primaries, 3 of 4 replicas`.

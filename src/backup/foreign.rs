@@ -1,0 +1,196 @@
+//! Finds the data among files that attache did not write: a dump, an append-only file or folder, a node's data folder,
+//! or what `redis-cli --cluster backup` leaves.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+
+use super::archive::{Archive, File, Listing, within};
+use super::manifest::{Manifest, shard_of};
+use super::unpack::plain_name;
+use crate::model::{SLOT_COUNT, SlotSet};
+
+/// What `redis-cli --cluster backup` writes beside the primaries' files.
+const NODES_FILE: &str = "nodes.json";
+/// Copying a folder can put its files in any order. A dump that is newer by more than this has outlived the log.
+const COPYING: Duration = Duration::from_secs(3_600);
+const MOST_FOLDERS: usize = 20;
+
+/// What one scratch server loads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Files {
+    /// The only file, or the manifest of an append-only folder.
+    pub main: String,
+    /// The other files of such a folder.
+    pub beside: Option<Vec<String>>,
+}
+
+/// The files to load, each with the slots whose keys count.
+pub type Found = Vec<(Files, SlotSet)>;
+
+impl Files {
+    pub fn one(path: String) -> Self {
+        Self { main: path, beside: None }
+    }
+}
+
+/// What is meant by one file of `archive`. One that belongs to an append-only folder stands for all of that.
+pub async fn file(archive: &Archive, name: &str) -> Result<Found> {
+    ensure!(name != Manifest::FILE && name != NODES_FILE, "{name} holds no keys; give its folder");
+    let Some(stem) = log_stem(name) else { return Ok(vec![(Files::one(name.to_owned()), SlotSet::all())]) };
+    let listing = archive.list("").await?;
+    let manifest = listing.files.iter().find(|file| is_log_manifest(file) && log_stem(&file.name) == Some(stem));
+    let files = match manifest {
+        Some(manifest) => log("", manifest, &listing).0,
+        None => {
+            let is_increment =
+                |file: &File| log_stem(&file.name) == Some(stem) && plain(&file.name).ends_with(".incr.aof");
+            ensure!(
+                !listing.files.iter().any(is_increment),
+                "{name} is only a part of an append-only folder, and {stem}.manifest is not beside it"
+            );
+            Files::one(name.to_owned())
+        }
+    };
+    Ok(vec![(files, SlotSet::all())])
+}
+
+/// What is meant by a folder that holds no backup of attache's. Empty if it holds no data either.
+pub async fn folder(archive: &Archive, listing: &Listing) -> Result<Found> {
+    if let Some(nodes) = listing.files.iter().find(|file| plain(&file.name) == NODES_FILE)
+        && listing.files.iter().any(|file| plain(&file.name).starts_with("redis-node-"))
+    {
+        return primaries(archive, &nodes.name, listing).await;
+    }
+    let is_shard = |file: &File| shard_of(&file.name).is_some();
+    ensure!(
+        !listing.files.iter().any(is_shard),
+        "it is a backup that was never finished: it has no {}",
+        Manifest::FILE
+    );
+    let dump = only(listing, ".rdb", "dump.rdb")?;
+    let log = match logs(archive, listing).await?.as_slice() {
+        [] => only(listing, ".aof", "appendonly.aof")?.map(|file| (Files::one(file.name.clone()), file.modified)),
+        [log] => Some(log.clone()),
+        [(one, _), (other, _), ..] => bail!("it has several append-only folders; give {} or {}", one.main, other.main),
+    };
+    let files = match (dump, log) {
+        (Some(dump), Some((_, logged))) if dump.modified.duration_since(logged).is_ok_and(|newer| newer > COPYING) => {
+            Files::one(dump.name.clone())
+        }
+        (_, Some((files, _))) => files,
+        (Some(dump), None) => Files::one(dump.name.clone()),
+        (None, None) => match listing.files.iter().find(|file| log_stem(&file.name).is_some()) {
+            Some(part) => return file(archive, &part.name).await,
+            None => return Ok(Vec::new()),
+        },
+    };
+    Ok(vec![(files, SlotSet::all())])
+}
+
+/// The one file with this ending, or of several the one with the name that a server gives it by default.
+fn only<'a>(listing: &'a Listing, ending: &str, default: &str) -> Result<Option<&'a File>> {
+    // A server writes to temp-… first, and macOS leaves a ._… beside each file that it copies.
+    let is_data = |name: &str| name.ends_with(ending) && !name.starts_with("temp-") && !name.starts_with('.');
+    let mut files: Vec<_> =
+        listing.files.iter().filter(|file| is_data(&plain(&file.name)) && log_stem(&file.name).is_none()).collect();
+    for is_meant in [&(|name: &str| plain(name) == default) as &dyn Fn(&str) -> bool, &|name| name == default] {
+        if files.iter().any(|file| is_meant(&file.name)) {
+            files.retain(|file| is_meant(&file.name));
+        }
+    }
+    if let [one, other, ..] = files[..] {
+        bail!(
+            "it has {} such files as {} and {}. Give one of them; or, if each is a shard's, one after the other with --missing",
+            files.len(),
+            one.name,
+            other.name
+        );
+    }
+    Ok(files.pop())
+}
+
+/// The append-only folders that a folder is or has, each with the time of its last write.
+async fn logs(archive: &Archive, listing: &Listing) -> Result<Vec<(Files, SystemTime)>> {
+    let of = |folder: &str, listing: &Listing| {
+        let manifests = listing.files.iter().filter(|file| is_log_manifest(file));
+        manifests.map(|manifest| log(folder, manifest, listing)).collect::<Vec<_>>()
+    };
+    let mut logs = of("", listing);
+    if let Some(usual) = listing.folders.iter().find(|name| name.eq_ignore_ascii_case("appendonlydir")) {
+        logs.extend(of(usual, &archive.list(usual).await?));
+    }
+    if logs.is_empty() {
+        for folder in listing.folders.iter().take(MOST_FOLDERS) {
+            logs.extend(archive.list(folder).await.iter().flat_map(|listing| of(folder, listing)));
+        }
+    }
+    Ok(logs)
+}
+
+fn log(folder: &str, manifest: &File, listing: &Listing) -> (Files, SystemTime) {
+    // A file from before Redis 7 stays the base, under its old name, until the first rewrite.
+    let stem = log_stem(&manifest.name);
+    let belongs = |file: &&File| log_stem(&file.name) == stem || Some(plain_name(&file.name)) == stem;
+    let parts = || listing.files.iter().filter(belongs).filter(|file| !is_log_manifest(file));
+    let beside = Some(parts().map(|file| within(folder, &file.name)).collect());
+    let modified = parts().map(|file| file.modified).max().unwrap_or(manifest.modified);
+    (Files { main: within(folder, &manifest.name), beside }, modified)
+}
+
+fn is_log_manifest(file: &File) -> bool {
+    let name = plain(&file.name);
+    name.ends_with(".manifest") && !name.starts_with("temp-") && !name.starts_with('.')
+}
+
+/// `appendonly.aof`, of `appendonly.aof.manifest` and of names such as `appendonly.aof.1.base.rdb`.
+fn log_stem(name: &str) -> Option<&str> {
+    let (rest, ending) = plain_name(name).rsplit_once('.')?;
+    if ending.eq_ignore_ascii_case("manifest") {
+        return Some(rest);
+    }
+    let (rest, kind) = rest.rsplit_once('.')?;
+    let (stem, number) = rest.rsplit_once('.')?;
+    let is_part =
+        ["base", "incr"].iter().any(|known| kind.eq_ignore_ascii_case(known)) && number.parse::<u64>().is_ok();
+    is_part.then_some(stem)
+}
+
+fn plain(name: &str) -> String {
+    plain_name(name).to_lowercase()
+}
+
+/// The file of each primary that the last run of `redis-cli --cluster backup` saw. Earlier runs may have left others.
+async fn primaries(archive: &Archive, nodes: &str, listing: &Listing) -> Result<Found> {
+    #[derive(Deserialize)]
+    struct Node {
+        name: String,
+        host: String,
+        port: u16,
+        slots: Vec<(u16, u16)>,
+        #[serde(default)]
+        importing: BTreeMap<u16, String>,
+    }
+    let bytes = archive.read(nodes, Manifest::MAX_BYTES).await?.unwrap_or_default();
+    let nodes: Vec<Node> = serde_json::from_slice(&bytes).with_context(|| format!("its {nodes} is damaged"))?;
+    let mut found = Found::new();
+    for Node { name, host, port, slots, importing } in nodes {
+        let slots = slots.into_iter().flat_map(|(first, last)| first..=last).chain(importing.into_keys());
+        let slots: SlotSet = slots.filter(|slot| usize::from(*slot) < SLOT_COUNT).collect();
+        let wanted = format!("redis-node-{host}-{port}-{name}.rdb").to_lowercase();
+        match listing.files.iter().find(|file| plain(&file.name) == wanted) {
+            _ if slots.is_empty() => {}
+            Some(file) => found.push((Files::one(file.name.clone()), slots)),
+            None => bail!("it lacks {wanted}, which has {}", slots.describe()),
+        }
+    }
+    let lacking = SlotSet::all().minus(&found.iter().map(|(_, slots)| slots).collect());
+    ensure!(
+        lacking.is_empty(),
+        "by its {NODES_FILE}, no file has {}. To do without them, give one file after the other with --missing",
+        lacking.describe()
+    );
+    Ok(found)
+}
