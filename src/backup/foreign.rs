@@ -57,12 +57,13 @@ pub async fn file(archive: &Archive, name: &str) -> Result<Found> {
     Ok(vec![(files, SlotSet::all())])
 }
 
-/// What is meant by a folder that holds no backup of attache's. Empty if it holds no data either.
-pub async fn folder(archive: &Archive, listing: &Listing) -> Result<Found> {
+/// What is meant by a folder that holds no backup of attache's. Empty if it holds no data either. If it has both a dump
+/// and a log, a sentence says which is passed over.
+pub async fn folder(archive: &Archive, listing: &Listing) -> Result<(Found, Option<String>)> {
     if let Some(nodes) = listing.files.iter().find(|file| plain(&file.name) == NODES_FILE)
         && listing.files.iter().any(|file| plain(&file.name).starts_with("redis-node-"))
     {
-        return primaries(archive, &nodes.name, listing).await;
+        return Ok((primaries(archive, &nodes.name, listing).await?, None));
     }
     let is_shard = |file: &File| shard_of(&file.name).is_some();
     ensure!(
@@ -76,18 +77,18 @@ pub async fn folder(archive: &Archive, listing: &Listing) -> Result<Found> {
         [log] => Some(log.clone()),
         [(one, _), (other, _), ..] => bail!("it has several append-only folders; give {} or {}", one.main, other.main),
     };
-    let files = match (dump, log) {
-        (Some(dump), Some((_, logged))) if dump.modified.duration_since(logged).is_ok_and(|newer| newer > COPYING) => {
-            Files::one(dump.name.clone())
+    let (files, other) = match (dump, log) {
+        (Some(dump), Some((log, at))) if dump.modified.duration_since(at).is_ok_and(|newer| newer > COPYING) => {
+            (Files::one(dump.name.clone()), Some(format!("{} is older than the dump", log.main)))
         }
-        (_, Some((files, _))) => files,
-        (Some(dump), None) => Files::one(dump.name.clone()),
+        (dump, Some((log, _))) => (log, dump.map(|dump| format!("{} lacks any writes since it was saved", dump.name))),
+        (Some(dump), None) => (Files::one(dump.name.clone()), None),
         (None, None) => match listing.files.iter().find(|file| log_stem(&file.name).is_some()) {
-            Some(part) => return file(archive, &part.name).await,
-            None => return Ok(Vec::new()),
+            Some(part) => return Ok((file(archive, &part.name).await?, None)),
+            None => return Ok((Vec::new(), None)),
         },
     };
-    Ok(vec![(files, SlotSet::all())])
+    Ok((vec![(files, SlotSet::all())], other.map(|why| format!("{why}, so it is passed over; --from can name it."))))
 }
 
 /// The one file with this ending, or of several the one with the name that a server gives it by default.

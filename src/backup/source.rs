@@ -23,7 +23,7 @@ pub struct Source {
     /// `None` for files that attache did not write.
     pub backup: Option<(String, Manifest)>,
     pub parts: Vec<Part>,
-    /// Why it is not the latest backup, if that was asked for.
+    /// A sentence on what was passed over for it.
     pub instead: Option<String>,
 }
 
@@ -62,10 +62,12 @@ impl Source {
             return Self::of(archive, entry);
         }
         let listing = archive.list("").await?;
+        let entries = if id.is_none() { catalog::among(&archive, &listing.folders).await } else { Vec::new() };
         // It may be the folder of one backup.
         if listing.files.iter().any(|file| file.name == Manifest::FILE)
             && let Some((parent, own)) = archive.parent()
             && let Some(entry) = catalog::entry(&parent, &own).await.filter(|_| id.is_none_or(|id| id.trim() == own))
+            && (entry.fault.is_none() || entries.is_empty())
         {
             return Self::of(parent, entry);
         }
@@ -73,11 +75,10 @@ impl Source {
             let lister = format!("attache backups --from {}", quoted(&from.to_string()));
             bail!("{from} has no backup {id:?} with a manifest; `{lister}` lists them");
         }
-        let entries = catalog::among(&archive, &listing.folders).await;
         if let Some(latest) = latest(&entries, cluster)? {
             return Self::unless_emptied(archive, latest, &entries);
         }
-        let found = foreign::folder(&archive, &listing).await.with_context(unusable)?;
+        let (found, instead) = foreign::folder(&archive, &listing).await.with_context(unusable)?;
         let inside =
             listing.folders.first().map(|name| format!(". If it is in a folder there, such as {name:?}, give that"));
         ensure!(
@@ -85,7 +86,7 @@ impl Source {
             "{from} has no backup with a manifest, no RDB file and no append-only file{}",
             inside.unwrap_or_default()
         );
-        Ok(Self::foreign(found, archive))
+        Ok(Self { instead, ..Self::foreign(found, archive) })
     }
 
     /// The latest backup, unless it follows a steep fall in keys. If it has none at all, nothing speaks for it.
@@ -192,5 +193,7 @@ fn latest<'a>(entries: &'a [Entry], cluster: &ClusterName) -> Result<Option<&'a 
     };
     // An ID ends in its time, so the newest sorts last even if its manifest cannot be read.
     let its = entries.iter().filter(|entry| of(entry).as_ref() == Some(meant));
-    Ok(its.max_by_key(|entry| entry.manifest.as_ref().map_or_else(|| entry.id.clone(), Manifest::id)))
+    let id = |entry: &Entry| entry.manifest.as_ref().map_or_else(|| entry.id.clone(), Manifest::id);
+    // Of two copies of one backup, the whole one.
+    Ok(its.max_by_key(|entry| (id(entry), entry.fault.is_none())))
 }

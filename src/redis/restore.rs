@@ -86,10 +86,11 @@ impl Intake {
         self.unanswered
     }
 
-    /// Reads the replies to the first `count` of those, and gives the number of keys that were kept as they were.
+    /// Reads the replies to the first `count` of those, once all are sent. Gives the number that were kept as they were.
     pub async fn settle(&mut self, count: usize) -> Result<u64, Error> {
         let mut kept = 0;
         for _ in 0..count {
+            self.wire.nudge().await.map_err(|fault| self.error(fault))?;
             match self.wire.head().await.map_err(|fault| self.error(fault))? {
                 Head::Okay => {}
                 other => match other.unexpected() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use redis::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Fault;
 use super::connection::io_fault;
@@ -13,6 +13,7 @@ use super::connection::io_fault;
 /// How much is read or written at a time.
 const CHUNK: usize = 128 << 10;
 const LONGEST_LINE: usize = 64 << 10;
+const NUDGE_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) trait Duplex: AsyncRead + AsyncWrite + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Unpin> Duplex for S {}
@@ -126,6 +127,25 @@ impl Wire {
             }
             self.fill().await?;
         }
+    }
+
+    /// Waits until a reply has begun to arrive, and meanwhile sends empty lines, which a server passes over. After a
+    /// pause of writes Valkey 9 runs only the start of a pipeline, and the rest once another byte comes. So every
+    /// command must have been sent whole.
+    pub async fn nudge(&mut self) -> Result<(), Fault> {
+        let mut start = None;
+        while self.used == self.input.len() {
+            let waited = start.get_or_insert_with(Instant::now).elapsed();
+            match timeout(NUDGE_EVERY, self.fill()).await {
+                Ok(filled) => filled?,
+                Err(_) if waited >= self.patience => return Err(Fault::TimedOut),
+                Err(_) => {
+                    self.end_word();
+                    self.send().await?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The next bytes of a bulk reply: at least one, and at most `most`.
