@@ -39,7 +39,7 @@ pub use crate::ledger::{Ledger, Report, Workload};
 pub use crate::pinned::Pinned;
 pub use crate::pki::{Identity, KeyForm, Pki};
 pub use crate::process::{Output, Process, Signal};
-pub use crate::proxy::Proxy;
+pub use crate::proxy::{Hardship, Proxy};
 pub use crate::redis::{Access, Addr, Disk, Host, Login, Redis, RedisConfig};
 pub use crate::s3::S3;
 pub use crate::servers::{Server, Tool};

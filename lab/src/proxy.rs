@@ -1,14 +1,14 @@
-//! A TCP proxy whose connections can be cut, frozen or delayed, to stand between one process and a server.
+//! A TCP proxy whose connections can be cut, frozen, delayed or slowed, to stand between one process and a server.
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::ports;
 use crate::redis::Addr;
@@ -18,6 +18,20 @@ enum Link {
     Open,
     Frozen,
     Cut,
+}
+
+/// What a proxy does to each connection, in each direction.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hardship {
+    /// Every byte is held back for so long.
+    pub delay: Duration,
+    pub bytes_per_second: Option<u32>,
+    /// It is closed once it has carried so many bytes.
+    pub breaks_after: Option<usize>,
+    /// Given what one read has brought from the client, an answer to send in the server's place.
+    pub answer: Option<fn(&str) -> Option<&'static str>>,
+    /// Given the same, whether it must wait. It is asked again and again.
+    pub holds: Option<fn(&str) -> bool>,
 }
 
 /// A running proxy. Dropping it closes its port and all its connections.
@@ -36,13 +50,18 @@ impl Proxy {
 
     /// The same, with every byte held back for `delay` in each direction.
     pub async fn delaying(target: Addr, delay: Duration) -> Result<Self> {
+        Self::with(target, Hardship { delay, ..Hardship::default() }).await
+    }
+
+    /// The same, with any hardship.
+    pub async fn with(target: Addr, hardship: Hardship) -> Result<Self> {
         let addr = Addr::loopback(ports::one()?);
         let listener = TcpListener::bind(addr.to_string()).await?;
         let (link, state) = watch::channel(Link::Open);
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(forward(client, target.clone(), delay, state.clone()));
+                connections.spawn(forward(client, target.clone(), hardship, state.clone()));
                 while connections.try_join_next().is_some() {}
             }
         });
@@ -76,16 +95,31 @@ impl Drop for Proxy {
     }
 }
 
-async fn forward(mut client: TcpStream, target: Addr, delay: Duration, mut link: watch::Receiver<Link>) -> Result<()> {
+async fn forward(
+    mut client: TcpStream,
+    target: Addr,
+    hardship: Hardship,
+    mut link: watch::Receiver<Link>,
+) -> Result<()> {
     let mut copy = std::pin::pin!(async {
         let mut server = TcpStream::connect(target.to_string()).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        if delay.is_zero() {
+        if let Hardship {
+            delay: Duration::ZERO,
+            bytes_per_second: None,
+            breaks_after: None,
+            answer: None,
+            holds: None,
+        } = hardship
+        {
             tokio::io::copy_bidirectional(&mut client, &mut server).await?;
         } else {
             let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-            tokio::try_join!(copy_late(from_client, to_server, delay), copy_late(from_server, to_client, delay))?;
+            let down = copy_late(from_server, to_client, Hardship { answer: None, holds: None, ..hardship });
+            if let Err(error) = tokio::try_join!(copy_late(from_client, to_server, hardship), down) {
+                client.write_all(error.downcast::<Answered>()?.0.as_bytes()).await?;
+            }
         }
         Ok(())
     });
@@ -102,13 +136,35 @@ async fn forward(mut client: TcpStream, target: Addr, delay: Duration, mut link:
     }
 }
 
+/// The proxy answers for the server.
+#[derive(Debug)]
+struct Answered(&'static str);
+
+impl std::fmt::Display for Answered {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
 /// Reads on while earlier bytes wait, so that the delay does not limit the throughput.
-async fn copy_late(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, delay: Duration) -> Result<()> {
+async fn copy_late(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, hardship: Hardship) -> Result<()> {
     let (sender, mut in_flight) = mpsc::channel(1_024);
     let read = async move {
-        let mut buffer = vec![0; 64 * 1_024];
+        let (mut buffer, mut carried) = (vec![0; 64 * 1_024], 0);
         while let length @ 1.. = from.read(&mut buffer).await? {
-            sender.send((Instant::now() + delay, buffer[..length].to_vec())).await?;
+            carried += length;
+            ensure!(hardship.breaks_after.is_none_or(|most| carried <= most), "the connection is broken on purpose");
+            if let Some(answer) = hardship.answer.and_then(|answer| answer(&String::from_utf8_lossy(&buffer[..length])))
+            {
+                anyhow::bail!(Answered(answer));
+            }
+            while hardship.holds.is_some_and(|holds| holds(&String::from_utf8_lossy(&buffer[..length.min(256)]))) {
+                sleep(Duration::from_millis(20)).await;
+            }
+            sender.send((Instant::now() + hardship.delay, buffer[..length].to_vec())).await?;
+            if let Some(rate) = hardship.bytes_per_second {
+                sleep(Duration::from_secs(length as u64) / rate).await;
+            }
         }
         anyhow::Ok(())
     };

@@ -1,5 +1,6 @@
 //! Runs a seeded schedule of faults on real servers, under clients that keep a ledger. docs/testing.md has the method.
 
+mod errands;
 mod excuse;
 pub mod partitions;
 mod schedule;
@@ -12,8 +13,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
+use self::errands::Errands;
 use self::schedule::Episode;
-pub use self::schedule::Fault;
+pub use self::schedule::{Errand, Fault};
 use self::stage::Stage;
 use crate::ledger::Promise;
 use crate::{Dataset, Report, Server, Workload};
@@ -25,6 +27,8 @@ const KEYS: usize = 900;
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub faults: BTreeMap<Fault, usize>,
+    /// For each kind, how many ran, and how many of them succeeded among the faults.
+    pub errands: BTreeMap<Errand, (usize, usize)>,
     pub episodes: usize,
     pub acknowledged: u64,
     /// Crashes that struck a primary while it had slots open.
@@ -47,6 +51,7 @@ struct Account {
 pub async fn run(attache: &Path, server: Server, seed: u64, enough: impl Fn(&Outcome) -> bool) -> Result<Outcome> {
     let mut stage = Stage::new(attache, server).await?;
     let dataset = stage.cluster.load(KEYS).await?;
+    let mut errands = Errands::new(attache, &stage.cluster, dataset).await?;
     let (mut outcome, mut accounts) = (Outcome::default(), Vec::new());
     for episode in schedule::episodes(seed) {
         if enough(&outcome) {
@@ -54,20 +59,28 @@ pub async fn run(attache: &Path, server: Server, seed: u64, enough: impl Fn(&Out
         }
         outcome.episodes += 1;
         let context = format!("in episode {} of seed {seed}", outcome.episodes);
-        accounts.push(play(&mut stage, &episode, &mut outcome).await.context(context.clone())?);
-        audit(&mut stage, dataset, &mut accounts, &mut outcome).await.context(context)?;
+        accounts.push(play(&mut stage, &mut errands, &episode, &mut outcome).await.context(context.clone())?);
+        let excused = audit(&mut stage, dataset, &mut accounts, &mut outcome).await.context(context.clone())?;
+        errands.audit(&excused).await.context(context)?;
     }
+    errands.finish()?;
     stage.cluster.finish()?;
     Ok(outcome)
 }
 
-async fn play(stage: &mut Stage, episode: &Episode, outcome: &mut Outcome) -> Result<Account> {
+async fn play(stage: &mut Stage, errands: &mut Errands, episode: &Episode, outcome: &mut Outcome) -> Result<Account> {
     let promise = episode.promise();
     let workload = if promise == Promise::Confirmed { Workload::confirmed() } else { Workload::default() };
     let ledger = stage.cluster.ledger(workload);
     ledger.progress().await?;
-    for strike in &episode.strikes {
+    let (errand, moment) = episode.errand;
+    errands.prepare(&stage.cluster, errand).await?;
+    for (position, strike) in episode.strikes.iter().enumerate() {
         tokio::time::sleep(strike.after).await;
+        if position == moment {
+            errands.start(&stage.cluster, errand)?;
+            say(format_args!("{errand:?}: started"));
+        }
         if let Some(victim) = stage.strike(strike.fault, strike.choice).await? {
             *outcome.faults.entry(strike.fault).or_default() += 1;
             say(format_args!("{:?}: {victim}", strike.fault));
@@ -77,6 +90,10 @@ async fn play(stage: &mut Stage, episode: &Episode, outcome: &mut Outcome) -> Re
     say(format_args!("the faults end"));
     let start = Instant::now();
     stage.heal().await?;
+    let (succeeded, (ran, successes)) =
+        (errands.end(&stage.cluster).await?, outcome.errands.entry(errand).or_default());
+    (*ran, *successes) = (*ran + 1, *successes + usize::from(succeeded));
+    stage.settle().await?;
     outcome.slowest_recovery = outcome.slowest_recovery.max(start.elapsed());
     ledger.progress().await?;
     let report = ledger.stop().await;
@@ -86,8 +103,13 @@ async fn play(stage: &mut Stage, episode: &Episode, outcome: &mut Outcome) -> Re
     Ok(Account { report, promise, excused: BTreeSet::new() })
 }
 
-/// Reads back every key that the run has written.
-async fn audit(stage: &mut Stage, dataset: Dataset, accounts: &mut [Account], outcome: &mut Outcome) -> Result<()> {
+/// Reads back every key that the run has written, and gives the old keys whose loss was excused.
+async fn audit(
+    stage: &mut Stage,
+    dataset: Dataset,
+    accounts: &mut [Account],
+    outcome: &mut Outcome,
+) -> Result<Vec<String>> {
     let (exposure, client) = (stage.exposure.take(), &mut stage.cluster.client());
     outcome.crashes_in_moves += usize::from(exposure.is_some());
     let latest = accounts.len() - 1;
@@ -109,7 +131,10 @@ async fn audit(stage: &mut Stage, dataset: Dataset, accounts: &mut [Account], ou
     let unexplained: Vec<_> = damaged.iter().filter(|key| !is_excused(key)).collect();
     ensure!(unexplained.is_empty(), "{} old keys are damaged, such as {}", unexplained.len(), unexplained[0]);
     outcome.lost_in_open_slots += damaged.len();
-    if damaged.is_empty() { Ok(()) } else { dataset.load(client).await }
+    if !damaged.is_empty() {
+        dataset.load(client).await?;
+    }
+    Ok(damaged)
 }
 
 /// With the wall-clock time, to be laid beside the agents' logs.
@@ -128,6 +153,9 @@ impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} faults in {} episodes: {:?}", self.fault_count(), self.episodes, self.faults)?;
         writeln!(f, "{} writes acknowledged; slowest recovery {:.1?}", self.acknowledged, self.slowest_recovery)?;
+        for (errand, (ran, succeeded)) in &self.errands {
+            writeln!(f, "{errand:?}: {ran} ran, and {succeeded} succeeded among the faults")?;
+        }
         let Self { crashes_in_moves: crashes, lost_in_open_slots: lost, .. } = self;
         write!(f, "{crashes} crashes found slots open, and {lost} keys of those slots lost a write; no other key did")
     }

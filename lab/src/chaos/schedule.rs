@@ -53,12 +53,21 @@ const CONTROL: [Fault; 10] = [
 const CRASHES: [Fault; 7] =
     [KillPrimary, KillPrimary, KillPrimary, KillReplica, PausePrimary, LoseHost, CutReplication];
 
+/// A command that runs among the faults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Errand {
+    Backup,
+    Restore,
+}
+
 /// Faults that strike one after the other, and are then undone together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Episode {
     pub strikes: Vec<Strike>,
     /// How long the faults last after the last has struck.
     pub hold: Duration,
+    /// It starts just before the strike at this position.
+    pub errand: (Errand, usize),
 }
 
 impl Episode {
@@ -81,8 +90,10 @@ pub struct Strike {
 /// The episodes of a seed, planned and crashing ones in turn. None strikes Redis twice, which could take both copies of
 /// a shard.
 pub fn episodes(seed: u64) -> impl Iterator<Item = Episode> {
-    let mut dice = Rng::with_seed(seed);
-    [false, true].into_iter().cycle().map(move |crashes| {
+    let (mut dice, mut errand_dice) = (Rng::with_seed(seed), Rng::with_seed(!seed));
+    let errands = [Errand::Backup, Errand::Restore, Errand::Restore, Errand::Backup].into_iter().cycle();
+    [false, true].into_iter().cycle().zip(errands).map(move |(crashes, errand)| {
+        let moment = errand_dice.usize(..);
         let mut faults: Vec<_> = (0..dice.usize(1..=10)).map(|_| CONTROL[dice.usize(..CONTROL.len())]).collect();
         if crashes {
             faults.push(CRASHES[dice.usize(..CRASHES.len())]);
@@ -95,9 +106,10 @@ pub fn episodes(seed: u64) -> impl Iterator<Item = Episode> {
         }
         let strike =
             |fault| Strike { fault, after: Duration::from_millis(dice.u64(..900)), choice: dice.u16(..).into() };
+        let errand = (errand, moment % faults.len());
         let strikes = faults.into_iter().map(strike).collect();
         // One in four outlasts a session and a node timeout.
         let hold = Duration::from_millis(if dice.u8(..4) == 0 { dice.u64(12_000..22_000) } else { dice.u64(..3_000) });
-        Episode { strikes, hold }
+        Episode { strikes, hold, errand }
     })
 }

@@ -143,7 +143,7 @@ impl Stage {
         Ok(())
     }
 
-    /// Undoes every fault, waits for convergence, and stops the spares.
+    /// Undoes every fault.
     pub async fn heal(&mut self) -> Result<()> {
         self.proxies.iter().for_each(Proxy::mend);
         match self.cluster.consul.process().filter(|process| process.exit_status().is_none()) {
@@ -172,7 +172,11 @@ impl Stage {
             }
             self.cluster[node].redis.restart(disk).await?;
         }
-        self.cluster.leader().await?;
+        self.cluster.leader().await.map(drop)
+    }
+
+    /// Waits for convergence, and stops the spares.
+    pub async fn settle(&mut self) -> Result<()> {
         let (cluster, shards) = (&self.cluster, self.shards);
         let converged = async || cluster.check_converged(shards, shards).await;
         for spare in eventually_within(RECOVERY, "the cluster to converge", converged).await?.outsiders {

@@ -5,7 +5,7 @@ use lab::redis::slot_of;
 use lab::{Cluster, Dataset, Output, S3, Signal, Workload, eventually, process};
 use serde_json::json;
 
-use super::{assert_fails, flush, folder, listed, run, start};
+use super::{assert_fails, flush, folder, listed, run, sending, start, stuck_at};
 use crate::ATTACHE;
 
 async fn assert_nothing_is_held(cluster: &Cluster) -> Result<()> {
@@ -26,31 +26,6 @@ async fn on_a_full_disk(cluster: &Cluster, args: &[&str]) -> Result<Output> {
         .args(inner.get_args());
     limited.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
     process::run(limited).await
-}
-
-/// Waits until a node is sending a snapshot.
-async fn sending(cluster: &Cluster, node: usize) -> Result<()> {
-    eventually("the node to send its snapshot", async || {
-        ensure!(cluster[node].redis.info("persistence").await?["rdb_bgsave_in_progress"] == "1");
-        Ok(())
-    })
-    .await
-}
-
-/// Waits until a restore is stuck at a node whose writes the test holds.
-async fn stuck_at(cluster: &Cluster, node: usize) -> Result<()> {
-    eventually("the restore to wait", async || {
-        ensure!(
-            cluster[node]
-                .redis
-                .call::<String>(&["CLIENT", "LIST"])
-                .await?
-                .lines()
-                .any(|line| line.contains("flags=b") && line.contains("cmd=restore "))
-        );
-        Ok(())
-    })
-    .await
 }
 
 #[tokio::test]
@@ -75,7 +50,7 @@ async fn a_full_disk_and_a_store_that_refuses_or_hangs_leave_no_backup_and_no_ho
     assert!(!refused.text().contains("hunter2"));
 
     cluster.configure("rdb-key-save-delay", "2000").await?;
-    let backup = start(&cluster, "hung", &["backup", "--to", &url])?;
+    let backup = start(&cluster, "hung", &["backup", "--to", &url, "--timeout", "8s"])?;
     sending(&cluster, shape.primaries()[0]).await?;
     s3.process.pause();
     assert_eq!(backup.exited().await?.code(), Some(1));

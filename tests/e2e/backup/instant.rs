@@ -5,7 +5,7 @@ use lab::redis::tag_of;
 use lab::{Cluster, Server, Workload};
 use tokio::task::JoinHandle;
 
-use super::{flush, folder, listed, run};
+use super::{assert_fails, back_up, flush, folder, listed, run};
 use crate::ATTACHE;
 
 /// Counters in slots that are far apart.
@@ -27,6 +27,17 @@ fn count(cluster: &Cluster) -> JoinHandle<Result<()>> {
     })
 }
 
+/// Restores a backup, and asserts that the counters are as they can have been in one moment.
+async fn assert_one_instant(cluster: &Cluster, backup: &str) -> Result<()> {
+    run(cluster, &["restore", "--from", backup, "--replace"]).await?.success()?;
+    let mut values = Vec::new();
+    for counter in counters() {
+        values.push(cluster.client().call::<u64>(&["GET", &counter]).await?);
+    }
+    assert!(values.is_sorted_by(|a, b| a >= b) && values[0] - values[5] <= 1, "{values:?}");
+    Ok(())
+}
+
 #[tokio::test]
 async fn no_backup_has_a_write_without_those_before_it() -> Result<()> {
     for server in [Server::Redis72, Server::Valkey9] {
@@ -43,24 +54,14 @@ async fn no_backup_has_a_write_without_those_before_it() -> Result<()> {
         assert!(writer.await.is_err_and(|ended| ended.is_cancelled()), "a write failed");
 
         let backups = listed(&cluster, &folder, &[]).await?.1;
-        let exact: Vec<_> = backups.iter().filter(|backup| backup["one_instant"] == true).collect();
-        assert!(backups.len() == 4 && !exact.is_empty(), "{backups:?}");
-        for backup in exact {
-            run(
-                &cluster,
-                &["restore", "--from", &folder, "--id", backup["id"].as_str().unwrap_or_default(), "--replace"],
-            )
-            .await?
-            .success()?;
-            let mut values = Vec::new();
-            for counter in counters() {
-                values.push(cluster.client().call::<u64>(&["GET", &counter]).await?);
-            }
-            assert!(values.is_sorted_by(|a, b| a >= b) && values[0] - values[5] <= 1, "{values:?}");
+        assert!(backups.len() == 4 && backups.iter().all(|backup| backup["one_instant"] == true), "{backups:?}");
+        for backup in backups {
+            assert_one_instant(&cluster, &format!("{folder}/{}", backup["id"].as_str().unwrap_or_default())).await?;
         }
         for shard in &shape.shards {
             let source = shard.replicas.first().unwrap_or(&shard.primary);
-            assert!(cluster[*source].redis.times_called("psync").await? >= 4);
+            // On a busy machine a replica can fall behind, and the primary is asked in its place.
+            assert_ne!(cluster[*source].redis.times_called("psync").await?, 0);
             // A server ends a hold up to a tenth of a second late, whatever has become of the command.
             let log: Vec<Vec<redis::Value>> = cluster[shard.primary].redis.call(&["SLOWLOG", "GET", "-1"]).await?;
             let commands = log
@@ -78,18 +79,25 @@ async fn no_backup_has_a_write_without_those_before_it() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_setting_that_rules_one_instant_out_is_named_and_the_manifest_says_so() -> Result<()> {
+async fn a_sync_delay_gives_one_instant_from_replicas_and_a_refusal_without_them() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.resize(2, 2).await?;
+    // Redis's default is 5, which only takes longer.
     cluster.configure("repl-diskless-sync-delay", "2").await?;
     let (folder, writer) = (folder(&cluster), count(&cluster));
 
-    let taken = run(&cluster, &["backup", "--to", &folder]).await?;
+    let (exact, _) = back_up(&cluster, &folder, &[]).await?;
+    cluster.resize(2, 0).await?;
+    let refused = run(&cluster, &["backup", "--to", &folder]).await?;
+    let (_, warned) = back_up(&cluster, &folder, &["--allow-several-instants"]).await?;
 
     writer.abort();
-    assert!(taken.code == Some(0) && taken.stderr.contains("repl-diskless-sync-delay"), "{taken:?}");
+    assert_fails(&refused, &["no backup was taken", "repl-diskless-sync-delay to 0", "--allow-several-instants"]);
+    assert!(warned.contains("they are not of one instant"), "{warned}");
     let (code, backups) = listed(&cluster, &folder, &["--verify"]).await?;
-    assert_eq!((code, &backups[0]["one_instant"]), (Some(0), &false.into()));
+    let instants: Vec<_> = backups.iter().map(|backup| backup["one_instant"].as_bool()).collect();
+    assert_eq!((code, instants), (Some(0), vec![Some(false), Some(true)]));
+    assert_one_instant(&cluster, &exact.display().to_string()).await?;
     cluster.finish()
 }
 

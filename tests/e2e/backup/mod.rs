@@ -1,12 +1,19 @@
 //! Backups: what they hold, what is refused, and what happens when things fail in the middle.
 
 mod faults;
+mod files;
 mod instant;
+mod proofs;
+mod pruning;
 mod refusals;
 mod round_trip;
+mod store;
+mod waits;
 
-use anyhow::{Context, Result};
-use lab::{Cluster, Output, Process, process};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use lab::{Cluster, Output, Process, eventually, process};
 use serde_json::Value;
 
 use crate::ATTACHE;
@@ -57,4 +64,53 @@ async fn flush(cluster: &Cluster) -> Result<()> {
         cluster[primary].redis.run(&["FLUSHALL"]).await?;
     }
     Ok(())
+}
+
+/// Takes a backup into a folder, with these further arguments, and gives its own folder and what the command said.
+async fn back_up(cluster: &Cluster, to: &str, more: &[&str]) -> Result<(PathBuf, String)> {
+    let output = run(cluster, &[&["backup", "--to", to], more].concat()).await?;
+    let (said, stdout) = (output.text(), output.success()?);
+    Ok((Path::new(to).join(stdout.split(' ').nth(1).context("it names no backup")?), said))
+}
+
+/// Waits until a command has said this.
+async fn said(command: &Process, words: &str) -> Result<()> {
+    eventually(&format!("the command to say {words:?}"), async || {
+        ensure!(command.log().contains(words), "it has said {:?}", command.log());
+        Ok(())
+    })
+    .await
+}
+
+/// Asserts that a command that was started exits with `code`, and that its last line has all these parts.
+async fn assert_ends(command: &Process, code: i32, parts: &[&str]) -> Result<()> {
+    let (status, log) = (command.exited().await?, command.log());
+    let has_all = parts.iter().all(|part| log.lines().last().unwrap_or_default().contains(part));
+    ensure!(status.code() == Some(code) && has_all, "expected {code} and {parts:?}, and got {status}: {log}");
+    Ok(())
+}
+
+/// Waits until a node is sending a snapshot.
+async fn sending(cluster: &Cluster, node: usize) -> Result<()> {
+    eventually("the node to send its snapshot", async || {
+        ensure!(cluster[node].redis.info("persistence").await?["rdb_bgsave_in_progress"] == "1");
+        Ok(())
+    })
+    .await
+}
+
+/// Waits until a restore is stuck at a node whose writes the test holds.
+async fn stuck_at(cluster: &Cluster, node: usize) -> Result<()> {
+    eventually("the restore to wait", async || {
+        ensure!(
+            cluster[node]
+                .redis
+                .call::<String>(&["CLIENT", "LIST"])
+                .await?
+                .lines()
+                .any(|line| line.contains("flags=b") && line.contains("cmd=restore "))
+        );
+        Ok(())
+    })
+    .await
 }

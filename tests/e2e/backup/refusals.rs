@@ -1,17 +1,12 @@
-//! What is refused before anything is written, and what pruning leaves alone.
+//! What is refused before anything is written.
 
 use std::fs;
-use std::path::Path;
 
 use anyhow::Result;
 use lab::{Cluster, Dataset, Redis, RedisConfig, Server};
 
-use super::{assert_fails, flush, folder, key_count, listed, run};
+use super::{assert_fails, back_up, flush, folder, key_count, listed, run};
 use crate::ATTACHE;
-
-async fn newest(cluster: &Cluster, folder: &str) -> Result<std::path::PathBuf> {
-    Ok(Path::new(folder).join(listed(cluster, folder, &[]).await?.1[0]["id"].as_str().unwrap_or_default()))
-}
 
 /// The dump of a server that is in no cluster, after these commands.
 async fn dump(cluster: &Cluster, server: Server, writes: &mut redis::Pipeline) -> Result<String> {
@@ -27,7 +22,7 @@ async fn a_restore_that_cannot_end_well_writes_nothing() -> Result<()> {
     cluster.resize(2, 0).await?;
     let (dataset, folder) = (Dataset { keys: 1_000, value_size: 10_000 }, folder(&cluster));
     dataset.load(&mut cluster.client()).await?;
-    run(&cluster, &["backup", "--to", &folder]).await?.success()?;
+    let (backup, _) = back_up(&cluster, &folder, &[]).await?;
     let restore = async |from: &str| run(&cluster, &["restore", "--from", from]).await;
     assert_fails(&restore(&folder).await?, &["nothing was written", "holds 1,000 keys", "--replace"]);
     flush(&cluster).await?;
@@ -67,7 +62,7 @@ async fn a_restore_that_cannot_end_well_writes_nothing() -> Result<()> {
     }
 
     // The last file, so that the first would have been written by then.
-    let file = newest(&cluster, &folder).await?.join("shard-B.rdb.zst");
+    let file = backup.join("shard-B.rdb.zst");
     let good = fs::read(&file)?;
     let mut flipped = good.clone();
     flipped[good.len() / 2] ^= 1;
@@ -87,43 +82,5 @@ async fn a_restore_that_cannot_end_well_writes_nothing() -> Result<()> {
     run(&cluster, &["restore", "--from", &folder, "--replace"]).await?.success()?;
     dataset.verify(&mut client).await?;
     assert_eq!(client.call::<String>(&["GET", "newer"]).await?, "stays");
-    cluster.finish()
-}
-
-#[tokio::test]
-async fn keep_counts_whole_backups_and_removes_nothing_that_it_did_not_write() -> Result<()> {
-    let mut cluster = Cluster::new(ATTACHE).await?;
-    cluster.resize(1, 0).await?;
-    cluster.load(10).await?;
-    let folder = folder(&cluster);
-    let mut taken = Vec::new();
-    for _ in 0..5 {
-        run(&cluster, &["backup", "--to", &folder]).await?.success()?;
-        taken.push(newest(&cluster, &folder).await?);
-    }
-    let [renamed, annotated, whole, damaged, unfinished] = &taken[..] else { unreachable!() };
-    fs::rename(renamed, Path::new(&folder).join("before-the-upgrade"))?;
-    fs::write(annotated.join("notes.txt"), "mine")?;
-    fs::remove_file(damaged.join("shard-A.rdb.zst"))?;
-    fs::remove_file(unfinished.join("manifest.json"))?;
-
-    run(&cluster, &["backup", "--to", &folder, "--keep", "2"]).await?.success()?;
-
-    let (code, backups) = listed(&cluster, &folder, &[]).await?;
-    let left: Vec<_> = backups
-        .iter()
-        .skip(1)
-        .map(|backup| Path::new(&folder).join(backup["id"].as_str().unwrap_or_default()))
-        .collect();
-    assert_eq!(
-        (code, left),
-        (Some(1), vec![damaged.clone(), whole.clone(), Path::new(&folder).join("before-the-upgrade")])
-    );
-    assert_eq!(
-        fs::read_dir(annotated)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?,
-        ["notes.txt"]
-    );
-    assert!(unfinished.join("shard-A.rdb.zst").exists());
-    assert_eq!(run(&cluster, &["backup", "--to", &folder, "--keep", "0"]).await?.code, Some(2));
     cluster.finish()
 }

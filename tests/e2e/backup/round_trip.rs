@@ -6,7 +6,7 @@ use lab::secure::{Secure, example, password};
 use lab::{Cluster, Dataset, Redis, RedisConfig, S3, Server, Workspace, eventually};
 use redis::Value;
 
-use super::{folder, key_count, listed, run};
+use super::{back_up, folder, key_count, listed, run};
 use crate::ATTACHE;
 
 const LIBRARY: &str = "#!lua name=greetings\nredis.register_function('hello', function() return 1 end)";
@@ -177,17 +177,21 @@ async fn recover_puts_back_only_the_lost_slots_though_the_cluster_has_been_resha
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.form_led_by(0, 2, 0).await?;
     let (dataset, folder) = (cluster.load(1_000).await?, folder(&cluster));
-    run(&cluster, &["backup", "--to", &folder]).await?.success()?;
+    let (backup, _) = back_up(&cluster, &folder, &[]).await?;
+    let id = backup.file_name().unwrap_or_default().display();
+    let offer = format!("recover --accept-data-loss --from '{folder}' --id {id}");
     let lost = cluster.resize(3, 0).await?.shard_of(2)?.slots.clone();
     let is_lost = |key: &String| lost.contains(&slot_of(key.as_bytes()));
     let others: Vec<_> = (0..1_000).map(Dataset::key).filter(|key| !is_lost(key)).take(2).collect();
     cluster.client().call::<()>(&["SET", &others[0], "changed since"]).await?;
     cluster.client().call::<()>(&["DEL", &others[1]]).await?;
     cluster[2].kill();
+    let remedy = cluster.condition("slots-unavailable").await?.remedy;
+    assert!(remedy.contains(&offer), "{remedy}");
     cluster.add_replacement(2).await?;
     let remedy = cluster.condition("slots-lost").await?.remedy;
     assert!(remedy.contains("1m old") || remedy.contains("2m old"), "{remedy}");
-    assert!(remedy.contains(&format!("recover --accept-data-loss --from '{folder}'")), "{remedy}");
+    assert!(remedy.contains(&offer), "{remedy}");
     super::assert_fails(
         &run(&cluster, &["recover", "--accept-data-loss", "--from", "/nowhere"]).await?,
         &["does not exist"],
@@ -208,5 +212,8 @@ async fn recover_puts_back_only_the_lost_slots_though_the_cluster_has_been_resha
         Ok(())
     })
     .await?;
+    // The keys are about as many as before, so only the record tells of the loss.
+    let (_, said) = back_up(&cluster, &folder, &["--keep", "1"]).await?;
+    assert!(said.contains("gave up data") && backup.exists(), "{said}");
     cluster.finish()
 }
