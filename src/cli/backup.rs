@@ -70,14 +70,16 @@ pub fn access(store: Store, redis: RedisFlags, patience: Duration) -> Access {
     Access { store, connector, patience, bar, say: Box::new(say) }
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(mut args: Args) -> Result<()> {
     let (store, start, stop) = (args.target.store()?, Instant::now(), interrupt::catch()?);
     let patience = args.stillness.timeout;
     let open = async {
         args.stillness.consul(read::existing(&store)).await?;
-        Archive::create(args.to, patience).await
+        let keyring = args.stillness.consul(args.redis.complete(&store, "backup")).await?;
+        Ok((Archive::create(args.to, patience).await?, keyring))
     };
-    let (archive, access) = (interrupt::unless(&stop, open).await?, access(store, args.redis, patience));
+    let (archive, _keyring) = interrupt::unless(&stop, open).await?;
+    let access = access(store, args.redis, patience);
     let skew = if args.allow_several_instants { Skew::Accept } else { Skew::Refuse };
     let taken = backup::take(&access, &archive, skew, &stop).await?;
     access.bar.finish_and_clear();

@@ -37,7 +37,7 @@ pub struct Args {
     redis: RedisFlags,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(mut args: Args) -> Result<()> {
     let store = args.target.store()?;
     let (report, contents) = read::latest(&store).await?;
     read::believe(&report)?;
@@ -59,6 +59,7 @@ pub async fn run(args: Args) -> Result<()> {
             lost.describe()
         ));
     };
+    let _keyring = args.redis.complete(&store, "admin").await?;
     let access = access(store.clone(), args.redis, *args.patience.timeout);
     let wanted =
         Wanted { from, id: args.choice.id, scope: Scope::Lost(lost.clone()), server: args.choice.loader.redis_server };

@@ -49,7 +49,7 @@ pub struct Choice {
     pub loader: Loader,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(mut args: Args) -> Result<()> {
     let store = args.target.store()?;
     let stop = interrupt::catch()?;
     let (report, contents) = interrupt::unless(&stop, args.stillness.consul(read::latest(&store))).await?;
@@ -70,6 +70,7 @@ pub async fn run(args: Args) -> Result<()> {
         _ => Scope::Fill,
     };
     let wanted = Wanted { from: args.from, id: args.choice.id, scope, server: args.choice.loader.redis_server };
+    let _keyring = interrupt::unless(&stop, args.stillness.consul(args.redis.complete(&store, "admin"))).await?;
     let access = access(store, args.redis, args.stillness.timeout);
     let restoration = interrupt::unless(&stop, Restoration::prepare(&access, wanted, &report.status)).await?;
     let restored = restoration.run(&stop).await?;

@@ -25,7 +25,8 @@ const ROUTE: &str = "/clusterinfo/state/ok";
 const WATCH: Duration = Duration::from_secs(4);
 
 /// What the Go tool's example renames away besides the commands in example/redis/hardening.conf.
-const ALSO_RENAMED: [&str; 6] = ["CONFIG", "DEL", "PEXPIRE", "RENAME", "SPOP", "SREM"];
+const ALSO_RENAMED: [&str; 9] =
+    ["BGREWRITEAOF", "BGSAVE", "CONFIG", "DEL", "FLUSHALL", "PEXPIRE", "RENAME", "SPOP", "SREM"];
 
 /// A secure cluster in the Go tool's default datacenter, and the flags for it in all of Go's spellings.
 struct Site {

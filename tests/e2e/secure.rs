@@ -71,12 +71,13 @@ async fn each_policy_allows_its_own_work_and_no_more() -> Result<()> {
         (&agent, &["CONFIG", "SET", "appendonly", "no"]),
         (&app, &["CONFIG", "GET", "masterauth"]),
         (&app, &["CLUSTER", "FAILOVER"]),
+        (&app, &["FLUSHALL"]),
         (&secure.access("replication", &secure.passwords.replication), &["SET", "key", "other"]),
     ] {
         let refusal = access.call::<()>(addr, command).await.expect_err("the command was allowed");
         assert!(format!("{refusal:#}").contains("no permissions"), "{refusal:#}");
     }
-    assert!(cluster[shard.primary].redis.run(&["FLUSHALL"]).await.is_err());
+    assert!(cluster[shard.primary].redis.run(&["KEYS", "*"]).await.is_err());
 
     let replica = cluster[shard.replicas[0]].redis.addr().to_string();
     for command in [&["pause"][..], &["resume"], &["failover", &replica], &["wait"]] {

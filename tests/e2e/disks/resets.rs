@@ -126,7 +126,7 @@ async fn a_spare_that_dies_before_its_disk_is_empty_is_emptied_when_it_returns_u
     let mut cluster = persistent(Server::Redis72).await?;
     let users = example("redis/users-redis-7.conf")?;
     let agent = users.lines().filter(|line| line.starts_with("user attache "));
-    cluster.defaults.redis.extra = agent.map(|line| format!("{line} +bgsave +bgrewriteaof +flushall")).collect();
+    cluster.defaults.redis.extra = agent.map(str::to_owned).collect();
     let password = cluster.workspace().write("agent-password", "AGENT_PASSWORD")?;
     cluster.defaults.flags.set("--redis-username", "attache").set("--redis-password-file", password);
     cluster.resize(1, 1).await?;
