@@ -83,10 +83,6 @@ impl Variables {
         self
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.variables.is_empty()
-    }
-
     pub fn is_set(&self, name: &str) -> bool {
         self.variables.contains_key(name)
     }

@@ -117,7 +117,7 @@ pub enum Reason {
 
 impl Reason {
     /// Every reason that this release raises, the gravest first.
-    pub const ALL: [Self; 60] = [
+    pub const ALL: [Self; 61] = [
         Self::SlotsLost,
         Self::SlotsUnavailable,
         Self::VolumeAwaited,
