@@ -118,7 +118,15 @@ fn each_rule_is_caught_when_it_is_broken() {
         let needs_cuts = matches!(sabotage, Sabotage::TrustOneLink | Sabotage::NeverHold);
         let setting = if needs_cuts { World::partitioned } else { World::new };
         let verdict = |seed, sabotage| setting(seed, sabotage, Trace::default()).run();
-        let caught = (0..2_000)
+        // Few seeds show these, so the search begins at one that has.
+        let first = match sabotage {
+            Sabotage::IgnoreLaterLeader => 403,
+            Sabotage::PromoteOutdated => 1_338,
+            Sabotage::PromoteForbidden => 675,
+            _ => 0,
+        };
+        let caught = (first..2_000)
+            .chain(0..first)
             .find_map(|seed| Some((seed, verdict(seed, Some(sabotage)).err().filter(|found| found.rule == rule)?)));
         let (seed, violation) = caught.unwrap_or_else(|| panic!("no seed shows that {sabotage:?} breaks {rule:?}"));
         println!("{sabotage:?}, seed {seed}: {violation}");
