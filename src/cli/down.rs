@@ -31,17 +31,12 @@ pub async fn run(args: Args) -> Result<()> {
 
 async fn take_down(args: &Args) -> Result<()> {
     let site = Site::read(args.target.store()?, None).await?;
-    let (name, namespace) = (&site.store.cluster, site.api.namespace());
+    let name = &site.store.cluster;
     let is_known = site.job.is_some() || site.stored.get().is_some() || read::exists(&site.contents);
     if !is_known && !(args.delete_data && site.has_leftovers().await?) {
         bail!(read::unknown(&site.store).await);
     }
-    // Agents in the roster may also be those of a job that is just ending.
-    let has_allocations = !site.api.allocations(&name.to_string()).await?.is_empty();
-    ensure!(
-        site.job.is_some() || has_allocations || site.contents.members.is_empty(),
-        "agents of {name} run, but Nomad has no such job in the namespace {namespace}. Check NOMAD_ADDR and NOMAD_REGION"
-    );
+    site.ensure_no_strays().await?;
     ensure!(
         args.delete_data || !site.is_running() || !site.variables.text("volume").is_empty(),
         "{name} has no volumes, so a stop loses every key. Add --delete-data if you mean that, or first run `attache up \

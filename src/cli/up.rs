@@ -143,11 +143,14 @@ async fn apply(change: &Change, mode: Mode, counts: Option<Spec>, waiting: &mut 
         if mode == Mode::Prepare {
             return Ok(());
         }
-        rollout.submit().await?;
+        waiting.until(async || rollout.submit().await).await?;
         waiting.until(async || rollout.look().await).await?;
     }
     change.schedule_backups().await?;
     let spec = wait::until_converged(store, &mut waiting.now).await?;
+    // The leader's change of the count is a deployment too, during which Nomad refuses much.
+    let mut rollout = change.rollout(change.variables());
+    waiting.until(async || rollout.look().await).await?;
     output::say(format!("{} is converged: {spec}.", store.cluster))?;
     let status = read::latest(store).await.context("the cluster is up, but its status cannot be read")?.0.status;
     credentials::introduce(&status, change.variables())

@@ -38,6 +38,7 @@ pub struct Change {
 
 impl Change {
     pub async fn work_out(mut site: Site, wish: &Wish) -> Result<Self> {
+        site.ensure_no_strays().await?;
         if site.is_obscure {
             ensure!(
                 wish.is_whole,

@@ -83,15 +83,21 @@ impl<'a> Rollout<'a> {
     }
 
     /// Runs the job, unless Nomad has it as it should be.
-    pub async fn submit(&self) -> Result<()> {
+    pub async fn submit(&self) -> Result<Progress> {
         let Change { site, spec, .. } = self.change;
         // The leader may change the count at any time.
         loop {
             let present = site.api.job(&site.store.cluster.to_string()).await?;
+            // Nomad would start a node on a volume that its last one still writes to.
+            if present.as_ref().is_some_and(Definition::is_stopped)
+                && site.api.allocations(&site.store.cluster.to_string()).await?.iter().any(ListedAllocation::is_live)
+            {
+                return Ok(Progress::Waiting("the nodes of the stopped job are still ending".to_owned()));
+            }
             let (job, variables) = self.parse(change::count(site, present.as_ref(), *spec)).await?;
             let is_there = present.is_some() && site.api.effect(&job).await? == Effect::None;
             if is_there || site.api.run(&job, (CLUSTER_JOB, &variables), present.as_ref()).await? {
-                return Ok(());
+                return Ok(Progress::Done);
             }
         }
     }

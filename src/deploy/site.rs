@@ -1,5 +1,7 @@
 //! What Consul and Nomad have of a cluster now.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, bail, ensure};
 
 use super::files::BACKUP_PREFIX;
@@ -8,6 +10,10 @@ use super::{checks, secrets};
 use crate::consul::{Contents, Key, Store, Stored};
 use crate::model::{JobName, Status};
 use crate::nomad::{self, Api, Authority, Definition};
+
+/// The agents of a job that is stopped hear of that within the first, and leave the roster within the second.
+const TOLD_WITHIN: Duration = Duration::from_secs(20);
+const GONE_WITHIN: Duration = Duration::from_secs(60);
 
 pub struct Site {
     pub store: Store,
@@ -73,6 +79,23 @@ impl Site {
         job.iter().for_each(|job| take_facts(job, &mut variables));
         let is_obscure = !is_known && (job.is_some() || contents.record.index != 0);
         Ok(Self { store, api, authority, contents, stored, job, backup_job, variables, is_obscure })
+    }
+
+    /// Fails if agents run that this Nomad knows nothing of. Those of a job that was just purged are waited for.
+    pub async fn ensure_no_strays(&self) -> Result<()> {
+        let (id, began, mut contents) = (self.store.cluster.to_string(), Instant::now(), self.contents.clone());
+        while self.job.is_none() && !contents.members.is_empty() && self.api.job(&id).await?.is_none() {
+            let is_ending = contents.members.iter().all(|member| member.leaving);
+            ensure!(
+                began.elapsed() < if is_ending { GONE_WITHIN } else { TOLD_WITHIN },
+                "agents of {id} run, but Nomad has no such job in the namespace {}. Check NOMAD_ADDR, NOMAD_REGION and \
+                 NOMAD_NAMESPACE",
+                self.api.namespace()
+            );
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            contents = self.store.contents(0).await?;
+        }
+        Ok(())
     }
 
     /// Takes the operator's word for the variables of an obscure cluster, but for what its job shows.

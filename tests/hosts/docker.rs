@@ -25,8 +25,7 @@ async fn up_runs_valkeys_image_on_volumes_of_its_own_making_and_not_as_root() ->
     let ledger = Ledger::start(job.client(), Workload::patient()).covering(dataset);
     assert_eq!(fs::metadata(job.nomad.volume_path("cache[0]").await?.join("nodes.conf"))?.uid(), 999);
 
-    job.attache(&["scale", "--primaries=2", "--replicas=1"]).await?.success()?;
-    job.converged_to(2, 1).await?;
+    job.up(&["--primaries=2", "--replicas=1"]).await?;
     job.nomad.cli(&["job", "restart", "-yes", "-on-error=fail", "cache"]).await?.success()?;
     job.converged_to(2, 1).await?;
     let failovers = job.operator.failovers().await?;

@@ -87,7 +87,6 @@ async fn one_command_gives_a_cluster_that_keeps_strangers_out_and_outlives_its_j
     assert_eq!(state(&job).await?, before);
 
     job.nomad.cli(&["job", "stop", "-purge", "-detach", "cache"]).await?.success()?;
-    job.attache(&["down"]).await?.success()?;
     job.nomad.cli(&["system", "gc"]).await?.success()?;
     job.up(&["--var=min_healthy_time=1s"]).await?;
     dataset.verify(&mut job.client()).await?;
@@ -185,7 +184,7 @@ async fn a_cluster_with_tls_downloads_its_agent_and_backs_itself_up() -> Result<
     job.nomad.cli(&["job", "periodic", "force", "-detach", "cache-backup"]).await?.success()?;
     eventually("the status to name the backup", async || {
         let backup = &job.operator.status().await?["last_backup"];
-        ensure!(backup["location"] == to && backup["keys"] == 1, "it has {backup}");
+        ensure!(backup["location"] == to && backup["keys"]["A"][1] == 1, "it has {backup}");
         Ok(())
     })
     .await?;

@@ -35,7 +35,13 @@ async fn a_primary_that_cannot_append_hands_over_and_loses_no_write() -> Result<
         .await?;
         cluster[1].agent().ok("/ready").await?;
         ledger.verify().await?;
-        assert!(cluster.attache(&["history"]).await?.success()?.contains("cannot write to its disk"));
+        // The step is entered when it has ended, which is later than the promotion if the old primary dies in it.
+        eventually("the history to name the cause", async || {
+            let history = cluster.attache(&["history"]).await?.success()?;
+            ensure!(history.contains("cannot write to its disk"), "{history}");
+            Ok(())
+        })
+        .await?;
         cluster.finish()?;
     }
     Ok(())
