@@ -71,12 +71,13 @@ pub async fn folder(archive: &Archive, listing: &Listing) -> Result<(Found, Opti
         "it is a backup that was never finished: it has no {}",
         Manifest::FILE
     );
-    let dump = only(listing, ".rdb", "dump.rdb")?;
+    let dump = only(listing, ".rdb", "dump.rdb");
     let log = match logs(archive, listing).await?.as_slice() {
         [] => only(listing, ".aof", "appendonly.aof")?.map(|file| (Files::one(file.name.clone()), file.modified)),
         [log] => Some(log.clone()),
         [(one, _), (other, _), ..] => bail!("it has several append-only folders; give {} or {}", one.main, other.main),
     };
+    let dump = if log.is_some() { dump.unwrap_or_default() } else { dump? };
     let (files, other) = match (dump, log) {
         (Some(dump), Some((log, at))) if dump.modified.duration_since(at).is_ok_and(|newer| newer > COPYING) => {
             (Files::one(dump.name.clone()), Some(format!("{} is older than the dump", log.main)))
@@ -117,7 +118,9 @@ fn only<'a>(listing: &'a Listing, ending: &str, default: &str) -> Result<Option<
 async fn logs(archive: &Archive, listing: &Listing) -> Result<Vec<(Files, SystemTime)>> {
     let of = |folder: &str, listing: &Listing| {
         let manifests = listing.files.iter().filter(|file| is_log_manifest(file));
-        manifests.map(|manifest| log(folder, manifest, listing)).collect::<Vec<_>>()
+        // Other programs write files with this ending too.
+        let has_parts = |(files, _): &(Files, _)| files.beside.as_ref().is_some_and(|parts| !parts.is_empty());
+        manifests.map(|manifest| log(folder, manifest, listing)).filter(has_parts).collect::<Vec<_>>()
     };
     let mut logs = of("", listing);
     if let Some(usual) = listing.folders.iter().find(|name| name.eq_ignore_ascii_case("appendonlydir")) {

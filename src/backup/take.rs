@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures::future::{join_all, try_join_all};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::archive::Archive;
@@ -20,6 +20,8 @@ use crate::model::{LastBackup, NodeId, Reason, Record, Restore, Work};
 const ATTEMPTS: usize = 8;
 /// For a store that has just failed to drop what it was sent. An operator who has pressed Ctrl-C is waiting.
 const CLEAN_UP: Duration = Duration::from_secs(3);
+/// Writers get this long between two holds.
+const BREATH: Duration = Duration::from_millis(300);
 const BEGUN_AT_ONCE: usize = 16;
 
 /// What to do if the shards cannot be taken in one instant.
@@ -73,6 +75,7 @@ pub async fn take(access: &Access, archive: &Archive, skew: Skew, stop: &Cancell
         }
         let cause = error.root_cause().to_string();
         (access.say)(&format!("Trying again: {}.", cause.split("; ").next().unwrap_or_default()));
+        sleep(BREATH).await;
     }
 }
 

@@ -68,7 +68,8 @@ async fn dumps_logs_and_folders_are_restored_whole_or_named_for_what_they_are() 
         "cp {from_new:?}/dump.rdb DUMP.RDB; cp {from_old:?}/appendonly.aof renamed.bak; cp -R {from_new:?} zipped
          gzip -r zipped; gzip <DUMP.RDB >dump.rdb.gz; {cli:?} -p {port} --rdb - | gzip >piped
          mkdir only-a-dump several unfinished baseless; cp dump.rdb.gz only-a-dump/Dump.RDB.GZ
-         cp DUMP.RDB only-a-dump/temp-7.rdb; cp DUMP.RDB several/a.rdb; cp DUMP.RDB several/b.rdb
+         cp DUMP.RDB only-a-dump/temp-7.rdb; touch only-a-dump/app.manifest
+         cp DUMP.RDB several/a.rdb; cp DUMP.RDB several/b.rdb
          cp {from_new:?}/appendonlydir/*.*.*.* baseless; cp DUMP.RDB unfinished/shard-A.rdb.zst
          head -c -20 renamed.bak >cut.aof; head -c -20 dump.rdb.gz >cut.gz; tar czf data.tgz DUMP.RDB"
     );
