@@ -117,7 +117,8 @@ variable "port_prefix" {
 }
 
 # How long a silent client's allocations may come back and go on. Empty for Nomad 1.7, which has no `disconnect` block.
-variable "lost_after" { default = "12h" }
+# "auto" is 12h, or 5m on volumes that attache makes.
+variable "lost_after" { default = "auto" }
 
 # Lines for the end of redis.conf.
 variable "redis_config" {
@@ -221,6 +222,12 @@ locals {
     : local.docker ? "/data"
     : local.links_volume ? "{{ env `NOMAD_ALLOC_DIR` }}/volume" : "${local.volume_dir}/{{ env `NOMAD_ALLOC_INDEX` }}"
   )
+
+  # Nomad tries just once to replace a silent client's allocation, after the reschedule delay, and then not before
+  # lost_after (updateByReschedulable in its scheduler/reconciler/filters.go). The leader needs 10 s to have a volume ready.
+  moves_volumes    = var.volume == var.cluster && var.volume_type == "host" && var.steer && var.volume_dir == ""
+  reschedule_delay = local.moves_volumes ? "20s" : "5s"
+  lost_after       = var.lost_after != "auto" ? var.lost_after : local.moves_volumes ? "5m" : "12h"
 
   has_script = !local.docker || var.volume_chown
   redis_command = concat(
@@ -356,23 +363,23 @@ job "redis" {
       healthy_deadline = "720h"
     }
 
-    # By default a replacement waits 30 s, and then ever longer. So does that of a silent client's allocation.
+    # By default a replacement waits 30 s, and then ever longer.
     reschedule {
-      delay          = "5s"
+      delay          = local.reschedule_delay
       delay_function = "exponential"
       max_delay      = "1m"
       unlimited      = true
     }
 
     # A silent client's allocations are replaced at once. Without this block it would kill them when it returns, though
-    # they may have served all along, or hold a shard's only copy. On host volumes there is a replacement only if the
+    # they may have served all along, or hold a shard's only copy. On attache's volumes there is a replacement only if the
     # leader has found the original not to be needed, and has made it a volume.
     dynamic "disconnect" {
-      for_each = compact([var.lost_after])
+      for_each = compact([local.lost_after])
       content {
         lost_after = disconnect.value
         replace    = true
-        reconcile  = var.volume != "" && var.volume_type == "host" ? "keep_replacement" : "keep_original"
+        reconcile  = local.moves_volumes ? "keep_replacement" : "keep_original"
       }
     }
 

@@ -190,6 +190,15 @@ impl Failure {
 
 /// `None` if Nomad is only a moment from placing them.
 fn why_not_replaced(allocations: &[ListedAllocation]) -> Option<String> {
+    let is_replaced =
+        |silent: &ListedAllocation| allocations.iter().any(|one| one.is_live() && one.index() == silent.index());
+    if let Some(silent) = allocations.iter().find(|one| one.client_status == ClientStatus::Unknown && !is_replaced(one))
+    {
+        let (id, host) = (AllocationId::new(&silent.id), &silent.node_name);
+        return Some(format!(
+            "it has lost {host}, and replaces {id} after its reschedule delay or else after lost_after"
+        ));
+    }
     let failed = allocations.iter().find(|allocation| allocation.awaits_replacement())?;
     let (id, event) = (AllocationId::new(&failed.id), failed.last_event());
     Some(format!("{id} has failed ({event}), and is replaced after its reschedule delay"))
