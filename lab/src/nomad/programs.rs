@@ -38,11 +38,9 @@ pub(super) struct Running {
     pub args: String,
 }
 
-const SHELL: &str = "/bin/sh ";
-
 impl Running {
     pub fn is_script(&self) -> bool {
-        self.args.starts_with(SHELL)
+        self.args.starts_with("/bin/sh ") && self.args.contains("/local/start.sh ")
     }
 }
 
@@ -77,12 +75,12 @@ impl Programs {
         Ok(self.bin().join(name))
     }
 
-    /// The processes that run one of the programs.
+    /// The processes that run one of the programs, and the scripts that start Redis for any job.
     pub async fn running(&self) -> Result<Vec<Running>> {
         let mut ps = process::command("ps");
         ps.args(["-Aww", "-o", "pid=", "-o", "ppid=", "-o", "args="]);
         let table = process::run(ps).await?.success()?;
-        let is_ours = |running: &Running| Path::new(running.args.trim_start_matches(SHELL)).starts_with(&self.root);
+        let is_ours = |running: &Running| running.is_script() || Path::new(&running.args).starts_with(&self.root);
         Ok(table.lines().filter_map(parse).filter(is_ours).collect())
     }
 }
