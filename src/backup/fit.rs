@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use super::inspect::{ALWAYS_TAKEN, Survey};
 use super::topology::{Access, Shard};
 use crate::model::{SlotSet, slot_of};
-use crate::redis::{self, Fault, Limit};
+use crate::redis::{self, Fault, Key, Limit};
 use crate::report;
 
 const SAMPLES_AT_ONCE: usize = 256;
@@ -41,7 +41,9 @@ async fn memory(survey: &Survey, shard: &Shard, scope: &SlotSet) -> Result<()> {
     let Some(limit) = limit.filter(|_| coming > 0) else { return Ok(()) };
     let memory = shard.primary.vitals.memory;
     let there = (coming as f64 * share_held(survey, shard, &slots).await?) as u64;
-    let needed = coming.saturating_add(memory.used.saturating_sub(there.min(memory.data)));
+    // A key that replaces one is in memory twice for a moment, and so is one that turns out to be there.
+    let in_transit = longest(survey, shard).map_or(0, |key| key.bytes.min(there));
+    let needed = coming.saturating_add(in_transit).saturating_add(memory.used.saturating_sub(there.min(memory.data)));
     ensure!(
         needed <= limit,
         "the cluster is too small: shard {} would need about {}, and its maxmemory is {}. Raise that, or add primaries",
@@ -67,16 +69,20 @@ async fn share_held(survey: &Survey, shard: &Shard, slots: &SlotSet) -> Result<f
     Ok(held / f64::max(all, 1.0))
 }
 
-/// A key travels as one argument of one command.
-async fn length(access: &Access, survey: &Survey, shard: &Shard) -> Result<()> {
+/// The key with the longest dump of those that go to the shard, as far as any is long.
+fn longest<'s>(survey: &'s Survey, shard: &Shard) -> Option<&'s Key> {
     let mut left = shard.slots().clone();
     let own = survey.longest.iter().filter(|(slots, _)| {
         let overlaps = left.overlaps(slots);
         left = left.minus(slots);
         overlaps
     });
-    let longest = own.filter_map(|(_, key)| key.as_ref()).max_by_key(|key| key.bytes);
-    let Some(key) = longest.filter(|key| key.bytes > ALWAYS_TAKEN) else { return Ok(()) };
+    own.filter_map(|(_, key)| key.as_ref()).max_by_key(|key| key.bytes)
+}
+
+/// A key travels as one argument of one command.
+async fn length(access: &Access, survey: &Survey, shard: &Shard) -> Result<()> {
+    let Some(key) = longest(survey, shard).filter(|key| key.bytes > ALWAYS_TAKEN) else { return Ok(()) };
     let address = shard.primary.connection.address();
     let intake = access.connector.intake(address, access.patience).await?;
     let Some(limit) = intake.limit_on(key.bytes as usize).await? else { return Ok(()) };

@@ -39,9 +39,17 @@ impl Files {
 /// What is meant by one file of `archive`. One that belongs to an append-only folder stands for all of that.
 pub async fn file(archive: &Archive, name: &str) -> Result<Found> {
     ensure!(name != Manifest::FILE && name != NODES_FILE, "{name} holds no keys; give its folder");
-    let Some(stem) = log_stem(name) else { return Ok(vec![(Files::one(name.to_owned()), SlotSet::all())]) };
-    let listing = archive.list("").await?;
-    let manifest = listing.files.iter().find(|file| is_log_manifest(file) && log_stem(&file.name) == Some(stem));
+    let (stem, listing) = match (log_stem(name), archive.list("").await) {
+        (Some(stem), listing) => (stem, listing?),
+        // It may be a base from before Redis 7, which keeps its old name.
+        (None, Ok(listing)) => (plain_name(name), listing),
+        // A right to read one file need not come with one to list its folder.
+        (None, Err(_)) => return Ok(vec![(Files::one(name.to_owned()), SlotSet::all())]),
+    };
+    let is_its = |file: &&File| is_log_manifest(file) && log_stem(&file.name) == Some(stem);
+    // Other programs write files with that ending too.
+    let has_parts = listing.files.iter().any(|file| log_stem(&file.name) == Some(stem) && !is_log_manifest(file));
+    let manifest = listing.files.iter().find(is_its).filter(|_| has_parts || log_stem(name).is_some());
     let files = match manifest {
         Some(manifest) => log("", manifest, &listing).0,
         None => {

@@ -130,8 +130,10 @@ impl Survey {
         facts: &[Option<Facts>],
     ) -> Result<()> {
         for ((name, kind), facts) in names.iter().zip(keyspace.types(names).await?).zip(facts) {
-            let is_new = !CORE_TYPES.contains(&kind.as_str()) && !self.specimens.contains_key(&kind);
-            if is_new && facts.is_some_and(|facts| facts.bytes <= ALWAYS_TAKEN) {
+            // Any will do, and a small one is better.
+            let is_small = facts.is_some_and(|facts| facts.bytes <= ALWAYS_TAKEN);
+            let is_better = self.specimens.get(&kind).is_none_or(|dump| is_small && dump.len() as u64 > ALWAYS_TAKEN);
+            if is_better && facts.is_some() && !CORE_TYPES.contains(&kind.as_str()) {
                 self.specimens.extend(keyspace.dump(name).await?.map(|dump| (kind, dump)));
             }
         }

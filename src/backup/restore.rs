@@ -159,7 +159,14 @@ impl<'a> Restoration<'a> {
             report::count(missing),
             report::count(found + missing),
             String::from_utf8_lossy(&example),
-            access.store.cluster.complete(&format!("`{}` writes every key that is missing", command(&Scope::Missing)))
+            match self.restore.scope {
+                // That command would also bring back what was deleted in the shards that were never lost.
+                Scope::Lost(_) => "If clients are meant to delete such keys, nothing is left to do".to_owned(),
+                _ => access
+                    .store
+                    .cluster
+                    .complete(&format!("`{}` writes every key that is missing", command(&Scope::Missing))),
+            }
         );
         Ok(Restored { written: found.saturating_sub(kept), kept: kept.min(found) })
     }
@@ -179,7 +186,9 @@ impl<'a> Restoration<'a> {
         fit::check(self.access, &self.survey, &shards, &self.restore.scope.slots()).await?;
         let marks = Marks::read(&shards).await?;
         // That a key exists does not show that it was overwritten.
-        if self.existing() == Existing::Replace && self.restore.written_by != marks.primaries() {
+        // Nor does a path show that its file is still the same.
+        let is_same = self.restore.written_by == marks.primaries() && self.restore.id.is_some();
+        if self.existing() == Existing::Replace && !is_same {
             self.restore.files_done.clear();
         }
         self.restore.written_by = marks.primaries();

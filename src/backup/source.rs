@@ -16,7 +16,10 @@ use super::retention::Shelf;
 use super::unpack;
 use crate::model::{ClusterName, SlotSet, quoted};
 use crate::redis::{Form, Scratch};
-use crate::report;
+use crate::{clock, report};
+
+/// A backup that is dated further ahead was taken by a wrong clock, and may be of any age.
+const CLOCKS_DIFFER: Duration = Duration::from_secs(3600);
 
 pub struct Source {
     archive: Archive,
@@ -194,6 +197,8 @@ fn latest<'a>(entries: &'a [Entry], cluster: &ClusterName) -> Result<Option<&'a 
     // An ID ends in its time, so the newest sorts last even if its manifest cannot be read.
     let its = entries.iter().filter(|entry| of(entry).as_ref() == Some(meant));
     let id = |entry: &Entry| entry.manifest.as_ref().map_or_else(|| entry.id.clone(), Manifest::id);
+    let is_past =
+        |entry: &Entry| entry.manifest.as_ref().is_none_or(|own| own.taken_at.since(clock::now()) < CLOCKS_DIFFER);
     // Of two copies of one backup, the whole one.
-    Ok(its.max_by_key(|entry| (id(entry), entry.fault.is_none())))
+    Ok(its.max_by_key(|entry| (is_past(entry), id(entry), entry.fault.is_none())))
 }

@@ -20,6 +20,8 @@ const MOST_LAYERS: usize = 3;
 /// Enough for the mark of a tar archive.
 const HEAD: u64 = 512;
 const TAIL: u64 = 64 << 10;
+/// How many bytes follow the 0xFF that ends a dump: its sum, and from a pipe also the 40 that end a transfer.
+const DUMP_ENDS: [usize; 2] = [8, 48];
 const BUFFER: usize = 256 << 10;
 
 /// What neither a server nor a decompressor reads: where its mark is, the mark, and what to say.
@@ -72,8 +74,10 @@ pub fn form(path: &Path, name: &str) -> Result<Form> {
     let starts = |marks: &[&str]| marks.iter().any(|mark| head.starts_with(mark.as_bytes()));
     if starts(&["REDIS", "VALKEY"]) {
         // An append-only file starts as an RDB file does. Loaded as one, it would lose its later writes in silence.
-        let has_commands = tail.windows(3).any(|bytes| bytes == b"\r\n$") || name.to_lowercase().ends_with(".aof");
-        return Ok(if has_commands { Form::AppendOnly } else { Form::Rdb });
+        let has_commands = tail.windows(3).any(|bytes| bytes == b"\r\n$") || tail.ends_with(b"\r\n");
+        let ends_as_a_dump = DUMP_ENDS.iter().any(|back| tail.iter().rev().nth(*back) == Some(&0xff));
+        let is_dump = ends_as_a_dump && !has_commands && !name.to_lowercase().ends_with(".aof");
+        return Ok(if is_dump { Form::Rdb } else { Form::AppendOnly });
     }
     if starts(&["#TS:"]) || matches!(head[..], [b'*', b'0'..=b'9', ..]) {
         return Ok(Form::AppendOnly);

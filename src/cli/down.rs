@@ -33,7 +33,7 @@ async fn take_down(args: &Args) -> Result<()> {
     let site = Site::read(args.target.store()?, None).await?;
     let name = &site.store.cluster;
     let is_known = site.job.is_some() || site.stored.get().is_some() || read::exists(&site.contents);
-    if !is_known && !(args.delete_data && site.has_leftovers().await?) {
+    if !(is_known || (args.delete_data && site.has_leftovers().await?)) {
         bail!(read::unknown(&site.store).await);
     }
     site.ensure_no_strays().await?;

@@ -14,7 +14,7 @@ const RETRY: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Patience {
-    /// How long to wait for the leader
+    /// How long to wait for the leader, and with --from also for a node or the store
     #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "TIME", default_value = "1m")]
     pub timeout: humantime::Duration,
 }

@@ -35,7 +35,7 @@ pub struct Snapshot {
     pub setbacks: BTreeMap<NodeId, u32>,
     /// The resets in the history, if the record has no `old_disks`.
     pub past_resets: Vec<Reset>,
-    /// The nodes that run alone in the place of one that was reset, with keys that the cluster has too.
+    /// Those of the [doubtful disks](Self::doubtful_disks) that have keys which the cluster has too.
     pub akin: BTreeSet<NodeId>,
     pub sizes: Sizes,
     pub backups: Backups,
@@ -52,11 +52,17 @@ impl Snapshot {
         self.spec.wanted(self.record.get())
     }
 
-    /// A node was reset in this member's place, and no leader has seen it since.
-    pub fn was_reset_at(&self, member: &Member) -> bool {
+    /// The members' nodes whose keys may be old copies: they were forgotten, or run alone in the place of a node that was
+    /// reset and that no leader has seen since.
+    pub fn doubtful_disks(&self) -> impl Iterator<Item = &Node> {
         let recorded = self.record.get().and_then(|record| record.old_disks.as_ref());
         let resets = recorded.map_or(&self.past_resets, |known| &known.resets);
-        resets.iter().any(|reset| reset.node.is_none() && reset.is_at(member))
+        self.members.iter().filter_map(move |member| {
+            let node = self.nodes.get(&member.node?).filter(|node| node.keys > 0)?;
+            let was_reset = resets.iter().any(|reset| reset.node.is_none() && reset.is_at(member));
+            let is_forgotten = recorded.is_some_and(|known| known.forgotten.contains(&node.id));
+            (is_forgotten || (was_reset && node.is_outside_any_cluster())).then_some(node)
+        })
     }
 
     /// Whether an absent node has been waited for long enough, with no sign that it runs.

@@ -159,7 +159,7 @@ impl Fleet {
             self.memory().traits.insert(node.id.clone(), (version, traits.clone()));
             Ok(traits)
         };
-        let all = futures::stream::iter(nodes).map(|node| read(node)).buffered(AT_ONCE).try_collect().await;
+        let all = futures::stream::iter(nodes).map(read).buffered(AT_ONCE).try_collect().await;
         self.memory().traits.retain(|id, _| nodes.iter().any(|node| node.id == *id));
         all
     }

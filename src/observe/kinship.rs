@@ -1,45 +1,58 @@
-//! Tells a node that died just after its reset from one that was started in its place on other data, by its keys' names.
+//! Tells a node with old copies of the cluster's keys from one with keys that the cluster lacks, by their names.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Node, NodeId, Snapshot};
+use crate::model::{Node, NodeId, SLOT_COUNT, Snapshot};
 use crate::redis::{Connection, Error};
 
-const SLOTS_SAMPLED: usize = 64;
+const SLOTS_AT_ONCE: usize = 256;
 const KEYS_OF_A_SLOT: u64 = 2;
+const KEYS_SAMPLED: usize = 128;
 /// One key in so many must be the cluster's too. The others may have been deleted or have expired since.
 const LEAST_SHARE: usize = 10;
 
 /// For [`Snapshot::akin`].
 pub async fn find(snapshot: &Snapshot, connections: &BTreeMap<NodeId, Connection>) -> BTreeSet<NodeId> {
     let mut akin = BTreeSet::new();
-    for member in snapshot.members.iter().filter(|member| snapshot.was_reset_at(member)) {
-        if let Some(node) = member.node.and_then(|id| snapshot.nodes.get(&id))
-            && node.keys > 0
-            && node.is_outside_any_cluster()
-            && matches!(shares_keys(snapshot, connections, node).await, Ok(true))
-        {
+    for node in snapshot.doubtful_disks() {
+        if matches!(shares_keys(snapshot, connections, node).await, Ok(true)) {
             akin.insert(node.id);
         }
     }
     akin
 }
 
+/// Each owner of the node's slots must have its share: one of them may have restarted without its data.
 async fn shares_keys(
     snapshot: &Snapshot,
     connections: &BTreeMap<NodeId, Connection>,
     node: &Node,
 ) -> Result<bool, Error> {
     let Some((own, record)) = connections.get(&node.id).zip(snapshot.record.get()) else { return Ok(false) };
-    // As it starts, a server claims every slot that has keys and no owner.
-    let slots = node.slots.iter().step_by(node.slots.len().div_ceil(SLOTS_SAMPLED).max(1));
-    let limits: Vec<_> = slots.map(|slot| (slot, KEYS_OF_A_SLOT)).collect();
-    let lists = own.list_keys(&limits).await?;
-    let mut shared = 0;
+    let (sample, mut judged) = (sample(own).await?, 0);
     for (owner, connection) in record.nodes.keys().filter_map(|id| snapshot.nodes.get(id).zip(connections.get(id))) {
-        let owned = limits.iter().zip(&lists).filter(|((slot, _), _)| owner.slots.contains(*slot));
-        let names: Vec<_> = owned.flat_map(|(_, names)| names).map(Vec::as_slice).collect();
-        shared += connection.weigh_keys(names.into_iter()).await?.into_iter().flatten().count();
+        let owned = sample.iter().filter(|(slot, _)| owner.slots.contains(*slot));
+        let names: Vec<_> = owned.map(|(_, name)| name.as_slice()).collect();
+        let shared = connection.weigh_keys(names.iter().copied()).await?.into_iter().flatten().count();
+        if shared * LEAST_SHARE < names.len() {
+            return Ok(false);
+        }
+        judged += names.len();
     }
-    Ok(shared > 0 && shared * LEAST_SHARE >= lists.iter().map(Vec::len).sum())
+    Ok(judged > 0)
+}
+
+/// Some of a node's keys, each with its slot, from all over the slots.
+async fn sample(node: &Connection) -> Result<Vec<(u16, Vec<u8>)>, Error> {
+    let (stride, mut sample) = (SLOT_COUNT / SLOTS_AT_ONCE, Vec::new());
+    for first in 0..stride {
+        let limits: Vec<_> = (first..SLOT_COUNT).step_by(stride).map(|slot| (slot as u16, KEYS_OF_A_SLOT)).collect();
+        for ((slot, _), names) in limits.iter().zip(node.list_keys(&limits).await?) {
+            sample.extend(names.into_iter().map(|name| (*slot, name)));
+        }
+        if sample.len() >= KEYS_SAMPLED {
+            break;
+        }
+    }
+    Ok(sample)
 }

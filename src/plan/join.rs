@@ -33,6 +33,11 @@ fn anchor<'a>(cluster: &Cluster<'a>) -> Option<&'a Node> {
 
 /// Brings a node into the cluster, if it is a newcomer. One that was reset has its disk emptied first.
 pub fn admit(cluster: &Cluster, node: NodeId, purpose: Purpose, draft: &mut Draft) {
+    // While slots are down, an old disk may have their last copy. Another shard's replica is no reason to empty it.
+    let can_wait = matches!(purpose, Purpose::Replicas | Purpose::Grow) && !cluster.unclaimed.is_empty();
+    if can_wait && old_disks::awaits_wipe(cluster, node) {
+        return;
+    }
     if cluster.newcomers.contains_key(&node) && !old_disks::wipe(cluster, node, draft) {
         draft.admitted.push((node, purpose));
     }

@@ -84,8 +84,10 @@ pub fn turn_back(cluster: &Cluster, draft: &mut Draft) {
 pub fn is_outdated(cluster: &Cluster, node: &Node) -> bool {
     let Some(known) = known(cluster) else { return false };
     let was_ours = |id: &NodeId| cluster.recorded(*id).is_some() || known.forgotten.contains(id);
-    let is_forgotten =
-        known.forgotten.contains(&node.id) && node.view.peers.keys().any(|id| *id != node.id && was_ours(id));
+    // Its shard may have restarted without its data since, and have taken new writes.
+    let is_forgotten = known.forgotten.contains(&node.id)
+        && node.view.peers.keys().any(|id| *id != node.id && was_ours(id))
+        && (node.keys == 0 || cluster.snapshot.akin.contains(&node.id));
     // A shard with no key at all may have restarted without its data.
     let held = node.view.peers.get(&node.follows().unwrap_or(node.id)).map(|row| &row.slots);
     let mut heirs = cluster.nodes.values().filter(|heir| held.is_some_and(|held| heir.slots.overlaps(held))).peekable();

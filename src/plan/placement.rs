@@ -40,8 +40,15 @@ impl Placement {
         let kept: BTreeSet<_> = ranked.into_iter().take(total).filter(answers).collect();
         let short = if spec.is_some() { total - kept.len() } else { 0 };
         let mut placement = Self { spec, kept, short, survivors: None, refusal: None };
-        let troubled =
-            |shard: &Shard| shard.primary().is_none() || is_stranded(cluster, shard) || cluster.awaits_upgrade(shard);
+        // A shard that cannot drain before its upgrade gets the next free node as its replica, if the spec has one left.
+        // A longer hold would leave an updated node without a role, and so stop the upgrade.
+        let replicas: usize = cluster.serving().map(|shard| shard.replicas.len()).sum();
+        let lacks_replicas = spec.is_some_and(|spec| replicas < spec.replicas);
+        let troubled = |shard: &Shard| {
+            shard.primary().is_none()
+                || is_stranded(cluster, shard)
+                || (lacks_replicas && cluster.awaits_upgrade(shard))
+        };
         if let Some(spec) =
             spec.filter(|_| short == 0 && cluster.unclaimed.is_empty() && !cluster.serving().any(troubled))
         {
@@ -89,9 +96,9 @@ pub fn is_stranded(cluster: &Cluster, shard: &Shard) -> bool {
     shard.serving && cluster.is_leaving(shard.id) && !shard.replicas.iter().any(is_heir)
 }
 
-/// Waiting will not make the replica one that can take over.
+/// Waiting will not get the replica in sync.
 pub fn is_hopeless(shard: &Shard, replica: &Node) -> bool {
-    replica.health.cannot_sync() || shard.has_outgrown(replica) || shard.is_too_small(replica)
+    replica.health.cannot_sync() || shard.has_outgrown(replica)
 }
 
 /// The nodes in the order in which they are kept: Nomad stops the highest indexes first.

@@ -53,7 +53,7 @@ fn relief<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Option<&'a Node> {
     heir(cluster, shard, is_healthy).ok()
 }
 
-/// Of the `eligible` replicas that are in sync and have room for the shard, the one to promote: one that may stand, has an
+/// Of the `eligible` replicas in sync, the one to promote: one that has room for the shard, may stand, has an
 /// agent and is well, then the oldest server, since the others are to replicate it.
 pub fn heir<'a>(cluster: &Cluster, shard: &Shard<'a>, eligible: impl Fn(&Node) -> bool) -> Result<&'a Node, Waiting> {
     let crowd = |node: &Node| {
@@ -63,15 +63,11 @@ pub fn heir<'a>(cluster: &Cluster, shard: &Shard<'a>, eligible: impl Fn(&Node) -
             .filter(|other| other.id != shard.id && host.is_some() && cluster.host(other.id) == host)
             .count()
     };
-    let replicas = shard
-        .replicas
-        .iter()
-        .copied()
-        .filter(|node| shard.is_copy(node) && !shard.is_too_small(node) && eligible(node));
+    let replicas = shard.replicas.iter().copied().filter(|node| shard.is_copy(node) && eligible(node));
     let best = replicas.min_by_key(|node| {
         let version = (node.version.flavor, node.version.major, node.version.minor);
         (
-            node.candidacy.forbidden,
+            (shard.is_too_small(node), node.candidacy.forbidden),
             !cluster.is_dependable(node.id),
             (node.health.flaw(), likeness::lack(cluster, node).is_some(), cluster.setbacks(node.id)),
             version,

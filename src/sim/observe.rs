@@ -243,7 +243,7 @@ impl Observer {
     }
 }
 
-/// The nodes in the place of one that was reset, with a key that its slot's owner has too.
+/// The doubtful disks with a key that its slot's owner has too.
 fn akin(world: &World, snapshot: &Snapshot) -> BTreeSet<NodeId> {
     let keys = |id: &NodeId| snapshot.nodes.get(id).and_then(|_| world.net.find((*id).into())).map(|at| &world.net[at]);
     let shares_a_key = |id: &NodeId| {
@@ -252,8 +252,7 @@ fn akin(world: &World, snapshot: &Snapshot) -> BTreeSet<NodeId> {
             owners.any(|owner| (0..KEY_COUNT).any(|key| own.keys[key] > 0 && owner.keys[key] > 0 && owner.serves(key)))
         })
     };
-    let in_place = snapshot.members.iter().filter(|member| snapshot.was_reset_at(member));
-    in_place.filter_map(|member| member.node).filter(shares_a_key).collect()
+    snapshot.doubtful_disks().map(|node| node.id).filter(shares_a_key).collect()
 }
 
 /// `CLUSTER NODES`.

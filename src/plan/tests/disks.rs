@@ -107,13 +107,27 @@ fn with_the_old_primary(mut snapshot: Snapshot) -> Snapshot {
 }
 
 #[test]
-fn a_forgotten_primary_is_flushed_only_while_its_successor_serves() {
+fn no_disk_is_emptied_for_a_replica_while_slots_are_down() {
+    let before = cluster("0:primary 1:primary 2:replica-of-0", 2, 0);
+    let mut snapshot = then(before, "0:primary,missing 1:primary 5:empty,index=2,host=n2");
+    record_of(&mut snapshot).nodes.remove(&node(2));
+    snapshot.spec.good.as_mut().unwrap().replicas = 2;
+    assert_eq!(steps(&snapshot), NOTHING);
+}
+
+#[test]
+fn a_forgotten_primary_is_flushed_only_while_its_successor_serves_its_keys() {
     let mut succeeded = after("0:primary 1:primary 2:replica-of-1", "0:primary 1:slotless,missing 2:primary", 2, 0);
     outwait(&mut succeeded);
     assert_eq!(steps(&succeeded), ["forget 1"]);
 
-    assert_eq!(steps(&with_the_old_primary(then(succeeded.clone(), "0:primary 2:primary"))), ["flush 1"]);
-    assert_eq!(steps(&with_the_old_primary(then(succeeded, "0:primary 2:primary,missing"))), NOTHING);
+    // Its successor has keys, but they may all be new ones.
+    let mut back = with_the_old_primary(then(succeeded.clone(), "0:primary 2:primary"));
+    assert_eq!(steps(&back), NOTHING);
+    back.akin.insert(node(1));
+    assert_eq!(steps(&back), ["flush 1"]);
+    let down = with_the_old_primary(then(succeeded, "0:primary 2:primary,missing"));
+    assert_eq!(steps(&Snapshot { akin: back.akin, ..down }), NOTHING);
 }
 
 #[test]
@@ -125,7 +139,7 @@ fn a_forgotten_primary_whose_keys_were_given_up_is_left_untouched() {
     outwait(&mut recreated);
     assert_eq!(steps(&recreated), ["forget 1"]);
 
-    let back = with_the_old_primary(then(recreated, "0:primary 2:primary"));
+    let back = Snapshot { akin: [node(1)].into(), ..with_the_old_primary(then(recreated, "0:primary 2:primary")) };
     assert!(matches!(&back.record, StoredRecord::Present(record) if !record.nodes.contains_key(&node(1))));
     assert!(steps(&back).is_empty() && has(&plan(&back), Reason::NodeRefused));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::scenario::{cluster, has, live, node, steps, store};
+use super::scenario::{cluster, has, live, node, steps, store, word};
 use crate::model::{Memory, Reason, Record, Snapshot, WhenFull};
 use crate::plan::local::{self, Decision};
 use crate::plan::plan;
@@ -37,13 +37,25 @@ fn a_replica_is_too_small_only_under_a_lower_limit_that_the_shard_exceeds() {
 }
 
 #[test]
-fn a_stop_gives_a_small_replica_no_role_unless_the_spec_lets_it_evict() {
-    let mut snapshot = full("0:primary,leaving 1:replica-of-0 2:empty", 1, 1);
+fn a_stop_gives_a_small_replica_the_role_only_if_there_is_no_other() {
+    let heir = |snapshot: &Snapshot| match local::stopping(snapshot, node(0), &BTreeSet::new()) {
+        Decision::Take(step) => word(step),
+        other => format!("{other:?}"),
+    };
+    for (text, expected) in [("1:replica-of-0 2:replica-of-0", "held 0>2"), ("1:replica-of-0", "held 0>1")] {
+        let mut snapshot = full(&format!("0:primary,leaving {text}"), 1, 1);
+        live(&mut snapshot, 1).memory = cache(100, 50);
+        assert_eq!(heir(&snapshot), expected);
+    }
+}
+
+#[test]
+fn a_shrink_gives_a_small_replica_no_role_unless_the_spec_lets_it_evict() {
+    let mut snapshot = full("0:primary,index=5 1:replica-of-0", 1, 0);
     live(&mut snapshot, 1).memory = cache(100, 50);
-    assert!(!steps(&snapshot).is_empty() && steps(&snapshot).iter().all(|step| step == "meet 2"));
-    assert!(matches!(local::stopping(&snapshot, node(0), &BTreeSet::new()), Decision::Wait(_)));
+    assert!(steps(&snapshot).is_empty());
     snapshot.spec.good.as_mut().unwrap().when_full = WhenFull::Evict;
-    assert!(steps(&snapshot).contains(&"held 0>1".to_owned()));
+    assert_eq!(steps(&snapshot), ["held 0>1"]);
 }
 
 #[test]

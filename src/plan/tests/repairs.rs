@@ -184,3 +184,11 @@ fn a_shard_that_cannot_drain_until_its_upgrade_gets_the_free_node_as_its_replica
     live(&mut snapshot, 3).importing.insert(node(0), "0".parse().unwrap());
     assert_eq!(steps(&snapshot), ["2 follows 3"]);
 }
+
+#[test]
+fn a_move_that_awaits_an_upgrade_does_not_keep_an_updated_node_from_getting_slots() {
+    let mut snapshot = cluster("0:primary,v=8 1:primary,v=8 2:slotless,v=8 3:primary", 4, 0);
+    live(&mut snapshot, 0).migrating.insert(node(3), "0".parse().unwrap());
+    live(&mut snapshot, 3).importing.insert(node(0), "0".parse().unwrap());
+    assert!(moves(&snapshot).iter().any(|step| step.ends_with("1>2")), "{:?}", steps(&snapshot));
+}

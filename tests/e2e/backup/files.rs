@@ -71,6 +71,10 @@ async fn dumps_logs_and_folders_are_restored_whole_or_named_for_what_they_are() 
          cp DUMP.RDB only-a-dump/temp-7.rdb; touch only-a-dump/app.manifest
          cp DUMP.RDB several/a.rdb; cp DUMP.RDB several/b.rdb
          cp {from_new:?}/appendonlydir/*.*.*.* baseless; cp DUMP.RDB unfinished/shard-A.rdb.zst
+         cp renamed.bak long.bak; printf '*3\\r\\n$3\\r\\nSET\\r\\n$4\\r\\nlong\\r\\n$100000\\r\\n%100000s\\r\\n' x >>long.bak
+         mkdir upgraded; cp DUMP.RDB upgraded/appendonly.aof
+         cp {from_new:?}/appendonlydir/*.2.incr.aof upgraded/appendonly.aof.1.incr.aof
+         printf 'file appendonly.aof seq 1 type b\\nfile appendonly.aof.1.incr.aof seq 1 type i\\n' >upgraded/appendonly.aof.manifest
          head -c -20 renamed.bak >cut.aof; head -c -20 dump.rdb.gz >cut.gz; tar czf data.tgz DUMP.RDB"
     );
     sh(&files, &copies).await?;
@@ -94,9 +98,14 @@ async fn dumps_logs_and_folders_are_restored_whole_or_named_for_what_they_are() 
     let log = from_new.join("appendonlydir");
     let base = log.join("appendonly.aof.2.base.rdb");
     let others = [from_old.join("appendonly.aof"), from_old, log.join("appendonly.aof.manifest"), base, log, from_new];
-    for from in ["renamed.bak", "zipped", "piped"].map(|name| files.join(name)).iter().chain(&others) {
+    for from in
+        ["renamed.bak", "zipped", "piped", "upgraded/appendonly.aof"].map(|name| files.join(name)).iter().chain(&others)
+    {
         assert_restores(&cluster, from, 150).await?;
     }
+    // No command begins near its end.
+    restore(&cluster, &files.join("long.bak"), &[]).await?.success()?;
+    assert_eq!(key_count(&cluster).await?, 151);
     let said = assert_restores(&cluster, &files.join("cut.aof"), 149).await?;
     assert!(said.contains("ends in the middle of a command"), "{said}");
     for (name, what) in [

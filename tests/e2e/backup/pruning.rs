@@ -157,3 +157,44 @@ async fn keep_counts_whole_backups_and_removes_nothing_that_it_did_not_write() -
     assert_eq!(run(&cluster, &["backup", "--to", &folder, "--keep", "0"]).await?.code, Some(2));
     cluster.finish()
 }
+
+#[tokio::test]
+async fn runs_that_overlap_after_a_wipe_leave_the_last_good_backup_and_the_newest() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.resize(1, 0).await?;
+    cluster.load(10).await?;
+    let folder = folder(&cluster);
+    back_up(&cluster, &folder, &[]).await?;
+    let (good, _) = back_up(&cluster, &folder, &[]).await?;
+    flush(&cluster).await?;
+
+    let arguments = ["backup", "--to", &folder, "--keep", "1"];
+    let outputs = futures::future::try_join_all((0..4).map(|_| run(&cluster, &arguments))).await?;
+
+    let said = outputs.into_iter().map(lab::Output::success).collect::<Result<Vec<_>>>()?;
+    let newest = said.iter().filter_map(|said| said.split("Took ").nth(1)?.split(' ').next()).max();
+    let left: Vec<_> = left(&cluster, &folder).await?.iter().map(|backup| id(backup)).collect();
+    assert_eq!(left, [newest.unwrap_or_default().to_owned(), id(&good)], "{said:?}");
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_backup_that_a_wrong_clock_has_dated_in_the_future_is_not_taken_for_the_latest() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.resize(1, 0).await?;
+    cluster.load(10).await?;
+    let folder = folder(&cluster);
+    let (early, _) = back_up(&cluster, &folder, &[]).await?;
+    let mut manifest: serde_json::Value = serde_json::from_slice(&fs::read(early.join("manifest.json"))?)?;
+    manifest["taken_at"] = 32_503_680_000_000_u64.into();
+    fs::write(early.join("manifest.json"), manifest.to_string())?;
+    fs::rename(&early, early.with_file_name("cache-30000101T000000.000Z"))?;
+    let dataset = cluster.load(15).await?;
+    back_up(&cluster, &folder, &[]).await?;
+    flush(&cluster).await?;
+
+    run(&cluster, &["restore", "--from", &folder]).await?.success()?;
+
+    dataset.verify(&mut cluster.client()).await?;
+    cluster.finish()
+}
