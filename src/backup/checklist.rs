@@ -50,6 +50,19 @@ impl Tally {
     pub fn gaps(&self, part: usize) -> SlotSet {
         self.slots.get(&part).into_iter().flatten().copied().collect()
     }
+
+    /// Takes in the answers about these keys, each with its slot. An owner's clock may be so far `ahead`.
+    async fn add(&mut self, owners: &mut Owners<'_>, asked: Vec<(u16, Item)>, ahead: Duration) -> Result<()> {
+        for (slot, Item { part, gone_at, name, .. }) in asked {
+            if owners.of(slot).has_key().await? {
+                self.found += 1;
+            } else if gone_at.is_none_or(|at| at.since(clock::now()) > ahead) {
+                (self.missing, self.example) = (self.missing + 1, name);
+                self.slots.entry(part).or_default().insert(slot);
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Checklist {
@@ -75,9 +88,10 @@ impl Checklist {
         let ahead = owners.clocks_ahead().await? + MARGIN;
         bar.set_length(self.length);
         bar.set_position(0);
-        let (mut next, mut selected) = (read(&mut file).map_err(failed)?, None);
+        let (mut next, mut selected, mut awaited) = (read(&mut file).map_err(failed)?, None, Vec::new());
         while let Some(database) = next.as_ref().map(|item| item.database) {
             if selected.replace(database) != Some(database) {
+                tally.add(owners, std::mem::take(&mut awaited), ahead).await?;
                 owners.select(database).await?;
             }
             let (mut asked, mut bytes) = (Vec::new(), 0);
@@ -93,16 +107,10 @@ impl Checklist {
             }
             try_join_all(owners.intakes().iter_mut().map(|intake| intake.send())).await?;
             bar.inc(asked.len() as u64);
-            for (slot, Item { part, gone_at, name, .. }) in asked {
-                if owners.of(slot).has_key().await? {
-                    tally.found += 1;
-                } else if gone_at.is_none_or(|at| at.since(clock::now()) > ahead) {
-                    (tally.missing, tally.example) = (tally.missing + 1, name);
-                    tally.slots.entry(part).or_default().insert(slot);
-                }
-            }
+            // The nodes answer one batch while the next is read.
+            tally.add(owners, std::mem::replace(&mut awaited, asked), ahead).await?;
         }
-        Ok(tally)
+        tally.add(owners, awaited, ahead).await.map(|()| tally)
     }
 }
 

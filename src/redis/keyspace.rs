@@ -45,38 +45,36 @@ pub struct Keyspace {
     wire: Wire,
     database: Database,
     version: Version,
-    /// `None` after the last page.
-    cursor: Option<Vec<u8>>,
+    /// It has asked for the next page, which the server finds while this one is worked on. `None` after the last.
+    scanner: Option<Wire>,
 }
 
 impl Keyspace {
-    pub(super) async fn open(mut wire: Wire, database: Database, version: Version) -> Result<Self> {
-        wire.call(&[b"SELECT", database.number.to_string().as_bytes()]).await.map_err(failed)?;
-        Ok(Self { wire, database, version, cursor: Some(b"0".to_vec()) })
+    pub(super) async fn open([mut wire, mut scanner]: [Wire; 2], database: Database, version: Version) -> Result<Self> {
+        for wire in [&mut wire, &mut scanner] {
+            wire.call(&[b"SELECT", database.number.to_string().as_bytes()]).await.map_err(failed)?;
+        }
+        scan(&mut scanner, b"0").await.map_err(failed)?;
+        Ok(Self { wire, database, version, scanner: Some(scanner) })
     }
 
     /// The names of the next keys, or `None` after the last.
     pub async fn page(&mut self) -> Result<Option<Vec<Vec<u8>>>> {
-        let Some(cursor) = self.cursor.take() else { return Ok(None) };
-        self.wire.command(&[b"SCAN", &cursor, b"COUNT", KEYS_A_SCAN]);
-        let scan = async {
-            self.wire.send().await?;
-            self.array().await?;
-            self.cursor = self.wire.bulk().await?.filter(|next| next != b"0");
-            let mut names = Vec::new();
-            for _ in 0..self.array().await? {
-                names.extend(self.wire.bulk().await?);
+        let Some(mut scanner) = self.scanner.take() else { return Ok(None) };
+        let read = async {
+            array(&mut scanner).await?;
+            let next = scanner.bulk().await?.filter(|next| next != b"0");
+            if let Some(cursor) = &next {
+                scan(&mut scanner, cursor).await?;
             }
+            let mut names = Vec::new();
+            for _ in 0..array(&mut scanner).await? {
+                names.extend(scanner.bulk().await?);
+            }
+            self.scanner = next.map(|_| scanner);
             Ok(Some(names))
         };
-        scan.await.map_err(failed)
-    }
-
-    async fn array(&mut self) -> Result<usize, Fault> {
-        match self.wire.head().await? {
-            Head::Array(length) => Ok(length),
-            other => Err(other.unexpected()),
-        }
+        read.await.map_err(failed)
     }
 
     /// For each key; `None` for one that has expired. `now` is this machine's time.
@@ -182,6 +180,18 @@ impl Keyspace {
             *expiry = self.wire.number().await?.and_then(|time| moment(time, base));
         }
         Ok(expiries)
+    }
+}
+
+async fn scan(wire: &mut Wire, cursor: &[u8]) -> Result<(), Fault> {
+    wire.command(&[b"SCAN", cursor, b"COUNT", KEYS_A_SCAN]);
+    wire.send().await
+}
+
+async fn array(wire: &mut Wire) -> Result<usize, Fault> {
+    match wire.head().await? {
+        Head::Array(length) => Ok(length),
+        other => Err(other.unexpected()),
     }
 }
 

@@ -125,9 +125,11 @@ impl Scratch {
 
     /// Starts a pass over one of them.
     pub async fn keyspace(&self, database: Database) -> Result<Keyspace> {
-        let stream =
-            UnixStream::connect(self.folder.path().join("socket")).await.context("the scratch server failed")?;
-        Keyspace::open(Wire::new(stream, self.patience), database, self.version).await
+        let wire = async || {
+            let stream = UnixStream::connect(self.folder.path().join("socket")).await;
+            stream.map(|stream| Wire::new(stream, self.patience)).context("the scratch server failed")
+        };
+        Keyspace::open([wire().await?, wire().await?], database, self.version).await
     }
 
     /// The code of each function library.
