@@ -39,7 +39,7 @@ variable "driver" {
 # A host volume. The job runs only on clients that have it, and docker mounts it at /backups.
 variable "volume" { default = "" }
 
-# About 15 MB for each shard, on top of 30.
+# About 80 MB, and 1 MB for each shard.
 variable "memory_mb" { default = 256 }
 
 # Further AWS_* and ATTACHE_* settings, such as AWS_REGION and AWS_ENDPOINT_URL. Secrets belong in `secrets`.
@@ -76,6 +76,8 @@ locals {
 
   env = merge(
     { ATTACHE_CLUSTER = var.cluster, ATTACHE_CONSUL_ADDR = var.consul_addr },
+    # Parts wait there for a slow store, and the agent's image has no /tmp.
+    { TMPDIR = "$${NOMAD_ALLOC_DIR}/tmp" },
     { ATTACHE_TO = var.to, ATTACHE_KEEP = "${var.keep}" },
     { for item in local.files : "ATTACHE_${upper(item)}_FILE" => "$${NOMAD_SECRETS_DIR}/attache_${item}" },
     { for item in local.files : "ATTACHE_REDIS_USERNAME" => "backup" if item == "redis_password" },

@@ -71,10 +71,12 @@ pub enum Outlook {
     /// It may be gone, or out of reach for long.
     #[default]
     Departs,
-    /// It is on a volume, and Nomad is being asked whether the host is drained.
+    /// Nomad is being asked.
     Undecided,
-    /// The node starts from it again.
+    /// It is on a volume, from which the node's successor starts.
     Returns,
+    /// The node starts from it again at once. So do any others that are stopping now.
+    Restarts,
 }
 
 /// A session in the roster, and until when Consul is sure to keep it.

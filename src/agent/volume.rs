@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::config::Config;
 use super::state::{Agent, Outlook};
 use crate::model::Disk;
+use crate::nomad::Fate;
 
 /// Nomad's servers may be choosing a leader. After this the agent exits, so that its task shows the cause.
 const LINK_WITHIN: Duration = Duration::from_secs(10);
@@ -34,17 +35,20 @@ pub async fn link(config: &Config) -> Result<()> {
     Ok(())
 }
 
-/// The node's writes are on a volume, and Nomad can be asked what becomes of that.
+/// The node's writes are on its disk, and Nomad can be asked what becomes of that.
 pub fn may_return(agent: &Agent) -> bool {
     let is_appending = agent.local.borrow().last.as_ref().is_some_and(|own| own.vitals.signs.is_appending);
-    is_appending && agent.config.disk == Some(Disk::Volume) && agent.config.nomad.is_some()
+    is_appending && agent.config.nomad.is_some()
 }
 
-/// Settles the outlook, and never returns. If Nomad does not tell, the data stays where it is safe.
+/// Settles the outlook, and never returns. If Nomad does not tell, data on a volume stays where it is safe.
 pub async fn decide_outlook(agent: &Agent) {
     if let Some(nomad) = &agent.config.nomad {
-        let is_closed = nomad.is_own_host_closed().await.unwrap_or(false);
-        agent.outlook.send_replace(if is_closed { Outlook::Departs } else { Outlook::Returns });
+        agent.outlook.send_replace(match nomad.own_fate().await {
+            Ok(Fate::Restarted) => Outlook::Restarts,
+            Ok(Fate::Stopped) | Err(_) if agent.config.disk == Some(Disk::Volume) => Outlook::Returns,
+            Ok(Fate::Stopped | Fate::Moved) | Err(_) => Outlook::Departs,
+        });
     }
     std::future::pending().await
 }

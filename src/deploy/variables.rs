@@ -222,6 +222,7 @@ fn converted(value: Value, like: &Value) -> Option<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::consul::{Entry, Stored};
 
     fn assigned(assignments: &[&str]) -> Result<Variables> {
         let mut variables = Variables::default();
@@ -248,6 +249,17 @@ mod tests {
             (false, 6379, "${a}=b")
         );
         assert_eq!([read(hcl).unwrap(), read(json).unwrap()], [expected.clone(), expected]);
+    }
+
+    /// Add to this, and never edit it: a release has stored it.
+    #[test]
+    fn what_up_has_stored_opens_whole() {
+        let value =
+            br#"{"version":1,"variables":{"agent_env":{"A":"1"},"port":6379,"secrets":["redis_conf"],"steer":false}}"#;
+        let entry =
+            Entry { key: String::new(), value: value.to_vec(), create_index: 1, modify_index: 1, session: None };
+        let expected = assigned(&["agent_env={A=1}", "port=6379", "secrets=[\"redis_conf\"]", "steer=false"]).unwrap();
+        assert_eq!(Stored::<Variables>::of(Some(&entry)).get(), Some(&expected));
     }
 
     #[test]

@@ -20,7 +20,7 @@ pub struct Member {
     /// It has been told to stop.
     #[serde(default)]
     pub leaving: bool,
-    /// It is leaving, and its node will start again from its volume, as in an update or a restart.
+    /// It is leaving, and its node will start again from its disk, as in an update or a restart.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub returns: bool,
     /// What keeps the agent from using its node.

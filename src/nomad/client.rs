@@ -13,6 +13,17 @@ use super::listed::ListedAllocation;
 use super::schedule::{self, Job};
 use crate::model::{Condition, JobName, Order, Reason, Schedule};
 
+/// What Nomad is doing to an allocation whose tasks it has signalled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// Its tasks start again, on the same disk.
+    Restarted,
+    /// It ends, and its host can take its successor.
+    Stopped,
+    /// It ends, and its host is drained or ineligible.
+    Moved,
+}
+
 /// A handle on the task group that this process runs in.
 pub struct Client {
     api: Api,
@@ -51,9 +62,13 @@ impl Client {
         path.ok_or_else(|| self.api.unreachable("it lists no host volume for this allocation".into()))
     }
 
-    /// Whether this allocation's host is drained or ineligible, so that Nomad would not place it there again.
-    pub async fn is_own_host_closed(&self) -> Result<bool, Error> {
-        Ok(!self.own_place().await?.1.is_eligible())
+    /// For an agent that has been told to stop.
+    pub async fn own_fate(&self) -> Result<Fate, Error> {
+        Ok(match self.own_place().await? {
+            (allocation, _) if allocation.is_wanted() => Fate::Restarted,
+            (_, node) if node.is_eligible() => Fate::Stopped,
+            _ => Fate::Moved,
+        })
     }
 
     async fn own_place(&self) -> Result<(ListedAllocation, Node), Error> {

@@ -12,7 +12,7 @@ mod secrets;
 
 pub use access::{Authority, Policy};
 pub use api::{Api, Endpoint, Error};
-pub use client::{Client, carry_out};
+pub use client::{Client, Fate, carry_out};
 pub use hosts::{Fleet, ListedVolume, Node};
 pub use jobs::{Definition, Effect, Submission};
 pub use listed::ListedAllocation;

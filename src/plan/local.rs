@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::cluster::Cluster;
 use super::shard::{Shard, State};
 use super::waiting::Waiting;
-use super::{guard, placement, primaries, promote};
+use super::{guard, primaries, promote};
 use crate::model::{Address, Condition, FailoverMode, NodeId, Phase, Reason, Record, Recorded, Snapshot, Step, View};
 
 /// What the agent is to do now.
@@ -23,12 +23,13 @@ pub enum Decision {
 /// The failover for a primary that was told to stop. No role goes to the `leavers`.
 pub fn stopping(snapshot: &Snapshot, me: NodeId, leavers: &BTreeSet<NodeId>) -> Decision {
     decide(snapshot, me, |cluster, shard| {
-        if cluster.returns(me) && placement::is_stranded(cluster, shard) {
+        // A replica that is away may be back in time.
+        if cluster.returns(me) && shard.replicas.is_empty() && cluster.missing_members(me).next().is_none() {
             // Its moves close their slots first.
             if cluster.recorded_moves().any(|transfer| transfer.other_end(me).is_some()) {
                 return Err(Waiting::MoveRunning(me));
             }
-            let message = format!("{} has no replica, and starts again from its volume", cluster.name(me));
+            let message = format!("{} has no replica, and starts again from its disk", cluster.name(me));
             return Ok(Decision::GiveUp(Reason::NodeLeaving.blocks(message, "Wait for it to return")));
         }
         let to = primaries::heir(cluster, shard, |node| !leavers.contains(&node.id) && !cluster.is_leaving(node.id))?;

@@ -58,7 +58,9 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
             continue;
         }
         needed_at = Instant::now();
-        if !has_company {
+        // `nomad job restart` takes the next node before the last is back.
+        let outlook = *agent.outlook.borrow();
+        if !has_company && matches!(outlook, Outlook::Departs | Outlook::Returns) {
             return info!("nobody to hand over to: no node that could take over is staying");
         }
         let turn = if contents.as_deref().is_some_and(has_old_leader) { OLD_LEADERS_TURN } else { LEADERS_TURN };
@@ -66,7 +68,7 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
             continue;
         }
         // The roster may be behind on this agent, or out of reach.
-        let me = Member { returns: *agent.outlook.borrow() == Outlook::Returns, ..session::member(agent) };
+        let me = Member { returns: matches!(outlook, Outlook::Returns | Outlook::Restarts), ..session::member(agent) };
         let others = members.unwrap_or_default().iter().filter(|member| member.address != me.address).cloned();
         let members = others.chain([me.clone()]).collect();
         let snapshot = Snapshot { members, setbacks: setbacks.clone(), ..Snapshot::default() };

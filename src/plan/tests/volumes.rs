@@ -198,4 +198,7 @@ fn a_primary_that_returns_from_its_volume_keeps_its_slots_but_still_hands_over_t
     let mut replicated = cluster("0:primary,leaving 1:replica-of-0", 1, 1);
     replicated.members[0].returns = true;
     assert!(matches!(stopping(&replicated), Decision::Take(_)));
+    let mut in_a_restart = cluster("0:primary,leaving 1:replica-of-0,missing", 1, 1);
+    in_a_restart.members[0].returns = true;
+    assert!(matches!(stopping(&in_a_restart), Decision::Wait(_)));
 }

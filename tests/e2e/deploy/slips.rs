@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use lab::nomad::Job;
-use lab::{Ledger, Server, Workload, eventually, throughout};
+use lab::{Ledger, Server, Workload, eventually};
 
 use super::{SMALL, fill, refused, site};
 
@@ -46,31 +46,28 @@ async fn nodes_without_replicas_come_back_from_their_disks_through_an_update_and
 #[tokio::test]
 async fn scale_is_the_only_step_and_a_stale_count_is_put_back() -> Result<()> {
     let mut job = site(3).await?;
-    job.up_to(3, 0, &[SMALL]).await?;
+    job.up_to(2, 2, &[SMALL]).await?;
     let first = job.allocations().await?;
-    job.attache(&["scale", "--primaries=4", "--replicas=0"]).await?.success()?;
-    let shape = job.converged_to(4, 0).await?;
-    assert_eq!(job.allocations().await?[..3], first);
-    let (dataset, fourth) = (fill(&job, 4).await?, job.allocations().await?[3].id.clone());
+    job.attache(&["scale", "--primaries=3", "--replicas=3"]).await?.success()?;
+    job.converged_to(3, 3).await?;
+    assert_eq!(job.allocations().await?[..4], first);
     job.up(&[]).await?;
+    let (dataset, shape, grown) = (fill(&job, 3).await?, job.shape().await?, job.allocations().await?);
+    let ledger = Ledger::start(job.client(), Workload::patient()).covering(dataset);
 
     job.nomad.cli(&["job", "revert", "-detach", "cache", "0"]).await?.success()?;
-    eventually("the fourth node to stop", async || {
-        ensure!(job.allocations().await?.iter().all(|allocation| allocation.id != fourth), "it runs");
-        Ok(())
-    })
-    .await?;
-    // Longer than Redis takes to mark it failed, after which full coverage would stop them all.
-    throughout(std::time::Duration::from_secs(8), "the other shards serve", async || {
+    eventually("the stopped nodes to be back in other allocations", async || {
         let info: String = job.access.call(&first[0].addr, &["CLUSTER", "INFO"]).await?;
-        ensure!(info.contains("cluster_state:ok"), "{info}");
-        Ok(())
+        assert!(info.contains("cluster_state:ok"), "the other shards do not serve: {info}");
+        let now = job.allocations().await?;
+        ensure!(now.len() == 6 && now[4..].iter().all(|new| grown.iter().all(|old| old.id != new.id)), "{now:?}");
+        job.shape().await?.check(3, 3)
     })
     .await?;
 
-    assert_eq!(job.converged_to(4, 0).await?.slot_layout(), shape.slot_layout());
-    assert_eq!(job.allocations().await?[..3], first);
-    dataset.verify(&mut job.client()).await?;
+    assert_eq!(job.converged_to(3, 3).await?.slot_layout(), shape.slot_layout());
+    assert_eq!(job.allocations().await?[..4], first);
+    ledger.verify().await?;
     job.finish()
 }
 
@@ -90,8 +87,10 @@ async fn a_restart_of_the_job_hands_each_primary_over_first() -> Result<()> {
     })
     .await?;
     assert_ne!(job.converged_to(1, 1).await?.shards[0].primary, primary);
-    job.nomad.cli(&["job", "restart", "-yes", "-on-error=fail", "cache"]).await?.success()?;
-    job.converged_to(1, 1).await?;
+    for batch in ["-batch-size=1", "-batch-size=2"] {
+        job.nomad.cli(&["job", "restart", "-yes", "-on-error=fail", batch, "cache"]).await?.success()?;
+        job.attache(&["wait", "--stable", "2s"]).await?.success()?;
+    }
 
     // A failover after Redis's death would be one of another kind.
     let failovers = job.operator.failovers().await?;
