@@ -28,7 +28,7 @@ HOST_TOOLS = consul nomad redis-7.2 ps nft ip vde_switch wirefilter
 NEEDS_DOCKER = docker version >/dev/null || { echo "make $@ needs a Docker engine on this machine." >&2; exit 1; }
 
 # What CI runs of the tests on hosts: the Docker driver, a drain, and a stop of the whole job.
-SHORT_SET = docker::with_volumes maintenance::a_drain maintenance::with_volumes_and_one_port
+SHORT_SET = docker::up_ maintenance::a_drain maintenance::with_volumes_and_one_port
 
 ## The job on several machines, which are containers, and with the Docker driver. SHORT=1 or ONLY=drain runs a few.
 test-hosts:

@@ -542,12 +542,24 @@ job "redis" {
             done
           }
           server=$1 && shift
+          trap exit TERM INT
 
           %{if local.links_volume}
           link=$NOMAD_ALLOC_DIR/volume folder="${local.volume_dir}/$NOMAD_ALLOC_INDEX"
           [ -L "$link" ] || [ ! -d "$folder" ] || ln -sn "$folder" "$link"
           if ! outlast 60 test ! -L "$link"; then
             echo "The agent has not linked $link to the volume. See its log, and that it is not of an older release." >&2
+            exit 1
+          fi
+          %{endif}
+
+          %{if var.volume != ""}
+          # Nomad may start an allocation while the last on this volume is still stopping. Redis's own lock is lost when
+          # it first rewrites nodes.conf. Redis inherits this one, and so holds it to its end.
+          exec 9>>"${local.data_dir}/attache.lock"
+          is_taken() { flock -n 9; [ $? = 1 ]; }
+          if ! outlast ${2 * var.stop_seconds + 60} is_taken || ! flock -n 9; then
+            echo "The volume cannot be locked. End the other Redis that uses it, or install flock." >&2
             exit 1
           fi
           %{endif}

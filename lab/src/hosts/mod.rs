@@ -115,7 +115,9 @@ impl Index<usize> for Hosts {
 /// The system of every machine. The servers themselves are mounted, so that all machines share one copy in memory.
 async fn image(engine: &Engine, servers: impl Iterator<Item = &Path>) -> Result<String> {
     let image = Image::new(engine, "machine")?;
-    image.add_commands(&["sh", "sleep", "ln", "df", "mkfifo", "ip", "nft", "vde_switch", "wirefilter"]).await?;
+    image
+        .add_commands(&["sh", "sleep", "ln", "flock", "df", "mkfifo", "ip", "nft", "vde_switch", "wirefilter"])
+        .await?;
     for server in servers {
         image.add_libraries_of(server).await?;
     }

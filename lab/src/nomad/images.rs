@@ -35,7 +35,7 @@ pub async fn valkey(nomad: &Nomad) -> Result<String> {
 
 async fn server(engine: &Engine, user: &str) -> Result<String> {
     let (image, server) = (Image::new(engine, user)?, Server::default().path()?);
-    image.add_commands(&["sh", "id", "chown", "setpriv", "sleep"]).await?;
+    image.add_commands(&["sh", "id", "chown", "setpriv", "sleep", "flock"]).await?;
     for name in ["redis", user] {
         image.copy(&server, Path::new(&format!("/usr/local/bin/{name}-server")))?;
     }

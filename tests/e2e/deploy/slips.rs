@@ -60,6 +60,8 @@ async fn scale_is_the_only_step_and_a_stale_count_is_put_back() -> Result<()> {
         let info: String = job.access.call(&first[0].addr, &["CLUSTER", "INFO"]).await?;
         assert!(info.contains("cluster_state:ok"), "the other shards do not serve: {info}");
         let now = job.allocations().await?;
+        let servers: Vec<_> = now.iter().filter(|one| one.redis.pid.is_some()).map(|one| one.index).collect();
+        assert!(servers.windows(2).all(|pair| pair[0] != pair[1]), "two servers share a volume: {now:?}");
         ensure!(now.len() == 6 && now[4..].iter().all(|new| grown.iter().all(|old| old.id != new.id)), "{now:?}");
         job.shape().await?.check(3, 3)
     })
