@@ -1,6 +1,7 @@
 //! A new user's first cluster, from `up` to `down`.
 
 use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use lab::client::Seeds;
@@ -9,6 +10,7 @@ use lab::{Access, Client, Dataset, Login, Process, S3, Signal, eventually, ports
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 
 use super::{refused, site, state, turns_strangers_away};
 use crate::ATTACHE;
@@ -136,6 +138,18 @@ async fn what_stands_in_the_way_is_named_before_anything_changes() -> Result<()>
     job.finish()
 }
 
+/// Serves a file, and returns the flags that have the job download it: its URL and its checksum.
+async fn offer(file: &Path, servers: &mut JoinSet<Result<()>>) -> Result<[String; 2]> {
+    let mut sum = process::command("sha256sum");
+    sum.arg(file);
+    let checksum = format!("--var=attache_checksum=sha256:{}", &process::run(sum).await?.success()?[..64]);
+    let listener = TcpListener::bind(("127.0.0.1", ports::one()?)).await?;
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let url = format!("--var=attache_url=http://{}/{name}", listener.local_addr()?);
+    servers.spawn(serve(listener, fs::read(file)?));
+    Ok([url, checksum])
+}
+
 /// Answers every request with these bytes.
 async fn serve(listener: TcpListener, body: Vec<u8>) -> Result<()> {
     loop {
@@ -153,13 +167,8 @@ async fn a_cluster_with_tls_downloads_its_agent_and_backs_itself_up() -> Result<
     // What is downloaded only starts the binary under test, which is large.
     let program = job.nomad.add_program("downloaded", ATTACHE.as_ref())?;
     let script = workspace.write("attache", format!("#!/bin/sh\nexec {} \"$@\"\n", program.display()))?;
-    let mut sum = process::command("sha256sum");
-    sum.arg(&script);
-    let checksum = format!("--var=attache_checksum=sha256:{}", &process::run(sum).await?.success()?[..64]);
-    let listener = TcpListener::bind(("127.0.0.1", ports::one()?)).await?;
-    let url = format!("--var=attache_url=http://{}/attache", listener.local_addr()?);
-    let mut server = tokio::task::JoinSet::new();
-    server.spawn(serve(listener, fs::read(&script)?));
+    let mut servers = JoinSet::new();
+    let [url, checksum] = offer(&script, &mut servers).await?;
 
     let s3 = S3::start(&workspace).await?;
     let [endpoint, (_, id), (_, key)] = s3.variables();
@@ -193,7 +202,14 @@ async fn a_cluster_with_tls_downloads_its_agent_and_backs_itself_up() -> Result<
     // A command that is given no login gets it from Nomad.
     job.attache(&["backup", "--to", &workspace.path().join("by-hand").to_string_lossy()]).await?.success()?;
     assert!(job.up(&[]).await?.starts_with("Nothing changes"));
-    job.up(&["--var=backup_to="]).await?;
+
+    // An archive that holds the program does as well.
+    let mut tar = process::command("tar");
+    tar.current_dir(workspace.path()).args(["--mode=755", "-czf", "attache.tar.gz", "attache"]);
+    process::run(tar).await?.success()?;
+    let [url, checksum] = offer(&workspace.path().join("attache.tar.gz"), &mut servers).await?;
+    job.up(&["--var=backup_to=", &url, &checksum]).await?;
+    assert_eq!(job.attache(&["cli", "--", "GET", "a"]).await?.success()?.trim(), "b");
     assert_eq!(job.nomad.json("job/cache-backup").await?["Stop"], true);
     job.finish()
 }
