@@ -158,18 +158,27 @@ async fn crash(job: &Job) -> Result<()> {
     let shard = job.shape().await?.shards.swap_remove(0);
     let ledger = Ledger::start(job.client(), Workload::confirmed());
     ledger.progress().await?;
-    let victim = job.allocations().await?.swap_remove(shard.primary);
+    let allocations = job.allocations().await?;
+    let (victim, replica) = (&allocations[shard.primary], &allocations[shard.nodes()[1]]);
     println!("kill -9 the Redis of allocation {}, at {}\n", victim.index, victim.addr);
     victim.redis.kill()?;
+    eventually("the replica to take over", async || {
+        let info: String = job.access.call(&replica.addr, &["INFO", "replication"]).await?;
+        ensure!(info.contains("role:master"), "it says {info}");
+        Ok(())
+    })
+    .await?;
+    println!("The replica in allocation {} took over.", replica.index);
     eventually("Nomad to restart Redis", async || {
         let restarted = |now: &Allocation| now.id == victim.id && now.redis.restarts > victim.redis.restarts;
         ensure!(job.allocations().await?.iter().any(restarted), "it has not");
         Ok(())
     })
     .await?;
-    let successor = job.converged_to(3, 3).await?.shard_of(victim.index)?.primary;
-    ensure!(successor != victim.index, "no replica took over");
-    println!("The replica in allocation {successor} took over. Nomad restarted Redis, which is now its replica.");
+    let primary = job.converged_to(3, 3).await?.shard_of(victim.index)?.primary;
+    println!(
+        "Nomad restarted Redis. With the primaries spread over the hosts, the shard's is in allocation {primary}."
+    );
 
     let report = ledger.verify_confirmed().await?;
     let lost = report.lost(&mut job.client(), Promise::Acknowledged).await?.len();

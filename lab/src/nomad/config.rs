@@ -6,7 +6,7 @@ use crate::{Addr, Consul, ConsulConfig, Identity, ports};
 
 /// The name of the one client.
 pub const HOST: &str = "lab-host";
-/// The `zone` in that client's meta.
+/// The `zone` in that client's meta. Other clients have none, as on a new Nomad.
 pub const ZONE: &str = "lab-zone";
 
 /// A line for a client's `options`. These fingerprints would probe the cloud providers' metadata addresses.
@@ -119,6 +119,7 @@ pub(super) fn client(name: &str, server_port: u16, consul: &Consul, driver: &str
     let plugin = if driver == "docker" { DOCKER } else { RAW_EXEC };
     let ports = ports::block()?;
     let (first, last) = (ports.start, ports.end - 1);
+    let zone = if name == HOST { format!("zone = {ZONE:?}") } else { String::new() };
     let client = format!(
         r#"
         client {{
@@ -128,9 +129,7 @@ pub(super) fn client(name: &str, server_port: u16, consul: &Consul, driver: &str
           min_dynamic_port  = {first}
           max_dynamic_port  = {last}
           {ROOMY}
-          meta {{
-            zone = "{ZONE}"
-          }}
+          meta {{ {zone} }}
           options = {{
             "driver.allowlist" = "{driver}"
             {NO_CLOUD_PROBES}
