@@ -47,7 +47,8 @@ pub fn is_copy_of_another(snapshot: &Snapshot, node: NodeId, own: &Address) -> b
 /// The failover for a primary whose process has died. `last` is its view when it last answered.
 pub fn crashed(snapshot: &Snapshot, dead: NodeId, last: &View) -> Decision {
     let is_slow = |replica| snapshot.absent.get(replica).is_some_and(|absent| !absent.why.is_dead());
-    let slow = last.peers.iter().find(|(replica, row)| row.follows == Some(dead) && is_slow(replica));
+    // A primary hears whom a node follows only by gossip, so any node without slots may have become its replica.
+    let slow = last.peers.iter().find(|(replica, row)| row.slots.is_empty() && **replica != dead && is_slow(replica));
     if snapshot.nodes.contains_key(&dead) {
         return Decision::Done;
     }

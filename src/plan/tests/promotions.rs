@@ -138,12 +138,16 @@ fn a_takeover_is_refused_while_a_sibling_runs_and_does_not_answer() {
 
 #[test]
 fn a_dead_primarys_agent_looks_again_while_its_only_replica_is_slow() {
-    let last = View::clone(&cluster("0:primary 1:replica-of-0", 1, 1).nodes[&node(0)].view);
-    let mut snapshot = cluster("0:primary,missing 1:replica-of-0,missing", 1, 1);
-    kill(&mut snapshot, 0);
-    assert!(matches!(local::crashed(&snapshot, node(0), &last), Decision::Wait(_)));
-    kill(&mut snapshot, 1);
-    assert!(!matches!(local::crashed(&snapshot, node(0), &last), Decision::Wait(_)));
+    // A new replica is in sync before its primary's view shows whom it follows.
+    for follows in [Some(node(0)), None, Some(node(7))] {
+        let mut last = View::clone(&cluster("0:primary 1:replica-of-0", 1, 1).nodes[&node(0)].view);
+        last.peers.get_mut(&node(1)).unwrap().follows = follows;
+        let mut snapshot = cluster("0:primary,missing 1:replica-of-0,missing", 1, 1);
+        kill(&mut snapshot, 0);
+        assert!(matches!(local::crashed(&snapshot, node(0), &last), Decision::Wait(_)), "{follows:?}");
+        kill(&mut snapshot, 1);
+        assert!(!matches!(local::crashed(&snapshot, node(0), &last), Decision::Wait(_)), "{follows:?}");
+    }
 }
 
 #[test]
