@@ -107,10 +107,13 @@ async fn doctor_finds_nothing_in_a_sound_cluster_and_each_risk_as_it_arises() ->
     assert_has(&done(&cluster, &["doctor"]).await?, &["Nothing found"]);
 
     let used: u64 = cluster[0].redis.info("memory").await?["used_memory"].parse()?;
-    cluster[0].redis.run(&["CONFIG", "SET", "maxmemory", &used.to_string()]).await?;
-    finds(&cluster, "memory", &cluster[0].redis.addr().to_string()).await?;
-    assert_has(&fails(&cluster, 1, &["doctor"]).await?, &["findings in cache: 1"]);
-    done(&cluster, &["doctor", "--ignore", "memory"]).await?;
+    // Well under its use, which goes up and down with its clients' buffers.
+    cluster[0].redis.run(&["CONFIG", "SET", "maxmemory", &(used / 2).to_string()]).await?;
+    finds(&cluster, "memory", "is near maxmemory").await?;
+    finds(&cluster, "memory-full", &cluster[0].redis.addr().to_string()).await?;
+    assert_has(&fails(&cluster, 1, &["doctor"]).await?, &["findings in cache: 2"]);
+    assert_has(&fails(&cluster, 1, &["doctor", "--ignore", "memory"]).await?, &["findings in cache: 1"]);
+    done(&cluster, &["doctor", "--ignore", "memory,memory-full"]).await?;
     cluster[0].redis.run(&["CONFIG", "SET", "maxmemory", "0"]).await?;
 
     let spare = cluster.add_node(|config| config.redis.server = Server::Redis8).await?;
