@@ -152,11 +152,14 @@ impl Run {
         ensure!(cluster.record().await?["identity"] == self.identity, "{stage}, and the cluster has a new identity");
 
         let history = cluster.history().await?;
-        let may_be_dropped = (self.history.len() + history.iter().filter(|new| !self.history.contains(new)).count())
-            .saturating_sub(HISTORY_KEPT);
+        // A release keeps a step of a kind that it does not know, and calls the kind `unknown`.
+        let is_same =
+            |old: &Event, new: &Event| *new == *old || *new == Event { kind: "unknown".into(), ..old.clone() };
+        let is_new = |new: &&Event| !self.history.iter().any(|old| is_same(old, new));
+        let may_be_dropped = (self.history.len() + history.iter().filter(is_new).count()).saturating_sub(HISTORY_KEPT);
         // A failure that is retried replaces its earlier entry.
         let mut kept = self.history.iter().skip(may_be_dropped).filter(|event| event.outcome != "failed");
-        if let Some(event) = kept.find(|event| !history.contains(event)) {
+        if let Some(event) = kept.find(|old| !history.iter().any(|new| is_same(old, new))) {
             bail!("{stage}, and the history has lost {event:?}");
         }
         println!("{:>6.1?}  {stage}; {} events in the history", self.start.elapsed(), history.len());

@@ -24,7 +24,9 @@ impl Job {
             .env("NOMAD_ADDR", self.nomad.url())
             .envs(self.nomad.token().map(|token| ("NOMAD_TOKEN", token)));
         // For `cli`, and for the commands that load a backup's files.
-        command.env("PATH", Server::default().cli()?.parent().context("redis-cli is in no folder")?);
+        let cli = Server::default().cli()?;
+        let servers = cli.parent().context("redis-cli is in no folder")?;
+        command.env("PATH", format!("{}:/usr/bin:/bin", servers.display()));
         command.env("TMPDIR", self.operator.workspace().folder("tmp")?);
         Ok(command)
     }
