@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 
 use super::{Cluster, Shape};
+use crate::Tap;
 use crate::redis::SLOTS;
 use crate::wait::eventually;
 
@@ -63,6 +64,15 @@ impl Cluster {
             Ok(())
         })
         .await
+    }
+
+    /// Has a node announce a tap in front of itself, which every other agent then goes through. Its own agent must be
+    /// started afterwards.
+    pub async fn tap(&mut self, node: usize) -> Result<Tap> {
+        let tap = Tap::start(self[node].redis.addr().clone()).await?;
+        self[node].redis.run(&["CONFIG", "SET", "cluster-announce-port", &tap.addr().port.to_string()]).await?;
+        self[node].flags.set("--advertise-addr", tap.addr().to_string());
+        Ok(tap)
     }
 
     /// Gives a primary and its replica one epoch, the highest, and returns it. An `other` node takes the one before.
