@@ -1,18 +1,86 @@
 //! Events in which a hasty repair would do more harm than Redis alone: attache waits, and says what it sees.
 
+mod by_hand;
+mod handovers;
 mod memory;
 mod neighbours;
+mod only_copy;
+mod promotions;
 mod stale;
+mod strangers;
 mod unfit;
+mod upgrades;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use lab::wait::PATIENCE;
-use lab::{Cluster, Condition, eventually, throughout};
+use lab::{Cluster, Condition, Redis, Shape, eventually, eventually_within, throughout};
 
 /// Well past the lab's grace period.
 const A_WHILE: Duration = Duration::from_secs(4);
+
+/// For what takes a few seconds if it happens at all.
+const SOON: Duration = Duration::from_secs(30);
+
+/// Waits for `goal`, for no longer than [`SOON`].
+async fn soon<T>(what: &str, goal: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(SOON, goal).await.with_context(|| format!("waited {SOON:?} for {what}"))?
+}
+
+/// Has agents adopt a cluster that was made by hand, and waits until it has converged.
+async fn adopt(cluster: &mut Cluster, leader: usize, primaries: usize, replicas: usize) -> Result<Shape> {
+    eventually("the nodes to agree", async || cluster.shape().await?.check(primaries, replicas)).await?;
+    cluster.set_spec(primaries, replicas).await?;
+    cluster.start_agents_led_by(leader).await?;
+    for node in cluster.running() {
+        cluster[node].agent().ready().await?;
+    }
+    cluster.converged().await
+}
+
+/// Waits until a replica has as many keys as its primary, and returns that number.
+async fn replicated(cluster: &Cluster, primary: usize, replica: usize) -> Result<usize> {
+    eventually_within(SOON, "the replica to have the keys", async || {
+        let keys = cluster[primary].redis.key_count().await?;
+        ensure!(cluster[replica].redis.key_count().await? == keys, "it lacks some");
+        Ok(keys)
+    })
+    .await
+}
+
+async fn set_slot(node: &Redis, slot: u16, how: &[&str]) -> Result<()> {
+    node.run(&[&["CLUSTER", "SETSLOT", &slot.to_string()], how].concat()).await
+}
+
+/// Marks a slot on both ends of a move.
+async fn open_slot(source: &Redis, target: &Redis, slot: u16) -> Result<()> {
+    set_slot(target, slot, &["IMPORTING", &source.id().await?]).await?;
+    set_slot(source, slot, &["MIGRATING", &target.id().await?]).await
+}
+
+/// Makes keys in a slot, each with its name for a value.
+async fn fill_slot(cluster: &Cluster, slot: u16, count: usize) -> Result<Vec<String>> {
+    let keys: Vec<_> = (0..count).map(|number| format!("{}{number}", lab::redis::tag_of(slot))).collect();
+    let writes: Vec<_> = keys.iter().map(|key| (key, redis::Cmd::set(key, key))).collect();
+    cluster.client().pipeline(&writes).await?;
+    Ok(keys)
+}
+
+/// Fails unless a client finds each of those keys.
+async fn ensure_served(cluster: &Cluster, keys: &[String]) -> Result<()> {
+    let (mut client, mut missing) = (cluster.client(), 0);
+    for key in keys {
+        missing += usize::from(client.call::<Option<String>>(&["GET", key]).await?.as_ref() != Some(key));
+    }
+    ensure!(missing == 0, "{missing} of {} keys are missing", keys.len());
+    Ok(())
+}
+
+async fn migrate(source: &Redis, target: &Redis, keys: &[String]) -> Result<()> {
+    let (port, keys) = (target.addr().port.to_string(), keys.iter().map(String::as_str).collect::<Vec<_>>());
+    source.run(&[&["MIGRATE", "127.0.0.1", &port, "", "0", "5000", "KEYS"], keys.as_slice()].concat()).await
+}
 
 /// Waits for `goal`, and fails as soon as `check` does.
 async fn meanwhile<T>(
