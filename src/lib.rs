@@ -8,6 +8,7 @@ mod consul;
 mod credentials;
 mod deploy;
 mod dropin;
+mod environment;
 mod execute;
 mod http;
 mod lease;

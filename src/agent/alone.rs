@@ -35,12 +35,23 @@ impl<'a> Alone<'a> {
         self.observer.recall(own);
         let record = self.agent.record.borrow().stored();
         let observation = self.observer.observe(Snapshot { record, ..snapshot }, &[], Depth::Full).await;
+        #[cfg(test)]
+        let mut observation = observation;
+        #[cfg(test)]
+        if let Some(process) = crate::environment::simulated::process() {
+            process.has_seen(&mut observation.snapshot);
+        }
+
         self.events.extend(self.undecided.settle(&observation.snapshot, &self.agent.metrics));
         observation
     }
 
     pub async fn attempt(&mut self, step: Step, purpose: Purpose, observation: &Observation) -> Result<(), StepError> {
         let (agent, planned) = (self.agent, Planned { step, purpose });
+        #[cfg(test)]
+        if let Some(process) = crate::environment::simulated::process() {
+            process.acts_alone(&observation.snapshot, &planned.step);
+        }
         let attempt = Attempt::begin(&planned, &observation.snapshot, agent.config.address());
         let result = execute::perform(&planned.step, observation).await;
         match &result {

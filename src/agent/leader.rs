@@ -165,6 +165,10 @@ impl Term<'_> {
         self.sizer.fill(&mut observation);
         let calm_for = &mut observation.snapshot.calm_for;
         *calm_for = calm_for.saturating_sub(self.agent.config.min_healthy_time);
+        #[cfg(test)]
+        if let Some(process) = crate::environment::simulated::process() {
+            process.has_seen(&mut observation.snapshot);
+        }
         let mut plan = plan(&observation.snapshot);
         let effort = began.elapsed();
         let changed = plan.conditions != self.conditions;
@@ -174,6 +178,10 @@ impl Term<'_> {
         }
         if changed {
             (self.conditions, self.changed_at) = (plan.conditions.clone(), Instant::now());
+        }
+        #[cfg(test)]
+        if let Some(process) = crate::environment::simulated::process() {
+            process.has_planned(&observation.snapshot, &mut plan);
         }
         match self.act(contents, &mut observation, &plan).await {
             Ok(Acted::LookAgain) => return AGAIN,

@@ -44,6 +44,7 @@ use tracing::info;
 
 use crate::consul::Key;
 use crate::http;
+use crate::model::AgentStatus;
 
 /// How long the last requests to Consul may take. Without them the session merely expires.
 const GOODBYE: Duration = Duration::from_secs(1);
@@ -51,51 +52,74 @@ const GOODBYE: Duration = Duration::from_secs(1);
 /// Runs the agent until it is told to stop, or until a bound that it was given is reached.
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let agent = Agent::new(config);
+    let sidecar = Sidecar::new(config);
+    let agent = &sidecar.agent;
     volume::link(&agent.config).await?;
     let presence = agent.config.presence_file.as_deref().map(Presence::announce).transpose()?;
-    let mut health = Health::default();
-    let status = watch::Sender::new(health.assess(&agent));
     if let Some(address) = &agent.config.listen {
         let listener = TcpListener::bind((address.host.as_str(), address.port)).await;
         let listener = listener.with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
         let (led, metrics, store) = (agent.led.subscribe(), agent.metrics.clone(), agent.config.store.clone());
-        tokio::spawn(http::serve(listener, http::State { agent: status.subscribe(), led, metrics, store }));
+        tokio::spawn(http::serve(listener, http::State { agent: sidecar.status(), led, metrics, store }));
     }
-    info!(
-        version = env!("CARGO_PKG_VERSION"),
-        "the agent of {} in {} has started",
-        agent.config.address(),
-        agent.config.store.cluster
-    );
-
-    // Unlike `join!`, this polls only the task that was woken.
-    let tasks = FuturesUnordered::from_iter([
-        node::run(&agent).boxed_local(),
-        disk::run(&agent).boxed_local(),
-        follow::spec(&agent).boxed_local(),
-        follow::record(&agent).boxed_local(),
-        record_store::undo_restores(&agent).boxed_local(),
-        silence::run(&agent).boxed_local(),
-        session::run(&agent).boxed_local(),
-        election::run(&agent).boxed_local(),
-        health.run(&agent, &status).boxed_local(),
-    ]);
-    let stopped = async {
+    let signalled = async {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
         presence.iter().for_each(Presence::ask_for_time);
-        leave(&agent).await
     };
-    let outcome = tokio::select! {
-        () = tasks.collect::<()>() => Ok(()),
-        outcome = stopped => outcome,
-        error = give_up(&agent) => Err(error),
-    };
-    let _ = timeout(GOODBYE, say_goodbye(&agent)).await;
-    outcome
+    sidecar.run(signalled).await
+}
+
+/// An agent without its process's signals, files and port.
+pub struct Sidecar {
+    agent: Agent,
+    health: Health,
+    status: watch::Sender<AgentStatus>,
+}
+
+impl Sidecar {
+    pub fn new(config: Config) -> Self {
+        let (agent, mut health) = (Agent::new(config), Health::default());
+        Self { status: watch::Sender::new(health.assess(&agent)), agent, health }
+    }
+
+    /// What it says of itself.
+    pub fn status(&self) -> watch::Receiver<AgentStatus> {
+        self.status.subscribe()
+    }
+
+    /// Runs its tasks, and hands over once it is `told_to_stop`.
+    pub async fn run(self, told_to_stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+        let Self { agent, health, status } = self;
+        info!(
+            version = env!("CARGO_PKG_VERSION"),
+            "the agent of {} in {} has started",
+            agent.config.address(),
+            agent.config.store.cluster
+        );
+
+        // Unlike `join!`, this polls only the task that was woken.
+        let tasks = FuturesUnordered::from_iter([
+            node::run(&agent).boxed_local(),
+            disk::run(&agent).boxed_local(),
+            follow::spec(&agent).boxed_local(),
+            follow::record(&agent).boxed_local(),
+            record_store::undo_restores(&agent).boxed_local(),
+            silence::run(&agent).boxed_local(),
+            session::run(&agent).boxed_local(),
+            election::run(&agent).boxed_local(),
+            health.run(&agent, &status).boxed_local(),
+        ]);
+        let outcome = tokio::select! {
+            () = tasks.collect::<()>() => Ok(()),
+            outcome = told_to_stop.then(|()| leave(&agent)) => outcome,
+            error = give_up(&agent) => Err(error),
+        };
+        let _ = timeout(GOODBYE, say_goodbye(&agent)).await;
+        outcome
+    }
 }
 
 async fn leave(agent: &Agent) -> anyhow::Result<()> {

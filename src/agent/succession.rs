@@ -7,7 +7,6 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::info;
@@ -15,6 +14,7 @@ use tracing::info;
 use super::follow;
 use super::state::{Agent, update};
 use crate::consul::{Error, Key, Session, Stored};
+use crate::environment;
 use crate::model::{Address, Leader, Pulse};
 use crate::redis::Term;
 
@@ -82,7 +82,7 @@ async fn depose_when_silent(agent: &Agent, session: &Session, term: Term) {
 /// It runs as a task of its own, since word of the free lock can end the caller before that answer has come.
 async fn free_lock(request: impl Future<Output = Result<bool, Error>> + Send + 'static, news: String) -> bool {
     let logged = async move { request.await.map(|is_freed| is_freed.then(|| info!("{news}"))) };
-    matches!(tokio::spawn(logged).await, Ok(Ok(_)))
+    matches!(environment::spawn(logged).await, Ok(Ok(_)))
 }
 
 async fn end_when_dead(agent: &Agent, leader: &Leader, session: &Session) {
@@ -135,7 +135,7 @@ enum Answer {
 }
 
 async fn knock(address: &Address) -> Option<Answer> {
-    match timeout(ANSWER_WITHIN, TcpStream::connect((address.host.as_str(), address.port))).await.ok()? {
+    match timeout(ANSWER_WITHIN, environment::dial(address)).await.ok()? {
         Ok(_) => Some(Answer::Accepted),
         Err(error) => (error.kind() == ErrorKind::ConnectionRefused).then_some(Answer::Refused),
     }

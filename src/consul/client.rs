@@ -146,6 +146,32 @@ impl Client {
 
     /// Sends one request, once. `resource` is what an error calls the thing asked for.
     pub(super) async fn send(&self, resource: &str, request: Request) -> Result<Reply, Error> {
+        // Consul adds up to a sixteenth to a wait.
+        let patience = TIMEOUT + request.wait + request.wait / 16;
+        let reply = self.exchange(resource, request, patience).await?;
+        if reply.status.is_success() || matches!(reply.status, StatusCode::NOT_FOUND | StatusCode::CONFLICT) {
+            return Ok(reply);
+        }
+        Err(match (reply.unexpected(), self.0.settings.datacenter.clone()) {
+            (Error::Unexpected { address, cause, .. }, Some(datacenter)) if cause.contains("No path to datacenter") => {
+                Error::Datacenter { address, datacenter }
+            }
+            (error, _) => error,
+        })
+    }
+
+    async fn exchange(&self, resource: &str, request: Request, patience: Duration) -> Result<Reply, Error> {
+        let (address, resource) = (self.address(), resource.to_owned());
+        #[cfg(test)]
+        if let Some(process) = crate::environment::simulated::process() {
+            let Request { method, path, query, body, .. } = request;
+            let request = crate::environment::simulated::Request { is_read: method == Method::GET, path, query, body };
+            let Ok(response) = tokio::time::timeout(patience, process.ask_consul(request)).await else {
+                return Err(Error::Unreachable { address, cause: "no answer in time".into() });
+            };
+            let (status, index) = (StatusCode::from_u16(response.status).unwrap(), Some(response.index));
+            return Ok(Reply { status, index, filtered: false, body: response.body, address, resource });
+        }
         let settings = &self.0.settings;
         let mut url = settings.address.clone();
         if let Ok(mut path) = url.path_segments_mut() {
@@ -155,8 +181,7 @@ impl Client {
             url.set_host(Some(name)).map_err(|error| self.tls_error(format!("the server name {name:?}: {error}")))?;
         }
         let mut call = self.http()?.request(request.method, url).query(&request.query).body(request.body);
-        // Consul adds up to a sixteenth to a wait.
-        call = call.timeout(TIMEOUT + request.wait + request.wait / 16);
+        call = call.timeout(patience);
         if let Some(datacenter) = &settings.datacenter {
             call = call.query(&[("dc", datacenter)]);
         }
@@ -168,16 +193,7 @@ impl Client {
         let index = response.headers().get("X-Consul-Index").and_then(|index| index.to_str().ok()?.parse().ok());
         let filtered = response.headers().get("X-Consul-Results-Filtered-By-ACLs").is_some_and(|value| value == "true");
         let body = response.bytes().await.map_err(|error| self.failure(&error))?.into();
-        let reply = Reply { status, index, filtered, body, address: self.address(), resource: resource.to_owned() };
-        if status.is_success() || matches!(status, StatusCode::NOT_FOUND | StatusCode::CONFLICT) {
-            return Ok(reply);
-        }
-        Err(match (reply.unexpected(), settings.datacenter.clone()) {
-            (Error::Unexpected { address, cause, .. }, Some(datacenter)) if cause.contains("No path to datacenter") => {
-                Error::Datacenter { address, datacenter }
-            }
-            (error, _) => error,
-        })
+        Ok(Reply { status, index, filtered, body, address, resource })
     }
 
     fn address(&self) -> String {

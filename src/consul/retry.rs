@@ -37,6 +37,7 @@ impl Retry {
             .with_initial_interval(policy.initial.min(policy.max))
             .with_max_interval(policy.max)
             .with_max_elapsed_time(None)
+            .with_randomization_factor(0.0)
             .build();
         Self { policy, waits, failures: 0, failing_since: None }
     }
@@ -50,7 +51,8 @@ impl Retry {
         self.failures = self.failures.saturating_add(1);
         let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
         let left = self.policy.timeout.map_or(Some(Duration::MAX), |timeout| timeout.checked_sub(failing_for))?;
-        let wait = self.waits.next_backoff()?.min(self.policy.max).min(left);
+        // The crate's own jitter cannot be seeded.
+        let wait = self.waits.next_backoff()?.mul_f32(0.5 + fastrand::f32()).min(self.policy.max).min(left);
         self.policy.attempts.is_none_or(|attempts| self.failures < attempts).then_some(wait)
     }
 }

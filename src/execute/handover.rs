@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::failover::{Outranks, outrank, outrank_unelected};
 use super::recheck::{StepError, Turn, ensure, take_turn};
+use crate::environment;
 use crate::model::{NodeId, SlotSet};
 use crate::observe::Observation;
 use crate::redis::{Connector, Fault, Mark};
@@ -44,7 +45,7 @@ pub async fn perform(observation: &Observation, from: NodeId, to: NodeId) -> Res
     }
     let replica = handover.replica.connection.address().clone();
     // A task of its own, so that no hold is left behind when this agent stops leading.
-    match timeout(DEMOTION, tokio::spawn(handover.run())).await {
+    match timeout(DEMOTION, environment::spawn(handover.run())).await {
         Ok(Ok(outcome)) => outcome,
         _ => Err(StepError::NotDemoted(replica)),
     }

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::mover::{Ended, Job, MoveError, Mover, Tally};
+use crate::environment;
 use crate::metrics::Metrics;
 use crate::model::{Backlog, NodeId, Progress, Snapshot, Transfer};
 
@@ -84,7 +85,7 @@ impl<T> Moves<T> {
         };
         let expected_keys = snapshot.sizes.on(source, &transfer.slots).keys;
         let (mover, on_end) = (self.mover.clone(), ended.clone().drop_guard());
-        let handle = tokio::spawn(async move {
+        let handle = environment::spawn(async move {
             let _on_end = on_end;
             mover.run(job).await
         });

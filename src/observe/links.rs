@@ -10,6 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::setup::{self, SetupReading};
+use crate::environment;
 use crate::model::{Address, Trail};
 use crate::redis::{Clients, Connection, Connector, Error, Fault, Nodes, Vitals};
 
@@ -158,7 +159,7 @@ impl Links {
 fn slow(connector: &Connector, error: Error) -> Link {
     let (connector, address) = (connector.for_visit(), error.address.clone());
     let retry = async move { !matches!(connector.connect(&address).await, Err(Error { fault: Fault::TimedOut, .. })) };
-    Link::Slow(error, tokio::spawn(retry))
+    Link::Slow(error, environment::spawn(retry))
 }
 
 /// Reads one node, over the connection of its `last` reading if that is still open.

@@ -105,6 +105,10 @@ impl Observer {
 
     /// Fills in what the nodes say. `snapshot` has what Consul says, and `seeds` are further places to look.
     pub async fn observe(&mut self, mut snapshot: Snapshot, seeds: &[Address], depth: Depth) -> Observation {
+        #[cfg(test)]
+        if let Some(process) = crate::environment::simulated::process() {
+            process.looks();
+        }
         let mut search = self.search(&snapshot, seeds, depth).await;
         self.links.retain(|address| search.tried.contains_key(address) && !search.foreign.contains(address));
         for member in &mut snapshot.members {
@@ -144,6 +148,7 @@ impl Observer {
         if !self.is_hurried {
             snapshot.akin = kinship::find(&snapshot, &connections).await;
         }
+
         Observation { snapshot, connections, connector: self.connector.clone() }
     }
 

@@ -1,5 +1,6 @@
 //! Work that goes on in the background, between two of the leader's looks.
 
+use crate::environment;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -14,7 +15,7 @@ pub(super) struct Task<T> {
 
 impl<T: Send + 'static> Task<T> {
     pub fn start(work: BoxFuture<'static, T>) -> Self {
-        Self { began: Instant::now(), handle: AbortOnDropHandle::new(tokio::spawn(work)) }
+        Self { began: Instant::now(), handle: AbortOnDropHandle::new(environment::spawn(work)) }
     }
 
     /// Takes the task out if it has ended, and gives its outcome and how long it took.

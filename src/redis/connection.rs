@@ -11,7 +11,6 @@ use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -20,6 +19,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Caller, Error, Fault, Term};
 use crate::credentials::{Secret, Tls, tls_cause};
+use crate::environment::{self, Socket};
 use crate::lease::Lease;
 use crate::model::{Address, ClusterName, Timestamp};
 
@@ -28,7 +28,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const GREETING: &[u8] = b"HELLO 0\r\n";
 const LONGEST_GREETING: u64 = 4_096;
 
-pub(super) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+pub(super) type Stream = Either<Socket, Box<TlsStream<Socket>>>;
 
 /// How to log in to any node of the cluster.
 #[derive(Clone, Default)]
@@ -158,9 +158,7 @@ impl Connector {
 
     /// A stream to a server that has not turned us away.
     pub(super) async fn dial(&self, address: &Address) -> Result<(Stream, SocketAddr), Fault> {
-        let socket = TcpStream::connect((address.host.as_str(), address.port)).await.map_err(io_fault)?;
-        socket.set_nodelay(true).map_err(io_fault)?;
-        let endpoint = socket.peer_addr().map_err(io_fault)?;
+        let (socket, endpoint) = environment::dial(address).await.map_err(io_fault)?;
         let mut stream = match &self.settings.tls {
             None => Either::Left(socket),
             Some(tls) => {
@@ -183,7 +181,7 @@ impl Connector {
         let (inner, driver) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
         let closed = CancellationToken::new();
         let ending = closed.clone();
-        tokio::spawn(async move {
+        environment::spawn(async move {
             ending.run_until_cancelled(driver).await;
             ending.cancel();
         });

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use super::consul::Store;
-use super::redis::{At, Disk, KEY_COUNT, Life, Mark, Order, holds};
+use super::agent::CLUSTER;
+use super::consul::{PAUSED, SCALING, Store};
+use super::redis::{At, Disk, KEY_COUNT, Life, Order, address};
 use super::scheduler::{NEW, RESTART_DELAY, State, Timer};
 use super::world::{Weather, World};
 use crate::model::{Action, Pause, SlotSet, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Event {
+pub enum Event {
     Scale,
     Replace,
     Upgrade,
@@ -40,8 +41,12 @@ enum Event {
     LockOut,
     ForbidFailover,
     Partition,
+    LoseShard,
+    FillUp,
+    ResetStats,
+    ForgetByHand,
+    ReplicateByHand,
 }
-
 use Event::*;
 
 /// An event that is listed twice is twice as likely.
@@ -63,6 +68,7 @@ const CONTROL: &[Event] = &[
     MoveByHand,
     BlackHole,
     Misname,
+    FillUp,
 ];
 const CRASHES: &[Event] = &[
     KillRedis,
@@ -83,6 +89,12 @@ const CRASHES: &[Event] = &[
     CopyDisk,
     LockOut,
     ForbidFailover,
+    LoseShard,
+    LoseShard,
+    StopUnready,
+    ResetStats,
+    ForgetByHand,
+    ReplicateByHand,
 ];
 /// Beside partitions, under `host-timeout`.
 const HOSTS: &[Event] = &[LoseHost, LoseHost, Scale, Replace, KillAgent, PauseAgent, PauseRedis, KillRedis, StopConsul];
@@ -101,6 +113,9 @@ impl World {
         let Some(at) = self.victim(event) else { return };
         self.net.note(format_args!("EVENT {event:?}, near {:?}", self.net[at].id));
         self.tally.events += 1;
+        if self.ambushes.len() < 2 && self.net.chance(0.5) {
+            self.lay_ambush();
+        }
         self.apply(event, at);
     }
 
@@ -110,7 +125,7 @@ impl World {
         running.retain(|&at| !self.allocations[at].stranger);
         let exposed = |at: &At| match event {
             KillAgent | PauseAgent | EndSession | BlackHole => {
-                self.allocations[*at].agent.as_ref().is_some_and(|a| a.leads())
+                self.allocations[*at].agent.as_ref().is_some_and(|agent| agent.status.borrow().leader)
             }
             _ => self.net[*at].has_marks(),
         };
@@ -119,30 +134,32 @@ impl World {
         self.net.dice.choice(among)
     }
 
-    fn apply(&mut self, event: Event, at: At) {
+    pub(super) fn apply(&mut self, event: Event, at: At) {
         let (now, runs) = (self.net.now, self.net[at].life == Life::Running);
+        let is_at_rest = |world: &Self| world.is_undisturbed().and(world.is_converged()).is_ok();
+        (self.disturbed_at, self.allocations[at].touched_at) = (now, now);
         match event {
             Scale => self.scale(),
             Replace if self.is_healthy() && self.can_spare_one() => self.stop_somehow(at),
             StopUnready => self.stop_somehow(at),
             Upgrade => self.job.version = NEW,
-            TogglePause if self.consul.store.pause.take().is_none() => {
-                self.consul.store.pause = Some(Pause { reason: String::new(), since: Timestamp(0) });
+            TogglePause if !self.consul.remove(PAUSED) => {
+                self.consul.write(PAUSED, &Pause { reason: String::new(), since: Timestamp(0) });
             }
             AskForFailover => {
                 if let Some(from) = self.net[at].follows() {
                     self.request(Action::FailOver { from: from.into(), to: self.net[at].id.into() });
                 }
             }
-            SpoilSpec if self.net.dice.bool() => self.consul.store.scaling = None,
-            SpoilSpec => self.consul.write_spec("primary-count: 0\nreplica-count: 0".into()),
+            SpoilSpec if self.net.dice.bool() => drop(self.consul.remove(SCALING)),
+            SpoilSpec => self.consul.write_spec(CLUSTER, "primary-count: 0\nreplica-count: 0"),
             KillAgent if self.allocations[at].agent.take().is_some() => self.after(at, 500..40_000, Timer::StartAgent),
             PauseAgent => {
-                self.allocations[at].agent.iter_mut().for_each(|agent| agent.paused = true);
-                self.after(at, 1_000..40_000, Timer::ResumeAgent);
+                self.allocations[at].agent.iter().for_each(|agent| agent.process.state().is_frozen = true);
+                self.after(at, 1_000..25_000, Timer::ResumeAgent);
             }
-            EndSession => self.allocations[at].agent.iter().flat_map(|a| a.session).for_each(|s| self.consul.end(s)),
-            StopConsul => self.consul.down_until = Some(now + self.net.up_to(40_000)),
+            EndSession => self.consul.expel(|member| member.address == address(self.net[at].port)),
+            StopConsul => self.consul.stop(now + self.net.up_to(40_000)),
             WipeConsul => self.consul.replace(Store::default()),
             RestoreConsul => {
                 self.restored = self.backup.record().map(|record| record.nodes.keys().copied().collect());
@@ -170,16 +187,24 @@ impl World {
             LoseHost => self.lose_host(at),
             Partition => self.partition(at),
             Relocate => self.relocate(at),
+            LoseShard => self.lose_shard(at),
+            FillUp if !self.net[at].importing.is_empty() => {
+                self.net[at].room = Some(self.net[at].key_count() + self.net.dice.usize(..2));
+                self.after(at, 2_000..15_000, Timer::MakeRoom);
+            }
+            ResetStats => self.net[at].received = 0,
+            ForgetByHand if !self.net[at].is_primary() && is_at_rest(self) => self.forget_by_hand(at),
+            ReplicateByHand if !self.net[at].is_primary() && is_at_rest(self) => self.replicate_by_hand(at),
             RelocateAll => self.running().into_iter().for_each(|at| self.relocate(at)),
             FailOverByHand if runs && self.net[at].in_sync() => drop(self.net.fail_over(at, Order::Plain)),
             BlackHole => {
-                self.allocations[at].agent.iter_mut().for_each(|agent| agent.unheard = true);
+                self.allocations[at].agent.iter().for_each(|agent| agent.process.state().is_unheard = true);
                 self.apply(EndSession, at);
                 self.after(at, 1_000..15_000, Timer::ResumeAgent);
             }
             Misname if self.neighbour.is_none() => self.misname(at),
             ReuseAddress if runs && !self.net[at].is_primary() && self.neighbour.is_none() => self.reuse_address(at),
-            CopyDisk if self.is_undisturbed().and(self.is_converged()).is_ok() => self.copy_disk(at),
+            CopyDisk if is_at_rest(self) => self.copy_disk(at),
             LockOut if !self.net[at].is_primary() => {
                 self.net[at].locked_out = true;
                 self.after(at, 20_000..120_000, Timer::Reconnect);
@@ -212,8 +237,8 @@ impl World {
         self.stop(at, sticky);
     }
 
-    fn some_disk(&mut self) -> Disk {
-        if self.net.chance(0.75) { Disk::Kept } else { Disk::Wiped }
+    pub(super) fn some_disk(&mut self) -> Disk {
+        [Disk::Wiped, Disk::WithoutKeys, Disk::Old].get(self.net.dice.usize(..8)).copied().unwrap_or(Disk::Kept)
     }
 
     fn halt(&mut self, at: At) {
@@ -221,13 +246,14 @@ impl World {
         let allocation = &mut self.allocations[at];
         allocation.agent = None;
         allocation.timers.retain(|(_, timer)| {
-            matches!(timer, Timer::Reconnect | Timer::Unbar | Timer::Evict | Timer::AllowFailover)
+            matches!(timer, Timer::Reconnect | Timer::Unbar | Timer::Evict | Timer::AllowFailover | Timer::MakeRoom)
         });
     }
 
     fn lose_host(&mut self, at: At) {
         let host = self.allocations[at].host;
         let whole = self.net.chance(0.3);
+        // A node that is being stopped is left to that.
         for other in self.running() {
             if other == at || whole && self.allocations[other].host == host {
                 self.halt(other);
@@ -245,16 +271,37 @@ impl World {
 
     /// Both tasks end at once, and start again from their disk on a new address.
     fn relocate(&mut self, at: At) {
-        self.halt(at);
-        self.net.relocate(at);
+        if self.allocations[at].state == State::Running {
+            self.halt(at);
+            self.net.relocate(at);
+            self.restart_later(at, Disk::Kept);
+        }
+    }
+
+    /// All nodes of a shard die with their agents. Each returns in its own time, on some address and with some disk.
+    fn lose_shard(&mut self, at: At) {
+        let shard = |world: &Self, at: At| world.net[at].follows().unwrap_or(world.net[at].id);
+        let members: Vec<_> =
+            self.running().into_iter().filter(|&other| shard(self, other) == shard(self, at)).collect();
+        for member in members {
+            self.halt(member);
+            if self.net.chance(0.7) {
+                self.net.relocate(member);
+            }
+            let disk = self.some_disk();
+            self.restart_later(member, disk);
+        }
+    }
+
+    fn restart_later(&mut self, at: At, disk: Disk) {
         let delay = self.net.dice.u64(1_000..10_000);
-        self.after(at, delay..delay + 1, Timer::StartRedis(Disk::Kept));
+        self.after(at, delay..delay + 1, Timer::StartRedis(disk));
         self.after(at, delay + 1..delay + 2_000, Timer::StartAgent);
     }
 
     /// An agent is started beside a node that holds somebody else's keys.
     fn intrude(&mut self) {
-        let recorded = self.consul.store.record.is_some() && self.ledger.writes() > 0;
+        let recorded = self.consul.store.record().is_some() && self.ledger.writes() > 0;
         let Some(index) = self.job.count.checked_sub(1).filter(|_| recorded) else { return };
         let at = self.place(index);
         self.allocations[at].stranger = true;
@@ -265,31 +312,9 @@ impl World {
         self.after(at, 5_000..30_000, Timer::Evict);
     }
 
-    /// `redis-cli --cluster reshard`, interrupted in its first slot. It starts only on a cluster at rest.
-    fn move_by_hand(&mut self, from: At) {
-        let key = (0..KEY_COUNT).find(|&key| holds(self.net[from].slots(), key));
-        let others =
-            self.ours().into_iter().filter(|&to| self.net.linked(from, to) && !self.net[to].slots().is_empty());
-        let others: Vec<_> = others.collect();
-        let Some((key, to)) = key.zip(self.net.dice.choice(others)).filter(|_| self.is_converged().is_ok()) else {
-            return;
-        };
-        let (source, target) = (self.net[from].id, self.net[to].id);
-        let slot = [super::redis::slot_of(key)].into_iter().collect();
-        let done = self.net.dice.usize(1..=5);
-        self.net.note(format_args!("operator: {done} of 6 commands to move {slot:?} from {source:?} to {target:?}"));
-        let _ = (0..done).try_for_each(|command| match command {
-            0 => self.net.mark(to, &slot, Mark::Importing(source)),
-            1 => self.net.mark(from, &slot, Mark::Migrating(target)),
-            2 | 3 => self.net.migrate(from, to, key + command - 2),
-            _ => self.net.mark(to, &slot, Mark::Owner(target)),
-        });
-        self.update_ledger();
-    }
-
     /// The time until the next event. They come in bursts, so that each strikes the repair of the last.
     pub(super) fn lull(&mut self) -> Duration {
-        let most = [1_000, 3_000, 8_000, 25_000][self.net.dice.usize(..4)];
+        let most = [1_000, 3_000, 8_000, 20_000][self.net.dice.usize(..4)];
         self.net.up_to(most)
     }
 }

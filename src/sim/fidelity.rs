@@ -85,7 +85,7 @@ struct Twins {
 async fn agree(script: &str) -> Result<()> {
     let workspace = Workspace::new()?;
     let settings = Settings { full_coverage: true, gossips_bans: true, ..Settings::default() };
-    let model = Network::new(settings, fastrand::Rng::with_seed(0), Trace::default());
+    let model = Network::new(settings, 0.0, fastrand::Rng::with_seed(0), Trace::default());
     let mut twins = Twins { model, real: Vec::new(), ids: Vec::new() };
     for at in 0..6 {
         twins.model.start(OLD);

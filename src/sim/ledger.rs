@@ -1,6 +1,7 @@
 //! The clients, and what they have been promised.
 //!
-//! Each key is a set to which every write adds a member, so no later write hides the loss of an earlier one. A client
+//! Each key is a set to which every write adds a member, and a client reads a key as it deletes it, so no later write
+//! hides the loss of an earlier one. A client
 //! knows nothing of the truth: it writes to whichever server takes the write. What was acknowledged must survive, unless
 //! an [`Excuse`] takes the promise back, and only as far as its event explains.
 
@@ -8,7 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::excuse::Excuse;
-use super::redis::{At, Claim, Grounds, Happening, Id, KEY_COUNT, Keys, Life, Network, Order, holds, slot_of};
+use super::redis::{At, Claim, Grounds, Happening, Id, KEY_COUNT, Keys, Life, Network, Order, Server, holds, slot_of};
+use super::rules::{Rule, Verdict};
 use crate::model::SlotSet;
 
 /// A replica that lacks older writes than this was not in sync until its primary died.
@@ -16,11 +18,18 @@ const IN_SYNC_WITHIN: Duration = Duration::from_secs(10);
 /// Redis's own manual failover holds writes for this long, so a planned one must be safe for as long.
 const HELD_BY_REDIS: Duration = Duration::from_secs(10);
 
+/// Whoever drives a migration can tell within this time that the target's replica is frozen.
+const NOTICED_WITHIN: Duration = Duration::from_secs(1);
+
 pub struct Ledger {
     /// The members that each key must have.
     promised: Keys,
     /// Every member that was ever added to it.
     written: Keys,
+    /// The members that were deleted, and must not come back.
+    deleted: Keys,
+    /// The members that a primary has lost with its disk.
+    dropped: Keys,
     /// When each key was last written or migrated.
     touched_at: [Duration; KEY_COUNT],
     /// No fault of this run excuses a loss.
@@ -42,7 +51,20 @@ impl Ledger {
     pub fn new(strict: bool) -> Self {
         let (void, succeeded, unmarked, forgotten, chosen, excused) = Default::default();
         let (promised, written, touched_at) = ([0; KEY_COUNT], [0; KEY_COUNT], [Duration::ZERO; KEY_COUNT]);
-        Self { promised, written, touched_at, strict, void, succeeded, unmarked, forgotten, chosen, excused }
+        Self {
+            promised,
+            written,
+            deleted: written,
+            dropped: written,
+            touched_at,
+            strict,
+            void,
+            succeeded,
+            unmarked,
+            forgotten,
+            chosen,
+            excused,
+        }
     }
 
     pub fn writes(&self) -> u32 {
@@ -63,7 +85,19 @@ impl Ledger {
             else {
                 return;
             };
-            (at, net[target].has_received) = (target, true);
+            at = target;
+            net[at].received += 1;
+        }
+        if net[at].keys[key] != 0 && net.chance(0.05) {
+            let is_sure = self.strict
+                || (target.is_none()
+                    && !self.is_deposed(net, among, at, key)
+                    && net.find(net[at].id) == Some(at)
+                    && !self.void.contains(&claim_of(net, at)));
+            self.promised[key] &= !net[at].keys[key];
+            self.deleted[key] |= if is_sure { net[at].keys[key] } else { 0 };
+            self.touched_at[key] = net.now;
+            return net[at].set(key, 0);
         }
         let value = net[at].keys[key] | member;
         net[at].set(key, value);
@@ -96,14 +130,19 @@ impl Ledger {
     }
 
     /// Takes in what the servers have done since the last call.
-    pub fn catch_up(&mut self, net: &mut Network, among: &[At]) {
+    pub fn catch_up(&mut self, net: &mut Network, among: &[At]) -> Verdict {
         for happening in std::mem::take(&mut net.happenings) {
             match happening {
-                Happening::Claimed(claim) => self.claimed(net, &claim),
+                Happening::Claimed(claim) => self.claimed(net, &claim)?,
+                Happening::Overwritten { replica, lost, was_told } => {
+                    self.overwritten(net, among, replica, &lost, was_told)?
+                }
+                Happening::Imported { to, slots } => self.imported(net, among, to, &slots)?,
                 Happening::Migrated { from, to, key, replaced } => {
                     self.touched_at[key] = net.now;
                     if [from, to].iter().any(|&at| self.is_deposed(net, among, at, key)) {
                         self.excuse(Excuse::Deposed, key, net[to].keys[key] | replaced);
+                        self.deleted[key] &= !net[to].keys[key];
                     }
                 }
             }
@@ -115,9 +154,41 @@ impl Ledger {
             });
         }
         self.unmarked.retain(|_, slots| !slots.is_empty());
+        Ok(())
     }
 
-    fn claimed(&mut self, net: &Network, claim: &Claim) {
+    /// Redis by itself has a replica copy a primary that has lost its disk. No command of attache's may.
+    fn overwritten(&mut self, net: &Network, among: &[At], replica: At, lost: &Keys, was_told: bool) -> Verdict {
+        for key in (0..KEY_COUNT).filter(|&key| lost[key] & self.dropped[key] != 0).collect::<Vec<_>>() {
+            let elsewhere = among.iter().fold(0, |all, &at| all | net[at].keys[key]);
+            let last = lost[key] & self.dropped[key] & self.promised[key] & !elsewhere;
+            if was_told && last != 0 {
+                return Rule::OnlyCopy.broken(format!(
+                    "{:?} had the only copy of key {key}, and was told to follow a primary without it",
+                    net[replica].id
+                ));
+            }
+            self.excuse(Excuse::RestartedEmpty, key, last);
+        }
+        Ok(())
+    }
+
+    /// No slot is handed to a target whose replica has long fallen behind.
+    fn imported(&mut self, net: &Network, among: &[At], to: At, slots: &SlotSet) -> Verdict {
+        (0..KEY_COUNT).filter(|&key| holds(slots, key)).for_each(|key| self.touched_at[key] = net.now);
+        let lags = |&&at: &&At| {
+            let is_frozen = net[at].life == Life::Paused && net.now - net[at].stopped_at > NOTICED_WITHIN;
+            is_frozen && net[at].follows() == Some(net[to].id) && net[at].in_sync()
+        };
+        let mut replicas = among.iter().filter(|&&at| net[at].follows() == Some(net[to].id));
+        match among.iter().find(lags).filter(|_| replicas.all(|at| lags(&at))) {
+            Some(&at) if net[to].imports.iter().any(|import| import.is_watched(net)) => Rule::MakeBeforeBreak
+                .broken(format!("{:?} got {slots:?} while its replica {:?} was frozen", net[to].id, net[at].id)),
+            _ => Ok(()),
+        }
+    }
+
+    fn claimed(&mut self, net: &Network, claim: &Claim) -> Verdict {
         let is_chosen = self.chosen.take_if(|chosen| *chosen == claim.by).is_some();
         let is_redis = match claim.grounds {
             Grounds::Election | Grounds::Order(Order::Plain) | Grounds::SharedEpoch => true,
@@ -127,6 +198,19 @@ impl Ledger {
         let is_planned = claim.old.as_ref().is_some_and(|old| old.stopped_at.is_none()) && !is_redis && !is_chosen;
         for key in 0..KEY_COUNT {
             let lacking = !claim.keys[key];
+            if !is_planned && !self.strict && (claim.old.is_some() || is_redis) {
+                // A delete is a write like any other.
+                self.deleted[key] &= lacking;
+            }
+            if let Some(old) =
+                claim.old.as_ref().filter(|old| is_planned && old.epoch <= claim.epoch && holds(&claim.slots, key))
+                && old.own_keys[key] & self.promised[key] & lacking != 0
+            {
+                return Rule::Promise.broken(format!(
+                    "{:?} took over from the running {:?} without its writes to key {key}",
+                    claim.by, old.id
+                ));
+            }
             if is_chosen && holds(&claim.slots, key) {
                 self.excuse(Excuse::OperatorsWord, key, lacking);
             }
@@ -149,22 +233,18 @@ impl Ledger {
             let inherited = self.unmarked.get(&old.id).cloned().unwrap_or_default();
             self.unmarked.insert(claim.by, if is_planned { inherited } else { inherited.union(&old.migrating) });
         }
+        Ok(())
     }
 
-    /// A server is about to start again, with its keys if `kept`.
-    pub fn restarting(&mut self, net: &Network, among: &[At], at: At, kept: bool) {
-        self.succeeded.entry(claim_of(net, at)).and_modify(|held_until| *held_until = net.now);
-        if kept {
-            return;
-        }
-        self.destroyed(net, among, at);
-        let is_followed = |&other: &At| net[other].follows() == Some(net[at].id);
-        if net[at].is_primary() && (!is_replaced(net, among, net[at].id) || among.iter().any(is_followed)) {
-            for key in (0..KEY_COUNT).filter(|&key| net[at].keys[key] != 0) {
-                let is_successor =
-                    |&other: &At| net[other].own().epoch > net[at].own().epoch && holds(net[other].slots(), key);
-                let safe = among.iter().copied().filter(is_successor).fold(0, |safe, at| safe | net[at].keys[key]);
-                self.excuse(Excuse::RestartedEmpty, key, net[at].keys[key] & !safe);
+    /// A server that was as `before` has started again, with what its disk had.
+    pub fn restarted(&mut self, net: &Network, among: &[At], at: At, before: &Server) {
+        self.succeeded.entry((before.id, before.own().epoch)).and_modify(|held_until| *held_until = net.now);
+        for key in 0..KEY_COUNT {
+            let lost = before.keys[key] & !net[at].keys[key];
+            self.excuse(Excuse::NoCopyLeft, key, among.iter().fold(lost, |lost, &other| lost & !net[other].keys[key]));
+            self.dropped[key] |= if before.is_primary() { lost } else { 0 };
+            if holds(net[at].slots(), key) || before.serves(key) {
+                self.deleted[key] &= !net[at].keys[key];
             }
         }
     }
@@ -173,6 +253,7 @@ impl Ledger {
     pub fn destroyed(&mut self, net: &Network, among: &[At], at: At) {
         for key in 0..KEY_COUNT {
             self.excuse(Excuse::NoCopyLeft, key, self.unique(net, among, at, key));
+            self.dropped[key] |= if net[at].is_primary() { net[at].keys[key] } else { 0 };
         }
     }
 
@@ -192,12 +273,17 @@ impl Ledger {
         );
         for key in (0..KEY_COUNT).filter(|&key| holds(slots, key)) {
             self.excuse(Excuse::OperatorsWord, key, heir.map_or(u64::MAX, |heir| !net[heir].keys[key]));
+            self.deleted[key] = 0;
         }
     }
 
     /// The cluster goes on without this node.
     pub fn forgotten(&mut self, id: Id) {
         self.forgotten.insert(id);
+    }
+
+    pub fn has_forgotten(&self) -> bool {
+        !self.forgotten.is_empty()
     }
 
     pub fn is_forgotten(&self, id: Id) -> bool {
@@ -231,9 +317,15 @@ impl Ledger {
     pub fn verify(&self, net: &Network, among: &[At]) -> Result<(), (usize, String)> {
         for (key, &promised) in self.promised.iter().enumerate() {
             let owner = among.iter().find(|&&at| holds(net[at].slots(), key));
-            let lost = promised & !owner.map_or(0, |&at| net[at].keys[key]);
+            let value = owner.map_or(0, |&at| net[at].keys[key]);
+            let (lost, back) = (promised & !value, self.deleted[key] & value);
             if lost != 0 {
                 return Err((key, format!("key {key} in slot {} has lost the writes {lost:b}", slot_of(key))));
+            } else if back != 0 {
+                return Err((
+                    key,
+                    format!("key {key} in slot {} has the deleted members {back:b} again", slot_of(key)),
+                ));
             }
         }
         Ok(())

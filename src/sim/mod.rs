@@ -1,23 +1,22 @@
-//! A deterministic simulator. A seed decides what happens to a model of Redis Cluster, Consul and the scheduler; the
-//! real planner leads the cluster through it; and every plan is judged against the truth.
+//! A deterministic simulator. A seed decides what happens to models of Redis Cluster, Consul, Nomad and the network; the
+//! agents that ship lead the cluster through it, on a paused clock; and all that they do is judged against the truth.
 //! docs/testing.md has the method.
 
 mod agent;
+mod ambush;
+mod by_hand;
 mod consul;
 mod excuse;
-mod execute;
-mod failover;
 mod faults;
 mod fidelity;
-mod handover;
 mod health;
+mod judge;
 mod ledger;
-mod mover;
 mod neighbour;
-mod observe;
 mod operator;
 mod redis;
 mod rules;
+mod run;
 mod sabotage;
 mod scheduler;
 mod silence;
@@ -25,4 +24,5 @@ mod skew;
 mod tests;
 mod trace;
 mod truth;
+mod wire;
 mod world;

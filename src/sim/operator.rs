@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::observe::address;
-use super::redis::Life;
+use super::agent::CLUSTER;
+use super::consul::{PAUSED, REQUEST, SCALING};
+use super::redis::{EPOCH, Life, address};
 use super::scheduler::State;
 use super::world::{GRACE, World};
 use crate::model::{Action, NodeStatus, OnDataLoss, Plan, Reason, Request, Spec, Standing, Timestamp};
@@ -28,8 +29,8 @@ impl World {
         let policy = if on_data_loss == OnDataLoss::Recreate { "recreate" } else { "wait" };
         self.net.note(format_args!("operator: asks for {primaries}+{replicas}, on loss {policy}"));
         self.backup = self.consul.store.clone();
-        self.consul.write_spec(self.wish.document().unwrap());
-        self.wish_index = self.consul.store.scaling.as_ref().map_or(0, |(index, _)| *index);
+        self.consul.write_spec(CLUSTER, &self.wish.document().unwrap());
+        (self.wish_index, self.disturbed_at) = (self.consul.store.index(SCALING), self.net.now);
         self.wishes.insert(self.wish_index, self.wish);
         self.job.count = self.job.count.max(self.wished_count());
     }
@@ -49,22 +50,24 @@ impl World {
     }
 
     pub(super) fn request(&mut self, action: Action) {
-        let (made_at, store) = (self.clock(), &mut self.consul.store);
-        let pending = store.request.as_ref().is_some_and(|request| request.answer.is_none());
+        let (made_at, store) = (self.clock(), &self.consul.store);
+        let pending = store.read::<Request>(REQUEST).is_some_and(|request| request.answer.is_none());
         if let Some(identity) = store.record().map(|record| record.identity).filter(|_| !pending) {
             self.net.note(format_args!("operator: requests {action:?}"));
-            store.request = Some(Request { identity, made_at, action, answer: None });
+            self.consul.write(REQUEST, &Request { identity, made_at, action, answer: None });
         }
     }
 
     /// The commands withdraw a request that gets no answer.
     pub(super) fn lose_patience(&mut self) {
-        let now = self.clock();
-        self.consul.store.request.take_if(|request| request.answer.is_none() && now.since(request.made_at) > PATIENCE);
+        let request = self.consul.store.read::<Request>(REQUEST);
+        if request.is_some_and(|one| one.answer.is_none() && self.clock().since(one.made_at) > PATIENCE) {
+            self.consul.remove(REQUEST);
+        }
     }
 
     fn clock(&self) -> Timestamp {
-        Timestamp(self.net.now.as_millis() as u64)
+        Timestamp((EPOCH + self.net.now).as_millis() as u64)
     }
 
     /// Reads a status that was computed for the spec with this index.
@@ -73,9 +76,11 @@ impl World {
             self.job.count = self.wished_count();
             self.net.note(format_args!("operator: sets the job's count to {}", self.job.count));
         }
-        if self.events_left > 0 {
+        // The operator takes seconds to read a status and act on it.
+        if self.events_left > 0 || self.net.now < self.advised_at + Duration::from_secs(2) {
             return;
         }
+        self.advised_at = self.net.now;
         // A recovery is the last resort.
         let (losses, others): (Vec<_>, Vec<_>) =
             plan.conditions.iter().partition(|one| one.reason == Reason::SlotsLost);
@@ -131,7 +136,7 @@ impl World {
     }
 
     fn is_stalled(&self) -> bool {
-        self.net.now - self.progress_at > GRACE * 4
+        self.net.now - self.progress_at > GRACE * 6
     }
 
     /// Promotes the replica that a remedy names, if its primary has been away for long.
@@ -171,8 +176,10 @@ impl World {
 
     /// Undoes what only the operator can undo.
     pub(super) fn tidy_up(&mut self) {
-        self.consul.store.pause = None;
-        if self.consul.store.scaling.as_ref().is_none_or(|(index, _)| *index != self.wish_index) {
+        self.net.note(format_args!("the trouble stops"));
+        self.ambushes.clear();
+        self.consul.remove(PAUSED);
+        if self.consul.store.index(SCALING) != self.wish_index {
             self.write_spec();
         }
     }

@@ -1,18 +1,16 @@
 //! A model of Nomad with the shipped job: it keeps one allocation for each index, restarts what crashes, and stops the
 //! agent before Redis.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::agent::Agent;
-use super::consul::TTL;
+use super::agent::{Agent, CLUSTER};
 use super::redis::{At, Disk, Life};
 use super::rules::{Rule, Verdict};
 use super::world::{Weather, World};
 use crate::model::{Flavor, Version};
 
-/// `--stop-timeout`.
-pub const STOP_TIMEOUT: Duration = Duration::from_secs(25);
+/// `kill_timeout`.
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 /// `min_healthy_time`.
 const MIN_HEALTHY: Duration = Duration::from_secs(2);
 /// The least time that a crashed Redis stays down.
@@ -47,12 +45,12 @@ pub struct Allocation {
     pub barred: bool,
     /// Since when its server has not run.
     pub away_since: Option<Duration>,
-    /// The leaders that have a connection to its server, by their terms.
-    pub leaders: BTreeSet<u32>,
-    /// Its agent runs, though it may be taken out of `agent` for its turn.
-    pub has_agent: bool,
-    /// How often its server has been restarted.
-    pub starts: u32,
+    /// When its server or its agent was last kept from working.
+    pub touched_at: Duration,
+    /// When its primary last lacked a way to most others, and since when its agent has had to hold its writes.
+    pub outvoted_at: Option<Duration>,
+    pub unheld_since: Option<Duration>,
+    pub is_ready: bool,
     ready_since: Option<Duration>,
 }
 
@@ -79,6 +77,7 @@ pub enum Timer {
     Reconnect,
     Unbar,
     AllowFailover,
+    MakeRoom,
     /// The operator writes new counts.
     Scale,
     /// A lost host is back, and runs what it ran.
@@ -107,9 +106,10 @@ impl World {
             loading: false,
             barred: false,
             away_since: None,
-            leaders: BTreeSet::new(),
-            has_agent: false,
-            starts: 0,
+            touched_at: self.net.now,
+            outvoted_at: None,
+            unheld_since: None,
+            is_ready: false,
             ready_since: None,
         });
         self.net.note(format_args!("nomad: places {:?} with index {index} on host {host}", self.net[at].id));
@@ -127,7 +127,9 @@ impl World {
     pub fn stop(&mut self, at: At, sticky: bool) {
         self.net.note(format_args!("nomad: stops {:?}", self.net[at].id));
         let allocation = &mut self.allocations[at];
-        allocation.state = State::Stopping { deadline: self.net.now + STOP_TIMEOUT, sticky };
+        allocation.state = State::Stopping { deadline: self.net.now + KILL_TIMEOUT, sticky };
+        allocation.agent.iter().for_each(|agent| agent.stop.cancel());
+        self.disturbed_at = self.net.now;
         allocation.timers.retain(|(_, timer)| !matches!(timer, Timer::StartAgent | Timer::StartRedis(_)));
     }
 
@@ -143,7 +145,7 @@ impl World {
     }
 
     fn is_ready(&self, at: At) -> bool {
-        self.is_up(at) && self.allocations[at].agent.as_ref().is_some_and(|agent| agent.health.ready)
+        self.is_up(at) && self.allocations[at].is_ready
     }
 
     pub(super) fn schedule(&mut self) -> Verdict {
@@ -155,6 +157,7 @@ impl World {
                 continue;
             }
             let (ready, allocation) = (self.is_ready(at), &mut self.allocations[at]);
+            allocation.agent.take_if(|agent| agent.process.state().has_ended);
             allocation.ready_since = allocation.ready_since.or(Some(now)).filter(|_| ready);
             if self.net[at].life == Life::Running && !allocation.barred {
                 allocation.away_since = None;
@@ -165,7 +168,7 @@ impl World {
             match allocation.state {
                 State::Running if allocation.index >= self.job.count => self.stop(at, false),
                 State::Stopping { deadline, sticky } if allocation.agent.is_none() || deadline <= now => {
-                    self.finish_stop(at, sticky)?;
+                    self.finish_stop(at, sticky, deadline - KILL_TIMEOUT)?;
                 }
                 _ => {}
             }
@@ -194,13 +197,11 @@ impl World {
         self.weather == Weather::Crashes || joined > 1
     }
 
-    fn finish_stop(&mut self, at: At, sticky: bool) -> Verdict {
+    fn finish_stop(&mut self, at: At, sticky: bool, began: Duration) -> Verdict {
+        self.disturbed_at = self.net.now;
         let (id, keys) = (self.net[at].id, self.net[at].key_count());
         let holds_data = !self.net[at].slots().is_empty() && keys > 0 && !self.allocations[at].stranger;
-        // One that woke late has not had the time that a lost leader's session takes to end.
-        let needed = if self.net.now - self.elected_at < STOP_TIMEOUT { TTL * 2 } else { Duration::ZERO };
-        let woke_late = |agent: &Agent| agent.watch.leaving_since().is_none_or(|since| self.net.now - since < needed);
-        let was_frozen = self.allocations[at].agent.as_ref().is_some_and(|agent| agent.paused || woke_late(agent));
+        let was_frozen = self.allocations[at].touched_at > began;
         if self.weather != Weather::Crashes && holds_data && was_frozen {
             self.net.note(format_args!("nomad: the agent of {id:?} was frozen, so its stop is a crash"));
             self.expect_crashes();
@@ -228,18 +229,23 @@ impl World {
 
     fn fire(&mut self, at: At, timer: Timer) {
         self.net.note(format_args!("nomad: {timer:?} on {:?}", self.net[at].id));
+        self.disturbed_at = self.net.now;
         let allocation = &mut self.allocations[at];
         match timer {
             Timer::StartRedis(disk) => self.start_redis(at, disk),
             Timer::Loaded => allocation.loading = false,
-            Timer::StartAgent => allocation.agent = Some(Agent::new(self.net.dice.u32(..))),
-            Timer::ResumeRedis if self.net[at].life == Life::Paused => self.net[at].life = Life::Running,
+            Timer::StartAgent => self.allocations[at].agent = Some(self.start_agent(at, CLUSTER)),
+            Timer::ResumeRedis if self.net[at].life == Life::Paused => self.net.resume(at),
             Timer::ResumeRedis => {}
             Timer::ResumeAgent => {
-                allocation.agent.iter_mut().for_each(|one| (one.paused, one.unheard) = (false, false))
+                if let Some(agent) = &allocation.agent {
+                    agent.process.state().is_unheard = false;
+                    agent.process.thaw(&mut self.net.dice);
+                }
             }
             Timer::Reconnect => (self.net[at].cut_off, self.net[at].locked_out) = (false, false),
             Timer::AllowFailover => self.net[at].no_failover = false,
+            Timer::MakeRoom => self.net[at].room = None,
             Timer::Scale => self.scale(),
             Timer::Unbar => allocation.barred = false,
             Timer::Return => {
@@ -248,7 +254,8 @@ impl World {
                     self.after(at, 2_000..30_000, Timer::Evict);
                 }
                 self.allocations[at].state = State::Running;
-                self.start_redis(at, Disk::Kept);
+                let disk = self.some_disk();
+                self.start_redis(at, disk);
                 self.after(at, 0..2_000, Timer::StartAgent);
             }
             Timer::Evict if allocation.state == State::Running => self.stop(at, false),
@@ -257,13 +264,11 @@ impl World {
     }
 
     fn start_redis(&mut self, at: At, disk: Disk) {
-        let kept = disk == Disk::Kept && self.net.settings.persistent;
-        self.ledger.restarting(&self.net, &self.ours(), at, kept);
+        let before = self.net[at].clone();
         self.net.restart(at, disk);
-        self.allocations[at].starts += 1;
-        self.allocations[at].leaders.clear();
+        self.ledger.restarted(&self.net, &self.ours(), at, &before);
         self.allocations[at].stranger &= self.net[at].key_count() > 0 || !self.net[at].slots().is_empty();
-        self.allocations[at].loading = kept && self.net.dice.bool();
+        self.allocations[at].loading = self.net[at].key_count() > 0 && self.net.dice.bool();
         if self.allocations[at].loading {
             self.after(at, 0..3_000, Timer::Loaded);
         }

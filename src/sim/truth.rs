@@ -1,10 +1,10 @@
 //! What is so of the servers, whatever any of them or the leader believes.
 
 use super::ledger::is_replaced;
-use super::redis::{At, Id, Life};
-use super::scheduler::State;
+use super::redis::{At, Id, Life, Port, address};
+
 use super::world::World;
-use crate::model::{Balance, NodeId, SLOT_COUNT, SlotSet};
+use crate::model::{Absence, Balance, Member, NodeId, SLOT_COUNT, SlotSet};
 
 impl World {
     pub(super) fn is_up(&self, at: At) -> bool {
@@ -36,12 +36,21 @@ impl World {
         !is_named(at) && accepted.iter().any(|&other| is_named(other) && self.net[other].life == Life::Running)
     }
 
-    /// A primary is being stopped, and has no replica to take its place. Its slots must move in the time that is left.
-    pub(super) fn is_evacuating(&self) -> bool {
-        let is_stopping = |at: At| matches!(self.allocations[at].state, State::Stopping { .. });
-        let is_heir = |at: At| self.net[at].in_sync() && !is_stopping(at);
-        let mut stopping = (0..self.allocations.len()).filter(|&at| is_stopping(at) && self.net[at].is_primary());
-        stopping.any(|at| !self.replicas_of(self.net[at].id).into_iter().any(is_heir))
+    /// The server that answers on a port, or why none does.
+    pub(super) fn reach(&self, port: Port) -> Result<At, Absence> {
+        let at = self.net.listener(port).ok_or(Absence::Refused)?;
+        match &self.allocations[at] {
+            _ if self.net[at].life == Life::Paused => Err(Absence::Silent),
+            allocation if allocation.barred => Err(Absence::Barred),
+            allocation if allocation.loading => Err(Absence::Loading),
+            _ => Ok(at),
+        }
+    }
+
+    /// The roster's entry for a server's address.
+    pub(super) fn member(&self, at: At) -> Option<&Member> {
+        let own = address(self.net[at].port);
+        self.consul.members().rfind(|member| member.address == own)
     }
 
     /// A copy of a node's data folder runs beside the node.

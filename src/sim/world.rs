@@ -1,30 +1,50 @@
-//! One run: a seed decides the set-up and every event; then the trouble stops, and the cluster must come to rest.
+//! All that there is in one run. A seed decides its set-up.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use fastrand::Rng;
+use tokio::time::Instant;
 
-use super::consul::{Consul, Store};
+use super::ambush::Ambush;
+use super::by_hand::Reshard;
+use super::consul::{Consul, REQUEST, Store};
 use super::excuse::Excuse;
 use super::ledger::Ledger;
 use super::neighbour::Neighbour;
-use super::redis::{At, KEY_COUNT, Life, Network, Server, Settings};
-use super::rules::{Rule, Verdict};
+use super::redis::{At, Network, Server, Settings};
+use super::rules::{Verdict, Violation};
 use super::sabotage::Sabotage;
-use super::scheduler::{Allocation, Job, OLD, State};
-use super::silence;
+use super::scheduler::{Allocation, Job, NEW, OLD, State};
 use super::trace::Trace;
-use crate::model::{Condition, NodeId, OnDataLoss, Phase, SLOT_COUNT, Sizes, Spec};
+use crate::model::{Condition, NodeId, OnDataLoss, Phase, Request, SLOT_COUNT, Sizes, Spec};
 
 /// `--grace`.
-pub const GRACE: Duration = Duration::from_secs(30);
-/// How long after the last event, or the last upgrade by hand, the cluster must have converged.
-const BOUND: Duration = Duration::from_secs(600);
-/// How long it must then plan nothing: past the grace period and Redis's ban on forgotten nodes.
-const REST: Duration = Duration::from_secs(70);
+pub const GRACE: Duration = Duration::from_secs(10);
 
-const TICK: Duration = Duration::from_millis(1);
+thread_local! {
+    /// The world of the run on this thread, and when that began.
+    static WORLD: RefCell<Option<(World, Instant)>> = const { RefCell::new(None) };
+}
+
+pub fn enter(world: World) {
+    WORLD.set(Some((world, Instant::now())));
+}
+
+pub fn leave() -> World {
+    WORLD.take().unwrap().0
+}
+
+/// Looks at the world or changes it, in one instant. The tasks of a run reach it in no other way.
+pub fn with<T>(work: impl FnOnce(&mut World) -> T) -> T {
+    WORLD.with_borrow_mut(|world| {
+        let (world, began) = world.as_mut().unwrap();
+        world.net.now = began.elapsed();
+        work(world)
+    })
+}
 
 /// Which events a run has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +61,12 @@ pub enum Weather {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub events: u64,
+    pub ambushes: u64,
+    pub seconds: u64,
+    pub commands: u64,
     pub plans: u64,
+    /// The plans that were held to the truth.
+    pub audits: u64,
     pub steps: u64,
     pub writes: u64,
     /// Under `host-timeout`: the elections that replicas called, and how often writes were held.
@@ -54,7 +79,11 @@ pub struct Tally {
 impl std::ops::AddAssign for Tally {
     fn add_assign(&mut self, other: Self) {
         self.events += other.events;
+        self.ambushes += other.ambushes;
+        self.seconds += other.seconds;
+        self.commands += other.commands;
         self.plans += other.plans;
+        self.audits += other.audits;
         self.steps += other.steps;
         self.writes += other.writes;
         self.elections += other.elections;
@@ -86,28 +115,27 @@ pub struct World {
     /// How many allocations the job has beyond the spec's total.
     pub spares: u32,
     pub events_left: u32,
-    /// The most phases of moves that fit into one round.
-    pub move_speed: usize,
-    /// The first key of a slot that takes longer to move than a stop may take.
-    pub heavy_key: Option<usize>,
-    /// How many leaders there have been.
-    pub terms: u32,
-    /// When the last of them took the lock.
-    pub elected_at: Duration,
+    pub ambushes: Vec<Ambush>,
+    pub reshard: Option<Reshard>,
+    /// When something last befell the cluster that its leader did not plan.
+    pub disturbed_at: Duration,
+    /// The first rule that an agent has broken.
+    pub violation: Option<Violation>,
     /// When a step was last planned or under way, or the record changed.
     pub worked_at: Duration,
     /// The same, but for introductions, which go on for as long as two nodes disagree.
     pub progress_at: Duration,
+    /// When the operator last looked for a condition's advice.
+    pub advised_at: Duration,
     /// When the operator last upgraded a node by hand.
     pub upgraded_at: Duration,
-    /// The last plan called the cluster converged.
-    pub reported_converged: bool,
+    /// When the last plan was made, if it called the cluster converged.
+    pub converged_at: Option<Duration>,
     /// The last plan's conditions, if the trace is kept.
     pub conditions: Vec<Condition>,
     /// The key that lost a write. A run that knows it beforehand traces where it is.
     pub followed_key: Option<usize>,
-    /// The server beside the agent whose turn it is.
-    pub acting: Option<At>,
+
     /// The hosts that are cut off from Consul for as long as there are cuts.
     pub without_consul: BTreeSet<u32>,
     pub sabotage: Option<Sabotage>,
@@ -119,81 +147,71 @@ impl World {
         let mut dice = Rng::with_seed(seed);
         let weather = [Weather::Planned, Weather::Control, Weather::Crashes, Weather::Crashes][(seed % 4) as usize];
         let settings = Settings {
-            persistent: dice.bool(),
+            persistent: dice.u8(..3) != 0,
+            dumps: dice.bool(),
             replica_migration: dice.u8(..4) == 0,
             full_coverage: dice.bool(),
             gossips_bans: dice.u8(..4) != 0,
         };
         let on_data_loss = if dice.u8(..4) == 0 { OnDataLoss::Recreate } else { OnDataLoss::Wait };
         let (hosts, zones) = (dice.u32(1..=12), dice.u32(0..=3));
-        trace.note(Duration::ZERO, format_args!("{weather:?}, {hosts} hosts, {zones} zones, {settings:?}"));
+        let lateness = [0.0, 0.05, 0.3, 0.7][dice.usize(..4)];
+        trace.note(
+            Duration::ZERO,
+            format_args!("{weather:?}, {hosts} hosts, {zones} zones, {lateness} late, {settings:?}"),
+        );
         Self {
             consul: Consul::default(),
             backup: Store::default(),
             restored: None,
             founders: BTreeSet::new(),
-            job: Job { count: 0, version: OLD, hosts, zones, busy_until: Duration::ZERO },
+            job: Job {
+                count: 0,
+                version: if dice.u8(..4) == 0 { NEW } else { OLD },
+                hosts,
+                zones,
+                busy_until: Duration::ZERO,
+            },
             allocations: Vec::new(),
             neighbour: None,
             ledger: Ledger::new(weather != Weather::Crashes),
             weather,
-            wish: Spec { on_data_loss, ..Spec::new(1, 0).unwrap() },
+            // Under a limit, slots stay open for seconds.
+            wish: Spec {
+                on_data_loss,
+                max_keys_per_second: NonZeroU32::new([0, 0, 0, 2, 10][dice.usize(..5)]),
+                ..Spec::new(1, 0).unwrap()
+            },
             sizes: Sizes::default(),
             wish_index: 0,
             wishes: BTreeMap::new(),
             spares: u32::from(dice.u8(..5) == 0),
-            events_left: dice.u32(1..=12),
-            move_speed: [5, 15, 60][dice.usize(..3)],
-            heavy_key: (dice.u8(..3) == 0).then(|| dice.usize(..KEY_COUNT / 2) * 2),
-            terms: 0,
-            elected_at: Duration::ZERO,
+            events_left: dice.u32(1..=10),
+            ambushes: Vec::new(),
+            reshard: None,
+            disturbed_at: Duration::ZERO,
+            violation: None,
             worked_at: Duration::ZERO,
             progress_at: Duration::ZERO,
+            advised_at: Duration::ZERO,
             upgraded_at: Duration::ZERO,
-            reported_converged: false,
+            converged_at: None,
             conditions: Vec::new(),
             followed_key: None,
-            acting: None,
+
             without_consul: BTreeSet::new(),
             sabotage,
             tally: Tally::default(),
-            net: Network::new(settings, dice, trace),
+            net: Network::new(settings, lateness, dice, trace),
         }
     }
 
-    pub fn run(&mut self) -> Verdict {
-        self.net.lateness = [0.0, 0.05, 0.3][self.net.dice.usize(..3)];
-        self.scale();
-        // The other runs are struck while they form.
-        if self.net.chance(0.85) {
-            self.converge()?;
-            (0..KEY_COUNT).for_each(|key| self.write(key));
-            self.round(Duration::from_millis(100))?;
+    /// Keeps a violation for the end of this tick.
+    pub(super) fn report(&mut self, verdict: Verdict) {
+        if let Some(violation) = verdict.err().filter(|_| self.violation.is_none()) {
+            self.net.note(format_args!("BROKEN {violation}"));
+            self.violation = Some(violation);
         }
-        while self.events_left > 0 {
-            self.strike();
-            self.events_left -= 1;
-            let next = self.net.now + self.lull();
-            while self.net.now < next || self.has_twins() {
-                let span = self.pace().min(next.checked_sub(self.net.now).unwrap_or(Duration::MAX).max(TICK));
-                self.round(span)?;
-                if self.net.servers.iter().any(|server| server.life == Life::Running && server.has_marks())
-                    && !self.has_twins()
-                    && self.net.chance(0.15)
-                {
-                    break;
-                }
-            }
-        }
-        self.net.note(format_args!("the trouble stops"));
-        self.tidy_up();
-        self.converge()?;
-        self.rest()?;
-        (self.tally.writes, self.tally.excused) = (self.ledger.writes().into(), self.ledger.excused);
-        self.ledger.verify(&self.net, &self.ours()).or_else(|(key, loss)| {
-            self.followed_key = Some(key);
-            Rule::Promise.broken(loss)
-        })
     }
 
     /// The servers of this cluster that run, or may run again.
@@ -212,39 +230,7 @@ impl World {
         self.ledger.relent();
     }
 
-    /// Time passes in small steps while the leader is at work, and in large ones while all wait.
-    fn pace(&mut self) -> Duration {
-        if self.is_any_host_silent() {
-            return silence::TICK;
-        }
-        let idle = self.net.now - self.worked_at;
-        (idle / 2).clamp(Duration::from_millis(200), Duration::from_secs(2)) + self.net.up_to(300)
-    }
-
-    fn round(&mut self, span: Duration) -> Verdict {
-        self.net.advance(span);
-        self.consul.advance(self.net.now);
-        self.update_ledger();
-        self.schedule()?;
-        self.lose_patience();
-        for _ in 0..2 {
-            let key = self.net.dice.usize(..KEY_COUNT);
-            self.write(key);
-        }
-        self.allocations.iter_mut().for_each(|allocation| allocation.has_agent = allocation.agent.is_some());
-        self.run_neighbour()?;
-        let mut order: Vec<_> = (0..self.allocations.len()).collect();
-        self.net.dice.shuffle(&mut order);
-        order.into_iter().try_for_each(|at| self.run_agent(at, span))?;
-        self.acting = None;
-        if let Some(key) = self.followed_key {
-            let holders = self.ours().into_iter().map(|at| &self.net[at]).filter(|server| server.keys[key] > 0);
-            let values: Vec<_> = holders.map(|server| format!("{:?}={:b}", server.id, server.keys[key])).collect();
-            self.net.trace.note_change(self.net.now, "key", values.join(" "));
-        }
-        Ok(())
-    }
-
+    /// A client adds to a key, or now and then deletes it.
     pub(super) fn write(&mut self, key: usize) {
         // Clients find the nodes by their health, which founders lack until they have met.
         if self.formed() {
@@ -262,21 +248,8 @@ impl World {
 
     pub(super) fn update_ledger(&mut self) {
         let ours = self.ours();
-        self.ledger.catch_up(&mut self.net, &ours);
-    }
-
-    fn converge(&mut self) -> Verdict {
-        let start = self.net.now;
-        loop {
-            let span = self.pace();
-            self.round(span)?;
-            let reported = self.reported_converged.then_some(()).ok_or("the leader does not say so".to_owned());
-            match self.is_undisturbed().and_then(|()| self.is_converged()).and(reported) {
-                Ok(()) => return Ok(()),
-                Err(why) if self.net.now > start.max(self.upgraded_at) + BOUND => return Rule::Convergence.broken(why),
-                Err(_) => {}
-            }
-        }
+        let verdict = self.ledger.catch_up(&mut self.net, &ours);
+        self.report(verdict);
     }
 
     /// Whether the scheduler and Consul have nothing more in store.
@@ -287,11 +260,12 @@ impl World {
         let running = self.running();
         let placed = running.len() as u32 == self.wished_count() && self.consul.members().count() == running.len();
         let upgraded = running.iter().all(|&at| self.net[at].version == self.job.version) || !self.can_spare_one();
-        let answered = self.consul.store.request.as_ref().is_none_or(|request| request.answer.is_some());
+        let answered = self.consul.store.read::<Request>(REQUEST).is_none_or(|request| request.answer.is_some());
         match (
             self.allocations.iter().any(busy)
                 || !self.consul.is_up()
                 || self.neighbour.is_some()
+                || self.reshard.is_some()
                 || !self.net.cuts.is_empty(),
             placed,
             upgraded,
@@ -303,23 +277,5 @@ impl World {
             (_, _, _, false) => Err("a request has no answer".into()),
             _ => Ok(()),
         }
-    }
-
-    /// A converged cluster stays so. Its leader may still spread primaries, but must then plan nothing.
-    fn rest(&mut self) -> Verdict {
-        let deadline = self.net.now + BOUND;
-        let start = self.net.now;
-        while self.net.now - self.worked_at.max(start) < REST {
-            let span = if self.net.now - self.worked_at.max(start) > Duration::from_secs(1) {
-                Duration::from_secs(9)
-            } else {
-                self.pace()
-            };
-            self.round(span)?;
-            if self.net.now > deadline {
-                return Rule::Convergence.broken("the leader never stops planning");
-            }
-        }
-        self.is_converged().or_else(|why| Rule::Convergence.broken(format!("at rest, {why}")))
     }
 }

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::net::TcpStream;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
 use super::watch::Watch;
 use crate::agent::state::update;
+use crate::environment;
 use crate::model::{Address, CLOSED_PORT, HostTimeout, Silence};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,8 +95,9 @@ pub async fn run(watch: &Watch<'_>) {
     }
 }
 
-async fn knock(Address { host, port }: Address, patience: Duration) -> (String, Option<Answer>) {
-    let outcome = timeout(patience, TcpStream::connect((host.as_str(), port))).await;
+async fn knock(address: Address, patience: Duration) -> (String, Option<Answer>) {
+    let outcome = timeout(patience, environment::dial(&address)).await;
+    let Address { host, port } = address;
     let answer = match outcome.map(|connected| connected.err().map(|error| error.kind())) {
         // A router's word that the host is unreachable is no answer from the host.
         Err(_) | Ok(Some(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable | ErrorKind::NetworkDown)) => None,

@@ -6,6 +6,7 @@ use tokio::sync::watch::Receiver;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::watch::Watch;
+use crate::environment;
 use crate::model::{Address, ClusterName, NodeId, Silences, Testimony};
 use crate::redis::{Caller, Connector};
 
@@ -19,7 +20,7 @@ pub async fn run(watch: &Watch<'_>) {
             told.entry((about, replica.clone())).or_insert_with(|| {
                 let connector = agent.connector.for_visit().with_timeout(watch.timeout.whole());
                 let witness = Witness { connector, cluster: agent.config.store.cluster.clone(), by, about };
-                AbortOnDropHandle::new(tokio::spawn(witness.tell(replica, silences.clone())))
+                AbortOnDropHandle::new(environment::spawn(witness.tell(replica, silences.clone())))
             });
         }
     }

@@ -32,13 +32,6 @@ impl Network {
         }
     }
 
-    /// Waits until one server has heard from another, if it can.
-    pub fn wait_for_ping(&mut self, from: At, to: At) {
-        if self.linked(from, to) {
-            self.deliver(from, to);
-        }
-    }
-
     fn shake_hands(&mut self, at: At, port: Port) -> bool {
         let Some(peer) = self.listener(port).filter(|&peer| self.linked(at, peer)) else { return false };
         if self.is_late() {
@@ -47,7 +40,10 @@ impl Network {
         for (sender, receiver) in [(at, peer), (peer, at)] {
             let (id, port) = (self[sender].id, self[sender].port);
             self[receiver].edit(id).port.get_or_insert(port);
+            let dialled = self[receiver].replication.source;
             self[receiver].readdress(id, port);
+            let replication = &mut self[receiver].replication;
+            replication.was_told |= replication.source != dialled;
             self.deliver(sender, receiver);
         }
         true

@@ -88,6 +88,7 @@ impl Network {
         let old = std::mem::replace(&mut self[at], fresh);
         (self[at].cut_off, self[at].candidacy.stood_at) = (old.cut_off, old.candidacy.stood_at);
         (self[at].locked_out, self[at].no_failover) = (old.locked_out, old.no_failover);
+        (self[at].run, self[at].holds_writes_until) = (old.run, old.holds_writes_until);
         if self.settings.persistent {
             self[at].left_on_disk = std::array::from_fn(|key| old.keys[key] | old.left_on_disk[key]);
         }
@@ -125,7 +126,7 @@ impl Network {
 
     fn hand_over(&mut self, at: At, slots: &SlotSet, owner: Id) -> Reply {
         let (settings, server) = (self.settings, &mut self[at]);
-        let filled: SlotSet = (0..KEY_COUNT).filter(|&key| server.keys[key] > 0).map(super::slot_of).collect();
+        let filled: SlotSet = server.keys_in(slots).map(super::slot_of).collect();
         let kept = if owner == server.id { SlotSet::default() } else { filled.intersect(server.slots()) };
         let (given, had_slots) = (slots.minus(&kept), !server.slots().is_empty());
         set_mark(&mut server.migrating, &slots.minus(&filled), None);
@@ -147,15 +148,20 @@ impl Network {
         require(self[to].life == Life::Running && self.linked(from, to), "the target does not answer")?;
         require([from, to].iter().all(|&at| self[at].state_ok(self.settings, self.now)), "the cluster is down")?;
         require([from, to].iter().all(|&at| self[at].holds_writes_until <= self.now), "writes are held")?;
-        require(self[from].is_primary() && holds(self[from].slots(), key), "the source redirects")?;
+        require(self[from].is_primary() && self[from].serves(key), "the source redirects")?;
         require(self[to].is_primary() && self[to].serves(key), "the target redirects")?;
+        require(
+            self[to].keys[key] > 0 || !self[to].is_migrating(key) || !holds(self[to].slots(), key),
+            "the target redirects",
+        )?;
+        require(self[to].room.is_none_or(|room| self[to].key_count() < room), "OOM the target is full")?;
         require(self[from].version.can_send_to(self[to].version), "the target cannot read the payload")?;
         let value = self[from].keys[key];
         if value > 0 {
             let replaced = self[to].keys[key];
             self.happenings.push(Happening::Migrated { from, to, key, replaced });
             self[to].set(key, value);
-            self[to].has_received = true;
+            self[to].received += 1;
             self[from].set(key, 0);
         }
         Ok(())

@@ -7,7 +7,7 @@ use super::{At, Grounds, Id, Life, NODE_TIMEOUT, Network, Reply, Row, Wire};
 /// A replica gives up an order to fail over after this long.
 const ORDER_LASTS: Duration = Duration::from_secs(5);
 /// A replica that has been without its primary for longer does not stand by itself.
-pub const DATA_VALID_FOR: Duration = Duration::from_secs(60);
+const DATA_VALID_FOR: Duration = Duration::from_secs(60);
 
 /// The forms of `CLUSTER FAILOVER`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

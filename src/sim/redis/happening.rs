@@ -15,6 +15,17 @@ pub enum Happening {
         key: usize,
         replaced: u64,
     },
+    /// A replica has copied a server that lacks these members. `was_told` if a command has pointed it there.
+    Overwritten {
+        replica: At,
+        lost: Box<Keys>,
+        was_told: bool,
+    },
+    /// An atomic migration has ended.
+    Imported {
+        to: At,
+        slots: SlotSet,
+    },
 }
 
 /// A primary has taken a new highest epoch.
@@ -22,6 +33,7 @@ pub enum Happening {
 pub struct Claim {
     pub by: Id,
     pub grounds: Grounds,
+    pub epoch: u64,
     pub slots: SlotSet,
     pub keys: Keys,
     /// The primary that it followed until now.
@@ -46,6 +58,7 @@ pub struct Predecessor {
     pub epoch: u64,
     /// What it, or a replica of it, has of the keys that it serves.
     pub keys: Keys,
+    pub own_keys: Keys,
     pub migrating: SlotSet,
     /// When it last replicated a write, unless it still does.
     pub stopped_at: Option<Duration>,
@@ -76,6 +89,7 @@ impl Network {
                 id,
                 epoch: old.map_or(0, |old| old.own().epoch),
                 keys: left,
+                own_keys: old.map_or([0; KEY_COUNT], |old| old.keys),
                 migrating: old.map_or_else(|| server.slots().clone(), |old| old.migrating.values().collect()),
                 stopped_at: match old.filter(is_linked) {
                     // An election can end just after the cut for which it was called.
@@ -84,7 +98,15 @@ impl Network {
                 },
             }
         });
-        let claim = Claim { by: server.id, grounds, slots: server.slots().clone(), keys: server.keys, old, outranked };
+        let claim = Claim {
+            by: server.id,
+            grounds,
+            epoch: server.own().epoch,
+            slots: server.slots().clone(),
+            keys: server.keys,
+            old,
+            outranked,
+        };
         self.happenings.push(Happening::Claimed(Box::new(claim)));
     }
 }

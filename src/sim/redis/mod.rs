@@ -1,29 +1,41 @@
-//! A model of Redis Cluster 7.2: what each server believes, and how beliefs and data travel between servers.
+//! A model of Redis Cluster: what each server believes, and how beliefs and data travel between servers.
 //!
 //! It knows nothing of attache. `fidelity` runs it beside real servers.
 
+mod address;
+mod atomic;
 mod bus;
+mod clients;
 mod commands;
 mod election;
 mod happening;
+mod info;
 mod partition;
+mod protocol;
 mod replication;
 mod server;
 
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
 use fastrand::Rng;
 
+pub use self::address::{CLIENT_PORT, address, port_of};
+pub use self::clients::{Client, ClientId};
 pub use self::commands::{Mark, Reply, require};
-pub use self::election::{DATA_VALID_FOR, Order};
+pub use self::election::Order;
 pub use self::happening::{Claim, Grounds, Happening};
 pub use self::partition::Cut;
+pub use self::protocol::{Outcome, Words, is_change, split};
 pub use self::replication::Wire;
+use self::server::Dump;
 pub use self::server::{Id, KEY_COUNT, Keys, Life, Port, Row, Server, holds, slot_of};
 use super::trace::Trace;
 use crate::model::Version;
 
+/// The wall clock when a run begins.
+pub const EPOCH: Duration = Duration::from_secs(1_800_000_000);
 /// `cluster-node-timeout`.
 pub const NODE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -35,6 +47,8 @@ pub type At = usize;
 pub struct Settings {
     /// Keys survive a restart.
     pub persistent: bool,
+    /// They do so in dumps, which tell their place in the stream of writes. An append-only file does not.
+    pub dumps: bool,
     /// `cluster-allow-replica-migration`, as far as it makes a primary follow whoever took its last slot.
     pub replica_migration: bool,
     /// `cluster-require-full-coverage`.
@@ -47,6 +61,10 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disk {
     Kept,
+    /// Its nodes.conf, and the dump that it last wrote unasked.
+    Old,
+    /// Its nodes.conf alone.
+    WithoutKeys,
     Wiped,
 }
 
@@ -64,15 +82,31 @@ pub struct Network {
     /// Each server's host.
     pub hosts: Vec<u32>,
     pub cuts: Vec<Cut>,
+    pub clients: BTreeMap<ClientId, Client>,
+    last_client: ClientId,
     /// Who last listened on each port.
     ports: Vec<At>,
     ids: u16,
 }
 
 impl Network {
-    pub fn new(settings: Settings, dice: Rng, trace: Trace) -> Self {
-        let (servers, happenings, hosts, cuts, ports, now) = Default::default();
-        Self { servers, settings, now, dice, trace, lateness: 0.0, happenings, hosts, cuts, ports, ids: 0 }
+    pub fn new(settings: Settings, lateness: f32, dice: Rng, trace: Trace) -> Self {
+        let (servers, happenings, hosts, cuts, clients, ports, now) = Default::default();
+        Self {
+            servers,
+            settings,
+            now,
+            dice,
+            trace,
+            lateness,
+            happenings,
+            hosts,
+            cuts,
+            clients,
+            last_client: 0,
+            ports,
+            ids: 0,
+        }
     }
 
     /// Starts an empty server on a port of its own.
@@ -88,6 +122,7 @@ impl Network {
     pub fn kill(&mut self, at: At) {
         self.stop_writes(at);
         self[at].life = Life::Down;
+        self.clients.retain(|_, client| client.server != at);
     }
 
     /// Freezes a server's process.
@@ -96,16 +131,28 @@ impl Network {
         self[at].life = Life::Paused;
     }
 
+    /// Thaws it. It restores the keys that were sent to it meanwhile, though their source has given up.
+    pub fn resume(&mut self, at: At) {
+        self[at].life = Life::Running;
+        for (key, value) in std::mem::take(&mut self[at].unread) {
+            if self[at].is_primary() && self[at].serves(key) {
+                self[at].set(key, value);
+            }
+        }
+    }
+
     /// Keeps all other servers from reaching this one.
     pub fn cut_off(&mut self, at: At) {
         self.stop_writes(at);
         self[at].cut_off = true;
     }
 
-    /// Holds a server's writes for `span`, as its agent does over and over while it is cut off.
-    pub fn hold(&mut self, at: At, span: Duration) {
-        self.stop_writes(at);
-        (self[at].is_held, self[at].holds_writes_until) = (true, self[at].holds_writes_until.max(self.now + span));
+    /// Notes whether a server's writes are held over and over, as they are while its host is cut off.
+    pub fn note_hold(&mut self, at: At, is_held: bool) {
+        if is_held {
+            self.stop_writes(at);
+        }
+        self[at].is_held = is_held;
     }
 
     fn stop_writes(&mut self, at: At) {
@@ -127,7 +174,7 @@ impl Network {
         let (id, port) = (self[at].id, self[dead].port);
         // A `CLUSTER MEET` that is still under way would join the two clusters, whoever had sent it.
         self.servers.iter_mut().for_each(|server| server.greetings.retain(|greeted, _| *greeted != port));
-        (self[at].port, self.ports[port]) = (port, at);
+        (self[at].port, self.ports[port], self.hosts[at]) = (port, at, self.hosts[dead]);
         self[at].edit(id).port = Some(port);
     }
 
@@ -142,12 +189,21 @@ impl Network {
     /// Starts a server again on its port.
     pub fn restart(&mut self, at: At, disk: Disk) {
         let (now, stream) = (self.now, self.dice.u32(..));
+        let Settings { persistent, dumps, .. } = self.settings;
+        self.clients.retain(|_, client| client.server != at);
         if disk == Disk::Wiped {
             self[at] = Server::new(self.new_id(), self[at].port, self[at].version, stream);
-        } else if !self.settings.persistent {
-            self[at].keys = [0; KEY_COUNT];
         }
         let server = &mut self[at];
+        if !persistent || disk == Disk::WithoutKeys {
+            (server.keys, server.left_on_disk, server.dump) = ([0; KEY_COUNT], [0; KEY_COUNT], Dump::NONE);
+        } else if !dumps {
+            server.dump.place = None;
+        } else if disk == Disk::Old {
+            server.keys = server.dump.keys;
+        } else {
+            server.dump = Dump::of(server);
+        }
         for (value, left) in server.keys.iter_mut().zip(&mut server.left_on_disk) {
             *value |= std::mem::take(left);
         }
@@ -164,10 +220,26 @@ impl Network {
     /// Lets `span` pass.
     pub fn advance(&mut self, span: Duration) {
         self.now += span;
+        self.tick();
+    }
+
+    /// Does what the servers do by themselves, ten times a second.
+    pub fn tick(&mut self) {
         self.cuts.retain(|cut| cut.until > self.now);
         self.gossip();
         self.replicate_data();
         self.hold_elections();
+        for at in 0..self.servers.len() {
+            self.import(at);
+            if self[at].life == Life::Running && self.chance(0.01) {
+                self[at].save();
+            }
+        }
+    }
+
+    /// The server that has, or last had, a port.
+    pub fn last_at(&self, port: Port) -> At {
+        self.ports[port]
     }
 
     /// The server whose process listens on a port, paused or not.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{At, KEY_COUNT, Life, Network, Port};
+use super::{At, Happening, KEY_COUNT, Life, Network, Port};
 
 /// The state of a replica's link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,17 +23,41 @@ pub struct Replication {
     pub stream: u32,
     pub lost_at: Option<Duration>,
     /// The stream that this one branched off, and where.
-    parent: Option<(u32, u64)>,
+    pub parent: Option<(u32, u64)>,
     pub source: Option<Port>,
+    /// When it last heard from its source.
+    pub heard_at: Duration,
+    /// A command has pointed it at its source, and it has not copied that yet.
+    pub was_told: bool,
 }
 
 impl Replication {
     pub(super) fn new(stream: u32) -> Self {
-        Self { wire: Wire::Down, offset: 0, has_synced: false, stream, lost_at: None, parent: None, source: None }
+        Self {
+            wire: Wire::Down,
+            offset: 0,
+            has_synced: false,
+            stream,
+            lost_at: None,
+            parent: None,
+            source: None,
+            heard_at: Duration::ZERO,
+            was_told: false,
+        }
+    }
+
+    /// That of a server which has just started, from a dump that was written at `place`.
+    pub(super) fn loaded(stream: u32, place: Option<(u32, u64)>, is_primary: bool) -> Self {
+        let Some((old, offset)) = place else { return Self::new(stream) };
+        let mut loaded = Self { offset, ..Self::new(old) };
+        if is_primary {
+            loaded.branch(stream);
+        }
+        loaded
     }
 
     pub(super) fn point_at(&mut self, source: Option<Port>) {
-        (self.source, self.wire, self.has_synced) = (source, Wire::Down, false);
+        (self.source, self.wire, self.has_synced, self.was_told) = (source, Wire::Down, false, false);
     }
 
     /// Starts a stream of its own, as a replica does when it is promoted.
@@ -76,7 +100,7 @@ impl Network {
         self[at].replication.wire == Wire::Up && self[at].replication.stream == self[source].replication.stream
     }
 
-    fn pull(&mut self, at: At) {
+    pub(super) fn pull(&mut self, at: At) {
         let now = self.now;
         let source = self.source(at).filter(|&source| self[source].is_primary() || self[source].in_sync());
         let source = source.filter(|_| !self[at].locked_out);
@@ -89,6 +113,7 @@ impl Network {
         }
         // A link to a server that has fallen silent looks up for a long time.
         let Some(source) = source.filter(|&source| self.linked(at, source)) else { return };
+        self[at].replication.heard_at = now;
         if self.is_late() {
             return;
         }
@@ -106,8 +131,23 @@ impl Network {
     }
 
     fn copy(&mut self, from: At, to: At) {
-        let source = Some(self[from].port);
+        let (source, heard_at, was_told) = (Some(self[from].port), self.now, self[to].replication.was_told);
+        if self[to].keys != self[from].keys {
+            let lost = Box::new(std::array::from_fn(|key| self[to].keys[key] & !self[from].keys[key]));
+            self.happenings.push(Happening::Overwritten { replica: to, lost, was_told });
+        }
+        let is_full = matches!(self[to].replication.wire, Wire::Syncing(_));
         (self[to].keys, self[to].left_on_disk) = (self[from].keys, [0; KEY_COUNT]);
-        self[to].replication = Replication { wire: Wire::Up, has_synced: true, source, ..self[from].replication };
+        self[to].replication = Replication {
+            wire: Wire::Up,
+            has_synced: true,
+            source,
+            heard_at,
+            was_told: false,
+            ..self[from].replication
+        };
+        if is_full {
+            self[to].save();
+        }
     }
 }

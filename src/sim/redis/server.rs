@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Settings;
+use super::atomic::Import;
 use super::election::Candidacy;
 use super::replication::{Replication, Wire};
 use crate::model::{NodeId, SLOT_COUNT, SlotSet, Version};
@@ -99,6 +100,22 @@ impl Row {
     }
 }
 
+/// What a server has last saved.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Dump {
+    pub keys: Keys,
+    /// The stream, and the offset in it.
+    pub place: Option<(u32, u64)>,
+}
+
+impl Dump {
+    pub const NONE: Self = Self { keys: [0; KEY_COUNT], place: None };
+
+    pub fn of(server: &Server) -> Self {
+        Self { keys: server.keys, place: Some((server.replication.stream, server.replication.offset)) }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Server {
     pub id: Id,
@@ -115,8 +132,15 @@ pub struct Server {
     pub locked_out: bool,
     /// `cluster-replica-no-failover`.
     pub no_failover: bool,
-    /// How often a failover has closed the movers' connections to it.
-    pub failovers: u32,
+    /// Differs for each start of its process.
+    pub run: u32,
+    /// How many keys its `maxmemory` allows, if it has one.
+    pub room: Option<usize>,
+    /// The atomic migrations that it has driven.
+    pub imports: Vec<Import>,
+    pub(super) dump: Dump,
+    /// Keys that `MIGRATE` has sent it while it was frozen.
+    pub(super) unread: Vec<(usize, u64)>,
     /// Its own row included.
     pub rows: BTreeMap<Id, Row>,
     /// Grows with every change to `rows`.
@@ -127,8 +151,8 @@ pub struct Server {
     pub keys: Keys,
     /// What its files still have from before a reset, beneath what it has written since.
     pub left_on_disk: Keys,
-    /// A move has sent it a key or a client since it started.
-    pub has_received: bool,
+    /// How many keys and clients moves have sent it, by its own statistics.
+    pub received: u64,
     pub replication: Replication,
     pub candidacy: Candidacy,
     pub(super) last_vote: u64,
@@ -138,7 +162,7 @@ pub struct Server {
     pub(super) bans: BTreeMap<Id, Duration>,
     /// Unfinished handshakes, and when each is given up.
     pub(super) greetings: BTreeMap<Port, Duration>,
-    /// For a failover. It ends early when the server becomes a replica.
+    /// `CLIENT PAUSE`.
     pub holds_writes_until: Duration,
     writable_at: Duration,
 }
@@ -155,7 +179,11 @@ impl Server {
             stopped_at: Duration::ZERO,
             locked_out: false,
             no_failover: false,
-            failovers: 0,
+            run: stream,
+            room: None,
+            imports: Vec::new(),
+            dump: Dump::NONE,
+            unread: Vec::new(),
             rows: [(id, Row { port: Some(port), connected: true, ..Row::default() })].into(),
             revision: 1,
             current_epoch: 0,
@@ -163,7 +191,7 @@ impl Server {
             importing: BTreeMap::new(),
             keys: [0; KEY_COUNT],
             left_on_disk: [0; KEY_COUNT],
-            has_received: false,
+            received: 0,
             replication: Replication::new(stream),
             candidacy: Candidacy::default(),
             last_vote: 0,
@@ -178,9 +206,12 @@ impl Server {
     /// Drops all that nodes.conf does not hold, and squares the rest with the keys.
     pub(super) fn boot(&mut self, now: Duration, stream: u32) {
         (self.life, self.writable_at) = (Life::Running, now + WRITABLE_AFTER);
-        (self.replication, self.candidacy) = (Replication::new(stream), Candidacy::default());
+        (self.replication, self.candidacy) =
+            (Replication::loaded(stream, self.dump.place, self.is_primary()), Candidacy::default());
+        self.run = stream;
         self.replication.point_at(self.follows().and_then(|primary| self.rows[&primary].port));
-        (self.disowned, self.bans, self.greetings, self.holds_writes_until, self.has_received) = Default::default();
+        (self.disowned, self.bans, self.greetings, self.holds_writes_until, self.received, self.imports, self.unread) =
+            Default::default();
         self.revision += 1;
         for (id, row) in &mut self.rows {
             (row.unanswered_since, row.reporters, row.voted_at) = Default::default();
@@ -213,6 +244,15 @@ impl Server {
         self.own().follows
     }
 
+    /// The keys that it has of these slots.
+    pub fn keys_in<'a>(&'a self, slots: &'a SlotSet) -> impl Iterator<Item = usize> + 'a {
+        const WIDTH: usize = 2 * SLOT_COUNT / KEY_COUNT;
+        let near = slots
+            .ranges()
+            .flat_map(|range| usize::from(*range.start()) / WIDTH * 2..usize::from(*range.end()) / WIDTH * 2 + 2);
+        near.filter(|&key| self.keys[key] > 0 && holds(slots, key))
+    }
+
     pub fn key_count(&self) -> usize {
         self.keys.iter().filter(|value| **value > 0).count()
     }
@@ -220,6 +260,15 @@ impl Server {
     /// Whether it owns or imports a key's slot.
     pub fn serves(&self, key: usize) -> bool {
         holds(self.slots(), key) || self.importing.values().any(|slots| holds(slots, key))
+    }
+
+    /// Whether it serves the key, or follows a primary that does.
+    pub fn has_stake_in(&self, key: usize) -> bool {
+        self.serves(key) || holds(&self.announced().slots, key)
+    }
+
+    pub(super) fn save(&mut self) {
+        self.dump = Dump::of(self);
     }
 
     pub fn is_migrating(&self, key: usize) -> bool {
@@ -281,7 +330,7 @@ impl Server {
     }
 
     pub(super) fn follow(&mut self, primary: Id) {
-        (self.migrating, self.importing, self.candidacy.order, self.holds_writes_until) = Default::default();
+        (self.migrating, self.importing, self.candidacy.order) = Default::default();
         let own = self.edit(self.id);
         (own.is_replica, own.follows) = (true, Some(primary));
         self.replication.point_at(self.rows[&primary].port);

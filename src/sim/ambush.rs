@@ -1,0 +1,73 @@
+//! Faults that wait for an agent's command, and strike just before it, within its pipeline or just after it.
+
+use super::faults::Event::{self, *};
+use super::redis::{At, Words, is_change};
+use super::wire::{Line, Use};
+use super::world::{Weather, World};
+
+const ON_AGENTS: &[Event] = &[KillAgent, PauseAgent, PauseAgent, PauseAgent, BlackHole, EndSession, StopConsul];
+const ON_SERVERS: &[Event] = &[KillRedis, KillRedis, PauseRedis, PauseRedis, CutOff, LoseHost, Relocate];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ambush {
+    /// The connections that it waits on.
+    on: Use,
+    /// How many exchanges it lets pass.
+    left: u32,
+    /// `None` breaks the connection.
+    fault: Option<Event>,
+}
+
+impl World {
+    /// Lays an ambush with a fault that this run's weather allows.
+    pub(super) fn lay_ambush(&mut self) {
+        let dice = &mut self.net.dice;
+        let faults = match (self.weather, dice.u8(..8)) {
+            (Weather::Planned, _) | (_, 0) => &[],
+            (Weather::Control, _) | (_, 1..=3) => ON_AGENTS,
+            _ => ON_SERVERS,
+        };
+        let (on, most) =
+            [(Use::FailingOver, 30), (Use::FailingOver, 30), (Use::Moving, 60), (Use::Leading, 12)][dice.usize(..4)];
+        let ambush = Ambush { on, left: dice.u32(..most), fault: dice.choice(faults).copied() };
+        self.net.note(format_args!("{ambush:?}"));
+        self.ambushes.push(ambush);
+    }
+
+    /// After how many of these commands an ambush strikes, if one does.
+    pub(super) fn aim(&mut self, line: &Line, commands: &[Words]) -> Option<usize> {
+        let kind = self.use_of(line.client);
+        let position = self.ambushes.iter().position(|ambush| ambush.on == kind && !line.from.is_foreign)?;
+        if kind == Use::Leading && !commands.iter().any(|words| is_change(words)) {
+            return None;
+        }
+        let ambush = &mut self.ambushes[position];
+        ambush.left = ambush.left.saturating_sub(1);
+        (ambush.left == 0).then(|| self.net.dice.usize(..=commands.len()))
+    }
+
+    pub(super) fn spring(&mut self, line: &Line) {
+        let kind = self.use_of(line.client);
+        let Some(position) = self.ambushes.iter().position(|ambush| ambush.on == kind && ambush.left == 0) else {
+            return;
+        };
+        let Some(fault) = self.ambushes.remove(position).fault else {
+            self.net.note(format_args!("AMBUSH: a connection to {:?} breaks", self.net[line.to].id));
+            return self.net.close(line.client);
+        };
+        let server = &self.net[line.to];
+        let shard = server.follows().unwrap_or(server.id);
+        let is_kin = |&at: &At| self.net[at].follows().unwrap_or(self.net[at].id) == shard;
+        let kin: Vec<_> = self.running().into_iter().filter(is_kin).collect();
+        let victim = match self.net.dice.choice(kin) {
+            _ if ON_AGENTS.contains(&fault) => line.from.at,
+            Some(kin) if self.net.chance(0.3) => kin,
+            _ => line.to,
+        };
+        if !self.allocations[victim].stranger && !self.has_twins() {
+            self.net.note(format_args!("AMBUSH: {fault:?}, near {:?}", self.net[victim].id));
+            self.tally.ambushes += 1;
+            self.apply(fault, victim);
+        }
+    }
+}

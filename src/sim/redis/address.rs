@@ -1,0 +1,15 @@
+//! Each port of the model is an IP address of its own, as under a bridge network.
+
+use super::Port;
+use crate::model::Address;
+
+pub const CLIENT_PORT: u16 = 6379;
+
+pub fn address(port: Port) -> Address {
+    Address { host: format!("10.0.{}.{}", port / 256, port % 256), port: CLIENT_PORT }
+}
+
+pub fn port_of(address: &Address) -> Port {
+    let [.., high, low] = address.host.parse::<std::net::Ipv4Addr>().unwrap().octets();
+    usize::from(high) * 256 + usize::from(low)
+}

@@ -1,0 +1,216 @@
+//! The network between agents and servers: connections that are slow, hang, or are refused.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+use tokio::time::sleep;
+
+use super::agent::{PAGE_PORT, Process};
+use super::redis::{At, CLIENT_PORT, ClientId, KEY_COUNT, Life, Outcome, Port, Words, is_change, port_of, split};
+use super::rules::{Rule, Verdict};
+use super::scheduler::State;
+use super::world::{World, with};
+use crate::model::{Address, CLOSED_PORT};
+
+const LATENCY: Duration = Duration::from_millis(1);
+/// How often a packet that is dropped is sent again.
+const RESEND: Duration = Duration::from_millis(200);
+/// How soon a server that was frozen, or held its writes, goes on.
+const WAKING: Duration = Duration::from_millis(20);
+
+/// One connection from an agent to a server.
+pub struct Line {
+    pub from: Arc<Process>,
+    pub to: At,
+    pub client: ClientId,
+    port: Port,
+}
+
+/// What a connection is for, by its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    Leading,
+    Moving,
+    FailingOver,
+    Reading,
+}
+
+pub async fn dial(from: Arc<Process>, address: Address) -> io::Result<(DuplexStream, SocketAddr)> {
+    let (port, endpoint) = (port_of(&address), SocketAddr::new(address.host.parse().unwrap(), address.port));
+    travel(&from, port).await;
+    let (near, far) = duplex(1 << 24);
+    with(|world| {
+        let at = world.net.last_at(port);
+        let serves_page =
+            |world: &World| world.allocations[at].agent.as_ref().is_some_and(|one| !one.process.state().has_ended);
+        match (address.port, world.net.listener(port)) {
+            (CLIENT_PORT, Some(to)) => {
+                let (client, closed) = world.net.accept(to);
+                let line = Line { from, to, client, port };
+                tokio::spawn(async move {
+                    let mut far = far;
+                    closed.run_until_cancelled(serve(&line, &mut far)).await;
+                    // Neither end hears of the close while packets are dropped.
+                    travel(&line.from, port).await;
+                    with(|world| world.net.close(client));
+                });
+                return Ok((near, endpoint));
+            }
+            (PAGE_PORT, _) if world.net[at].port == port && serves_page(world) => return Ok((near, endpoint)),
+            (CLOSED_PORT, _) => drop(from.state().knocked.insert(port)),
+            _ => {}
+        }
+        Err(io::ErrorKind::ConnectionRefused.into())
+    })
+}
+
+/// Waits for a packet to get between an agent and a port. Tells whether the agent's host has been up all that time.
+async fn travel(from: &Process, port: Port) -> bool {
+    let mut has_host = true;
+    sleep(LATENCY).await;
+    while let Some(is_lost) = with(|world| (!world.has_path(from.at, port)).then(|| world.is_lost(from.at))) {
+        has_host &= !is_lost;
+        sleep(if has_host { RESEND } else { 25 * RESEND }).await;
+    }
+    has_host
+}
+
+async fn serve(line: &Line, stream: &mut DuplexStream) -> Option<()> {
+    let (mut input, mut output) = (Vec::with_capacity(512), String::new());
+    loop {
+        stream.read_buf(&mut input).await.ok().filter(|count| *count > 0)?;
+        travel(&line.from, line.port).await.then_some(())?;
+        while stream.read_buf(&mut input).now_or_never().is_some_and(|read| read.is_ok_and(|count| count > 0)) {}
+        let (commands, used) = split(str::from_utf8(&input).unwrap());
+        let mut exchange = Exchange { line, commands: &commands, done: 0, strike_at: None };
+        exchange.strike_at = with(|world| world.aim(line, &commands));
+        while let Some(wait) = with(|world| world.carry_out(&mut exchange, &mut output)) {
+            sleep(wait).await;
+        }
+        while !with(|world| world.has_path(line.from.at, line.port)) {
+            sleep(RESEND).await;
+        }
+        stream.write_all(output.as_bytes()).await.ok()?;
+        output.clear();
+        drop(commands);
+        input.drain(..used);
+    }
+}
+
+/// Commands that have arrived together.
+struct Exchange<'a, 'input> { line: &'a Line, commands: &'a [Words<'input>],
+    done: usize,
+    /// An ambush strikes once so many are done.
+    strike_at: Option<usize>,
+}
+
+impl World {
+    pub(super) fn is_lost(&self, at: At) -> bool {
+        self.allocations[at].state == State::Lost
+    }
+
+    /// Whether packets pass between a server's host and a port.
+    pub(super) fn has_path(&self, from: At, port: Port) -> bool {
+        let to = self.net.last_at(port);
+        !self.is_lost(from)
+            && !(self.is_lost(to) && self.net[to].port == port)
+            && self.net.parted_since(from, to).is_none()
+    }
+
+    pub(super) fn use_of(&self, client: ClientId) -> Use {
+        match self.net.clients.get(&client).map_or("", |client| &client.name) {
+            name if name.starts_with("attache-failover:") => Use::FailingOver,
+            name if name.contains(":move:") => Use::Moving,
+            name if name.contains(":term:") => Use::Leading,
+            _ => Use::Reading,
+        }
+    }
+
+    /// Runs as many of the commands as the server will now. Gives the time to wait if some are left.
+    fn carry_out(&mut self, exchange: &mut Exchange, output: &mut String) -> Option<Duration> {
+        let (Line { to, client, .. }, kind) = (exchange.line, self.use_of(exchange.line.client));
+        let is_changing = exchange.commands.iter().any(|words| is_change(words));
+        if is_changing && matches!(kind, Use::Leading | Use::Moving) && self.is_up(*to) {
+            let verdict = self.judge_actor(exchange.line);
+            self.report(verdict);
+        }
+        loop {
+            if exchange.strike_at.take_if(|at| *at == exchange.done).is_some() {
+                self.update_ledger();
+                self.spring(exchange.line);
+            }
+            if self.net[*to].life != Life::Running || !self.net.clients.contains_key(client) {
+                return Some(WAKING);
+            }
+            let Some(words) = exchange.commands.get(exchange.done) else { break };
+            let allocation = &self.allocations[*to];
+            let outcome = match words[0] {
+                _ if allocation.barred => Outcome::refusal("NOAUTH Authentication required.", output),
+                name if allocation.loading && !["HELLO", "CLIENT"].contains(&name) => {
+                    Outcome::refusal("LOADING Redis is loading the dataset in memory", output)
+                }
+                _ if self.tamper(exchange.line, kind, words, output) => Outcome::Done,
+                _ => self.net.run(*client, words, output),
+            };
+            match outcome {
+                Outcome::Done => exchange.done += 1,
+                Outcome::Held => return Some(WAKING),
+                Outcome::DoneAfter(wait) => {
+                    exchange.done += 1;
+                    return Some(wait);
+                }
+            }
+        }
+        self.tally.commands += exchange.commands.len() as u64;
+        if kind != Use::Reading && exchange.commands.iter().any(|words| words[0] == "INFO") {
+            self.net.clients.entry(*client).and_modify(|client| client.term = exchange.line.from.state().term);
+        }
+        if is_changing {
+            self.net.note(format_args!(
+                "{:?} to {:?}: {}",
+                self.net[exchange.line.from.at].id,
+                self.net[*to].id,
+                gist(exchange.commands)
+            ));
+            self.update_ledger();
+        }
+        if kind == Use::FailingOver {
+            self.disturbed_at = self.net.now;
+        }
+        // Clients press hardest on the nodes that are being changed.
+        if (kind == Use::FailingOver || is_changing) && self.net.chance(0.3) {
+            let served: Vec<_> = (0..KEY_COUNT).filter(|&key| self.net[*to].has_stake_in(key)).collect();
+            self.net.dice.choice(served).into_iter().for_each(|key| self.write(key));
+        }
+        None
+    }
+
+    /// A leader changes no node that a later one has read.
+    fn judge_actor(&self, line: &Line) -> Verdict {
+        let term = line.from.state().term;
+        let mut others =
+            self.net.clients.iter().filter(|(id, other)| other.server == line.to && self.use_of(**id) == Use::Leading);
+        match others.find(|(_, other)| other.term > term && !line.from.is_foreign) {
+            Some((_, later)) if self.net.clients.contains_key(&line.client) => {
+                Rule::OneActor.broken(format!("leader {term} acts beside leader {}", later.term))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The first and the last of the commands that change something.
+fn gist(commands: &[Words]) -> impl std::fmt::Display {
+    std::fmt::from_fn(move |f| {
+        let changes: Vec<_> = commands.iter().filter(|words| is_change(words)).collect();
+        let line = |words: &Words| words.iter().take(9).map(|word| format!("{word:.12}")).collect::<Vec<_>>().join(" ");
+        match changes[..] {
+            [first, .., last] => write!(f, "{} … {} ({} in all)", line(first), line(last), changes.len()),
+            _ => f.write_str(&line(changes[0])),
+        }
+    })
+}
