@@ -67,7 +67,7 @@ struct Row<'a> {
 
 impl<'a> Row<'a> {
     fn parse(line: &'a str) -> Option<Self> {
-        let fields: Vec<_> = line.split_whitespace().collect();
+        let fields: Vec<_> = line.split_ascii_whitespace().collect();
         let [id, location, flags, primary, ping, _pong, epoch, link, rest @ ..] = fields.as_slice() else {
             return None;
         };
@@ -101,11 +101,19 @@ impl<'a> Row<'a> {
     }
 
     fn marks(&self, arrow: &str) -> Option<BTreeMap<NodeId, SlotSet>> {
-        let mut slots = BTreeMap::<NodeId, Vec<u16>>::new();
-        for (slot, peer) in self.marks.iter().filter_map(|mark| mark.trim_matches(['[', ']']).split_once(arrow)) {
-            slots.entry(peer.parse().ok()?).or_default().push(slot.parse().ok()?);
+        // A node can have a thousand marks, and most name the same peer.
+        let mut slots = BTreeMap::<&str, Vec<u16>>::new();
+        let parts = |mark: &&'a str| {
+            let (slot, rest) = mark.split_at(mark.find('-')?);
+            Some((slot.strip_prefix('[')?, rest.strip_prefix(arrow)?))
+        };
+        for (slot, peer) in self.marks.iter().filter_map(parts) {
+            slots.entry(peer).or_default().push(slot.parse().ok()?);
         }
-        Some(slots.into_iter().map(|(peer, slots)| (peer, slots.into_iter().collect())).collect())
+        slots
+            .into_iter()
+            .map(|(peer, slots)| Some((peer.trim_end_matches(']').parse().ok()?, slots.into_iter().collect())))
+            .collect()
     }
 }
 

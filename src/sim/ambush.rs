@@ -1,7 +1,7 @@
 //! Faults that wait for an agent's command, and strike just before it, within its pipeline or just after it.
 
 use super::faults::Event::{self, *};
-use super::redis::{At, Words, is_change};
+use super::redis::{Words, is_change};
 use super::wire::{Line, Use};
 use super::world::{Weather, World};
 
@@ -19,18 +19,22 @@ pub struct Ambush {
 }
 
 impl World {
-    /// Lays an ambush with a fault that this run's weather allows.
-    pub(super) fn lay_ambush(&mut self) {
+    /// Lays an ambush for the work that an event causes, with a fault that this run's weather allows.
+    pub(super) fn lay_ambush(&mut self, event: Event) {
         let dice = &mut self.net.dice;
         let faults = match (self.weather, dice.u8(..8)) {
             (Weather::Planned, _) | (_, 0) => &[],
             (Weather::Control, _) | (_, 1..=3) => ON_AGENTS,
             _ => ON_SERVERS,
         };
-        let (on, most) =
-            [(Use::FailingOver, 30), (Use::FailingOver, 30), (Use::Moving, 60), (Use::Leading, 12)][dice.usize(..4)];
+        let (on, most) = match (event, dice.u8(..6)) {
+            (_, 0) => (Use::Leading, 8),
+            (Scale, 2..) | (_, 1) => (Use::Moving, 60),
+            _ => (Use::FailingOver, 26),
+        };
         let ambush = Ambush { on, left: dice.u32(..most), fault: dice.choice(faults).copied() };
         self.net.note(format_args!("{ambush:?}"));
+        self.ambushes.retain(|other| other.on != on);
         self.ambushes.push(ambush);
     }
 
@@ -55,10 +59,7 @@ impl World {
             self.net.note(format_args!("AMBUSH: a connection to {:?} breaks", self.net[line.to].id));
             return self.net.close(line.client);
         };
-        let server = &self.net[line.to];
-        let shard = server.follows().unwrap_or(server.id);
-        let is_kin = |&at: &At| self.net[at].follows().unwrap_or(self.net[at].id) == shard;
-        let kin: Vec<_> = self.running().into_iter().filter(is_kin).collect();
+        let kin = self.kin(line.to);
         let victim = match self.net.dice.choice(kin) {
             _ if ON_AGENTS.contains(&fault) => line.from.at,
             Some(kin) if self.net.chance(0.3) => kin,

@@ -42,6 +42,7 @@ pub enum Event {
     ForbidFailover,
     Partition,
     LoseShard,
+    KillBoth,
     FillUp,
     ResetStats,
     ForgetByHand,
@@ -91,6 +92,10 @@ const CRASHES: &[Event] = &[
     ForbidFailover,
     LoseShard,
     LoseShard,
+    KillBoth,
+    KillBoth,
+    PauseRedis,
+    StopUnready,
     StopUnready,
     ResetStats,
     ForgetByHand,
@@ -113,13 +118,13 @@ impl World {
         let Some(at) = self.victim(event) else { return };
         self.net.note(format_args!("EVENT {event:?}, near {:?}", self.net[at].id));
         self.tally.events += 1;
-        if self.ambushes.len() < 2 && self.net.chance(0.5) {
-            self.lay_ambush();
+        if self.net.chance(0.7) {
+            self.lay_ambush(event);
         }
         self.apply(event, at);
     }
 
-    /// Trouble seeks out the leader and the ends of a move.
+    /// Trouble seeks out the leader, the ends of a move, and the rest of a shard that is in trouble already.
     fn victim(&mut self, event: Event) -> Option<At> {
         let mut running = self.running();
         running.retain(|&at| !self.allocations[at].stranger);
@@ -127,7 +132,11 @@ impl World {
             KillAgent | PauseAgent | EndSession | BlackHole => {
                 self.allocations[*at].agent.as_ref().is_some_and(|agent| agent.status.borrow().leader)
             }
-            _ => self.net[*at].has_marks(),
+            StopUnready | Replace => !self.net[*at].slots().is_empty(),
+            _ => {
+                self.net[*at].has_marks()
+                    || (self.is_up(*at) && self.kin(*at).into_iter().any(|other| !self.is_up(other)))
+            }
         };
         let exposed: Vec<_> = running.iter().copied().filter(exposed).collect();
         let among = if !exposed.is_empty() && self.net.chance(0.6) { exposed } else { running };
@@ -187,6 +196,11 @@ impl World {
             LoseHost => self.lose_host(at),
             Partition => self.partition(at),
             Relocate => self.relocate(at),
+            KillBoth if self.allocations[at].state == State::Running => {
+                self.halt(at);
+                let disk = self.some_disk();
+                self.restart_later(at, disk, 30_000);
+            }
             LoseShard => self.lose_shard(at),
             FillUp if !self.net[at].importing.is_empty() => {
                 self.net[at].room = Some(self.net[at].key_count() + self.net.dice.usize(..2));
@@ -274,27 +288,24 @@ impl World {
         if self.allocations[at].state == State::Running {
             self.halt(at);
             self.net.relocate(at);
-            self.restart_later(at, Disk::Kept);
+            self.restart_later(at, Disk::Kept, 10_000);
         }
     }
 
     /// All nodes of a shard die with their agents. Each returns in its own time, on some address and with some disk.
     fn lose_shard(&mut self, at: At) {
-        let shard = |world: &Self, at: At| world.net[at].follows().unwrap_or(world.net[at].id);
-        let members: Vec<_> =
-            self.running().into_iter().filter(|&other| shard(self, other) == shard(self, at)).collect();
-        for member in members {
+        for member in self.kin(at) {
             self.halt(member);
             if self.net.chance(0.7) {
                 self.net.relocate(member);
             }
             let disk = self.some_disk();
-            self.restart_later(member, disk);
+            self.restart_later(member, disk, 10_000);
         }
     }
 
-    fn restart_later(&mut self, at: At, disk: Disk) {
-        let delay = self.net.dice.u64(1_000..10_000);
+    fn restart_later(&mut self, at: At, disk: Disk, most_millis: u64) {
+        let delay = self.net.dice.u64(1_000..most_millis);
         self.after(at, delay..delay + 1, Timer::StartRedis(disk));
         self.after(at, delay + 1..delay + 2_000, Timer::StartAgent);
     }

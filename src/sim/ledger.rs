@@ -218,6 +218,15 @@ impl Ledger {
                 let is_late = old.stopped_at.is_some_and(|at| at <= self.touched_at[key] + IN_SYNC_WITHIN);
                 if is_redis || is_chosen || is_late {
                     self.excuse(Excuse::Unreplicated, key, old.keys[key] & lacking);
+                } else if old.epoch <= claim.epoch
+                    && holds(&claim.slots, key)
+                    && !holds(&old.migrating, key)
+                    && old.own_keys[key] & self.promised[key] & lacking != 0
+                {
+                    return Rule::Promise.broken(format!(
+                        "{:?} was promoted unasked without the old writes of {:?} to key {key}",
+                        claim.by, old.id
+                    ));
                 }
                 if holds(&old.migrating, key) && claim.keys[key] != 0 {
                     self.excuse(Excuse::Unmarked, key, lacking);

@@ -93,45 +93,48 @@ fn a_seed_tells_the_same_story_every_time() {
     }
 }
 
+/// Each break, the rule that must catch it, and the first seed that was found to show that.
+const BREAKS: [(Sabotage, Rule, u64); 20] = [
+    (Sabotage::TrustStrangers, Rule::OneCluster, 0),
+    (Sabotage::RecreateUnasked, Rule::OnlyCopy, 0),
+    (Sabotage::TrustUnsynced, Rule::MakeBeforeBreak, 0),
+    (Sabotage::ForgetTheSilent, Rule::AbsenceIsNotDeath, 0),
+    (Sabotage::ShrinkWithoutSpec, Rule::NoSpecNoChange, 0),
+    (Sabotage::EarnHealthAnew, Rule::HealthLasts, 0),
+    (Sabotage::OverlookMarks, Rule::PlanOnAgreement, 0),
+    (Sabotage::DrainedAtOnce, Rule::TrueStatus, 0),
+    (Sabotage::ForceHandover, Rule::Promise, 0),
+    (Sabotage::SkipHold, Rule::Promise, 0),
+    (Sabotage::DropMarks, Rule::Promise, 0),
+    (Sabotage::TrustOneLink, Rule::NoWorseThanRedis, 0),
+    (Sabotage::NeverHold, Rule::Promise, 0),
+    (Sabotage::NeverForget, Rule::Convergence, 0),
+    (Sabotage::TrustAddresses, Rule::OneCluster, 0),
+    (Sabotage::OverlookAgents, Rule::OneCluster, 0),
+    (Sabotage::OverlookTwins, Rule::OneCluster, 0),
+    (Sabotage::PromoteForbidden, Rule::NoWorseThanRedis, 0),
+    (Sabotage::PromoteOutdated, Rule::Promise, 0),
+    (Sabotage::IgnoreLaterLeader, Rule::OneActor, 0),
+];
+
+/// A change to the agent or the models may change what a seed does, and the search then goes on to the next that shows
+/// the break. `BREAK=SkipHold` searches for that one alone, from the first of `SEEDS`.
 #[test]
 fn each_rule_is_caught_when_it_is_broken() {
-    for (sabotage, rule) in [
-        (Sabotage::TrustStrangers, Rule::OneCluster),
-        (Sabotage::RecreateUnasked, Rule::OnlyCopy),
-        (Sabotage::TrustUnsynced, Rule::MakeBeforeBreak),
-        (Sabotage::ForgetTheSilent, Rule::AbsenceIsNotDeath),
-        (Sabotage::ShrinkWithoutSpec, Rule::NoSpecNoChange),
-        (Sabotage::EarnHealthAnew, Rule::HealthLasts),
-        (Sabotage::OverlookMarks, Rule::PlanOnAgreement),
-        (Sabotage::DrainedAtOnce, Rule::TrueStatus),
-        (Sabotage::ForceHandover, Rule::Promise),
-        (Sabotage::SkipHold, Rule::Promise),
-        (Sabotage::DropMarks, Rule::Promise),
-        (Sabotage::IgnoreLaterLeader, Rule::OneActor),
-        (Sabotage::TrustAddresses, Rule::OneCluster),
-        (Sabotage::OverlookAgents, Rule::OneCluster),
-        (Sabotage::OverlookTwins, Rule::OneCluster),
-        (Sabotage::PromoteOutdated, Rule::Promise),
-        (Sabotage::PromoteForbidden, Rule::NoWorseThanRedis),
-        (Sabotage::NeverForget, Rule::Convergence),
-        (Sabotage::TrustOneLink, Rule::NoWorseThanRedis),
-        (Sabotage::NeverHold, Rule::Promise),
-    ] {
+    let only = env::var("BREAK").ok();
+    let breaks =
+        BREAKS.iter().filter(|(sabotage, ..)| only.as_ref().is_none_or(|name| *name == format!("{sabotage:?}")));
+    for &(sabotage, rule, known) in breaks {
         let needs_cuts = matches!(sabotage, Sabotage::TrustOneLink | Sabotage::NeverHold);
         let setting = if needs_cuts { World::partitioned } else { World::new };
         let verdict = |seed, sabotage| setting(seed, sabotage, Trace::default()).run().1;
-        // Few seeds show these, so the search begins at one that has.
-        let first = match sabotage {
-            Sabotage::IgnoreLaterLeader => 403,
-            Sabotage::PromoteOutdated => 1_338,
-            Sabotage::PromoteForbidden => 675,
-            _ => 0,
+        let shows_it = |seed| {
+            let violation = verdict(seed, Some(sabotage)).err().filter(|found| found.rule == rule)?;
+            verdict(seed, None).is_ok().then_some((seed, violation))
         };
-        let caught = (first..2_000)
-            .chain(0..first)
-            .find_map(|seed| Some((seed, verdict(seed, Some(sabotage)).err().filter(|found| found.rule == rule)?)));
+        let first = if only.is_some() { seeds().start } else { known };
+        let caught = (first..first + 5_000).find_map(shows_it);
         let (seed, violation) = caught.unwrap_or_else(|| panic!("no seed shows that {sabotage:?} breaks {rule:?}"));
         println!("{sabotage:?}, seed {seed}: {violation}");
-        assert!(verdict(seed, None).is_ok(), "seed {seed} fails without {sabotage:?} too");
     }
 }

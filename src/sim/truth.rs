@@ -16,6 +16,15 @@ impl World {
         self.ours().into_iter().filter(follows).filter(|&at| self.is_known(at)).collect()
     }
 
+    /// The running allocations of a server's shard, its own included.
+    pub(super) fn kin(&self, at: At) -> Vec<At> {
+        let shard = |at: At| self.net[at].follows().unwrap_or(self.net[at].id);
+        self.running()
+            .into_iter()
+            .filter(|&other| shard(other) == shard(at) && !self.allocations[other].stranger)
+            .collect()
+    }
+
     /// A replica that was forgotten can win no election, and is no copy to count on.
     pub(super) fn is_known(&self, at: At) -> bool {
         let knows = |other: At| {

@@ -102,7 +102,9 @@ async fn serve(line: &Line, stream: &mut DuplexStream) -> Option<()> {
 }
 
 /// Commands that have arrived together.
-struct Exchange<'a, 'input> { line: &'a Line, commands: &'a [Words<'input>],
+struct Exchange<'a, 'input> {
+    line: &'a Line,
+    commands: &'a [Words<'input>],
     done: usize,
     /// An ambush strikes once so many are done.
     strike_at: Option<usize>,

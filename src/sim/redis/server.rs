@@ -94,10 +94,6 @@ impl Row {
     pub fn is_missed(&self) -> bool {
         self.suspected || self.failed_at.is_some()
     }
-
-    pub fn is_heard(&self) -> bool {
-        self.connected && !self.is_missed()
-    }
 }
 
 /// What a server has last saved.
