@@ -5,13 +5,16 @@ use super::redis::{Words, is_change};
 use super::wire::{Line, Use};
 use super::world::{Weather, World};
 
-const ON_AGENTS: &[Event] = &[KillAgent, PauseAgent, PauseAgent, PauseAgent, BlackHole, EndSession, StopConsul];
+const ON_AGENTS: &[Event] =
+    &[KillAgent, PauseAgent, PauseAgent, PauseAgent, PauseAgent, BlackHole, EndSession, StopConsul];
 const ON_SERVERS: &[Event] = &[KillRedis, KillRedis, PauseRedis, PauseRedis, CutOff, LoseHost, Relocate];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Ambush {
     /// The connections that it waits on.
     on: Use,
+    /// It begins to count at the first command that changes something.
+    awaits_a_change: bool,
     /// How many exchanges it lets pass.
     left: u32,
     /// `None` breaks the connection.
@@ -30,9 +33,11 @@ impl World {
         let (on, most) = match (event, dice.u8(..6)) {
             (_, 0) => (Use::Leading, 8),
             (Scale, 2..) | (_, 1) => (Use::Moving, 60),
-            _ => (Use::FailingOver, 26),
+            _ => (Use::FailingOver, 30),
         };
-        let ambush = Ambush { on, left: dice.u32(..most), fault: dice.choice(faults).copied() };
+        let awaits_a_change = dice.u8(..3) != 0;
+        let left = dice.u32(1..if awaits_a_change { most / 3 + 1 } else { most });
+        let ambush = Ambush { on, awaits_a_change, left, fault: dice.choice(faults).copied() };
         self.net.note(format_args!("{ambush:?}"));
         self.ambushes.retain(|other| other.on != on);
         self.ambushes.push(ambush);
@@ -42,10 +47,11 @@ impl World {
     pub(super) fn aim(&mut self, line: &Line, commands: &[Words]) -> Option<usize> {
         let kind = self.use_of(line.client);
         let position = self.ambushes.iter().position(|ambush| ambush.on == kind && !line.from.is_foreign)?;
-        if kind == Use::Leading && !commands.iter().any(|words| is_change(words)) {
+        let ambush = &mut self.ambushes[position];
+        if (kind == Use::Leading || ambush.awaits_a_change) && !commands.iter().any(|words| is_change(words)) {
             return None;
         }
-        let ambush = &mut self.ambushes[position];
+        ambush.awaits_a_change = false;
         ambush.left = ambush.left.saturating_sub(1);
         (ambush.left == 0).then(|| self.net.dice.usize(..=commands.len()))
     }

@@ -121,17 +121,32 @@ impl World {
         if self.net.chance(0.7) {
             self.lay_ambush(event);
         }
+        // Agents that act without their leader are otherwise seldom seen at work.
+        if self.weather == Weather::Crashes && self.net.chance(0.3) {
+            self.apply(StopConsul, at);
+        }
         self.apply(event, at);
     }
 
-    /// Trouble seeks out the leader, the ends of a move, and the rest of a shard that is in trouble already.
+    /// Now and then, another blow falls on a server's shard while that server is out of action.
+    fn overlap(&mut self, at: At, timer: Timer) {
+        let span = self.net.dice.u64(500..30_000);
+        self.after(at, span..span + 1, timer);
+        let others: Vec<_> = self.kin(at).into_iter().filter(|other| *other != at).collect();
+        if let Some(other) = self.net.dice.choice(others).filter(|_| self.events_left > 0 && self.net.dice.bool()) {
+            let blow = [KillBoth, KillBoth, KillRedis, Relocate, LoseHost, StopUnready][self.net.dice.usize(..6)];
+            self.after(other, span / 2..span, Timer::Strike(blow));
+        }
+    }
+
+    /// Trouble seeks out the leader and its shard, the ends of a move, and the rest of a shard that is in trouble already.
     fn victim(&mut self, event: Event) -> Option<At> {
         let mut running = self.running();
         running.retain(|&at| !self.allocations[at].stranger);
+        let leads = |at: At| self.allocations[at].agent.as_ref().is_some_and(|agent| agent.status.borrow().leader);
         let exposed = |at: &At| match event {
-            KillAgent | PauseAgent | EndSession | BlackHole => {
-                self.allocations[*at].agent.as_ref().is_some_and(|agent| agent.status.borrow().leader)
-            }
+            KillAgent | PauseAgent | EndSession | BlackHole => leads(*at),
+            PauseRedis | CutOff => self.net[*at].has_marks() || self.kin(*at).into_iter().any(leads),
             StopUnready | Replace => !self.net[*at].slots().is_empty(),
             _ => {
                 self.net[*at].has_marks()
@@ -187,11 +202,11 @@ impl World {
             }
             PauseRedis if runs => {
                 self.net.pause(at);
-                self.after(at, 500..30_000, Timer::ResumeRedis);
+                self.overlap(at, Timer::ResumeRedis);
             }
             CutOff => {
                 self.net.cut_off(at);
-                self.after(at, 500..30_000, Timer::Reconnect);
+                self.overlap(at, Timer::Reconnect);
             }
             LoseHost => self.lose_host(at),
             Partition => self.partition(at),

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::agent::{Agent, CLUSTER};
+use super::faults::Event;
 use super::redis::{At, Disk, Life};
 use super::rules::{Rule, Verdict};
 use super::world::{Weather, World};
@@ -78,6 +79,7 @@ pub enum Timer {
     Unbar,
     AllowFailover,
     MakeRoom,
+    Strike(Event),
     /// The operator writes new counts.
     Scale,
     /// A lost host is back, and runs what it ran.
@@ -246,6 +248,8 @@ impl World {
             Timer::Reconnect => (self.net[at].cut_off, self.net[at].locked_out) = (false, false),
             Timer::AllowFailover => self.net[at].no_failover = false,
             Timer::MakeRoom => self.net[at].room = None,
+            Timer::Strike(event) if allocation.state == State::Running => self.apply(event, at),
+            Timer::Strike(_) => {}
             Timer::Scale => self.scale(),
             Timer::Unbar => allocation.barred = false,
             Timer::Return => {
