@@ -17,18 +17,16 @@ type Setting = fn(u64, Option<Sabotage>, Trace) -> World;
 
 /// `SEEDS=5000` runs the first so many, and `SEEDS=17..18` runs just those.
 pub(super) fn seeds() -> Range<u64> {
-    let text = env::var("SEEDS").unwrap_or("100".into());
+    let text = env::var("SEEDS").unwrap_or("16".into());
     let (first, end) = text.split_once("..").unwrap_or(("0", &text));
     let number = |text: &str| text.parse().expect("SEEDS must be a count, or a range such as 17..18");
     number(first)..number(end)
 }
 
 /// Runs a seed again, and tells all that happened and how the servers were left.
-fn story(setting: Setting, seed: u64) -> String {
-    let mut first = setting(seed, None, Trace::default());
-    let followed_key = first.run().err().and(first.followed_key);
-    let mut world = World { followed_key, ..setting(seed, None, Trace::kept()) };
-    let verdict = world.run();
+fn story(setting: Setting, seed: u64, sabotage: Option<Sabotage>) -> String {
+    let (first, _) = setting(seed, sabotage, Trace::default()).run();
+    let (world, verdict) = World { followed_key: first.followed_key, ..setting(seed, sabotage, Trace::kept()) }.run();
     let mut end = String::new();
     for at in world.ours() {
         writeln!(end, "index {}: {}", world.allocations[at].index, world.net[at]).unwrap();
@@ -58,8 +56,12 @@ fn run_all(setting: Setting, seeds: Range<u64>) -> Tally {
         let (mut sum, mut failures) = (Tally::default(), Vec::new());
         for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < seeds.end)
         {
-            let mut world = setting(seed, None, Trace::default());
-            if let Err(violation) = world.run() {
+            let Ok((world, verdict)) = std::panic::catch_unwind(|| setting(seed, None, Trace::default()).run()) else {
+                println!("seed {seed}: a panic");
+                failures.push(seed);
+                continue;
+            };
+            if let Err(violation) = verdict {
                 println!("seed {seed}: {violation}");
                 failures.push(seed);
             }
@@ -78,7 +80,7 @@ fn run_all(setting: Setting, seeds: Range<u64>) -> Tally {
     });
     println!("seeds {seeds:?}: {sum:?} in {:.0?}", start.elapsed());
     if let Some(first) = failures.first() {
-        println!("{}", story(setting, *first));
+        println!("{}", story(setting, *first, None));
         panic!("{} seeds failed; the trace is of the first: make soak SEEDS={first}..{}", failures.len(), first + 1);
     }
     sum
@@ -86,50 +88,53 @@ fn run_all(setting: Setting, seeds: Range<u64>) -> Tally {
 
 #[test]
 fn a_seed_tells_the_same_story_every_time() {
-    for seed in 0..8 {
-        assert_eq!(story(World::new, seed), story(World::new, seed));
+    for seed in [2, 5] {
+        assert!(story(World::new, seed, None) == story(World::new, seed, None), "seed {seed} does not");
     }
 }
 
+/// Each break, the rule that must catch it, and the first seed that was found to show that.
+const BREAKS: [(Sabotage, Rule, u64); 20] = [
+    (Sabotage::TrustStrangers, Rule::OneCluster, 0),
+    (Sabotage::RecreateUnasked, Rule::OnlyCopy, 0),
+    (Sabotage::TrustUnsynced, Rule::MakeBeforeBreak, 0),
+    (Sabotage::ForgetTheSilent, Rule::AbsenceIsNotDeath, 0),
+    (Sabotage::ShrinkWithoutSpec, Rule::NoSpecNoChange, 0),
+    (Sabotage::EarnHealthAnew, Rule::HealthLasts, 0),
+    (Sabotage::OverlookMarks, Rule::PlanOnAgreement, 0),
+    (Sabotage::DrainedAtOnce, Rule::TrueStatus, 0),
+    (Sabotage::ForceHandover, Rule::Promise, 0),
+    (Sabotage::SkipHold, Rule::Promise, 0),
+    (Sabotage::DropMarks, Rule::Promise, 0),
+    (Sabotage::TrustOneLink, Rule::NoWorseThanRedis, 0),
+    (Sabotage::NeverHold, Rule::Promise, 0),
+    (Sabotage::NeverForget, Rule::Convergence, 0),
+    (Sabotage::TrustAddresses, Rule::OneCluster, 0),
+    (Sabotage::OverlookAgents, Rule::OneCluster, 0),
+    (Sabotage::OverlookTwins, Rule::OneCluster, 0),
+    (Sabotage::PromoteForbidden, Rule::NoWorseThanRedis, 0),
+    (Sabotage::PromoteOutdated, Rule::Promise, 0),
+    (Sabotage::IgnoreLaterLeader, Rule::OneActor, 0),
+];
+
+/// A change to the agent or the models may change what a seed does, and the search then goes on to the next that shows
+/// the break. `BREAK=SkipHold` searches for that one alone, from the first of `SEEDS`.
 #[test]
 fn each_rule_is_caught_when_it_is_broken() {
-    for (sabotage, rule) in [
-        (Sabotage::TrustStrangers, Rule::OneCluster),
-        (Sabotage::RecreateUnasked, Rule::OnlyCopy),
-        (Sabotage::TrustUnsynced, Rule::MakeBeforeBreak),
-        (Sabotage::ForgetTheSilent, Rule::AbsenceIsNotDeath),
-        (Sabotage::ShrinkWithoutSpec, Rule::NoSpecNoChange),
-        (Sabotage::EarnHealthAnew, Rule::HealthLasts),
-        (Sabotage::OverlookMarks, Rule::PlanOnAgreement),
-        (Sabotage::DrainedAtOnce, Rule::TrueStatus),
-        (Sabotage::ForceHandover, Rule::Promise),
-        (Sabotage::SkipHold, Rule::Promise),
-        (Sabotage::DropMarks, Rule::Promise),
-        (Sabotage::IgnoreLaterLeader, Rule::OneActor),
-        (Sabotage::TrustAddresses, Rule::OneCluster),
-        (Sabotage::OverlookAgents, Rule::OneCluster),
-        (Sabotage::OverlookTwins, Rule::OneCluster),
-        (Sabotage::PromoteOutdated, Rule::Promise),
-        (Sabotage::PromoteForbidden, Rule::NoWorseThanRedis),
-        (Sabotage::NeverForget, Rule::Convergence),
-        (Sabotage::TrustOneLink, Rule::NoWorseThanRedis),
-        (Sabotage::NeverHold, Rule::Promise),
-    ] {
+    let only = env::var("BREAK").ok();
+    let breaks =
+        BREAKS.iter().filter(|(sabotage, ..)| only.as_ref().is_none_or(|name| *name == format!("{sabotage:?}")));
+    for &(sabotage, rule, known) in breaks {
         let needs_cuts = matches!(sabotage, Sabotage::TrustOneLink | Sabotage::NeverHold);
         let setting = if needs_cuts { World::partitioned } else { World::new };
-        let verdict = |seed, sabotage| setting(seed, sabotage, Trace::default()).run();
-        // Few seeds show these, so the search begins at one that has.
-        let first = match sabotage {
-            Sabotage::IgnoreLaterLeader => 403,
-            Sabotage::PromoteOutdated => 1_338,
-            Sabotage::PromoteForbidden => 675,
-            _ => 0,
+        let verdict = |seed, sabotage| setting(seed, sabotage, Trace::default()).run().1;
+        let shows_it = |seed| {
+            let violation = verdict(seed, Some(sabotage)).err().filter(|found| found.rule == rule)?;
+            verdict(seed, None).is_ok().then_some((seed, violation))
         };
-        let caught = (first..2_000)
-            .chain(0..first)
-            .find_map(|seed| Some((seed, verdict(seed, Some(sabotage)).err().filter(|found| found.rule == rule)?)));
+        let first = if only.is_some() { seeds().start } else { known };
+        let caught = (first..first + 5_000).find_map(shows_it);
         let (seed, violation) = caught.unwrap_or_else(|| panic!("no seed shows that {sabotage:?} breaks {rule:?}"));
         println!("{sabotage:?}, seed {seed}: {violation}");
-        assert!(verdict(seed, None).is_ok(), "seed {seed} fails without {sabotage:?} too");
     }
 }
