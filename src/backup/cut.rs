@@ -13,7 +13,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::topology::{Access, Seen, Shard};
 use crate::clock;
 use crate::model::{NodeId, Timestamp, Version};
+use crate::redis::WriteHold;
 use crate::redis::{self, Position, Route, SnapshotFeed, Vitals};
+use futures::future::OptionFuture;
 
 /// A server notices the end of a hold at its next tick, up to 100 ms later. So writers wait under 250 ms, even if this
 /// process is killed.
@@ -125,15 +127,16 @@ pub async fn take(access: &Access, shards: &[Shard], writes: Writes, lessons: &m
     let mut feeds = try_join_all(feeds).await?;
 
     // One shard's snapshot is of one instant by itself.
-    let primaries = || shards.iter().map(|shard| &shard.primary.connection);
     let is_held = writes == Writes::Hold && shards.len() > 1;
+    let holds: Vec<_> =
+        shards.iter().filter(|_| is_held).map(|shard| WriteHold::on(&shard.primary.connection)).collect();
     let (start, at) = (Instant::now(), clock::now());
     let (held_for, begun) = {
-        let mut beginning = std::pin::pin!(begin(shards, &sources, &mut feeds, is_held));
+        let mut beginning = std::pin::pin!(begin(shards, &sources, &mut feeds, &holds));
         let in_time = timeout(HOLD, &mut beginning).await;
         // These connections are never opened again: an agent closes them before it holds writes itself.
         let release = async {
-            join_all(primaries().filter(|_| is_held).map(|primary| primary.release_writes())).await;
+            join_all(holds.iter().map(WriteHold::release)).await;
             if is_held { start.elapsed() } else { Duration::ZERO }
         };
         let rest =
@@ -197,14 +200,17 @@ async fn begin(
     shards: &[Shard],
     sources: &[&Seen],
     feeds: &mut [SnapshotFeed],
-    is_held: bool,
+    holds: &[WriteHold],
 ) -> Result<(Vec<Start>, Vec<Vitals>), redis::Error> {
     let primaries = || shards.iter().map(|shard| &shard.primary.connection);
-    let look = async |primary: &redis::Connection| {
-        if is_held { primary.hold_and_look(HOLD).await } else { primary.vitals().await }
+    let look = async |(position, primary): (usize, &redis::Connection)| {
+        let hold = OptionFuture::from(holds.get(position).map(|hold| hold.renew(HOLD)));
+        // Both go in one write.
+        let (held, vitals) = futures::join!(hold, primary.vitals());
+        held.transpose().and(vitals)
     };
     // All are waited for, so that no hold begins after the release.
-    let before = join_all(primaries().map(look)).await.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let before = join_all(primaries().enumerate().map(look)).await.into_iter().collect::<Result<Vec<_>, _>>()?;
     let starts = primaries().zip(sources).zip(feeds).zip(before).map(async |(((primary, source), feed), before)| {
         let catch_up = async {
             let start = Instant::now();

@@ -75,7 +75,10 @@ pub async fn run(args: Args) -> Result<()> {
     let (from, to) = pair(status, &args.node)?;
     request::submit(&store, status, Action::FailOver { from, to }, &args.patience).await?;
     let [from, to] = [from, to].map(|id| name_of(id, status));
-    output::say(format!("{to} is now the primary in place of {from}."))
+    match from == to {
+        true => output::say(format!("{to} stays the primary, and its replicas take its data.")),
+        false => output::say(format!("{to} is now the primary in place of {from}.")),
+    }
 }
 
 /// The primary that is to step down, and the replica that is to succeed it.
@@ -95,7 +98,9 @@ fn pair(status: &Status, choice: &Choice) -> Result<(NodeId, NodeId)> {
         (Standing::Replica, Some(primary)) => Ok((primary, id)),
         (Standing::Primary | Standing::Missing, None) => nodes()
             .filter(|(_, other)| other.role == Standing::Replica && other.primary == Some(id))
-            .min_by_key(|(_, other)| (!other.in_sync, other.leaving, other.lag_bytes.unwrap_or(u64::MAX), other.index))
+            .max_by_key(|(replica, other)| {
+                (status.shards.iter().any(|shard| shard.successor == Some(*replica)), other.in_sync)
+            })
             .map(|(replica, _)| (id, replica))
             .with_context(|| format!("{} has no replica that answers, so none can take its place", name(node))),
         (role, _) => bail!("{} has the role \"{role}\"; name a primary, or a replica that answers", name(node)),
@@ -108,7 +113,7 @@ mod tests {
     use crate::report::samples::{id, node, status};
 
     #[test]
-    fn a_primary_is_replaced_by_the_replica_that_stays_and_is_least_behind() {
+    fn a_primary_is_replaced_by_the_replica_that_the_leader_ranks_first() {
         let replica = |number, lag| NodeStatus { lag_bytes: Some(lag), ..node(number, Standing::Replica, Some(0), "") };
         let nodes = vec![
             node(0, Standing::Primary, None, "0-16383"),
@@ -118,9 +123,10 @@ mod tests {
             replica(4, 50),
             NodeStatus { index: Some(4), ..node(5, Standing::Spare, None, "") },
         ];
-        let status = Status { nodes, ..status() };
+        let mut status = Status { nodes, ..status() };
+        status.shards[0].successor = Some(id(3));
         let pick = |text: &str| pair(&status, &text.parse().unwrap()).map_err(|error| error.to_string());
-        assert_eq!(pick("0"), Ok((id(0), id(4))));
+        assert_eq!(pick("0"), Ok((id(0), id(3))));
         assert_eq!(pick("0303"), Ok((id(0), id(3))));
         assert!(pick("4").unwrap_err().contains("several nodes"));
         assert!(pick("10.0.0.1:7005").unwrap_err().contains("spare"));

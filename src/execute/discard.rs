@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::recheck::{StepError, ensure, recheck};
+use super::recheck::{StepError, ensure, look_ends, recheck};
 use crate::model::{NodeId, SlotSet};
 use crate::observe::Observation;
 use crate::redis::{Connection, Mark, Nodes, Vitals};
@@ -26,6 +26,7 @@ pub async fn perform(observation: &Observation, node: NodeId, owner: NodeId, slo
         let page = left.clone().take(SLOTS_AT_ONCE);
         let lists = connection.list_keys(&page.iter().map(|slot| (slot, KEYS_PER_SLOT)).collect::<Vec<_>>()).await?;
         // Keys that were listed before this look cannot have come by a move that has begun since.
+        let connection = connection.until(look_ends());
         still_old(observation, node, &page).await?;
         if lists.iter().all(Vec::is_empty) {
             connection.mark(&page, Mark::Stable).await?;

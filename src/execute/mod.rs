@@ -3,12 +3,12 @@
 mod attempt;
 mod ballot;
 mod discard;
-mod failover;
+
 mod fence;
-mod handover;
 mod libraries;
 pub mod mover;
 mod moves;
+mod promotion;
 mod recheck;
 mod runner;
 mod stalls;

@@ -1,8 +1,15 @@
 //! The last look at a node before a step changes it, and why a step may not happen.
 
-use crate::model::{Address, Condition, Node, NodeId, Reason};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::model::{Address, Condition, Flavor, Node, NodeId, Reason};
 use crate::observe::Observation;
 use crate::redis::{self, Connection, Fault, Nodes, Vitals};
+
+/// For how long a last look counts. An agent that has stalled for longer sends nothing, and looks again.
+const LOOK_COUNTS: Duration = Duration::from_secs(1);
 
 /// Why a step did not happen.
 #[derive(Debug, thiserror::Error)]
@@ -27,13 +34,15 @@ pub enum StepError {
         "the primary has not stepped down, so its writes stay held until it does, or until {0} is stopped or marked failed"
     )]
     NotDemoted(Address),
+    #[error("the replica has taken over, but {0}")]
+    NotAsPlanned(String),
     #[error("the server has not written its {0} anew")]
     NotWritten(&'static str),
 }
 
 impl From<redis::Error> for StepError {
     fn from(error: redis::Error) -> Self {
-        if matches!(error.fault, Fault::FailingOver) { Self::Outdated } else { Self::Redis(error) }
+        if matches!(error.fault, Fault::FailingOver | Fault::TooLate) { Self::Outdated } else { Self::Redis(error) }
     }
 }
 
@@ -43,6 +52,7 @@ impl StepError {
         let remedy = match self {
             Self::Redis(error @ redis::Error { fault: Fault::Permission(_), .. }) => return error.condition(),
             Self::NotDemoted(_) => "Check that the replica runs, and that the two reach each other's bus ports",
+            Self::NotAsPlanned(_) => "The leader sets its slots and marks right; if this lasts, read the node's log",
             Self::NotWritten(_) => "It is tried again. Free space on its disk, or mend the disk; its log has the error",
             Self::SharedEpoch => "It is tried again. If the cluster has no other replica, add one",
             _ => "It is tried again; if this lasts, read the node's log",
@@ -64,6 +74,11 @@ pub(super) async fn recheck(observation: &Observation, id: NodeId) -> Result<(&C
     Ok((connection, vitals, now))
 }
 
+/// Until when a look that begins now counts.
+pub(super) fn look_ends() -> Instant {
+    Instant::now() + LOOK_COUNTS
+}
+
 pub(super) fn ensure(unchanged: bool) -> Result<(), StepError> {
     unchanged.then_some(()).ok_or(StepError::Outdated)
 }
@@ -72,6 +87,7 @@ pub(super) fn ensure(unchanged: bool) -> Result<(), StepError> {
 pub(super) struct Turn {
     pub connection: Connection,
     pub nodes: Nodes,
+    pub flavor: Flavor,
 }
 
 /// Opens a failover's connection to a node, which stops the moves on it, and insists on the same node in the same role.
@@ -84,5 +100,5 @@ pub(super) async fn take_turn(
     let connection = connector.connect(&node.address).await?;
     let (vitals, nodes) = connection.probe().await?;
     ensure(nodes.id == id && nodes.own.follows == node.follows())?;
-    Ok((Turn { connection, nodes }, vitals))
+    Ok((Turn { connection, nodes, flavor: vitals.version.flavor }, vitals))
 }

@@ -16,8 +16,8 @@ use super::stalls::Stalls;
 use super::step::perform;
 use crate::metrics::Metrics;
 use crate::model::{
-    Address, Backlog, Condition, Event, EventOutcome, FailoverMode, MoveLimits, NodeId, Plan, Planned, Progress,
-    Purpose, Step, StepKind, Transfer,
+    Address, Backlog, Condition, Event, EventOutcome, MoveLimits, NodeId, Plan, Planned, Progress, Proof, Purpose,
+    Step, StepKind, Transfer,
 };
 use crate::observe::Observation;
 
@@ -37,6 +37,7 @@ const BEFORE_RESETTING: Duration = Duration::from_secs(2);
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum StepKey {
     Move(NodeId, NodeId),
+    Promote(NodeId, NodeId),
     Forget(NodeId),
     Other(Step),
 }
@@ -45,6 +46,7 @@ impl From<&Step> for StepKey {
     fn from(step: &Step) -> Self {
         match step {
             Step::Move(transfer) => Self::Move(transfer.from, transfer.to),
+            Step::Promote { from, to, proof: Proof::WritesHeld, .. } => Self::Promote(*from, *to),
             Step::Forget { node, .. } => Self::Forget(*node),
             other => Self::Other(other.clone()),
         }
@@ -118,7 +120,7 @@ impl Runner {
                     pace.not_before = now + EFFECT;
                     let attempt = begin();
                     let suspended = match *step {
-                        Step::FailOver { from, mode: FailoverMode::Held, .. } => {
+                        Step::Promote { from, proof: Proof::WritesHeld, .. } => {
                             let ends = observation.snapshot.other_ends(from);
                             Some(self.moves.suspend(move |end| end == from || ends.contains(&end)))
                         }
@@ -127,7 +129,7 @@ impl Runner {
                     commands.push(async move {
                         let _ = timeout(LONGEST_BATCH, OptionFuture::from(suspended)).await;
                         // The replica may have been told to stop meanwhile.
-                        if matches!(step, Step::FailOver { .. }) && now.elapsed() > PLAN_LASTS {
+                        if matches!(step, Step::Promote { .. }) && now.elapsed() > PLAN_LASTS {
                             return (attempt, Err(StepError::Outdated));
                         }
                         (attempt, perform(step, observation).await)
@@ -152,7 +154,7 @@ impl Runner {
                 Err(error) => {
                     let condition = error.condition(&attempt.event.what);
                     let key = StepKey::from(&attempt.step);
-                    if let Step::FailOver { to, .. } = attempt.step {
+                    if let Step::Promote { to, .. } = attempt.step {
                         self.stalls.set_back(to);
                     }
                     self.end(attempt, Err((error.to_string(), condition)));

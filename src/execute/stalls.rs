@@ -42,7 +42,7 @@ impl Stalls {
             let (goal, means) = match *step {
                 Step::Move(_) | Step::Halt { .. } => continue,
                 Step::Meet { from, to } => (Goal::Known(to), Some(from)),
-                Step::FailOver { from, to, .. } => (Goal::Succeeded(from), Some(to)),
+                Step::Promote { from, to, .. } => (Goal::Succeeded(from), Some(to)),
                 _ => (Goal::Done(step.clone()), None),
             };
             if self.pursuits.contains_key(&goal) {
@@ -78,7 +78,7 @@ fn condition(step: &Step, snapshot: &Snapshot) -> Condition {
             "Other nodes try in turn. Check that the nodes reach each other's bus ports, at the addresses that they \
              announce, and that all have the same tls-cluster"
         }
-        Step::FailOver { .. } => "Other replicas are tried in turn. Read the logs of the shard's nodes",
+        Step::Promote { .. } => "Other replicas are tried in turn. Read the logs of the shard's nodes",
         _ => "It is tried again. Read that node's log, and check that nothing else manages the cluster",
     };
     let what = step.describe(|node| snapshot.name(node));

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
-use super::recheck::{StepError, ensure, reach, recheck};
-use super::{discard, failover, handover, libraries, wipe};
-use crate::model::{FailoverMode, Flavor, NodeId, Peer, SlotSet, Step, View};
+use super::recheck::{StepError, ensure, look_ends, reach, recheck};
+use super::{discard, libraries, promotion, wipe};
+use crate::model::{Flavor, NodeId, Peer, SlotSet, Step, View};
 use crate::observe::Observation;
 use crate::redis::{Mark, Nodes, Vitals};
 
@@ -61,6 +61,7 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
             reach(observation, *from)?.1.meet(peer.endpoint, peer.bus_port).await?;
         }
         Step::Replicate { node, primary } => {
+            let deadline = look_ends();
             let (connection, vitals, now) = recheck(observation, *node).await?;
             ensure(now.own.follows.is_some() || is_empty(&vitals, &now))?;
             // A replica that it follows may have been promoted since.
@@ -68,21 +69,20 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
             if let Some(replica) = followed.filter(|followed| !followed.is_primary()) {
                 recheck(observation, replica.id).await?;
             }
-            connection.replicate(*primary).await?;
+            // A copy is dropped only for the data of the very process that the plan has compared it with.
+            if vitals.keys > 0 {
+                ensure(
+                    recheck(observation, *primary).await?.1.run_id == reach(observation, *primary)?.0.health.run_id,
+                )?;
+            }
+            connection.until(deadline).replicate(*primary).await?;
         }
         Step::Mark { from, to, slots } => {
             recheck(observation, *from).await?.0.mark(slots, Mark::Migrating(*to)).await?
         }
         Step::Clear { node, slots } => recheck(observation, *node).await?.0.mark(slots, Mark::Stable).await?,
         Step::Discard { node, owner, slots } => discard::perform(observation, *node, *owner, slots).await?,
-        Step::FailOver { from, to, mode: FailoverMode::Held } => handover::perform(observation, *from, *to).await?,
-        Step::FailOver { from, to, mode } => {
-            failover::perform(observation, *from, *to, *mode).await?;
-            let (heir, _) = reach(observation, *to)?;
-            if !heir.has_synced() && heir.keys == 0 {
-                libraries::after_loss(observation, *to).await;
-            }
-        }
+        Step::Promote { from, to, slots, proof } => promotion::perform(observation, *from, *to, slots, *proof).await?,
         Step::Forget { node, on } => {
             let forget = async |viewer: &NodeId| {
                 let (connection, _, now) = recheck(observation, *viewer).await?;
@@ -96,18 +96,21 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
             try_join_all(on.iter().map(forget).collect::<Vec<_>>()).await?;
         }
         Step::Reset { node } => {
+            let deadline = look_ends();
             let (connection, vitals, now) = recheck(observation, *node).await?;
             match now.own.follows {
                 // Its primary may have died since, leaving it the only copy.
                 Some(primary) if observation.snapshot.nodes.contains_key(&primary) => {
-                    let (own, ahead) = (vitals.replication, recheck(observation, primary).await?.1.replication);
+                    let now = recheck(observation, primary).await?.1;
+                    ensure(now.run_id == reach(observation, primary)?.0.health.run_id)?;
+                    let (own, ahead) = (vitals.replication, now.replication);
                     // One that has finished its sync since may be a copy that its shard needs.
                     ensure(reach(observation, *node)?.0.in_sync() || !(own.link_up && own.id == ahead.id))?;
                 }
                 Some(_) => {}
                 None => ensure(is_empty(&vitals, &now))?,
             }
-            connection.with_timeout(RESET_TIMEOUT).reset().await?;
+            connection.until(deadline).with_timeout(RESET_TIMEOUT).reset().await?;
             connection.close_subscribers().await?;
         }
         Step::Flush { node } => wipe::memory(observation, *node).await?,

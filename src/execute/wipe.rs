@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::recheck::{StepError, ensure, reach, recheck};
+use super::recheck::{StepError, ensure, look_ends, reach, recheck};
 use crate::model::NodeId;
 use crate::observe::Observation;
 use crate::redis::{Connection, Signs};
@@ -49,7 +49,7 @@ async fn written(connection: &Connection, file: &'static str, failed: fn(&Signs)
 
 /// Drops the keys and the slots that a primary has read from an old disk, and resets it.
 pub async fn memory(observation: &Observation, node: NodeId) -> Result<(), StepError> {
-    let planned_on = reach(observation, node)?.0;
+    let (planned_on, deadline) = (reach(observation, node)?.0, look_ends());
     // The present owner of its slots may have died since, leaving it the only copy.
     let snapshot = &observation.snapshot;
     let owners = snapshot.nodes.values().filter(|owner| owner.slots.overlaps(&planned_on.slots));
@@ -60,7 +60,7 @@ pub async fn memory(observation: &Observation, node: NodeId) -> Result<(), StepE
     let (connection, vitals, now) = recheck(observation, node).await?;
     ensure(now.own.epoch == planned_on.epoch && now.own.slots.minus(&planned_on.slots).is_empty())?;
     if vitals.keys > 0 {
-        connection.flush().await?;
+        connection.until(deadline).flush().await?;
     }
     connection.reset().await?;
     Ok(connection.close_subscribers().await?)

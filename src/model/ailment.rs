@@ -63,6 +63,8 @@ pub struct Health {
     pub run_id: String,
     /// That process has dropped keys to stay under `maxmemory`.
     pub has_evicted: bool,
+    /// How many keys this process has evicted, or let expire.
+    pub dropped_keys: u64,
 }
 
 impl Health {

@@ -38,11 +38,14 @@ pub struct Node {
     pub importing: BTreeMap<NodeId, SlotSet>,
     /// False only if it imports slots, though no move has sent it a key or a client since it started.
     pub has_received: bool,
+    /// How many keys `MIGRATE` has sent it. It is asked only while it imports slots.
+    pub keys_received: u64,
     /// Its `cluster_state` is ok.
     pub state_ok: bool,
     pub keys: u64,
     /// How far it is in its shard's replication stream.
     pub offset: u64,
+    pub stream: Stream,
     pub memory: Memory,
     pub health: Health,
     pub setup: Arc<Setup>,
@@ -97,6 +100,14 @@ impl Node {
     pub fn open_slots(&self) -> SlotSet {
         self.migrating.values().chain(self.importing.values()).collect()
     }
+}
+
+/// The stream of writes that a node's data is of.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stream {
+    pub id: String,
+    /// The stream from which it branched off, on a promotion or on a start from a dump, and the offset there.
+    pub parent: Option<(String, u64)>,
 }
 
 /// What Redis weighs before it lets a replica stand for election.
@@ -179,6 +190,11 @@ impl Version {
     /// Whether both have one kind of atomic slot migration.
     pub fn migrates_atomically_to(self, other: Self) -> bool {
         self.flavor == other.flavor && self.has_atomic_migration() && other.has_atomic_migration()
+    }
+
+    /// Whether it drops the keys that it finds on its disk for the slots of others. An earlier one marks those as importing.
+    pub fn deletes_foreign_keys_at_start(self) -> bool {
+        (self.major, self.minor) >= if self.flavor == Flavor::Redis { (8, 8) } else { (8, 0) }
     }
 
     pub fn has_slot_stats(self) -> bool {

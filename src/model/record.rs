@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Address, AllocationId, Doubt, MemoryLimit, NodeId, OldDisks, RecordedShard, Relocation, ShardId, SlotSet, Spec,
-    Transfer,
+    Address, AllocationId, Doubt, MemoryLimit, Node, NodeId, OldDisks, RecordedShard, Relocation, ShardId, SlotSet,
+    Spec, Transfer,
 };
 
 /// Which nodes are this cluster, and which shard owns each slot.
@@ -117,6 +117,25 @@ pub struct Recorded {
     /// No keys have been lost or given up since it last answered, so the cluster has gone on from its data.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub carried_on: bool,
+    /// Its process when it last answered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<ProcessId>,
+    /// The slots that this process has been importing ever since it started.
+    #[serde(default, skip_serializing_if = "SlotSet::is_empty")]
+    pub marked_at_start: SlotSet,
+    /// If its shard's primary has started again since this node was last in sync: with how many keys.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub primary_restarted_with: Option<u64>,
+}
+
+/// Tells one start of a server from the next: the beginning of its `run_id`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessId(String);
+
+impl ProcessId {
+    pub fn of(node: &Node) -> Self {
+        Self(node.health.run_id.chars().take(8).collect())
+    }
 }
 
 impl Recorded {
@@ -135,6 +154,9 @@ impl Recorded {
             leaving,
             held_back,
             carried_on: false,
+            process: None,
+            marked_at_start: SlotSet::default(),
+            primary_restarted_with: None,
         }
     }
 }

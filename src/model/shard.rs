@@ -79,7 +79,7 @@ pub enum ShardState {
     Serving,
     /// Its primary does not answer, and a replica with data does.
     Headless,
-    /// Its primary does not answer, and an earlier or rival one serves its slots.
+    /// Its slots are served without its latest data: by an earlier or rival primary, or by one that has started again.
     Stale,
     /// No node with its data answers.
     Lost,
@@ -103,6 +103,9 @@ pub struct ShardStatus {
     /// Its latest primary, whether or not that answers.
     pub primary: NodeId,
     pub epoch: u64,
+    /// The replica that would be promoted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub successor: Option<NodeId>,
 }
 
 #[cfg(test)]

@@ -151,8 +151,8 @@ pub struct Absent {
     pub since: Duration,
     /// How long ago it can last have taken a write, as far as the observer and its peers know.
     pub quiet_for: Duration,
-    /// A replica that was in sync with it has reached this offset. 0 if that is not known.
-    pub offset: u64,
+    /// A replica that was in sync with it has reached this offset. `None` if the observer did not see it near its end.
+    pub offset: Option<u64>,
 }
 
 /// What happened at an absent node's last address.

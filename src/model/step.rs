@@ -82,8 +82,9 @@ pub enum Step {
     Clear { node: NodeId, slots: SlotSet },
     /// Have a primary delete its old copies of keys in slots that `owner` has, and take its marks off them.
     Discard { node: NodeId, owner: NodeId, slots: SlotSet },
-    /// Promote the replica `to` in place of its primary `from`.
-    FailOver { from: NodeId, to: NodeId, mode: FailoverMode },
+    /// Promote the replica `to` in place of its primary `from`, with just these slots. A primary that answers has the last
+    /// word on them, under its hold.
+    Promote { from: NodeId, to: NodeId, slots: SlotSet, proof: Proof },
     /// Have the nodes in `on` drop a dead one.
     Forget { node: NodeId, on: Vec<NodeId> },
     /// Take a node out of the cluster. It drops its copy of the data from its memory, and gets a new ID.
@@ -104,7 +105,7 @@ impl Step {
             Self::Halt { .. } => StepKind::Halt,
             Self::Mark { .. } | Self::Clear { .. } => StepKind::Mark,
             Self::Discard { .. } => StepKind::Discard,
-            Self::FailOver { .. } => StepKind::Failover,
+            Self::Promote { .. } => StepKind::Failover,
             Self::Forget { .. } => StepKind::Forget,
             Self::Reset { .. } | Self::Flush { .. } => StepKind::Reset,
             Self::Wipe { .. } => StepKind::Wipe,
@@ -124,8 +125,10 @@ impl Step {
             | Self::Wipe { node }
             | Self::Meet { from: node, .. }
             | Self::Mark { from: node, .. }
-            | Self::FailOver { to: node, mode: FailoverMode::Force | FailoverMode::Takeover, .. } => vec![node],
-            Self::FailOver { from, to, .. } | Self::Move(Transfer { from, to, .. }) => vec![from, to],
+            | Self::Promote { to: node, proof: Proof::Election | Proof::ProcessDead | Proof::Operator, .. } => {
+                vec![node]
+            }
+            Self::Promote { from, to, .. } | Self::Move(Transfer { from, to, .. }) => vec![from, to],
             Self::Forget { .. } | Self::Halt { .. } => Vec::new(),
         }
     }
@@ -147,7 +150,7 @@ impl Step {
             | Self::Move(Transfer { from, to, .. })
             | Self::Halt { from, to }
             | Self::Mark { from, to, .. }
-            | Self::FailOver { from, to, .. } => vec![from, to],
+            | Self::Promote { from, to, .. } => vec![from, to],
         }
     }
 
@@ -175,7 +178,9 @@ impl Step {
                     name(*owner)
                 )
             }
-            Self::FailOver { from, to, mode } => format!("fail over from {} to {} ({mode})", name(*from), name(*to)),
+            Self::Promote { from, to, proof, .. } => {
+                format!("fail over from {} to {} ({proof})", name(*from), name(*to))
+            }
             Self::Forget { node, .. } => format!("forget {}", name(*node)),
             Self::Reset { node } => format!("reset {}", name(*node)),
             Self::Flush { node } => format!("delete the old keys of {}, and reset it", name(*node)),
@@ -238,22 +243,28 @@ pub enum TransferKind {
     Repair,
 }
 
-/// How a replica is promoted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum FailoverMode {
+/// Why a replica can be promoted with no write lost that Redis alone would keep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Proof {
     /// We hold the primary's writes, wait for the replica, and have it take over with the marks of any open slots.
     /// Redis's own `CLUSTER FAILOVER` needs an election, and holds the writes for ten seconds if that is lost.
-    Held,
-    /// An election without the primary, which is dead.
-    Force,
-    /// No election and no primary.
-    Takeover,
+    WritesHeld,
+    /// Most primaries vote for it, without its own, which is dead or silent.
+    Election,
+    /// Its primary's process is dead, and no election can be held.
+    ProcessDead,
+    /// The operator has chosen its data.
+    Operator,
 }
 
-impl fmt::Display for FailoverMode {
+/// As the history has it: by the form of `CLUSTER FAILOVER`, unless writes were held.
+impl fmt::Display for Proof {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+        f.write_str(match self {
+            Self::WritesHeld => "held",
+            Self::Election => "force",
+            Self::ProcessDead | Self::Operator => "takeover",
+        })
     }
 }
 

@@ -39,7 +39,7 @@ impl Reading {
 }
 
 /// How old the parts of a reading may be that are not read every time. `None` is a part that is not wanted.
-pub struct Freshness {
+pub struct MaxAge {
     pub clients: Option<Duration>,
     pub setup: Option<Duration>,
     /// The record does not have the node.
@@ -67,11 +67,11 @@ impl Links {
         &mut self,
         addresses: BTreeSet<Address>,
         may_reuse: impl Fn(&Address) -> bool,
-        freshness: impl Fn(&Reading) -> Freshness,
+        max_age: impl Fn(&Reading) -> MaxAge,
     ) -> Vec<(Address, Result<Reading, Error>)> {
         let reads = addresses.into_iter().map(|address| {
             let (link, reuse, connector) = (self.links.remove(&address), may_reuse(&address), &self.connector);
-            let freshness = &freshness;
+            let max_age = &max_age;
             async move {
                 let last = match link {
                     Some(Link::Open(reading)) => Some(*reading),
@@ -84,7 +84,7 @@ impl Links {
                 };
                 let mut result = read(connector, &address, last, reuse).await;
                 if let Ok(reading) = &mut result {
-                    let Freshness { clients, setup, is_outside } = freshness(reading);
+                    let MaxAge { clients, setup, is_outside } = max_age(reading);
                     if let Some(interval) = clients {
                         Self::list_clients(reading, interval).await;
                     }
@@ -175,10 +175,10 @@ pub async fn read(
         let (vitals, nodes) = connection.probe().await?;
         return Ok(Reading {
             connection,
+            trail: Trail::starting_at(vitals.replication.offset),
             vitals,
             nodes: Arc::new(nodes),
             at: Instant::now(),
-            trail: Trail::default(),
             clients: None,
             held_since: None,
             setup: None,
@@ -193,7 +193,7 @@ pub async fn read(
     let trail = if is_same_stream {
         last.trail.advance(last.at.elapsed(), vitals.replication.offset)
     } else {
-        Trail::default()
+        Trail::starting_at(vitals.replication.offset)
     };
     Ok(Reading { vitals, nodes, at: Instant::now(), trail, ..last })
 }

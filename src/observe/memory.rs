@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -11,6 +12,9 @@ use crate::model::{
     Snapshot, View,
 };
 use crate::redis::{Caller, Replication};
+
+/// A primary that went on for longer than this after it was last read may have taken any number of writes.
+const UNSEEN_AT_MOST: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub struct Memory {
@@ -28,6 +32,7 @@ struct Seen {
     replication: Replication,
     /// When it was last known to run and take writes.
     at: Instant,
+    read_at: Instant,
     settled_offset: u64,
 }
 
@@ -53,7 +58,7 @@ impl Memory {
         let (address, replication) = (reading.connection.address().clone(), reading.vitals.replication.clone());
         self.seen.insert(
             reading.nodes.id,
-            Seen { address, replication, at: reading.at, settled_offset: reading.trail.settled },
+            Seen { address, replication, at: reading.at, read_at: reading.at, settled_offset: reading.trail.settled },
         );
     }
 
@@ -78,10 +83,11 @@ impl Memory {
             seen.iter_mut().filter(|_| why == Absence::Barred).for_each(|seen| seen.at = now);
             let unanswered = |(peer, _): &(Reading, _)| Some(peer.vitals.now.since(*peer.nodes.unanswered.get(&id)?));
             let estimates = found.values().filter_map(unanswered).chain(seen.as_ref().map(|seen| now - seen.at));
-            let offset = seen.filter(|seen| seen.replication.is_primary).map_or(0, |seen| seen.settled_offset);
-            snapshot
-                .absent
-                .insert(id, Absent { address, why, since, quiet_for: estimates.min().unwrap_or(since), offset });
+            let quiet_for = estimates.min().unwrap_or(since);
+            let is_last_word =
+                |seen: &&mut Seen| seen.replication.is_primary && now - seen.read_at <= quiet_for + UNSEEN_AT_MOST;
+            let offset = seen.filter(is_last_word).map(|seen| seen.settled_offset);
+            snapshot.absent.insert(id, Absent { address, why, since, quiet_for, offset });
         }
         for (&id, (reading, view)) in found {
             let Reading { connection, vitals, nodes, .. } = reading;
@@ -110,9 +116,11 @@ impl Memory {
                 migrating: nodes.migrating.clone(),
                 importing: nodes.importing.clone(),
                 has_received: vitals.has_received,
+                keys_received: vitals.keys_received,
                 state_ok: vitals.state_ok,
                 keys: vitals.keys,
                 offset: vitals.replication.offset,
+                stream: vitals.replication.stream(),
                 memory: vitals.memory,
                 health: Health::default(),
                 setup: reading.setup.as_ref().map(|read| read.setup.clone()).unwrap_or_default(),

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use health::Charts;
-use links::{Freshness, Links};
+use links::{Links, MaxAge};
 pub use links::{Reading, read};
 use memory::Memory;
 pub use sizer::Sizer;
@@ -170,11 +170,11 @@ impl Observer {
         let members: BTreeMap<_, _> = snapshot.members.iter().map(|member| (&member.address, member)).collect();
         let recorded = |id| snapshot.record.get().and_then(|record| record.nodes.get(&id));
         let is_hurried = self.is_hurried;
-        let freshness = |reading: &Reading| {
+        let max_age = |reading: &Reading| {
             let is_recorded = recorded(reading.nodes.id).is_some();
             let is_ours = is_recorded || members.contains_key(reading.connection.address());
             let setup = if depth == Depth::Full { SETUP_IN_FULL } else { SETUP_AT_A_GLANCE };
-            Freshness {
+            MaxAge {
                 clients: if is_recorded { (!is_hurried).then_some(LIST_CLIENTS_EVERY) } else { Some(Duration::ZERO) },
                 setup: (is_ours && !is_hurried).then_some(setup),
                 is_outside: !is_recorded,
@@ -184,7 +184,7 @@ impl Observer {
             members.keys().copied().chain(seeds).chain(self.twins.values().flatten()).cloned().collect();
         loop {
             let may_reuse = |address: &Address| depth == Depth::Glance && !due.contains(address);
-            let mut results = self.links.read(wave, may_reuse, freshness).await;
+            let mut results = self.links.read(wave, may_reuse, max_age).await;
             results.sort_by_key(|(address, _)| !members.contains_key(address));
             for (address, result) in results {
                 let id = result.as_ref().map(|reading| reading.nodes.id).map_err(Clone::clone);

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use super::cluster::Cluster;
 use super::draft::Draft;
-use crate::model::{FailoverMode, Fuller, Hold, Planned, Purpose, Reason, Snapshot, Step, TransferKind, Work, quoted};
+use crate::model::{Fuller, Hold, Planned, Proof, Purpose, Reason, Snapshot, Step, TransferKind, Work, quoted};
 
 /// Under a hold, halts the moves, and drops new ones and planned failovers. A stop, a crash and a repair go first.
 pub fn obey(cluster: &Cluster, draft: &mut Draft) {
     let Some(Hold { work, host }) = &cluster.snapshot.backups.hold else { return };
     let wanted = draft.steps.len();
     draft.steps.retain(|Planned { step, purpose }| match step {
-        Step::Move(_) | Step::FailOver { mode: FailoverMode::Held, .. } => {
+        Step::Move(_) | Step::Promote { proof: Proof::WritesHeld, .. } => {
             matches!(purpose, Purpose::Handover | Purpose::Disk | Purpose::Repair)
         }
         _ => true,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::agreement::Agreement;
 use super::capacity::{self, Footprint};
+use super::freshness::{self, Freshness};
 use super::membership::{self, Missing, Nodes};
 use super::ownership::{self, Ownership};
 use super::shard::Shard;
@@ -82,6 +83,7 @@ impl<'a> Cluster<'a> {
         cluster.unfinished = cluster.recorded_moves().filter_map(|transfer| cluster.left_of(transfer)).collect();
         cluster.find_targets();
         cluster.find_small_nodes();
+        cluster.find_replicas_ahead();
         cluster
     }
 
@@ -94,6 +96,21 @@ impl<'a> Cluster<'a> {
             let replicas = shard.replicas.iter().filter(|replica| capacity::is_smaller(replica, primary, spec));
             shard.too_small = replicas.map(|replica| replica.id).chain(has_shrunk.then_some(primary.id)).collect();
         }
+    }
+
+    fn find_replicas_ahead(&mut self) {
+        for shard in self.shards.values_mut().filter(|shard| shard.serving) {
+            let Some(primary) = shard.primary() else { continue };
+            let is_ahead = |replica: &&&Node| freshness::of_primary(self.record, primary, replica) != Freshness::Proven;
+            shard.ahead = shard.replicas.iter().filter(is_ahead).map(|replica| replica.id).collect();
+        }
+    }
+
+    /// The node is a replica that is ahead of its primary, or is that primary. Once the two are in touch, Redis has the
+    /// replica drop its data.
+    pub fn is_kept_apart(&self, node: NodeId) -> bool {
+        self.home_of(node)
+            .is_some_and(|shard| shard.ahead.contains(&node) || (shard.id == node && !shard.ahead.is_empty()))
     }
 
     fn find_open_slots(&mut self) {
@@ -231,7 +248,11 @@ impl<'a> Cluster<'a> {
     /// only an old copy, a reset makes it a newcomer.
     pub fn is_returner(&self, node: &Node) -> bool {
         let knows_us = node.view.peers.keys().any(|id| self.nodes.contains_key(id)) && node.agents.beside.is_empty();
-        let copies_ours = node.follows().is_some_and(|id| self.nodes.contains_key(&id));
+        // Its primary may have started again without its data since.
+        let has_as_much = |primary: &&Node| {
+            node.in_sync() || primary.keys.saturating_add(primary.health.dropped_keys) >= node.keys.div_ceil(2)
+        };
+        let copies_ours = node.follows().and_then(|id| self.nodes.get(&id)).is_some_and(has_as_much);
         knows_us && ((copies_ours && self.unclaimed.is_empty()) || (node.keys == 0 && node.slots.is_empty()))
     }
 

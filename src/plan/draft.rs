@@ -5,9 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cluster::Cluster;
 use super::guard::Verdict;
 use super::shard::Shard;
-use crate::model::{
-    Answer, Backlog, Condition, FailoverMode, Node, NodeId, Order, Planned, Purpose, SlotSet, Step, Transfer,
-};
+use crate::model::{Answer, Backlog, Condition, NodeId, Order, Planned, Purpose, SlotSet, Step, Transfer};
 
 #[derive(Default)]
 pub struct Draft {
@@ -25,6 +23,8 @@ pub struct Draft {
     pub promoted: BTreeSet<NodeId>,
     /// Shards, by primary, whose latest data is given up; each with the primary that goes on instead, if there is one.
     pub overruled: BTreeMap<NodeId, Option<NodeId>>,
+    /// Shards, by primary, that go on without the data of their replicas that are ahead.
+    pub outgrown: BTreeSet<NodeId>,
     /// Half-moved slots whose keys on the target are given up.
     pub abandoned: SlotSet,
     /// Empty nodes that an earlier rule has a use for.
@@ -66,21 +66,21 @@ impl Draft {
         allowed
     }
 
-    /// Promotes a replica of a shard whose primary does not answer.
-    pub fn promote(&mut self, shard: &Shard, to: &Node, mode: FailoverMode, purpose: Purpose) {
+    /// Promotes a replica whose primary does not hand over to it.
+    pub fn promote(&mut self, shard: &Shard, step: Step, purpose: Purpose) {
         self.electing.insert(shard.id);
-        self.promoted.insert(to.id);
-        self.take(Step::FailOver { from: to.follows().unwrap_or(shard.id), to: to.id, mode }, purpose);
+        self.promoted.extend(step.changes());
+        self.take(step, purpose);
     }
 
     /// The node is the primary of a failover that this plan takes.
     pub fn fails_over(&self, node: NodeId) -> bool {
-        self.steps.iter().any(|planned| matches!(planned.step, Step::FailOver { from, .. } if from == node))
+        self.steps.iter().any(|planned| matches!(planned.step, Step::Promote { from, .. } if from == node))
     }
 
     /// Two elections in one epoch cost the loser four node timeouts, so no election joins another failover.
     pub fn has_election(&self) -> bool {
-        self.steps.iter().any(|planned| matches!(planned.step, Step::FailOver { .. }))
+        self.steps.iter().any(|planned| matches!(planned.step, Step::Promote { .. }))
     }
 
     /// The moves that this plan starts.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::agreement::Sight;
 use super::cluster::Cluster;
+use super::freshness::{self, Freshness};
 use super::likeness;
 use super::membership::{self, Missing};
 use super::shard::Shard;
@@ -48,9 +49,14 @@ pub fn is_unique(cluster: &Cluster, node: NodeId) -> Verdict {
 /// Plan on agreement: a shard with open or disputed slots gets only repair steps.
 pub fn is_settled<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, Waiting> {
     let primary = shard.primary().ok_or(Waiting::PrimarySilent(shard.id))?;
+    has_one_history(shard)?;
     let slots = cluster.open_on(shard, primary);
     unless(slots.is_empty(), || Waiting::SlotsOpen { shard: shard.id, slots: slots.clone() })?;
     voters_see(cluster, shard.id).map(|()| primary)
+}
+
+fn has_one_history(shard: &Shard) -> Verdict {
+    shard.ahead.first().map_or(Ok(()), |replica| Err(Waiting::ReplicaAhead { shard: shard.id, replica: *replica }))
 }
 
 fn voters_see(cluster: &Cluster, node: NodeId) -> Verdict {
@@ -210,12 +216,15 @@ pub fn may_stand(cluster: &Cluster, shard: &Shard, replica: &Node) -> Result<(),
         return Err(Unfit::NeverSynced);
     }
     let Some(primary) = cluster.snapshot.absent.get(&shard.id) else { return Ok(()) };
-    let missed = candidacy.data_age.saturating_sub(primary.quiet_for);
-    if !replica.in_sync() && missed > LINK_SLACK {
+    let (missed, freshness) =
+        (candidacy.data_age.saturating_sub(primary.quiet_for), freshness::of_replica(replica, primary));
+    if freshness == Freshness::Unknown {
+        Err(Unfit::Unseen)
+    } else if !replica.in_sync() && missed > LINK_SLACK {
         // One digit, so that the message does not change with the rounding of the two clocks.
         let unit = 10_u64.pow(missed.as_secs().ilog10());
         Err(Unfit::LinkWasDown(Duration::from_secs((missed.as_secs() + unit / 2) / unit * unit)))
-    } else if replica.offset < primary.offset {
+    } else if freshness == Freshness::Behind {
         Err(Unfit::Behind)
     } else if candidacy.valid_for.is_some_and(|limit| candidacy.data_age > limit) {
         Err(Unfit::TooOld)
@@ -224,21 +233,22 @@ pub fn may_stand(cluster: &Cluster, shard: &Shard, replica: &Node) -> Result<(),
     }
 }
 
-/// A replica that takes over unelected claims its primary's slots as it knows them. If it has missed the end of a
-/// move, it takes slots back from their new owner, which then drops their keys.
-pub fn may_take_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
-    let claim = to.follows().and_then(|primary| to.view.peers.get(&primary));
-    let claim = claim.ok_or(Waiting::NotSeen { viewer: to.id, node: shard.id })?;
+/// The slots that a replica credits its primary with, and those of them that are still its shard's. If it has missed
+/// the end of a move, it would take the others back from their new owner, which would then drop their keys.
+pub fn claim(cluster: &Cluster, shard: &Shard, to: &Node) -> (SlotSet, SlotSet) {
+    let credited =
+        to.follows().and_then(|primary| to.view.peers.get(&primary)).map(|row| row.slots.clone()).unwrap_or_default();
     // A source can still claim slots that the dead primary had taken from it, if it did not hear of that.
-    let due = cluster.inbound(shard).iter().map(|(_, slots)| slots).chain([&shard.slots]).collect();
-    let slots = claim.slots.minus(&due);
-    unless(slots.is_empty(), || Waiting::WouldTakeSlotsBack { replica: to.id, slots: slots.clone() })
+    let due =
+        credited.intersect(&cluster.inbound(shard).iter().map(|(_, slots)| slots).chain([&shard.slots]).collect());
+    (credited, due)
 }
 
-/// The same when nobody has asked. If a move's target is down too, it may have taken slots that only the dead
-/// primary's `last` view, or nobody, knows of.
+/// Whether a replica may take over unelected when nobody has asked. If a move's target is down too, it may have taken
+/// slots that only the dead primary's `last` view, or nobody, knows of.
 pub fn may_take_over_unasked(cluster: &Cluster, shard: &Shard, to: &Node, last: Option<&View>) -> Verdict {
-    may_take_over(cluster, shard, to)?;
+    let (credited, due) = claim(cluster, shard, to);
+    unless(credited == due, || Waiting::WouldTakeSlotsBack { replica: to.id, slots: credited.minus(&due) })?;
     unless(to.current_epoch >= shard.epoch, || Waiting::EpochUnheard(to.id))?;
     let is_down = |node| cluster.home_of(node).is_none_or(|other| other.id != shard.id && other.primary().is_none());
     let moves = cluster.recorded_moves().filter(|one| cluster.home(one.from) == Some(shard.id) && is_down(one.to));
@@ -338,8 +348,9 @@ pub fn may_forget(cluster: &Cluster, node: NodeId, missing: &Missing, replaced: 
     // Forgetting a primary that a replica still follows would stop the others from voting for that replica.
     wait(cluster.nodes.values().all(|other| other.follows() != Some(node)), Until::NotFollowed)?;
     let is_marked = cluster.nodes.values().any(|other| other.is_primary() && other.migrating.contains_key(&node));
-    // Redis drops the marks that name a forgotten node, and those of a silent source cannot be seen.
-    let is_silent = |source| cluster.missing.get(&source).is_some_and(|source| !source.absent.why.is_dead());
+    // Redis drops the marks that name a forgotten node. Those of a source that does not answer cannot be seen, and
+    // come back with its nodes.conf.
+    let is_silent = |source| cluster.missing.contains_key(&source);
     let may_mark = |transfer: &Transfer| transfer.other_end(node).is_some() || is_silent(transfer.from);
     wait(!is_marked && !cluster.recorded_moves().any(may_mark), Until::MoveRepaired)?;
     if is_replaced && cluster.member(node).is_none() {

@@ -46,8 +46,12 @@ pub fn admit(cluster: &Cluster, node: NodeId, purpose: Purpose, draft: &mut Draf
 pub fn plan(cluster: &Cluster, draft: &mut Draft) {
     let resets = draft.resets();
     let Some(anchor) = anchor(cluster) else { return };
-    let anchor = match resets.contains(&anchor.id) || is_unaware(anchor) {
-        true => cluster.nodes.values().find(|node| !node.slots.is_empty()).map_or(anchor.id, |node| node.id),
+    let anchor = match resets.contains(&anchor.id) || is_unaware(anchor) || cluster.is_kept_apart(anchor.id) {
+        true => cluster
+            .nodes
+            .values()
+            .find(|node| !node.slots.is_empty() && !cluster.is_kept_apart(node.id))
+            .map_or(anchor.id, |node| node.id),
         false => anchor.id,
     };
     for (node, purpose) in std::mem::take(&mut draft.admitted) {
@@ -68,6 +72,7 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
             }
         }
     }
+    pairs.retain(|(from, to)| !cluster.is_kept_apart(*from) && !cluster.is_kept_apart(*to));
     let unaware = |id| cluster.nodes.get(id).is_some_and(|node| is_unaware(node));
     for &(from, to) in
         pairs.iter().filter(|(from, to)| *from == anchor || *to == anchor || !unaware(from) || !unaware(to))

@@ -6,7 +6,7 @@ use super::cluster::Cluster;
 use super::shard::{Shard, State};
 use super::waiting::Waiting;
 use super::{guard, primaries, promote};
-use crate::model::{Address, Condition, FailoverMode, NodeId, Phase, Reason, Record, Recorded, Snapshot, Step, View};
+use crate::model::{Address, Condition, NodeId, Phase, Proof, Reason, Record, Recorded, Snapshot, Step, View};
 
 /// What the agent is to do now.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub fn stopping(snapshot: &Snapshot, me: NodeId, leavers: &BTreeSet<NodeId>) -> 
         }
         let to = primaries::heir(cluster, shard, |node| !leavers.contains(&node.id) && !cluster.is_leaving(node.id))?;
         guard::may_hand_over(cluster, shard, to)?;
-        Ok(Decision::Take(Step::FailOver { from: me, to: to.id, mode: FailoverMode::Held }))
+        Ok(Decision::Take(shard.promotion(to, shard.slots.clone(), Proof::WritesHeld)))
     })
 }
 
@@ -53,16 +53,13 @@ pub fn crashed(snapshot: &Snapshot, dead: NodeId, last: &View) -> Decision {
         return Decision::Done;
     }
     let decision = decide(snapshot, dead, |cluster, shard| {
-        if !snapshot.absent.get(&dead).is_some_and(|absent| absent.why.is_dead()) {
+        if !promote::is_dead(cluster, shard) {
             return Err(Waiting::NotKnownDead(dead));
         } else if let State::Stale { claimant, .. } = shard.state {
             return Err(Waiting::Outranked(claimant.id));
         }
         match promote::candidate(cluster, shard) {
-            Ok(to) => {
-                let mode = promote::mode(cluster, shard, to, Some(last))?;
-                Ok(Decision::Take(Step::FailOver { from: dead, to: to.id, mode }))
-            }
+            Ok(to) => promote::after_death(cluster, shard, to, Some(last)).map(Decision::Take),
             Err(waiting) if slow.is_none() => Ok(Decision::GiveUp(waiting.condition(cluster))),
             Err(waiting) => Err(waiting),
         }

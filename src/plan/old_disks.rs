@@ -6,7 +6,7 @@
 use super::cluster::Cluster;
 use super::draft::Draft;
 use super::shard::State;
-use crate::model::{FailoverMode, Node, NodeId, OldDisks, Planned, Purpose, Record, Reset, Right, Snapshot, Step};
+use crate::model::{Node, NodeId, OldDisks, Planned, Proof, Purpose, Record, Reset, Right, Snapshot, Step};
 
 /// How many resets and how many forgotten nodes are remembered, unless the cluster has more agents than that.
 const REMEMBERED: usize = 128;
@@ -117,9 +117,12 @@ pub fn homecoming(cluster: &Cluster, node: &Node) -> Option<Step> {
 fn is_losing(draft: &Draft) -> bool {
     let gives_up = |Planned { step, purpose }: &Planned| {
         matches!(purpose, Purpose::Recover | Purpose::Request)
-            && !matches!(step, Step::FailOver { mode: FailoverMode::Held, .. })
+            && !matches!(step, Step::Promote { proof: Proof::WritesHeld, .. })
     };
-    !draft.lost.is_empty() || !draft.overruled.is_empty() || draft.steps.iter().any(gives_up)
+    !draft.lost.is_empty()
+        || !draft.overruled.is_empty()
+        || !draft.outgrown.is_empty()
+        || draft.steps.iter().any(gives_up)
 }
 
 /// For [`Recorded::carried_on`](crate::model::Recorded::carried_on).

@@ -234,7 +234,7 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
                     why: Absence::Silent,
                     since: Duration::ZERO,
                     quiet_for: Duration::ZERO,
-                    offset: 0,
+                    offset: Some(0),
                 },
             );
             continue;
@@ -256,6 +256,8 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
             migrating: BTreeMap::new(),
             importing: BTreeMap::new(),
             has_received: true,
+            keys_received: 0,
+            stream: Default::default(),
             state_ok: is_joined(row),
             keys: row.keys,
             offset: 0,

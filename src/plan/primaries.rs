@@ -7,8 +7,8 @@ use super::draft::Draft;
 use super::placement::Placement;
 use super::shard::Shard;
 use super::waiting::Waiting;
-use super::{guard, likeness};
-use crate::model::{FailoverMode, Flaw, Node, NodeId, Purpose, Reason, Step};
+use super::{guard, ranking};
+use crate::model::{Flaw, Node, NodeId, Proof, Purpose, Reason};
 
 pub fn hand_over(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     let mut wanted = Vec::new();
@@ -53,30 +53,9 @@ fn relief<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Option<&'a Node> {
     heir(cluster, shard, is_healthy).ok()
 }
 
-/// Of the `eligible` replicas in sync, the one to promote: one that has room for the shard, may stand, has an
-/// agent and is well, then the oldest server, since the others are to replicate it.
+/// Of the `eligible` replicas in sync, the one to promote.
 pub fn heir<'a>(cluster: &Cluster, shard: &Shard<'a>, eligible: impl Fn(&Node) -> bool) -> Result<&'a Node, Waiting> {
-    let crowd = |node: &Node| {
-        let host = cluster.host(node.id);
-        cluster
-            .serving()
-            .filter(|other| other.id != shard.id && host.is_some() && cluster.host(other.id) == host)
-            .count()
-    };
-    let replicas = shard.replicas.iter().copied().filter(|node| shard.is_copy(node) && eligible(node));
-    let best = replicas.min_by_key(|node| {
-        let version = (node.version.flavor, node.version.major, node.version.minor);
-        (
-            (shard.is_too_small(node), node.candidacy.forbidden),
-            !cluster.is_dependable(node.id),
-            (node.health.flaw(), likeness::lack(cluster, node).is_some(), cluster.setbacks(node.id)),
-            version,
-            crowd(node),
-            cluster.index(node.id),
-            node.id,
-        )
-    });
-    best.ok_or(Waiting::NoReplica(shard.id))
+    ranking::best(cluster, shard, |node| shard.is_copy(node) && eligible(node)).ok_or(Waiting::NoReplica(shard.id))
 }
 
 /// Fails the shard over as soon as it may, and keeps later rules off it until then.
@@ -87,8 +66,12 @@ pub fn elect(cluster: &Cluster, shard: &Shard, to: &Node, purpose: Purpose, draf
             Purpose::Disk => guard::may_relieve,
             _ => guard::may_fail_over,
         };
-        let step = Step::FailOver { from: shard.id, to: to.id, mode: FailoverMode::Held };
-        draft.attempt(cluster, guard(cluster, shard, to), step, purpose);
+        draft.attempt(
+            cluster,
+            guard(cluster, shard, to),
+            shard.promotion(to, shard.slots.clone(), Proof::WritesHeld),
+            purpose,
+        );
     }
 }
 
@@ -121,21 +104,26 @@ pub fn spread(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     let crowded = shards
         .iter()
         .filter(|shard| quiet && Some(shard.id) != chosen && sizes(shard.id).into_iter().flatten().any(is_crowded));
-    let options = crowded.flat_map(|shard| shard.replicas.iter().map(move |to| (shard, to)));
-    let better = options
-        .filter(|(shard, to)| {
-            placement.keeps(to)
-                && cluster.is_managed(to.id)
-                && guard::may_stand(cluster, shard, to).is_ok()
-                && to.health.flaw().is_none()
-                && !shard.is_too_small(to)
-                && guard::is_like_the_others(cluster, to).is_ok()
-                && shard.nodes().all(|node| to.version.can_send_to(node.version))
-        })
-        .map(|(shard, to)| (change(shard.id, to.id), shard, to))
-        .filter(|(change, ..)| *change < [0, 0])
-        .min_by_key(|(change, ..)| *change);
-    if let Some((_, shard, to)) = better {
+    let is_fit = |shard: &Shard, to: &Node| {
+        placement.keeps(to)
+            && cluster.is_managed(to.id)
+            && guard::may_stand(cluster, shard, to).is_ok()
+            && to.health.flaw().is_none()
+            && !shard.is_too_small(to)
+            && guard::is_like_the_others(cluster, to).is_ok()
+            && shard.nodes().all(|node| to.version.can_send_to(node.version))
+    };
+    let options = crowded.filter_map(|shard| {
+        let gain = shard
+            .replicas
+            .iter()
+            .filter(|to| is_fit(shard, to))
+            .map(|to| change(shard.id, to.id))
+            .min()
+            .filter(|change| *change < [0, 0])?;
+        Some((gain, shard, ranking::best(cluster, shard, |to| is_fit(shard, to) && change(shard.id, to.id) == gain)?))
+    });
+    if let Some((_, shard, to)) = options.min_by_key(|(gain, ..)| *gain) {
         return elect(cluster, shard, to, Purpose::Spread, draft);
     }
     for (kind, crowd) in ["host", "zone"].into_iter().zip(&crowds) {

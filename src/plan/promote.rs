@@ -1,15 +1,14 @@
 //! Shards whose primary does not answer, and of which some copy does: promotes a replica where that loses nothing that
 //! Redis would keep, and otherwise lays the choice before the operator.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::cluster::Cluster;
 use super::draft::Draft;
 use super::shard::{Shard, State};
-use super::waiting::{STILL_RUNS, Waiting};
-use super::{consent, guard};
-use crate::model::{FailoverMode, Node, Purpose, Reason, Step, View};
+use super::waiting::{STILL_RUNS, Unfit, Waiting};
+use super::{consent, guard, ranking};
+use crate::model::{Node, Proof, Purpose, Reason, Step, View};
 
 /// A dead primary's own agent acts at once. The leader leaves it this long.
 const OWN_AGENTS_TURN: Duration = Duration::from_millis(250);
@@ -38,32 +37,38 @@ fn restore(cluster: &Cluster, shard: &Shard, primary: &Node, draft: &mut Draft) 
 /// Of the replicas that may stand, the one with the most of the primary's writes. If it is sick, it hands over later.
 pub fn candidate<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, Waiting> {
     let best = shard.best().ok_or(Waiting::NoReplica(shard.id))?;
-    let fit = shard.replicas.iter().copied().filter(|node| guard::may_stand(cluster, shard, node).is_ok());
     match (
         guard::may_stand(cluster, shard, best),
-        fit.max_by_key(|node| (node.offset, Reverse((node.health.flaw(), node.id)))),
+        ranking::best(cluster, shard, |node| guard::may_stand(cluster, shard, node).is_ok()),
     ) {
         (Err(why), None) => Err(Waiting::Unfit { replica: best.id, why }),
         (_, fit) => Ok(fit.unwrap_or(best)),
     }
 }
 
-/// How to promote the replica of a primary that is dead. `last` is that primary's last view, if it is known.
+/// A refused connection is no proof by itself, since a firewall can refuse too. The replicas must have lost it as well.
+pub fn is_dead(cluster: &Cluster, shard: &Shard) -> bool {
+    let is_refused = cluster.snapshot.absent.get(&shard.id).is_some_and(|absent| absent.why.is_dead());
+    is_refused && !shard.replicas.iter().any(|node| cluster.is_linked(node))
+}
+
+/// The step that promotes the replica of a primary that is dead. `last` is that primary's last view, if it is known.
 ///
 /// An election is safest, but Redis holds one at a time, and none soon after another for the same replica.
-pub fn mode(cluster: &Cluster, shard: &Shard, to: &Node, last: Option<&View>) -> Result<FailoverMode, Waiting> {
+pub fn after_death(cluster: &Cluster, shard: &Shard, to: &Node, last: Option<&View>) -> Result<Step, Waiting> {
+    let step = |proof| shard.promotion(to, guard::claim(cluster, shard, to).0, proof);
     let is_electable = has_seat(shard, to) && cluster.has_quorum() && sees_quorum(cluster, to);
     let has_died = |other: &&Shard| {
         let is_dead = cluster.snapshot.absent.get(&other.id).is_some_and(|absent| absent.why.is_dead());
         other.id != shard.id && is_dead && candidate(cluster, other).is_ok()
     };
     if is_electable && !to.candidacy.has_stood && !cluster.serving().any(|other| has_died(&other)) {
-        return Ok(FailoverMode::Force);
+        return Ok(step(Proof::Election));
     }
     let takeover = guard::may_take_over_unasked(cluster, shard, to, last);
     match takeover.and_then(|()| guard::no_sibling_is_silent(cluster, shard)) {
-        Ok(()) => Ok(FailoverMode::Takeover),
-        Err(_) if is_electable => Ok(FailoverMode::Force),
+        Ok(()) => Ok(step(Proof::ProcessDead)),
+        Err(_) if is_electable => Ok(step(Proof::Election)),
         Err(waiting) => Err(waiting),
     }
 }
@@ -86,15 +91,23 @@ fn headless(cluster: &Cluster, shard: &Shard, best: &Node, draft: &mut Draft) {
         return draft.note(Reason::PrimaryDown.blocks(down, STILL_RUNS));
     }
     let choice = |to: &Node| format!("`attache failover {}`", to.address);
+    // What the leader cannot judge is left to Redis, which may lack the quorum for it.
+    let is_left_to_redis = |node: &Node| guard::may_stand(cluster, shard, node) == Err(Unfit::Unseen);
     let to = match candidate(cluster, shard) {
         Ok(to) => to,
+        Err(_) if is_left_to_redis(best) && has_seat(shard, best) && !cluster.has_quorum() => best,
         Err(waiting) => {
             choose_by_spec(cluster, shard, best, draft);
             let Waiting::Unfit { why, .. } = waiting else { return };
+            let by_redis = if why == Unfit::Unseen && has_seat(shard, best) {
+                "Redis elects it after the node timeout. Or start"
+            } else {
+                "Start"
+            };
             return draft.note(Reason::PrimaryDown.blocks(
                 format!("{down}, and its replica {} {why}", cluster.name(best.id)),
                 format!(
-                    "Start the primary again from its disk, or give up what the replica lacks with {}",
+                    "{by_redis} the primary again from its disk, or give up what the replica lacks with {}",
                     choice(best)
                 ),
             ));
@@ -120,16 +133,16 @@ fn headless(cluster: &Cluster, shard: &Shard, best: &Node, draft: &mut Draft) {
         let remedy = format!("{first}. If you are sure that it is down, run {}", choice(to));
         return draft.note(Reason::NoQuorum.blocks(format!("{down}, and {why}"), remedy));
     }
-    let is_dead = cluster.missing.get(&shard.id).is_some_and(|primary| {
-        let has_ended = primary.absent.why.is_dead() || (primary.failed && !has_seat(shard, to));
-        has_ended && primary.absent.since >= OWN_AGENTS_TURN
+    let has_ended = cluster.missing.get(&shard.id).is_some_and(|primary| {
+        let is_given_up =
+            primary.failed && !has_seat(shard, to) && !shard.replicas.iter().any(|node| cluster.is_linked(node));
+        (is_dead(cluster, shard) || is_given_up) && primary.absent.since >= OWN_AGENTS_TURN
     });
-    if is_dead && !shard.replicas.iter().any(|node| cluster.is_linked(node)) {
-        match mode(cluster, shard, to, None) {
-            Ok(FailoverMode::Force) if draft.has_election() => {}
-            Ok(mode) => draft.promote(shard, to, mode, Purpose::Crash),
-            Err(waiting) => draft.note(waiting.condition(cluster)),
-        }
+    match has_ended.then(|| after_death(cluster, shard, to, None)) {
+        Some(Ok(Step::Promote { proof: Proof::Election, .. })) if draft.has_election() => {}
+        Some(Ok(step)) => draft.promote(shard, step, Purpose::Crash),
+        Some(Err(waiting)) => draft.note(waiting.condition(cluster)),
+        None => {}
     }
     draft.note(Reason::PrimaryDown.blocks(
         down,
@@ -170,15 +183,16 @@ fn choose_by_spec(cluster: &Cluster, shard: &Shard, node: &Node, draft: &mut Dra
 
 /// Goes on with one node's data, and gives up what only the shard's silent members have.
 pub fn choose(cluster: &Cluster, shard: &Shard, node: &Node, purpose: Purpose, draft: &mut Draft) {
-    let verdict = match node.is_primary() {
-        true => guard::may_claim(cluster, node, &shard.slots),
-        false => guard::may_take_over(cluster, shard, node),
-    };
     draft.electing.insert(shard.id);
-    match verdict {
-        Err(waiting) => return draft.note(waiting.condition(cluster)),
-        Ok(()) if node.is_primary() => draft.take(Step::Assign { node: node.id, slots: shard.slots.clone() }, purpose),
-        Ok(()) => draft.promote(shard, node, FailoverMode::Takeover, purpose),
+    if !node.is_primary() {
+        draft.promote(shard, shard.promotion(node, guard::claim(cluster, shard, node).1, Proof::Operator), purpose);
+    } else if !draft.attempt(
+        cluster,
+        guard::may_claim(cluster, node, &shard.slots),
+        Step::Assign { node: node.id, slots: shard.slots.clone() },
+        purpose,
+    ) {
+        return;
     }
     draft.overruled.insert(shard.id, node.is_primary().then_some(node.id));
 }

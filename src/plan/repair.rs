@@ -2,9 +2,9 @@
 
 use super::cluster::Cluster;
 use super::draft::Draft;
-use super::guard;
 use super::shard::Shard;
-use crate::model::{Flavor, Node, NodeId, Purpose, Reason, SlotSet, Step, Transfer, TransferKind};
+use super::{freshness, guard};
+use crate::model::{Node, NodeId, Purpose, Reason, SlotSet, Step, Transfer, TransferKind};
 
 pub fn plan(cluster: &Cluster, draft: &mut Draft) {
     let primaries = || cluster.shards.values().filter_map(|shard| Some((shard, shard.primary()?)));
@@ -66,8 +66,8 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
 /// Finishing such a move would bring back the keys that were deleted since. While any move of the slot is known, the
 /// keys may be of that move, and are kept.
 fn old_copies(cluster: &Cluster, node: &Node, owner: &Node) -> SlotSet {
-    // Valkey deletes them itself.
-    if node.has_received || node.version.flavor != Flavor::Redis {
+    // `CONFIG RESETSTAT` erases its counters, so they can only speak for keeping the keys.
+    if node.has_received || node.version.deletes_foreign_keys_at_start() {
         return SlotSet::default();
     }
     // A mark names the owner that the node last knew, and the slot may have changed hands since. But a primary that has
@@ -80,6 +80,7 @@ fn old_copies(cluster: &Cluster, node: &Node, owner: &Node) -> SlotSet {
     let marked: SlotSet = node.importing.iter().filter(|(named, _)| is_old(**named)).map(|(_, slots)| slots).collect();
     let recorded = cluster.recorded_moves();
     marked
+        .intersect(&freshness::marked_at_start(cluster.record, node))
         .intersect(&owner.slots)
         .minus(&recorded.map(|transfer| &transfer.slots).chain(owner.migrating.values()).collect())
 }

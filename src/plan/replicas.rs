@@ -60,7 +60,11 @@ pub fn follow_successors(cluster: &Cluster, draft: &mut Draft) {
             true => is_misdirected(shard, primary, node),
             false => shard.serving || (node.keys == 0 && primary.is_empty()),
         };
-        for node in shard.replicas.iter().filter(|node| strays(node) && !resets.contains(&node.id)) {
+        for node in shard
+            .replicas
+            .iter()
+            .filter(|node| strays(node) && !resets.contains(&node.id) && !shard.ahead.contains(&node.id))
+        {
             let verdict = guard::may_replicate(node, primary);
             draft.attempt(cluster, verdict, Step::Replicate { node: node.id, primary: shard.id }, Purpose::Repair);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::cluster::Cluster;
 use super::draft::Draft;
-use super::{ailments, exposure, risks, slots, steer};
+use super::{ailments, exposure, ranking, risks, slots, steer};
 use crate::model::{
     Memory, NodeId, NodeStatus, Phase, Plan, Reason, Record, RecordedShard, ShardId, ShardState, ShardStatus, SlotSet,
     Standing, StoredRecord,
@@ -59,8 +59,13 @@ fn shards(cluster: &Cluster, next: &Record) -> Vec<ShardStatus> {
         let shard = cluster.home_of(recorded.primary).filter(|shard| shard.name.is_none_or(|own| own == *name));
         let (slots, primary, epoch) = shard
             .map_or((&recorded.slots, recorded.primary, recorded.epoch), |shard| (&shard.slots, shard.id, shard.epoch));
-        let state = shard.map_or(ShardState::Lost, |shard| shard.state.into());
-        ShardStatus { name: *name, state, slots: slots.clone(), primary, epoch }
+        let state =
+            shard.map_or(
+                ShardState::Lost,
+                |shard| if shard.ahead.is_empty() { shard.state.into() } else { ShardState::Stale },
+            );
+        let successor = shard.and_then(|shard| ranking::best(cluster, shard, |_| true)).map(|node| node.id);
+        ShardStatus { name: *name, state, slots: slots.clone(), primary, epoch, successor }
     };
     next.shards.iter().map(status).collect()
 }

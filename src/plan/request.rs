@@ -5,7 +5,7 @@ use super::draft::Draft;
 use super::placement::Placement;
 use super::shard::{Shard, State};
 use super::waiting::Waiting;
-use super::{consent, guard, primaries, promote};
+use super::{consent, guard, histories, primaries, promote};
 use crate::model::{Action, Answer, Node, NodeId, Purpose};
 
 /// Acts on a requested failover.
@@ -42,6 +42,15 @@ fn fail_over(
     let name = cluster.name(to);
     let node = cluster.nodes.get(&to).ok_or_else(|| format!("{name} does not answer"))?;
     guard::is_unique(cluster, to).map_err(|waiting| waiting.condition(cluster).message)?;
+    match cluster.home_of(to).filter(|_| cluster.is_kept_apart(to)) {
+        Some(shard) if shard.id != to => return histories::keep_replica(cluster, shard, node, Purpose::Request, draft),
+        Some(_) if from == to => {
+            draft.outgrown.insert(to);
+            draft.answer = Some(Answer::Done);
+            return Ok(());
+        }
+        _ => {}
+    }
     if node.is_primary() {
         let is_claimant = |shard: &&Shard| matches!(shard.state, State::Stale { claimant, .. } if claimant.id == to);
         match cluster.serving().find(is_claimant) {

@@ -5,8 +5,8 @@ use super::draft::Draft;
 use super::placement::Placement;
 use super::volumes::{self, Unused};
 use super::{
-    ailments, assignment, backup, form, guard, health, join, likeness, loss, old_disks, pause, primaries, promote,
-    record, repair, replicas, report, request, retire, slots, steer, trade,
+    ailments, assignment, backup, form, guard, health, histories, join, likeness, loss, old_disks, pause, primaries,
+    promote, record, repair, replicas, report, request, retire, slots, steer, trade,
 };
 use crate::model::{Phase, Plan, Purpose, Record, Snapshot, Step};
 
@@ -40,6 +40,7 @@ fn tend(cluster: &Cluster, placement: &Placement, record: &Record, draft: &mut D
     old_disks::turn_back(cluster, draft);
     request::plan(cluster, placement, draft);
     promote::plan(cluster, draft);
+    histories::plan(cluster, draft);
     loss::plan(cluster, placement, draft);
     primaries::hand_over(cluster, placement, draft);
     repair::plan(cluster, draft);

@@ -1,6 +1,6 @@
 //! A shard as it stands now.
 
-use crate::model::{Node, NodeId, ShardId, ShardState, SlotSet};
+use crate::model::{Node, NodeId, Proof, ShardId, ShardState, SlotSet, Step};
 
 /// A primary, its replicas and its slots. An empty primary is a shard too, though it has no name.
 pub struct Shard<'a> {
@@ -21,6 +21,8 @@ pub struct Shard<'a> {
     pub serving: bool,
     /// Its nodes whose `maxmemory` is below what it holds.
     pub too_small: Vec<NodeId>,
+    /// Its replicas with data that the primary, which has started again, is not proven to have.
+    pub ahead: Vec<NodeId>,
 }
 
 /// Whether a shard's latest data is being served. Every rule about a primary that is down matches on this.
@@ -79,6 +81,11 @@ impl<'a> Shard<'a> {
     /// The node has all that this shard's primary has.
     pub fn is_copy(&self, node: &Node) -> bool {
         node.id == self.id || (node.in_sync() && node.follows() == Some(self.id))
+    }
+
+    /// The step that makes one of its replicas the primary of `slots`.
+    pub fn promotion(&self, to: &Node, slots: SlotSet, proof: Proof) -> Step {
+        Step::Promote { from: to.follows().unwrap_or(self.id), to: to.id, slots, proof }
     }
 
     pub fn is_too_small(&self, node: &Node) -> bool {

@@ -4,12 +4,10 @@
 use std::time::Duration;
 
 use super::local::{self, Decision};
-use super::promote;
 use super::shard::State;
 use super::waiting::Waiting;
-use crate::model::{
-    Absence, Address, FailoverMode, HostTimeout, Node, NodeId, Peer, Silences, Snapshot, Step, Testimony, View,
-};
+use super::{guard, promote};
+use crate::model::{Absence, Address, HostTimeout, Node, NodeId, Peer, Proof, Silences, Snapshot, Testimony, View};
 
 /// A replica that lost its primary longer than this before the others did was not in sync until the end.
 const LOST_TOGETHER: Duration = Duration::from_secs(2);
@@ -106,7 +104,7 @@ pub fn election(snapshot: &Snapshot, me: NodeId, primary: NodeId) -> Decision {
         if !is_majority(&to.view, electors(snapshot, me).count()) {
             return Err(Waiting::NoQuorum(primary));
         }
-        Ok(Decision::Take(Step::FailOver { from: primary, to: me, mode: FailoverMode::Force }))
+        Ok(Decision::Take(shard.promotion(to, guard::claim(cluster, shard, to).0, Proof::Election)))
     })
 }
 

@@ -79,6 +79,11 @@ pub enum Waiting {
         needed: usize,
     },
     NotInSync(NodeId),
+    /// The primary has started again, and may lack what the replica has.
+    ReplicaAhead {
+        shard: NodeId,
+        replica: NodeId,
+    },
     NoReplica(NodeId),
     /// That replica is the one to call the election.
     BetterReplica(NodeId),
@@ -117,6 +122,8 @@ pub enum Unfit {
     LinkWasDown(Duration),
     #[error("had not received the primary's writes of the last seconds")]
     Behind,
+    #[error("may lack its last writes, since the leader did not see the primary before it stopped")]
+    Unseen,
     #[error("has had no contact with it for longer than cluster-replica-validity-factor allows")]
     TooOld,
 }
@@ -242,6 +249,13 @@ impl Waiting {
                 format!("{} gets slots once it has {} in sync", name(shard), if *needed == 2 { "a replica" } else { "its replicas" }),
                 "Wait for the sync",
             ),
+            Self::ReplicaAhead { shard, replica } => {
+                let command = |node: &NodeId| cluster.address(*node).map_or(node.short(), ToString::to_string);
+                Reason::StalePrimary.blocks(
+                    format!("{} has two histories: its primary {} has started again without data that its replica {} still has", shard_name(shard), name(shard), name(replica)),
+                    format!("To keep the replica's data, run `attache failover {}`. To give it up, and keep what the primary has taken since, run `attache failover {}`", command(replica), command(shard)),
+                )
+            }
             Self::NotInSync(node) => Reason::Syncing.blocks(format!("{} is not in sync", name(node)), "Wait for the sync"),
             Self::NoReplica(node) => Reason::ReplicasMissing.blocks(
                 format!("{} has no replica that is in sync and staying", name(node)),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use redis::{FromRedisValue, Value};
 
 use super::commands::cluster;
-use super::{Connection, Error, Fault};
+use super::{Connection, Error, Fault, WriteHold};
 use crate::model::{Flavor, NodeId, SlotSet, Version};
 
 /// Valkey's source takes writes again the moment it is told to cancel, even if the target is just taking over. This is
@@ -117,7 +117,7 @@ impl Connection {
             Dialect::Import => self.call(cluster("MIGRATION").arg("CANCEL").arg("ALL")).await,
             Dialect::Export => {
                 let mut commands = redis::pipe();
-                commands.cmd("CLIENT").arg("PAUSE").arg(CANCEL_HOLD.as_millis() as u64).arg("WRITE");
+                commands.add_command(WriteHold::command(CANCEL_HOLD));
                 self.all(commands.add_command(cluster("CANCELSLOTMIGRATIONS"))).await
             }
         };

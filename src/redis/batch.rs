@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use redis::{Cmd, Value};
 
-use super::{Connection, Connector, Error, Fault, Key};
+use super::{Connection, Connector, Error, Fault, Key, WriteHold};
 use crate::credentials::Secret;
 use crate::model::Address;
 
@@ -108,7 +108,7 @@ impl Connection {
         let Some(last) = shipment.keys.last() else { return Ok(Sent::Moved) };
         let mut commands = redis::pipe();
         commands.cmd("WATCH").arg(&last.name).add_command(shipment.command());
-        commands.cmd("MULTI").cmd("CLIENT").arg("PAUSE").arg(shipment.hold.as_millis() as u64).arg("WRITE");
+        commands.cmd("MULTI").add_command(WriteHold::command(shipment.hold));
         with_the_hold.into_iter().for_each(|command| _ = commands.add_command(command));
         let replies = self.pipeline(commands.cmd("EXEC")).await?;
         let [_, migrate, _, pause, .., exec] = replies.as_slice() else {

@@ -1,12 +1,11 @@
 //! The commands that change a node's place in the cluster.
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use redis::Cmd;
 
-use super::{Connection, Error, Fault};
-use crate::model::{NodeId, SlotSet};
+use super::{Connection, Error, Fault, Nodes};
+use crate::model::{Flavor, NodeId, SlotSet};
 
 /// What `CLUSTER SETSLOT` can say of a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +28,14 @@ impl Mark {
         command.arg(slot).arg(word).arg(node.map(|node| node.to_string()));
         command
     }
+}
+
+/// What goes with a `CLUSTER FAILOVER TAKEOVER`.
+pub struct Takeover<'a> {
+    pub flavor: Flavor,
+    /// Slots that the replica credits its primary with, and must not claim.
+    pub foreign: &'a SlotSet,
+    pub marks: &'a [(SlotSet, Mark)],
 }
 
 pub(super) fn cluster(subcommand: &str) -> Cmd {
@@ -83,29 +90,29 @@ impl Connection {
         self.call(cluster("FAILOVER").arg("FORCE")).await
     }
 
-    /// Makes this replica a primary, unelected. No client finds it one without the `marks`.
-    pub async fn take_over(&self, marks: &[(SlotSet, Mark)]) -> Result<(), Error> {
-        let take_over = cluster("FAILOVER").arg("TAKEOVER").take();
-        if marks.iter().all(|(slots, _)| slots.is_empty()) {
-            return self.call(&take_over).await;
+    /// Makes this replica a primary, unelected, and reads it in the same write. No client finds it one with the `foreign`
+    /// slots, or without the `marks`. `EXEC` undoes nothing when a command fails, so only that reading tells what was done.
+    pub async fn take_over(
+        &self,
+        Takeover { flavor, foreign, marks }: Takeover<'_>,
+    ) -> Result<(Nodes, Option<Error>), Error> {
+        let mut changes = vec![cluster("FAILOVER").arg("TAKEOVER").take()];
+        if !foreign.is_empty() {
+            // Valkey's TAKEOVER claims back any unassigned slot of which the replica has keys.
+            let position = usize::from(flavor == Flavor::Valkey);
+            changes.insert(position, cluster("DELSLOTS").arg(foreign.iter().collect::<Vec<_>>()).take());
+        }
+        changes.extend(marks.iter().flat_map(|(slots, mark)| slots.iter().map(|slot| mark.command(slot))));
+        // A node that is out of memory queues no transaction, so there is one only where it is needed.
+        if changes.len() > 1 {
+            changes.insert(0, redis::cmd("MULTI"));
+            changes.push(redis::cmd("EXEC"));
         }
         let mut commands = redis::pipe();
-        commands.cmd("MULTI").add_command(take_over);
-        for (slots, mark) in marks {
-            for slot in slots.iter() {
-                commands.add_command(mark.command(slot));
-            }
-        }
-        self.all(commands.cmd("EXEC")).await
-    }
-
-    /// Makes writers wait, for `limit` at most. Their commands are kept, and redirected if the role has changed.
-    pub async fn hold_writes(&self, limit: Duration) -> Result<(), Error> {
-        self.call(redis::cmd("CLIENT").arg("PAUSE").arg(limit.as_millis() as u64).arg("WRITE")).await
-    }
-
-    pub async fn release_writes(&self) -> Result<(), Error> {
-        self.call(redis::cmd("CLIENT").arg("UNPAUSE")).await
+        changes.into_iter().chain([cluster("NODES")]).for_each(|command| _ = commands.add_command(command));
+        let mut replies = self.pipeline(&commands).await?;
+        let nodes = self.read_nodes(replies.pop().unwrap_or(redis::Value::Nil))?;
+        Ok((nodes, replies.into_iter().find_map(|reply| self.decode::<()>(reply).err())))
     }
 
     /// Drops a node from this one's view. It is fine if gossip was quicker.

@@ -11,7 +11,7 @@ use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
@@ -190,6 +190,7 @@ impl Connector {
             inner,
             shared: Arc::new(shared),
             lease: self.lease.clone().map(|(_, lease)| lease),
+            deadline: None,
             timeout: self.timeout,
             brackets: None,
         })
@@ -223,6 +224,8 @@ pub struct Connection {
     inner: MultiplexedConnection,
     shared: Arc<Shared>,
     lease: Option<Lease>,
+    /// After this it sends nothing.
+    deadline: Option<Instant>,
     timeout: Duration,
     /// Commands that go before and after each pipeline, in the same write.
     brackets: Option<Arc<[Cmd; 2]>>,
@@ -248,6 +251,12 @@ impl Connection {
     /// The same connection, waiting this long for each reply.
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }
+    }
+
+    /// The same connection, for a command that is safe only until `deadline`. The process may stall at any moment, so
+    /// that is checked as the command is sent.
+    pub fn until(&self, deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..self.clone() }
     }
 
     /// The same connection, for finishing what must not be left half done when the lease ends.
@@ -314,6 +323,8 @@ impl Connection {
     async fn exchange<T>(&self, request: impl Future<Output = redis::RedisResult<T>>) -> Result<T, Error> {
         if self.lease.as_ref().is_some_and(|lease| !lease.is_valid()) {
             return Err(self.error(Fault::LeaseEnded));
+        } else if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            return Err(self.error(Fault::TooLate));
         }
         let reply = timeout(self.timeout, request).await.map_err(|_| self.error(Fault::TimedOut))?;
         reply.map_err(|error| self.error(error))

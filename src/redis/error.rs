@@ -47,6 +47,8 @@ pub enum Fault {
     Unreadable(String),
     #[error("the command was not sent, because this agent's lease has ended")]
     LeaseEnded,
+    #[error("the command was not sent, because this agent has stalled since it last read the node")]
+    TooLate,
     #[error("another agent is failing it over")]
     FailingOver,
     #[error("slots are moving there")]

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::Signs;
-use crate::model::{Address, Flavor, Memory, NodeId, Peer, SlotSet, Timestamp, Version, View};
+use crate::model::{Address, Flavor, Memory, NodeId, Peer, SlotSet, Stream, Timestamp, Version, View};
 
 /// A node's reply to `CLUSTER NODES`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -134,6 +134,8 @@ pub struct Vitals {
     pub valid_for: Option<Duration>,
     /// False only after a probe that finds it importing slots, though no move has sent it a key or a client.
     pub has_received: bool,
+    /// How many keys `MIGRATE` has sent it, after such a probe.
+    pub keys_received: u64,
     pub keys: u64,
     pub memory: Memory,
     pub replication: Replication,
@@ -149,6 +151,7 @@ pub struct Replication {
     /// Names the stream. A replica takes on its primary's once it has all the data.
     pub id: String,
     pub offset: u64,
+    pub parent: Option<(String, u64)>,
     /// A primary renames its stream when its first replica makes it start a backlog.
     pub has_backlog: bool,
     /// The address that a replica dials.
@@ -163,6 +166,10 @@ pub struct Replication {
 }
 
 impl Replication {
+    pub fn stream(&self) -> Stream {
+        Stream { id: self.id.clone(), parent: self.parent.clone() }
+    }
+
     /// Whether this replica has all that its primary had when that said `goal`.
     pub fn has_reached(&self, goal: &Self) -> bool {
         self.id == goal.id && self.offset >= goal.offset
@@ -215,6 +222,7 @@ impl FromStr for Vitals {
             clients: text("connected_clients").parse().unwrap_or(0),
             valid_for: None,
             has_received: true,
+            keys_received: 0,
             keys: keys.unwrap_or(0),
             memory: Memory {
                 used,
@@ -226,6 +234,9 @@ impl FromStr for Vitals {
                 is_primary: text("role") == "master",
                 id: text("master_replid").to_owned(),
                 offset: number("slave_repl_offset").map_or_else(|| required("master_repl_offset"), Ok)?,
+                // It names the first offset that is not the parent's, and is -1 without one.
+                parent: number("second_repl_offset")
+                    .map(|next| (text("master_replid2").to_owned(), next.saturating_sub(1))),
                 has_backlog: number("repl_backlog_active") == Some(1),
                 upstream: format!("{}:{}", text("master_host"), text("master_port")).parse().ok(),
                 attached: text("connected_slaves").parse().unwrap_or(0),
@@ -243,8 +254,8 @@ impl FromStr for Vitals {
     }
 }
 
-/// Whether `INFO commandstats` shows a key that came by `MIGRATE`, or a client that followed `ASK`.
-pub(super) fn has_received(stats: &str) -> bool {
+/// How many keys `INFO commandstats` shows to have come by `MIGRATE`, and whether any has or a client has followed `ASK`.
+pub(super) fn received(stats: &str) -> (u64, bool) {
     let count = |command: &str, field: &str| {
         let line =
             stats.lines().find_map(|line| line.strip_prefix("cmdstat_")?.strip_prefix(command)?.strip_prefix(':'));
@@ -253,7 +264,8 @@ pub(super) fn has_received(stats: &str) -> bool {
     };
     // The agent itself says `ASKING` before each `UNLINK` of a copy.
     let unlinks = count("unlink", "calls=").saturating_add(count("unlink", "rejected_calls="));
-    count("restore-asking", "calls=") > count("restore-asking", "failed_calls=") || count("asking", "calls=") > unlinks
+    let keys = count("restore-asking", "calls=").saturating_sub(count("restore-asking", "failed_calls="));
+    (keys, keys > 0 || count("asking", "calls=") > unlinks)
 }
 
 /// The release that the fields of `INFO` name.

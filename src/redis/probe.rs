@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use futures::future::{try_join, try_join3};
+use futures::future::try_join3;
 use redis::{Pipeline, Value};
 
-use super::parse::has_received;
+use super::parse::received;
 use super::{Connection, Error, Fault, Nodes, Vitals};
 
 impl Connection {
@@ -21,25 +21,23 @@ impl Connection {
         self.read_vitals(self.pipeline(&vitals_commands()).await?)
     }
 
-    /// Holds the node's writes for `limit` at most, and reads it as it is then.
-    pub async fn hold_and_look(&self, limit: Duration) -> Result<Vitals, Error> {
-        try_join(self.hold_writes(limit), self.vitals()).await.map(|((), vitals)| vitals)
-    }
-
     /// The node's own row and its view of the others.
     pub async fn nodes(&self) -> Result<Nodes, Error> {
-        let text: String = self.call(redis::cmd("CLUSTER").arg("NODES")).await?;
-        text.parse().map_err(|cause| self.error(Fault::Unreadable(cause)))
+        self.read_nodes(self.call(redis::cmd("CLUSTER").arg("NODES")).await?)
+    }
+
+    pub(super) fn read_nodes(&self, reply: Value) -> Result<Nodes, Error> {
+        self.decode::<String>(reply)?.parse().map_err(|cause| self.error(Fault::Unreadable(cause)))
     }
 
     /// Both, in one write, so that they show the same moment.
     pub async fn probe(&self) -> Result<(Vitals, Nodes), Error> {
         let mut replies = self.pipeline(vitals_commands().cmd("CLUSTER").arg("NODES")).await?;
-        let nodes: String = self.decode(replies.pop().unwrap_or(Value::Nil))?;
-        let mut vitals = self.read_vitals(replies)?;
-        let nodes: Nodes = nodes.parse().map_err(|cause| self.error(Fault::Unreadable(cause)))?;
+        let nodes = replies.pop().unwrap_or(Value::Nil);
+        let (mut vitals, nodes) = (self.read_vitals(replies)?, self.read_nodes(nodes)?);
         if !nodes.importing.is_empty() {
-            vitals.has_received = has_received(&self.call::<String>(redis::cmd("INFO").arg("commandstats")).await?);
+            (vitals.keys_received, vitals.has_received) =
+                received(&self.call::<String>(redis::cmd("INFO").arg("commandstats")).await?);
         }
         // No setting makes the limit as short as a second, and a refused CONFIG GET fills the ACL log.
         if vitals.replication.link_lost && vitals.replication.data_age > Duration::from_secs(1) {

@@ -62,6 +62,8 @@ pub struct Counters {
     /// That of the server's own threads, without its children.
     pub cpu_microseconds: u64,
     pub evicted_keys: u64,
+    /// Those that had expired in its dump too.
+    pub expired_keys: u64,
     pub input_bytes: u64,
     pub output_bytes: u64,
 }
@@ -119,6 +121,7 @@ impl Signs {
                 commands: number("total_commands_processed"),
                 cpu_microseconds: ((seconds("used_cpu_sys") + seconds("used_cpu_user")) * 1e6) as u64,
                 evicted_keys: number("evicted_keys"),
+                expired_keys: sum(&["expired_keys", "rdb_last_load_keys_expired"]),
                 input_bytes: number("total_net_input_bytes"),
                 output_bytes: number("total_net_output_bytes"),
             },

@@ -72,6 +72,7 @@ pub fn status() -> Status {
         halted: None,
         sizes: Default::default(),
         shards: vec![ShardStatus {
+            successor: None,
             name: ShardId(0),
             state: ShardState::Serving,
             slots: SlotSet::all(),

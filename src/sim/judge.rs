@@ -6,7 +6,7 @@ use super::agent::Process;
 use super::redis::{At, holds};
 use super::rules::{Audit, Verdict, describe, given_up, is_operators_word};
 use super::world::World;
-use crate::model::{Plan, SlotSet, Snapshot, Step};
+use crate::model::{Action, Answer, OnDataLoss, Plan, ShardState, SlotSet, Snapshot, Step};
 
 /// A look at nodes that all answer takes less than this, and news from Consul reaches an agent sooner.
 const MOMENT: Duration = Duration::from_millis(60);
@@ -73,6 +73,15 @@ impl World {
         if !plan.lost.is_empty() {
             self.ledger.given_up(&self.net, &given_up(snapshot, plan), None);
         }
+        // A primary that has started again is chosen over its replicas, by a request or by the spec.
+        let asked =
+            snapshot.request.as_ref().filter(|_| plan.answer == Some(Answer::Done)).map(|request| &request.action);
+        let is_delegated = snapshot.wanted().is_some_and(|spec| spec.on_data_loss == OnDataLoss::Recreate);
+        for shard in plan.shards.iter().filter(|shard| shard.state == ShardState::Stale) {
+            if is_delegated || asked == Some(&Action::FailOver { from: shard.primary, to: shard.primary }) {
+                self.ledger.restart_accepted(&shard.slots);
+            }
+        }
         for planned in &plan.steps {
             let step = &planned.step;
             if let Step::Found { node, slots, .. } = step
@@ -81,7 +90,7 @@ impl World {
                 self.founders.insert(*node);
             }
             match step {
-                Step::FailOver { to, .. } if is_operators_word(snapshot, planned) => {
+                Step::Promote { to, .. } if is_operators_word(snapshot, planned) => {
                     self.ledger.chosen = Some((*to).into())
                 }
                 Step::Assign { node, slots } if is_operators_word(snapshot, planned) => {

@@ -286,6 +286,13 @@ impl Ledger {
         }
     }
 
+    /// The operator has given up what the primary of these slots has lost with its disk.
+    pub fn restart_accepted(&mut self, slots: &SlotSet) {
+        (0..KEY_COUNT)
+            .filter(|&key| holds(slots, key))
+            .for_each(|key| self.excuse(Excuse::OperatorsWord, key, self.dropped[key]));
+    }
+
     /// The cluster goes on without this node.
     pub fn forgotten(&mut self, id: Id) {
         self.forgotten.insert(id);

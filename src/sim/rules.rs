@@ -9,8 +9,8 @@ use super::redis::{At, Id, Life, Row};
 use super::scheduler::State;
 use super::world::World;
 use crate::model::{
-    Absence, Action, FailoverMode, Node, NodeId, OnDataLoss, Phase, Plan, Planned, Purpose, SlotSet, Snapshot, Spec,
-    Step, TransferKind,
+    Absence, Action, Node, NodeId, OnDataLoss, Phase, Plan, Planned, Proof, Purpose, SlotSet, Snapshot, Spec, Step,
+    TransferKind,
 };
 
 /// What a run can break.
@@ -141,7 +141,7 @@ impl Audit<'_> {
                 Rule::PlanOnAgreement.unless(!self.is_open(from) && !self.is_open(to), step, "slots are open")?;
                 self.keeps_shape(step, from)
             }
-            Step::FailOver { from, to, mode } => self.fail_over(step, *from, *to, *mode),
+            Step::Promote { from, to, proof, .. } => self.fail_over(step, *from, *to, *proof),
             _ => Ok(()),
         }
     }
@@ -307,19 +307,19 @@ impl Audit<'_> {
         self.world.ours().into_iter().any(|other| net.linked(at, other) && self.answers(other) && hears(other))
     }
 
-    fn fail_over(&self, step: &Step, from: NodeId, to: NodeId, mode: FailoverMode) -> Verdict {
+    fn fail_over(&self, step: &Step, from: NodeId, to: NodeId, proof: Proof) -> Verdict {
         let net = &self.world.net;
         let asked = self.snapshot.request.as_ref().is_some_and(|asked| asked.action == Action::FailOver { from, to });
         let asked = asked || self.is_chosen(step);
         let is_stopping = |at: At| matches!(self.world.allocations[at].state, State::Stopping { .. });
-        let is_handover = mode == FailoverMode::Held && self.at(from).is_some_and(is_stopping);
+        let is_handover = proof == Proof::WritesHeld && self.at(from).is_some_and(is_stopping);
         let may_stand = asked || is_handover || self.at(to).is_none_or(|to| !net[to].no_failover);
         Rule::NoWorseThanRedis.unless(may_stand, step, "Redis would not let it stand")?;
-        match (mode, self.at(from)) {
-            (FailoverMode::Held, Some(from)) => {
+        match (proof, self.at(from)) {
+            (Proof::WritesHeld, Some(from)) => {
                 Rule::PlanOnAgreement.unless(is_handover || !net[from].has_marks(), step, "the primary has open slots")
             }
-            (FailoverMode::Force | FailoverMode::Takeover, Some(from)) if !asked => {
+            (_, Some(from)) if !asked => {
                 let takes_writes = net[from].life != Life::Down && net[from].state_ok(net.settings, net.now);
                 // One that has started on a new address, and has told nobody of it yet, is dead to all.
                 let is_announced = self.world.member(from).is_some_and(|member| member.node.is_some());
@@ -424,7 +424,7 @@ pub fn given_up(snapshot: &Snapshot, plan: &Plan) -> SlotSet {
 
 /// The step goes on with a node's data on the operator's word, and that word was given.
 pub fn is_operators_word(snapshot: &Snapshot, Planned { step, purpose }: &Planned) -> bool {
-    let (Step::Assign { node, .. } | Step::FailOver { to: node, mode: FailoverMode::Takeover, .. }) = step else {
+    let (Step::Assign { node, .. } | Step::Promote { to: node, proof: Proof::Operator, .. }) = step else {
         return false;
     };
     let spec = snapshot.spec.good.or_else(|| snapshot.record.get()?.spec);

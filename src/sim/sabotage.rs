@@ -8,7 +8,7 @@ use super::redis::Words;
 use super::wire::{Line, Use};
 use super::world::World;
 use crate::model::{
-    Absence, FailoverMode, Link, NodeId, OnDataLoss, Plan, Planned, Purpose, Role, Snapshot, Spec, Step, StoredRecord,
+    Absence, Link, NodeId, OnDataLoss, Plan, Planned, Proof, Purpose, Role, Snapshot, Spec, Step, StoredRecord,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,8 +62,8 @@ impl Sabotage {
             Self::NeverForget => plan.steps.retain(|planned| planned.purpose != Purpose::Forget),
             Self::ForceHandover => {
                 for planned in &mut plan.steps {
-                    if let Planned { step: Step::FailOver { mode, .. }, purpose: Purpose::Handover } = planned {
-                        *mode = FailoverMode::Force;
+                    if let Planned { step: Step::Promote { proof, .. }, purpose: Purpose::Handover } = planned {
+                        *proof = Proof::Election;
                     }
                 }
             }
@@ -91,6 +91,7 @@ impl Sabotage {
             Self::RecreateUnasked => {
                 snapshot.spec.good.iter_mut().for_each(|spec| spec.on_data_loss = OnDataLoss::Recreate);
             }
+            Self::PromoteOutdated => snapshot.absent.values_mut().for_each(|absent| absent.offset = Some(0)),
             Self::OverlookTwins => snapshot.twins.clear(),
             Self::ForgetTheSilent => {
                 snapshot.absent.values_mut().for_each(|absent| absent.why = Absence::Replaced);

@@ -9,7 +9,7 @@ use super::rules::{Rule, Verdict, describe};
 use super::sabotage::Sabotage;
 use super::trace::Trace;
 use super::world::World;
-use crate::model::{Absence, FailoverMode, Reason, Snapshot, Step};
+use crate::model::{Absence, Proof, Reason, Snapshot, Step};
 
 /// A witness goes on saying so for this long after its own cut has ended.
 const TESTIMONY_LASTS: Duration = Duration::from_secs(3);
@@ -88,12 +88,12 @@ impl World {
     }
 
     pub(super) fn is_election_on_silence(&self, snapshot: &Snapshot, step: &Step) -> bool {
-        matches!(step, Step::FailOver { from, .. } if snapshot.absent.get(from).is_some_and(|one| one.why == Absence::Silent))
+        matches!(step, Step::Promote { from, .. } if snapshot.absent.get(from).is_some_and(|one| one.why == Absence::Silent))
     }
 
     /// One broken link is not a lost host, and silence never justifies a takeover.
     pub(super) fn judge_election(&self, step: &Step, at: At) -> Verdict {
-        let Step::FailOver { from, mode: FailoverMode::Force, .. } = step else {
+        let Step::Promote { from, proof: Proof::Election, .. } = step else {
             return Rule::NoWorseThanRedis.broken(format!("{}, on silence alone", describe(step)));
         };
         let Some(old) = self.net.find((*from).into()) else { return Ok(()) };

@@ -13,7 +13,7 @@ use crate::agent::state::update;
 use crate::model::{NodeId, Reason, Snapshot};
 use crate::observe::Observation;
 use crate::plan::silence::{self, Outlook};
-use crate::redis::Connection;
+use crate::redis::{Connection, WriteHold};
 
 /// A hold is renewed with every tick. It outlasts a stall of the agent or of Redis, and ends soon if the agent dies.
 const HOLD: Duration = Duration::from_secs(3);
@@ -42,7 +42,7 @@ pub async fn run(watch: &Watch<'_>) {
         }
         // Without the turn a hold may be another's too, and is left to run out.
         if let Some(connection) = turn.send_replace(None) {
-            connection.release_writes().await.ok();
+            WriteHold::on(&connection).release().await.ok();
         }
         update(&agent.holding, None);
         info!("the writes of {} are no longer held", agent.config.address());
@@ -61,7 +61,7 @@ async fn renew(watch: &Watch<'_>, turn: &Turn) {
         }
         if let Some(connection) = connection(watch, turn) {
             // A node that does not answer takes no writes either.
-            connection.hold_writes(HOLD).await.ok();
+            WriteHold::on(&connection).renew(HOLD).await.ok();
         }
         sleep(watch.tick).await;
     }

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use super::error::Cause;
 use super::pace;
 use super::pair::{PATIENCE, Pair};
-use crate::redis::{self, Connection, Destination, Key, Line, Sent, Shipment, blocking_time};
+use crate::redis::{self, Connection, Destination, Key, Line, Sent, Shipment, WriteHold, blocking_time};
 
 /// How long the source waits for a silent target, serving nobody. It must stay well under the node timeout.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -62,25 +62,24 @@ pub(super) async fn send_back(pair: &Pair<'_>, target: &Connection, batch: Batch
             Some(Cause::Interrupted(error))
         }
     };
-    pair.target.release_writes().await?;
+    WriteHold::on(&pair.target).release().await?;
     failure.map_or(Ok(()), Err)
 }
 
 /// Clears the target of copies from batches that are in doubt, while the source holds its writes. `line` is the one
 /// that they went on, if any.
 pub(super) async fn settle(pair: &Pair<'_>, batches: &[Batch<'_>], line: Option<Line>) -> Result<(), Cause> {
-    let cleared = tokio::select! {
-        biased;
-        error = keep_holding(pair) => Err(error),
+    let hold = WriteHold::on(&pair.source);
+    let cleared = tokio::select! { biased; error = keep_up(&hold) => Err(error),
         cleared = clear_copies(pair, batches, line) => cleared,
     };
-    pair.source.release_writes().await?;
+    hold.release().await?;
     cleared.map_err(Cause::CopiesLeft)
 }
 
-async fn keep_holding(pair: &Pair<'_>) -> redis::Error {
+async fn keep_up(hold: &WriteHold) -> redis::Error {
     loop {
-        if let Err(error) = pair.source.hold_writes(HOLD).await {
+        if let Err(error) = hold.renew(HOLD).await {
             return error;
         }
         sleep(HOLD / 4).await;

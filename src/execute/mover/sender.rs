@@ -16,7 +16,7 @@ use super::pace::{Pace, work};
 use super::pair::{PATIENCE, Pair};
 use super::survey::{Load, within};
 use super::window::Window;
-use crate::redis::{self, Destination, Fault, LARGE_KEY, Line, Sent};
+use crate::redis::{self, Destination, Fault, LARGE_KEY, Line, Sent, WriteHold};
 
 /// After this no further batch is sent, so that other jobs get their turn and the two ends are checked again.
 const STINT: Duration = Duration::from_millis(300);
@@ -200,7 +200,7 @@ impl<'a> Sender<'a> {
     /// Deals with an answer that leaves no doubt.
     async fn take_in(&self, batch: Batch<'_>, sent: Sent) -> Result<(), Cause> {
         if let Sent::Held(refusal) = sent {
-            self.pair.source.release_writes().await?;
+            WriteHold::on(&self.pair.source).release().await?;
             refusal.map_or(Ok(()), |error| Err(Cause::from(error).in_slot(batch.slot)))?;
         }
         self.pair.tally_keys(batch.keys.len() as u64);

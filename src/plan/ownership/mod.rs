@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 
 use self::lineage::Lineages;
 use super::agreement::Agreement;
-use super::membership::{self, Missing, Nodes};
+use super::freshness;
+use super::membership::{Missing, Nodes};
 use super::shard::{Shard, State};
 use crate::model::{Node, NodeId, Record, SlotSet, Snapshot};
 
@@ -72,6 +73,7 @@ impl<'a> Ownership<'a> {
             replicas: Vec::new(),
             serving: false,
             too_small: Vec::new(),
+            ahead: Vec::new(),
         })
     }
 
@@ -100,10 +102,9 @@ impl<'a> Ownership<'a> {
         let outranked = self.shards.values().filter(|shard| shard.slots.is_empty()).filter_map(Shard::primary);
         let outranked: Vec<_> = outranked.filter(|node| !node.slots.is_empty()).collect();
         for shard in self.shards.values_mut().filter(|shard| shard.primary().is_none()) {
-            let is_synced = |node: &Node| node.has_synced() && !membership::is_overwritten(snapshot, node);
-            let with_data = shard.replicas.iter().copied().filter(|node| node.keys > 0 || is_synced(node));
-            let best = with_data
-                .max_by_key(|node| (node.follows() == Some(shard.id), is_synced(node), node.offset, Reverse(node.id)));
+            let ranked = shard.replicas.iter().map(|node| (freshness::rank(snapshot, shard.id, node), *node));
+            let with_data = ranked.filter(|((_, is_synced, _), node)| *is_synced || node.keys > 0);
+            let best = with_data.max_by_key(|(rank, node)| (*rank, Reverse(node.id))).map(|(_, node)| node);
             let claimants = outranked.iter().copied().filter(|node| node.slots.overlaps(&shard.slots));
             shard.state = match (claimants.max_by_key(|node| node.epoch), best) {
                 (Some(claimant), best) => State::Stale { claimant, best },

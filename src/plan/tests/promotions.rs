@@ -33,7 +33,7 @@ fn a_replica_that_redis_would_not_let_stand_or_that_was_not_in_sync_waits_for_th
     ] {
         let mut snapshot = with_a_dead_primary();
         live(&mut snapshot, 3).candidacy = candidacy;
-        snapshot.absent.get_mut(&node(0)).unwrap().offset = settled;
+        snapshot.absent.get_mut(&node(0)).unwrap().offset = Some(settled);
         assert_eq!((steps(&snapshot), crashed(&snapshot, 0)), (vec![], None));
         let down = condition(&snapshot, Reason::PrimaryDown);
         assert!(down.message.contains(words) && down.remedy.contains("`attache failover n3:7000`"), "{down}");

@@ -102,7 +102,7 @@ pub fn word(step: Step) -> String {
         Step::Mark { from, to, .. } => format!("mark {}>{}", index(from), index(to)),
         Step::Clear { node, .. } => format!("clear {}", index(node)),
         Step::Discard { node, slots, .. } => format!("discard {} {}", slots.len(), index(node)),
-        Step::FailOver { from, to, mode } => format!("{mode} {}>{}", index(from), index(to)),
+        Step::Promote { from, to, proof, .. } => format!("{proof} {}>{}", index(from), index(to)),
         Step::Forget { node, .. } => format!("forget {}", index(node)),
         Step::Reset { node } => format!("reset {}", index(node)),
         Step::Flush { node } => format!("flush {}", index(node)),

@@ -85,7 +85,7 @@ fn only_the_best_replica_calls_an_election_and_none_that_would_be_lost() {
     let obstacles: [fn(&mut Snapshot); 7] = [
         |snapshot| live(snapshot, 3).candidacy.forbidden = true,
         |snapshot| live(snapshot, 1).current_epoch = u64::MAX,
-        |snapshot| snapshot.absent.get_mut(&node(0)).unwrap().offset = 1 << 40,
+        |snapshot| snapshot.absent.get_mut(&node(0)).unwrap().offset = Some(1 << 40),
         |snapshot| drop(snapshot.nodes.remove(&node(1))),
         |snapshot| mislead(snapshot, 3, |view| view.peers.get_mut(&node(1)).unwrap().connected = false),
         |snapshot| mislead(snapshot, 1, |view| view.peers.get_mut(&node(0)).unwrap().epoch += 9),

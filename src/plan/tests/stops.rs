@@ -22,7 +22,7 @@ fn has_company(wait: &mut ShutdownWait, snapshot: &Snapshot, members: Option<usi
 
 fn heir(snapshot: &Snapshot, leavers: &BTreeSet<NodeId>) -> Option<NodeId> {
     match local::stopping(snapshot, node(0), leavers) {
-        Decision::Take(Step::FailOver { to, .. }) => Some(to),
+        Decision::Take(Step::Promote { to, .. }) => Some(to),
         _ => None,
     }
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 use futures::future::{join_all, try_join, try_join_all};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::failover::{Outranks, outrank, outrank_unelected};
-use super::recheck::{StepError, Turn, ensure, take_turn};
+use super::epoch::{Outranks, Recall, outrank, outrank_unelected};
+use super::takeover;
 use crate::environment;
+use crate::execute::recheck::{StepError, Turn, ensure, look_ends, take_turn};
 use crate::model::{NodeId, SlotSet};
 use crate::observe::Observation;
-use crate::redis::{Connector, Fault, Mark};
+use crate::redis::{Connector, Fault, Mark, WriteHold};
 
 const POLL: Duration = Duration::from_millis(2);
 /// For the nodes to agree on the primary's slots, and for the replica to come near it, while writes still flow.
@@ -21,6 +22,8 @@ const BRIEF_HOLD: Duration = Duration::from_millis(900);
 const CATCH_UP: Duration = Duration::from_millis(700);
 /// From just before the promotion. It is renewed until the primary has stepped down, and is as long as Redis's own.
 const LONG_HOLD: Duration = Duration::from_secs(10);
+/// The promotion is not sent with less of the hold left: an election may be needed first, and the primary must hear of it.
+const LEAST_HOLD_LEFT: Duration = Duration::from_secs(8);
 /// The old primary's clients wait no longer than this for the other ends of its moves to hear of the successor.
 const REDIRECTION: Duration = Duration::from_millis(200);
 /// After this the step counts as failed, and the hold goes on in the background.
@@ -43,9 +46,10 @@ pub async fn perform(observation: &Observation, from: NodeId, to: NodeId) -> Res
     if !handover.lacking_marks().is_empty() {
         outrank_unelected(observation, &handover.replica).await?;
     }
+    let recall = Recall::prepare(observation, &handover.primary, &handover.replica).await?;
     let replica = handover.replica.connection.address().clone();
     // A task of its own, so that no hold is left behind when this agent stops leading.
-    match timeout(DEMOTION, environment::spawn(handover.run())).await {
+    match timeout(DEMOTION, environment::spawn(handover.run(recall))).await {
         Ok(Ok(outcome)) => outcome,
         _ => Err(StepError::NotDemoted(replica)),
     }
@@ -95,16 +99,8 @@ impl Handover {
         migrating.chain(importing).filter(|(slots, _)| !slots.is_empty()).collect()
     }
 
-    /// Those of them that the replica lacks. Valkey replicates the marks.
     fn lacking_marks(&self) -> Vec<(SlotSet, Mark)> {
-        let own = &self.replica.nodes;
-        let has = |mark| match mark {
-            Mark::Migrating(id) => own.migrating.get(&id),
-            Mark::Importing(id) => own.importing.get(&id),
-            _ => None,
-        };
-        let lacking = |(slots, mark): (SlotSet, Mark)| (has(mark).map_or(slots.clone(), |has| slots.minus(has)), mark);
-        self.marks().into_iter().map(lacking).filter(|(slots, _)| !slots.is_empty()).collect()
+        takeover::lacking(&self.marks(), &self.replica.nodes)
     }
 
     /// Returns once the replica has all that the primary had at the call.
@@ -120,46 +116,57 @@ impl Handover {
         }
     }
 
-    async fn run(self) -> Result<(), StepError> {
-        let held = timeout(CATCH_UP, self.hold()).await.unwrap_or(Err(StepError::Lagging));
+    async fn run(self, recall: Recall) -> Result<(), StepError> {
+        let hold = WriteHold::on(&self.primary.connection.unleased());
+        let held = timeout(CATCH_UP, self.hold(&hold)).await.unwrap_or(Err(StepError::Lagging));
         let outcome = match held {
-            Ok(()) => self.promote().await,
+            Ok(deadline) => self.promote(&hold, deadline, &recall).await,
             Err(error) => Err(error),
         };
         // A primary that can no longer be reached may not know that it is deposed, so its hold is left to run out.
         if !self.primary.connection.is_closed() {
-            self.primary.connection.unleased().release_writes().await?;
+            hold.release().await?;
         }
         outcome
     }
 
-    async fn hold(&self) -> Result<(), StepError> {
-        self.primary.connection.hold_writes(BRIEF_HOLD).await?;
+    /// Returns once the replica has all that the primary has taken, and tells until when the promotion may be sent.
+    async fn hold(&self, hold: &WriteHold) -> Result<Instant, StepError> {
+        hold.renew(BRIEF_HOLD).await?;
         self.catch_up().await?;
         // Anybody's CLIENT UNPAUSE ends a hold, so the replica is checked once more under the long one.
-        self.primary.connection.hold_writes(LONG_HOLD).await?;
-        self.catch_up().await
+        let look_ends = look_ends();
+        hold.renew(LONG_HOLD).await?;
+        self.catch_up().await?;
+        // Soon after the look has ended, others take this failover for abandoned, and may end the hold.
+        Ok(look_ends.min(hold.until() - LEAST_HOLD_LEFT))
     }
 
     /// Returns only once the primary has stepped down, or the replica has not taken over or is marked failed.
-    async fn promote(&self) -> Result<(), StepError> {
+    async fn promote(&self, hold: &WriteHold, deadline: Instant, recall: &Recall) -> Result<(), StepError> {
         let marks = self.lacking_marks();
-        let outranks = if marks.is_empty() { outrank(&self.replica).await? } else { Outranks::OnTakeover };
-        let sent = match outranks.take_over(&self.replica, &marks).await {
-            Err(error) if matches!(error.fault, Fault::LeaseEnded) => return Err(error.into()),
-            sent => sent,
+        let outranks = match marks.is_empty() {
+            true => outrank(&self.replica, deadline).await?,
+            false => Outranks::OnTakeover(self.replica.connection.until(deadline).into()),
         };
-        let ends = self.ends.iter().map(|end| timeout(REDIRECTION, self.redirect(end)));
+        let promoted = takeover::perform(&self.replica, outranks, &self.primary.nodes.own.slots, &marks).await;
+        if matches!(&promoted, Err(StepError::Redis(error)) if matches!(error.fault, Fault::LeaseEnded)) {
+            return promoted;
+        }
         // An end that is not redirected here is repaired by the leader.
-        let (demoted, _) = tokio::join!(self.hold_until_demoted(), join_all(ends.collect::<Vec<_>>()));
-        demoted.map_err(|error| sent.err().map_or(error, StepError::from))
+        let ends = self.ends.iter().map(|end| timeout(REDIRECTION, self.redirect(end)));
+        match tokio::join!(self.hold_until_demoted(hold, recall), join_all(ends.collect::<Vec<_>>())).0 {
+            // Only its answer was lost.
+            Ok(()) if marks.is_empty() && matches!(promoted, Err(StepError::Redis(_))) => Ok(()),
+            demoted => promoted.and(demoted),
+        }
     }
 
-    async fn hold_until_demoted(&self) -> Result<(), StepError> {
-        let (primary, since) = (self.primary.connection.unleased(), Instant::now());
-        let mut has_failed = false;
+    async fn hold_until_demoted(&self, hold: &WriteHold, recall: &Recall) -> Result<(), StepError> {
+        let (primary, since) = (hold.connection(), Instant::now());
+        let (mut has_failed, mut is_recalled) = (false, false);
         loop {
-            match try_join(primary.hold_writes(LONG_HOLD), primary.nodes()).await {
+            match try_join(hold.renew(LONG_HOLD), primary.nodes()).await {
                 Ok((_, now)) if now.own.follows.is_some() || now.own.slots.is_empty() => return Ok(()),
                 Ok(_) if has_failed => return Err(StepError::NotPromoted),
                 // Its host is lost. To hold on would keep the shard down for as long as that lasts.
@@ -167,7 +174,10 @@ impl Handover {
                     if since.elapsed() > LONG_HOLD
                         && now.view.peers.get(&self.replica.nodes.id).is_none_or(|row| row.failed) =>
                 {
-                    return Err(StepError::NotPromoted);
+                    if std::mem::replace(&mut is_recalled, true) {
+                        return Err(StepError::NotPromoted);
+                    }
+                    recall.perform(primary).await;
                 }
                 Err(error) if primary.is_closed() => return Err(error.into()),
                 _ => {}

@@ -1,0 +1,148 @@
+//! Sees to it that the right node has the highest epoch: the replica once it has taken over, or the primary once a
+//! takeover is called off.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::execute::recheck::{StepError, Turn, ensure, reach, recheck};
+use crate::model::{NodeId, Peer};
+use crate::observe::Observation;
+use crate::redis::{self, Connection, Fault};
+
+const POLL: Duration = Duration::from_millis(5);
+/// For a new epoch to reach a node, and how many others are asked for one.
+const GOSSIP: Duration = Duration::from_millis(400);
+const EPOCH_MAKERS: usize = 3;
+/// Redis gives one up after this.
+const MANUAL_FAILOVER: Duration = Duration::from_secs(5);
+
+/// How a replica gets above its primary's epoch.
+pub(super) enum Outranks {
+    /// By a `TAKEOVER` on this connection, which sends nothing once that would be too late.
+    OnTakeover(Box<Connection>),
+    Elected,
+}
+
+/// The epoch that a replica shares with its primary, if a `TAKEOVER` would leave it at that.
+///
+/// A replica keeps the epoch that it had as an empty primary, which no view shows. If that is its primary's too, and
+/// the highest, `TAKEOVER` gives it no new one, and nobody would follow it.
+async fn shared_epoch(Turn { connection, nodes, .. }: &Turn) -> Result<Option<u64>, StepError> {
+    let epoch = nodes.own.follows.and_then(|primary| nodes.view.peers.get(&primary)).map_or(0, |row| row.epoch);
+    if nodes.view.peers.values().any(|row| row.epoch > epoch) {
+        return Ok(None);
+    }
+    match connection.bump_epoch().await {
+        Ok(own) => Ok((own <= epoch).then_some(epoch)),
+        Err(redis::Error { fault: Fault::Permission(_), .. }) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Sees to it that a `TAKEOVER` would give the replica a higher epoch than its primary's. An election makes a new one,
+/// whether it is won or lost. The promotion does not begin after `deadline`.
+pub(super) async fn outrank(replica: &Turn, deadline: Instant) -> Result<Outranks, StepError> {
+    let in_time = replica.connection.until(deadline);
+    let Some(epoch) = shared_epoch(replica).await? else { return Ok(Outranks::OnTakeover(in_time.into())) };
+    let end = Instant::now() + MANUAL_FAILOVER;
+    // Once that is sent the replica may be promoted at any moment, so neither the lease nor an error ends the wait.
+    if let Err(error @ redis::Error { fault: Fault::TooLate | Fault::LeaseEnded, .. }) = in_time.force_election().await
+    {
+        return Err(error.into());
+    }
+    let connection = replica.connection.unleased();
+    while Instant::now() < end {
+        match connection.vitals().await {
+            Ok(now) if now.replication.is_primary => return Ok(Outranks::Elected),
+            Ok(now) if now.current_epoch > epoch => break,
+            _ => sleep(POLL).await,
+        }
+    }
+    Ok(Outranks::OnTakeover(connection.until(deadline + MANUAL_FAILOVER).into()))
+}
+
+/// The same without an election: any other replica can make a new epoch, and claims no slot with it. That takes its
+/// time, so the step then counts as outdated.
+pub(super) async fn outrank_unelected(observation: &Observation, replica: &Turn) -> Result<(), StepError> {
+    let Some(epoch) = shared_epoch(replica).await? else { return Ok(()) };
+    let is_linked = |row: &Peer| row.follows.is_some() && row.connected && !row.failed;
+    let others = replica.nodes.view.peers.iter().filter(|(id, row)| **id != replica.nodes.id && is_linked(row));
+    for &other in others.map(|(id, _)| id).filter(|id| observation.snapshot.nodes.contains_key(id)).take(EPOCH_MAKERS) {
+        let deadline = Instant::now() + GOSSIP;
+        let is_told = matches!(timeout_at(deadline, make_epoch(observation, other, replica, epoch)).await, Ok(Ok(())));
+        while is_told && Instant::now() < deadline {
+            ensure(shared_epoch(replica).await?.is_some())?;
+            sleep(POLL).await;
+        }
+    }
+    Err(StepError::SharedEpoch)
+}
+
+/// Has one replica take an epoch above `epoch` and tell another of it. The two must know each other already, or the
+/// `MEET` could join two clusters.
+async fn make_epoch(observation: &Observation, maker: NodeId, hearer: &Turn, epoch: u64) -> Result<(), StepError> {
+    let ((connection, _, now), hearer) = (recheck(observation, maker).await?, reach(observation, hearer.nodes.id)?.0);
+    ensure(now.own.follows.is_some() && now.view.peers.contains_key(&hearer.id))?;
+    ensure(connection.bump_epoch().await? > epoch)?;
+    Ok(connection.meet(hearer.endpoint, hearer.bus_port).await?)
+}
+
+/// What it takes to make a `TAKEOVER` lose that a frozen replica has yet to read.
+///
+/// That command cannot be recalled, and gives the replica at most one more than the highest epoch that it has heard of.
+/// A node takes a new epoch only if it lacks the highest, so the primary gets further in turns with another node.
+pub(super) struct Recall {
+    primary: (SocketAddr, u16),
+    bystander: Option<(NodeId, Connection)>,
+}
+
+impl Recall {
+    pub async fn prepare(observation: &Observation, primary: &Turn, replica: &Turn) -> Result<Self, StepError> {
+        let (own, snapshot) = (reach(observation, primary.nodes.id)?.0, &observation.snapshot);
+        let heard = primary
+            .nodes
+            .view
+            .peers
+            .iter()
+            .filter(|(id, row)| row.is_heard() && ![own.id, replica.nodes.id].contains(id));
+        // A source whose epoch rose could take back a slot that is just changing hands.
+        let others = heard.filter_map(|(id, _)| snapshot.nodes.get(id)).filter(|node| node.migrating.is_empty());
+        let bystander = others
+            .min_by_key(|node| node.is_primary())
+            .and_then(|node| Some((node.id, observation.connections.get(&node.id)?.unleased())));
+        // With no third node, the replica takes its epoch now, so that the primary can go above that.
+        if bystander.is_none()
+            && let Ok(epoch) = replica.connection.bump_epoch().await
+        {
+            let told = async {
+                replica.connection.meet(own.endpoint, own.bus_port).await?;
+                while primary.connection.vitals().await?.current_epoch < epoch {
+                    sleep(POLL).await;
+                }
+                Ok::<_, redis::Error>(())
+            };
+            timeout(GOSSIP, told).await.map_err(|_| StepError::Disputed)??;
+        }
+        Ok(Self { primary: (own.endpoint, own.bus_port), bystander })
+    }
+
+    /// Raises the primary's epoch, as far as the nodes allow in a moment.
+    pub async fn perform(&self, primary: &Connection) {
+        let raise = async {
+            let goal = primary.vitals().await?.current_epoch + 2;
+            while primary.bump_epoch().await? < goal
+                && let Some((id, bystander)) = &self.bystander
+            {
+                let now = bystander.nodes().await?;
+                ensure(now.id == *id && now.migrating.is_empty())?;
+                bystander.bump_epoch().await?;
+                bystander.meet(self.primary.0, self.primary.1).await?;
+                sleep(GOSSIP / 4).await;
+            }
+            Ok::<_, StepError>(())
+        };
+        let _ = timeout(5 * GOSSIP, raise).await;
+    }
+}
