@@ -1,5 +1,7 @@
 //! The right to change the cluster, for as long as the lock is certainly ours.
 
+use std::time::Duration;
+
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
@@ -22,7 +24,12 @@ impl Lease {
     }
 
     pub fn is_valid(&self) -> bool {
-        self.deadline.has_changed().is_ok() && Instant::now() < *self.deadline.borrow()
+        self.outlasts(Duration::ZERO)
+    }
+
+    /// It is valid now, and for `span` more.
+    pub fn outlasts(&self, span: Duration) -> bool {
+        self.deadline.has_changed().is_ok() && Instant::now() + span < *self.deadline.borrow()
     }
 
     /// Has the lock read again, on a sign of a later leader. Tells whether it is still ours.

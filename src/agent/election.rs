@@ -129,7 +129,7 @@ async fn term(agent: &Agent, tenure: Tenure, lock: &watch::Sender<Lock>, heart: 
         () = extend => Some("its session has ended"),
         _ = lock.wait_for(|holder| *holder != ours) => Some("the lock was taken from it"),
         () = confirm => Some("a later leader is connected to the nodes"),
-        () = leader::lead(agent, &tenure.session, agent.connector.for_leader(term, lease.clone())) => None,
+        () = leader::lead(agent, &tenure.session, &lease, agent.connector.for_leader(term, lease.clone())) => None,
     };
     agent.led.send_replace(None);
     info!("no longer the leader: {}", why.unwrap_or("it gives the lock up"));

@@ -16,6 +16,7 @@ use super::{follow, journal};
 use crate::consul::{Contents, Session};
 use crate::execute::Runner;
 use crate::execute::mover::Mover;
+use crate::lease::Lease;
 use crate::model::{Address, Backlog, Condition, Event, Plan, Snapshot, Step, StoredRecord};
 use crate::observe::{Depth, Observation, Observer, Sizer};
 use crate::plan::plan;
@@ -36,6 +37,7 @@ type Keys = Option<Arc<Contents>>;
 struct Term<'a> {
     agent: &'a Agent,
     session: &'a Session,
+    lease: &'a Lease,
     observer: Observer,
     sizer: Sizer,
     runner: Runner,
@@ -52,7 +54,7 @@ struct Term<'a> {
 }
 
 /// Leads until this agent had better not.
-pub async fn lead(agent: &Agent, session: &Session, connector: Connector) {
+pub async fn lead(agent: &Agent, session: &Session, lease: &Lease, connector: Connector) {
     let runner = Runner::new(
         agent.config.address().clone(),
         Mover::new(agent.config.migration, connector.clone()),
@@ -62,6 +64,7 @@ pub async fn lead(agent: &Agent, session: &Session, connector: Connector) {
     let mut term = Term {
         agent,
         session,
+        lease,
         observer: Observer::new(connector),
         sizer: Sizer::default(),
         runner,
@@ -157,7 +160,13 @@ impl Term<'_> {
         let began = Instant::now();
         // The moves are listed before the nodes are read, so that no mark of theirs passes for a stray one.
         let (moving, setbacks) = (self.runner.moving(), self.runner.setbacks());
-        let mut snapshot = Snapshot { moving, setbacks, job: self.helm.job(), ..self.records.snapshot(contents) };
+        let mut snapshot = Snapshot {
+            moving,
+            setbacks,
+            rooms: self.runner.rooms(),
+            job: self.helm.job(),
+            ..self.records.snapshot(contents)
+        };
         if snapshot.record.get().is_some_and(|record| record.old_disks.is_none()) {
             snapshot.past_resets = contents.history.get().map(|history| history.resets()).unwrap_or_default();
         }
@@ -232,7 +241,7 @@ impl Term<'_> {
             observation.snapshot.record = StoredRecord::Present(record.clone());
         }
         if let Some(order) = &plan.order {
-            self.unwritten.extend(self.helm.order(order).await);
+            self.unwritten.extend(self.helm.order(order, self.lease).await);
         }
         self.runner.set_limits(plan.limits);
         Ok(if self.runner.run(&plan.steps, observation).await { Acted::Steps } else { Acted::Nothing })

@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 use crate::model::Condition;
 use crate::observe::Reading;
-use crate::redis::Error;
+use crate::redis::{Error, Fault};
 
 /// What is known of the agent's own node.
 #[derive(Clone, Default)]
@@ -29,9 +29,22 @@ impl Local {
         self.last.as_ref().filter(|_| self.silence.is_none())
     }
 
+    /// It has not answered yet, but runs, or may.
+    pub fn is_awaited(&self) -> bool {
+        self.last.is_none()
+            && self
+                .error()
+                .is_none_or(|error| matches!(error.fault, Fault::TimedOut | Fault::Busy(_) | Fault::ClientLimit))
+    }
+
     /// What keeps the agent from using it.
+    pub fn error(&self) -> Option<&Error> {
+        self.silence.as_ref().map(|(error, _)| error).or(self.denied.as_ref())
+    }
+
+    /// The same, with its remedy.
     pub fn problem(&self) -> Option<Condition> {
-        let problem = self.silence.as_ref().map(|(error, _)| error).or(self.denied.as_ref())?.condition();
+        let problem = self.error()?.condition();
         Some(match &self.last_words {
             Some(words) => Condition {
                 message: format!("{}; it ended with: {words}", problem.message),

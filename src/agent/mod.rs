@@ -130,21 +130,25 @@ async fn leave(agent: &Agent) -> anyhow::Result<()> {
     let mut waiting = String::new();
     let limit = agent.config.stop_timeout;
     let relieved = async {
-        tokio::select! {
-            () = handover::before_stop(agent, &mut waiting) => {}
-            () = volume::decide_outlook(agent), if may_return => {}
-        }
+        let outcome = tokio::select! { outcome = handover::before_stop(agent, &mut waiting) => outcome, () = volume::decide_outlook(agent), if may_return => Ok(()), };
         // Its moves close their slots first, if it leads.
         let _ = agent.led.subscribe().wait_for(Option::is_none).await;
+        outcome
     };
-    if timeout(limit, relieved).await.is_err() {
+    let Ok(outcome) = timeout(limit, relieved).await else {
         let why = if waiting.is_empty() { "the leader did not get to it" } else { &waiting };
         bail!(
             "{} still had its slots after {}: {why}. Raise --stop-timeout and the job's kill_timeout, or keep a replica in sync",
             agent.config.address(),
             format_duration(limit)
         );
-    }
+    };
+    outcome.with_context(|| {
+        format!(
+            "the handover of {} has failed; `attache status` shows what the leader does about it",
+            agent.config.address()
+        )
+    })?;
     info!("no longer holding up the stop");
     Ok(())
 }

@@ -47,10 +47,7 @@ pub async fn run(agent: &Agent) {
             Ok(now) => {
                 local.now().is_none_or(|last| last.vitals.outline != now.vitals.outline || last.nodes != now.nodes)
             }
-            Err(error) => {
-                let known = local.silence.as_ref().map(|(error, _)| error).or(local.denied.as_ref());
-                known.map(Error::condition) != Some(error.condition())
-            }
+            Err(error) => local.error().map(Error::condition) != Some(error.condition()),
         };
         local.last_words = last_words;
         let was_denied = local.denied.as_ref().map(ToString::to_string);

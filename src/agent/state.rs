@@ -13,7 +13,7 @@ use super::local::Local;
 use crate::consul::Session;
 use crate::metrics::Metrics;
 use crate::model::{Address, AgentId, Condition, DiskSpace, Leader, Reason, RecordState, SpecState, Status, Timestamp};
-use crate::redis::{Caller, Connector};
+use crate::redis::{Caller, Connector, Fault};
 
 pub struct Agent {
     pub id: AgentId,
@@ -137,10 +137,13 @@ impl Agent {
         }
     }
 
-    /// Its credentials for Redis do not work.
+    /// Its credentials for Redis do not work, or it speaks TLS and its node does not, or the other way round.
     pub fn is_unfit(&self) -> bool {
-        let reason = self.local.borrow().problem().map(|problem| problem.reason);
-        matches!(reason, Some(Reason::RedisTls | Reason::RedisAuth | Reason::RedisPermission))
+        let local = self.local.borrow();
+        let is_at_odds = local.last.is_none()
+            && local.error().is_some_and(|error| matches!(error.fault, Fault::Broken(_) | Fault::TimedOut));
+        let reason = local.problem().map(|problem| problem.reason);
+        is_at_odds || matches!(reason, Some(Reason::RedisTls | Reason::RedisAuth | Reason::RedisPermission))
     }
 
     pub fn is_leaving(&self) -> bool {

@@ -8,6 +8,7 @@ use tracing::{info, warn};
 
 use super::state::{Agent, update};
 use crate::clock;
+use crate::lease::Lease;
 use crate::model::{Event, EventOutcome, Job, Order, Steering, StepKind};
 use crate::nomad::Client;
 
@@ -66,9 +67,9 @@ impl<'a> Helm<'a> {
     }
 
     /// Sends the order, unless the lease could end before Nomad has it. Gives the entry for the history.
-    pub async fn order(&self, order: &Order) -> Option<Event> {
+    pub async fn order(&self, order: &Order, lease: &Lease) -> Option<Event> {
         let (agent, began, started_at) = (self.agent, Instant::now(), clock::now());
-        let has_time = agent.session.borrow().as_ref().is_some_and(|tenure| began + Client::TIMEOUT < tenure.until);
+        let has_time = lease.outlasts(Client::TIMEOUT);
         let error = agent.config.nomad.as_ref().filter(|_| has_time)?.carry_out(order).await.err();
         update(&self.steering, error.clone().map_or(Steering::Reading, Steering::Failing));
         self.resting_until.send_replace(if error.is_some() { Instant::now() + AT_REST } else { began });

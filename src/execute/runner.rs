@@ -9,15 +9,15 @@ use tracing::{debug, info};
 
 use super::attempt::{Attempt, Undecided};
 use super::fence::Fence;
-use super::mover::{Ended, Mover};
+use super::mover::{Ended, MoveError, Mover};
 use super::moves::Moves;
 use super::recheck::StepError;
 use super::stalls::Stalls;
 use super::step::perform;
 use crate::metrics::Metrics;
 use crate::model::{
-    Address, Backlog, Condition, Event, EventOutcome, MoveLimits, NodeId, Plan, Planned, Progress, Proof, Purpose,
-    Step, StepKind, Transfer,
+    Address, Backlog, Condition, Direction, Event, EventOutcome, MoveLimits, NodeId, Plan, Planned, Progress, Proof,
+    Purpose, Room, Step, StepKind, Transfer,
 };
 use crate::observe::Observation;
 
@@ -36,7 +36,7 @@ const BEFORE_RESETTING: Duration = Duration::from_secs(2);
 /// What makes two steps the same for pacing. A move that failed comes back with other slots.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum StepKey {
-    Move(NodeId, NodeId),
+    Move(NodeId, NodeId, Direction),
     Promote(NodeId, NodeId),
     Forget(NodeId),
     Other(Step),
@@ -45,7 +45,7 @@ enum StepKey {
 impl From<&Step> for StepKey {
     fn from(step: &Step) -> Self {
         match step {
-            Step::Move(transfer) => Self::Move(transfer.from, transfer.to),
+            Step::Move(transfer) => Self::Move(transfer.from, transfer.to, transfer.direction),
             Step::Promote { from, to, proof: Proof::WritesHeld, .. } => Self::Promote(*from, *to),
             Step::Forget { node, .. } => Self::Forget(*node),
             other => Self::Other(other.clone()),
@@ -77,13 +77,14 @@ pub struct Runner {
     fence: Fence,
     undecided: Undecided,
     stalls: Stalls,
+    rooms: BTreeMap<(NodeId, NodeId), Room>,
 }
 
 impl Runner {
     pub fn new(own: Address, mover: Mover, metrics: Metrics) -> Self {
         let moves = Moves::new(mover, metrics.clone());
-        let (paces, events, fence, undecided, stalls) = Default::default();
-        Self { own, metrics, moves, paces, events, last_move_ended: None, fence, undecided, stalls }
+        let (paces, events, fence, undecided, stalls, rooms) = Default::default();
+        Self { own, metrics, moves, paces, events, last_move_ended: None, fence, undecided, stalls, rooms }
     }
 
     /// Fences the nodes that the plan may use. Tells whether one was new: what it said before may be outdated.
@@ -97,9 +98,18 @@ impl Runner {
         self.events.extend(self.undecided.settle(&observation.snapshot, &self.metrics));
         self.stalls.see(steps, &observation.snapshot);
         let planned: BTreeSet<StepKey> = steps.iter().map(|planned| (&planned.step).into()).collect();
-        let running: Vec<_> =
-            self.moves.transfers().iter().map(|transfer| StepKey::Move(transfer.from, transfer.to)).collect();
-        self.paces.retain(|key, pace| planned.contains(key) || running.contains(key) || pace.not_before > now);
+        let running = self.moves.transfers();
+        let wanted = steps
+            .iter()
+            .filter_map(|planned| if let Step::Move(transfer) = &planned.step { Some(transfer) } else { None });
+        let pairs: BTreeSet<_> = running.iter().chain(wanted).map(|transfer| (transfer.from, transfer.to)).collect();
+        self.rooms.retain(|pair, _| pairs.contains(pair));
+        // Why a move failed is still told while its keys go back.
+        let is_wanted = |key: &StepKey| match *key {
+            StepKey::Move(from, to, _) => pairs.contains(&(from, to)),
+            _ => planned.contains(key),
+        };
+        self.paces.retain(|key, pace| is_wanted(key) || pace.not_before > now);
         let (mut commands, mut started) = (Vec::new(), false);
         for planned in steps {
             let drains = planned.purpose == Purpose::Handover && matches!(planned.step, Step::Move(_));
@@ -189,6 +199,12 @@ impl Runner {
             if matches!(ended, Ok(Ended::Done)) {
                 self.last_move_ended = Some(Instant::now());
             }
+            if let Step::Move(Transfer { from, to, direction, .. }) = attempt.step {
+                let is_full = ended.as_ref().is_err_and(MoveError::is_target_full);
+                let room =
+                    if direction == Direction::Back { Some(Room::Relieved) } else { is_full.then_some(Room::Lacking) };
+                self.rooms.extend(room.map(|room| ((from, to), room)));
+            }
             let outcome =
                 ended.map(|ended| if matches!(ended, Ended::Done) { EventOutcome::Done } else { EventOutcome::Halted });
             self.end(attempt, outcome.map_err(|error| (error.to_string(), error.condition())));
@@ -221,6 +237,11 @@ impl Runner {
 
     pub fn set_limits(&self, limits: MoveLimits) {
         self.moves.mover.set_limits(limits);
+    }
+
+    /// For [`Snapshot::rooms`](crate::model::Snapshot::rooms).
+    pub fn rooms(&self) -> BTreeMap<(NodeId, NodeId), Room> {
+        self.rooms.clone()
     }
 
     /// For [`Snapshot::setbacks`](crate::model::Snapshot::setbacks).

@@ -201,6 +201,11 @@ impl Version {
         (self.major, self.minor) >= if self.flavor == Flavor::Redis { (8, 2) } else { (8, 0) }
     }
 
+    /// Whether, as a move's target, it can send keys back. Valkey's would take the slot as soon as the source disowned it.
+    pub fn can_return_keys_to(self, source: Self) -> bool {
+        (self.flavor, source.flavor) == (Flavor::Redis, Flavor::Redis) && self.can_send_to(source)
+    }
+
     /// Whether `other` reads all that this server writes. Valkey forked from Redis 7.2.
     pub fn can_send_to(self, other: Self) -> bool {
         match (self.flavor, other.flavor) {

@@ -25,7 +25,7 @@ pub struct Record {
     pub spares: BTreeSet<NodeId>,
     /// Moves that may have been started. If both ends fail over, no node remembers them.
     #[serde(default)]
-    pub moves: Vec<Transfer>,
+    pub moves: Vec<MoveIntent>,
     /// The last good spec, for a leader that has not seen one.
     pub spec: Option<Spec>,
     pub doubt: Option<Doubt>,
@@ -63,6 +63,18 @@ impl Record {
         }
     }
 
+    /// Its moves, each between the primaries that its two shards now have.
+    pub fn transfers(&self) -> impl Iterator<Item = Transfer> {
+        let primary = |shard: Option<ShardId>, then| {
+            shard.and_then(|name| self.shards.get(&name)).map_or(then, |shard| shard.primary)
+        };
+        self.moves.iter().map(move |MoveIntent { from_shard, to_shard, transfer }| Transfer {
+            from: primary(*from_shard, transfer.from),
+            to: primary(*to_shard, transfer.to),
+            ..transfer.clone()
+        })
+    }
+
     /// The shard that a node is a member of.
     pub fn shard_of(&self, node: NodeId) -> Option<ShardId> {
         self.nodes.get(&node)?.member_of
@@ -72,6 +84,18 @@ impl Record {
     pub fn memory_limit(&self, node: NodeId) -> Option<&MemoryLimit> {
         self.shards.get(&self.shard_of(node)?)?.memory_limit.as_ref()
     }
+}
+
+/// A move that may have been started. It is between two shards, and outlives the primaries that began it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MoveIntent {
+    /// `None` in the record of a release that knew a move by its primaries alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_shard: Option<ShardId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to_shard: Option<ShardId>,
+    #[serde(flatten)]
+    pub transfer: Transfer,
 }
 
 /// Whether the first slots have all been handed out.

@@ -31,6 +31,10 @@ pub struct Snapshot {
     pub job: Option<Job>,
     /// The moves that this leader has under way, each as it was started.
     pub moving: Vec<Transfer>,
+    /// What this leader's moves have found out about their targets' room, by source and target.
+    pub rooms: BTreeMap<(NodeId, NodeId), Room>,
+    /// Somebody else is moving slots, or was a moment ago.
+    pub is_moved_by_hand: bool,
     /// How often, of late, a step that rested on each node has come to nothing. Where there is a choice, others go first.
     pub setbacks: BTreeMap<NodeId, u32>,
     /// The resets in the history, if the record has no `old_disks`.
@@ -73,7 +77,7 @@ impl Snapshot {
     /// The answering primaries that one may be giving slots to or taking slots from.
     pub fn other_ends(&self, primary: NodeId) -> Vec<NodeId> {
         let Some(own) = self.nodes.get(&primary) else { return Vec::new() };
-        let moves = self.moving.iter().chain(self.record.get().into_iter().flat_map(|record| &record.moves));
+        let moves = self.moving.iter().cloned().chain(self.record.get().into_iter().flat_map(Record::transfers));
         let recorded: BTreeSet<_> = moves.filter_map(|transfer| transfer.other_end(primary)).collect();
         let imported: SlotSet = own.importing.values().collect();
         let is_end = |node: &&Node| {
@@ -118,6 +122,15 @@ impl Snapshot {
         let member = self.members.iter().find(|member| member.node == Some(node));
         member.map_or_else(|| self.record.get()?.nodes.get(&node)?.allocation.as_ref(), |own| own.allocation.as_ref())
     }
+}
+
+/// How a move's target stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    /// It had none for the move's keys.
+    Lacking,
+    /// Keys have been taken back from it since, as far as they could be.
+    Relieved,
 }
 
 /// The record as Consul has it.

@@ -162,6 +162,9 @@ impl Step {
             }
             Self::Meet { from, to } => format!("introduce {} to {}", name(*from), name(*to)),
             Self::Replicate { node, primary } => format!("make {} a replica of {}", name(*node), name(*primary)),
+            Self::Move(Transfer { from, to, slots, direction: Direction::Back, .. }) => {
+                format!("close {} that were on their way from {} to {}", slots.describe(), name(*from), name(*to))
+            }
             Self::Move(Transfer { from, to, slots, .. }) => {
                 format!("move {} from {} to {}", slots.describe(), name(*from), name(*to))
             }
@@ -224,6 +227,24 @@ pub struct Transfer {
     pub to: NodeId,
     pub slots: SlotSet,
     pub kind: TransferKind,
+    #[serde(default, skip_serializing_if = "Direction::is_forward")]
+    pub direction: Direction,
+}
+
+/// At which end a move's open slots are closed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Direction {
+    #[default]
+    Forward,
+    /// The target has no room, or runs an older server, so the keys that it has go back to the source.
+    Back,
+}
+
+impl Direction {
+    pub fn is_forward(&self) -> bool {
+        *self == Self::Forward
+    }
 }
 
 impl Transfer {

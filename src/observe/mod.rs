@@ -1,5 +1,6 @@
 //! Builds the snapshot: finds the nodes, reads them, and remembers since when each has been missing.
 
+mod by_hand;
 mod health;
 mod heat;
 mod kinship;
@@ -15,6 +16,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use by_hand::MovesByHand;
 use health::Charts;
 use links::{Links, MaxAge};
 pub use links::{Reading, read};
@@ -61,6 +63,7 @@ pub struct Observer {
     links: Links,
     memory: Memory,
     charts: Charts,
+    by_hand: MovesByHand,
     turn: usize,
     /// The last search's twins. Their peers name now the one and now the other.
     twins: BTreeMap<NodeId, BTreeSet<Address>>,
@@ -85,7 +88,16 @@ struct Search {
 impl Observer {
     pub fn new(connector: Connector) -> Self {
         let (links, memory, twins) = (Links::new(connector.clone()), Memory::default(), BTreeMap::new());
-        Self { connector, is_hurried: false, links, memory, charts: Charts::default(), turn: 0, twins }
+        Self {
+            connector,
+            is_hurried: false,
+            links,
+            memory,
+            charts: Charts::default(),
+            by_hand: MovesByHand::default(),
+            turn: 0,
+            twins,
+        }
     }
 
     /// An observer for one failover, which waits no longer than `timeout` for a node.
@@ -146,6 +158,7 @@ impl Observer {
         snapshot.twins = search.twins;
         let connections = search.found.into_iter().map(|(id, (reading, _))| (id, reading.connection)).collect();
         if !self.is_hurried {
+            snapshot.is_moved_by_hand = self.by_hand.see(&snapshot);
             snapshot.akin = kinship::find(&snapshot, &connections).await;
         }
 

@@ -60,7 +60,7 @@ impl Allocation {
         let holding = |shard: Option<NodeId>| {
             let mut slots =
                 shard.and_then(|id| cluster.shards.get(&id)).map(|shard| shard.slots.clone()).unwrap_or_default();
-            for transfer in pending() {
+            for transfer in pending().filter(|transfer| transfer.direction.is_forward()) {
                 slots = if Some(transfer.to) == shard {
                     slots.union(&transfer.slots)
                 } else {

@@ -40,6 +40,7 @@ pub struct Cluster<'a> {
     /// The recorded moves that have stopped, and that no mark may show. Their ends are the present primaries.
     pub unfinished: Vec<Transfer>,
     pub agreement: Agreement<'a>,
+    recorded_moves: Vec<Transfer>,
     members: BTreeMap<NodeId, &'a Member>,
     homes: BTreeMap<NodeId, NodeId>,
 }
@@ -55,7 +56,12 @@ impl<'a> Cluster<'a> {
             members.extend(member.node.filter(here).map(|id| (id, member)));
         }
         let outsiders = members.keys().filter(|id| !nodes.contains_key(id)).filter_map(|id| snapshot.nodes.get(id));
-        let is_free = |node: &&Node| node.is_alone() && node.is_empty() && node.agents.beside.is_empty();
+        let is_free = |node: &&Node| {
+            node.is_alone()
+                && node.is_empty()
+                && node.agents.beside.is_empty()
+                && membership::unreadable_for(&nodes, node).is_none()
+        };
         let (newcomers, strangers): (Vec<_>, _) = outsiders.partition(is_free);
         let attended = newcomers.into_iter().filter(|node| !node.agents.is_unattended);
         let agreement = Agreement::new(&nodes, snapshot, &moving);
@@ -76,6 +82,7 @@ impl<'a> Cluster<'a> {
             unclaimed,
             unfinished,
             agreement,
+            recorded_moves: record.into_iter().flat_map(Record::transfers).collect(),
             members,
             homes,
         };
@@ -137,7 +144,7 @@ impl<'a> Cluster<'a> {
         match transfer.kind {
             TransferKind::Fresh if from.primary().is_none() && to.id == transfer.to => Some(transfer.clone()),
             TransferKind::Fresh if has_marks(from, transfer.from) || has_marks(to, transfer.to) => None,
-            _ => Some(Transfer { from: from.id, to: to.id, slots, kind: TransferKind::Repair }),
+            _ => Some(Transfer { from: from.id, to: to.id, slots, kind: TransferKind::Repair, ..*transfer }),
         }
     }
 
@@ -204,8 +211,8 @@ impl<'a> Cluster<'a> {
     }
 
     /// The moves that may have been started, by this leader or an earlier one.
-    pub fn recorded_moves(&self) -> impl Iterator<Item = &'a Transfer> + use<'a> {
-        self.record.into_iter().flat_map(|record| &record.moves)
+    pub fn recorded_moves(&self) -> impl Iterator<Item = &Transfer> {
+        self.recorded_moves.iter()
     }
 
     /// Slots that their owners still mark as migrating to this shard, by owner.
@@ -249,10 +256,14 @@ impl<'a> Cluster<'a> {
     pub fn is_returner(&self, node: &Node) -> bool {
         let knows_us = node.view.peers.keys().any(|id| self.nodes.contains_key(id)) && node.agents.beside.is_empty();
         // Its primary may have started again without its data since.
-        let has_as_much = |primary: &&Node| {
+        let has_as_much = |primary: &Node| {
             node.in_sync() || primary.keys.saturating_add(primary.health.dropped_keys) >= node.keys.div_ceil(2)
         };
-        let copies_ours = node.follows().and_then(|id| self.nodes.get(&id)).is_some_and(has_as_much);
+        let copies_ours = node
+            .follows()
+            .filter(|id| self.nodes.contains_key(id))
+            .and_then(|id| self.home_of(id)?.primary())
+            .is_some_and(has_as_much);
         knows_us && ((copies_ours && self.unclaimed.is_empty()) || (node.keys == 0 && node.slots.is_empty()))
     }
 

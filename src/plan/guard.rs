@@ -284,6 +284,7 @@ pub fn may_move<'t>(
     let (source, target) = (is_settled(cluster, from)?, is_settled(cluster, to)?);
     may_keep_moving(cluster, from, to, desired)?;
     copies(cluster, to).iter().try_for_each(|copy| voters_see(cluster, copy.id))?;
+    flows(source, target)?;
     may_hand_slots(cluster, source, target, under_way)?;
     sees(cluster, source, target)?;
     sees(cluster, target, source)
@@ -319,7 +320,6 @@ pub fn may_hand_slots<'t>(
     target: &Node,
     mut under_way: impl Iterator<Item = &'t Transfer>,
 ) -> Verdict {
-    flows(source, target)?;
     let (from, to) = (source.id, target.id);
     let is_queued = under_way.any(|other| other.to == from || other.from == to || (other.from, other.to) == (from, to));
     unless(!is_queued, || Waiting::MoveQueued { from, to })?;

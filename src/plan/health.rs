@@ -5,8 +5,8 @@ use super::draft::Draft;
 use super::placement::Placement;
 use super::shard::Shard;
 use super::waiting::Waiting;
-use super::{guard, old_disks};
-use crate::model::{Condition, Member, Node, NodeId, NodeName, Reason, Severity};
+use super::{guard, membership, old_disks};
+use crate::model::{Condition, Holding, Member, Node, NodeId, NodeName, Reason, Severity};
 
 /// What is wrong with the spec and the roster, whether or not there is a cluster yet.
 pub fn of_members(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
@@ -62,6 +62,18 @@ fn with_name(cluster: &Cluster, member: &Member, problem: Condition) -> Conditio
 fn why_refused(cluster: &Cluster, node: &Node, draft: &Draft) -> Condition {
     if let Some(other) = node.agents.beside.first() {
         return Waiting::RunByAnother { node: node.id, cluster: other.clone() }.condition(cluster);
+    }
+    if let Some(version) = membership::unreadable_for(&cluster.nodes, node).filter(|_| node.is_empty()) {
+        return Reason::VersionOrder.blocks(
+            format!(
+                "{} runs {}, and is kept out: the cluster runs {version}, and neither reads the other's data",
+                cluster.name(node.id),
+                node.version
+            ),
+            format!(
+                "Go back to {version}. To change servers, start a second cluster and copy the keys to it with a client"
+            ),
+        );
     }
     if old_disks::is_outdated(cluster, node) {
         return Reason::NodeRefused.blocks(
@@ -119,6 +131,24 @@ pub fn of_cluster(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
         (!names.is_empty()).then(|| list(names, |name| name))
     };
 
+    let is_old_member = |id: NodeId| {
+        cluster
+            .recorded(id)
+            .is_some_and(|known| known.holding == Holding::Copy || (known.member_of.is_some() && known.shard == id))
+    };
+    let is_dropped = |id: &NodeId| {
+        is_old_member(*id)
+            && cluster
+                .agreement
+                .doubters(*id)
+                .any(|(viewer, _)| is_old_member(viewer.id) && !viewer.view.peers.contains_key(id))
+    };
+    about(cluster.agreement.doubted().filter(is_dropped).collect(), &|names| {
+        Reason::Disagreement.blocks(
+            format!("some nodes do not list {names}, as after a CLUSTER FORGET"),
+            "Redis bans a forgotten node for 60 s, and attache introduces it again. To remove a node, stop it instead",
+        )
+    });
     about(cluster.agreement.doubted().collect(), &|names| {
         Reason::Disagreement.blocks(
             format!("the nodes do not yet agree on the role, the slots or the health of {names}"),

@@ -23,12 +23,16 @@ impl Location {
         (self.host, self.zone, self.version) == (other.host, other.zone, other.version)
     }
 
+    /// It can read the data of `primary`, as far as is known.
+    pub fn can_follow(&self, primary: Location) -> bool {
+        primary.version.zip(self.version).is_none_or(|(primary, own)| primary.can_send_to(own))
+    }
+
     /// How bad it is as a copy in the shard of `primary`, beside `others`. It may be among them itself.
     pub fn cost<'s>(&self, primary: Location, others: impl IntoIterator<Item = &'s Location>) -> i64 {
-        let too_old = primary.version.zip(self.version).is_some_and(|(primary, own)| !primary.can_send_to(own));
         let shared = |a: Option<usize>, b| i64::from(a.is_some() && a == b);
         let clash = |other: &Location| SHARED_HOST * shared(self.host, other.host) + shared(self.zone, other.zone);
-        OLDER_SERVER * i64::from(too_old)
+        OLDER_SERVER * i64::from(!self.can_follow(primary))
             + others.into_iter().filter(|other| other.id != self.id).map(clash).sum::<i64>()
     }
 }

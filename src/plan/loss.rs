@@ -52,7 +52,7 @@ fn may_have_moved(cluster: &Cluster, slots: &SlotSet) -> bool {
     targets.any(|target| target.best().is_some() && !target.slots.overlaps(slots))
 }
 
-/// Slots that no shard has, as after `CLUSTER DELSLOTS`, or when the record is lost with their shard.
+/// Slots that no shard has, as when the record is lost with their shard.
 fn ownerless(cluster: &Cluster, placement: &Placement, slots: SlotSet, draft: &mut Draft) {
     if slots.is_empty() {
         return;

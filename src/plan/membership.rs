@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::agreement::Agreement;
-use crate::model::{Absence, Absent, Node, NodeId, Record, SlotSet, Snapshot};
+use crate::model::{Absence, Absent, Node, NodeId, Record, SlotSet, Snapshot, Version};
 
 pub type Nodes<'a> = BTreeMap<NodeId, &'a Node>;
 
@@ -97,4 +97,11 @@ pub fn is_overwritten(snapshot: &Snapshot, replica: &Node) -> bool {
             || snapshot.nodes.values().any(|other| replica.upstream.as_ref() == Some(&other.address))
     };
     replica.in_sync() && replica.follows().and_then(|primary| snapshot.absent.get(&primary)).is_some_and(is_replaced)
+}
+
+/// The version of the cluster's primaries, if the node can neither read the data of any of them nor send them its own.
+pub fn unreadable_for(nodes: &Nodes, node: &Node) -> Option<Version> {
+    let mut versions = nodes.values().filter(|other| !other.slots.is_empty()).map(|other| other.version);
+    let is_apart = |other: Version| !other.can_send_to(node.version) && !node.version.can_send_to(other);
+    versions.clone().next().filter(|_| versions.all(is_apart))
 }

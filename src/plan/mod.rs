@@ -6,6 +6,7 @@ mod allocation;
 mod assignment;
 mod backup;
 mod balance;
+mod by_hand;
 mod capacity;
 mod cluster;
 mod consent;

@@ -14,7 +14,10 @@ pub fn obey(cluster: &Cluster, draft: &mut Draft) {
     let wanted = draft.steps.len();
     draft.steps.retain(|Planned { step, purpose }| match purpose {
         Purpose::Handover | Purpose::Crash | Purpose::Disk | Purpose::Request | Purpose::Wipe => true,
-        Purpose::Join | Purpose::Repair => urgent,
+        // A move that was halted on a full target has yet to close its slots.
+        Purpose::Join | Purpose::Repair => {
+            urgent || matches!(step, Step::Move(transfer) if !transfer.direction.is_forward())
+        }
         _ => matches!(step, Step::Halt { .. }),
     });
     let held_back = draft.steps.len() < wanted || !draft.forgotten.is_empty();

@@ -8,7 +8,8 @@ use super::draft::Draft;
 use super::freshness;
 use super::shard::Shard;
 use crate::model::{
-    Holding, MemoryLimit, NodeId, ProcessId, Record, Recorded, RecordedShard, ShardId, SlotSet, Step, Transfer,
+    Holding, MemoryLimit, MoveIntent, NodeId, ProcessId, Record, Recorded, RecordedShard, ShardId, SlotSet, Step,
+    Transfer,
 };
 
 /// What to remember of a node that is in no shard.
@@ -47,6 +48,12 @@ pub fn update(cluster: &Cluster, record: &Record, draft: &Draft) -> Record {
         _ => None,
     });
     let attached: BTreeMap<_, _> = attached.collect();
+    let shard_of = |end| names.get(&cluster.home(end)?).copied();
+    let intent = |transfer: Transfer| MoveIntent {
+        from_shard: shard_of(transfer.from),
+        to_shard: shard_of(transfer.to),
+        transfer,
+    };
     let member = |id: NodeId| {
         let home = cluster.home(*attached.get(&id).unwrap_or(&id));
         // In the middle of a failover the nodes can show no primary for a shard, which then stays as it was.
@@ -65,7 +72,7 @@ pub fn update(cluster: &Cluster, record: &Record, draft: &Draft) -> Record {
         nodes: nodes.map(member).collect(),
         shards,
         spares: draft.spares.clone(),
-        moves,
+        moves: moves.into_iter().map(intent).collect(),
         spec: cluster.spec(),
         doubt: cluster.snapshot.spec.doubt(),
         relocation: record.relocation.clone(),
@@ -81,12 +88,13 @@ fn moves(cluster: &Cluster, draft: &Draft) -> Vec<Transfer> {
     let waiting =
         waiting.map(|transfer| Transfer { slots: transfer.slots.minus(&draft.abandoned), ..transfer.clone() });
     let moves = cluster.snapshot.moving.iter().chain(draft.transfers()).cloned().chain(waiting);
-    let mut merged = BTreeMap::<_, SlotSet>::new();
-    for Transfer { from, to, slots, kind } in moves.filter(|transfer| !transfer.slots.is_empty()) {
-        let all = merged.entry((from, to, kind)).or_default();
-        *all = all.union(&slots);
+    // The first that is named has the latest direction.
+    let mut merged = BTreeMap::<_, Transfer>::new();
+    for transfer in moves.filter(|transfer| !transfer.slots.is_empty()) {
+        let key = (transfer.from, transfer.to, transfer.kind);
+        merged.entry(key).and_modify(|all| all.slots = all.slots.union(&transfer.slots)).or_insert(transfer);
     }
-    merged.into_iter().map(|((from, to, kind), slots)| Transfer { from, to, slots, kind }).collect()
+    merged.into_values().collect()
 }
 
 /// The name of each shard that has slots or is to get some, by its primary. A new one gets the first that is free.
@@ -107,7 +115,7 @@ fn shards(
     names: &BTreeMap<NodeId, ShardId>,
 ) -> BTreeMap<ShardId, RecordedShard> {
     let recorded: SlotSet = record.shards.values().map(|shard| &shard.slots).collect();
-    let moved: SlotSet = record.moves.iter().map(|transfer| &transfer.slots).collect();
+    let moved: SlotSet = record.moves.iter().map(|intent| &intent.transfer.slots).collect();
     // Slots change shard by a recorded move once it has stopped, and otherwise once all nodes agree.
     let settled = |shard: &Shard| {
         let slots = shard.slots.union(&shard.inherited).minus(&cluster.moving.intersect(&recorded));

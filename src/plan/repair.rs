@@ -1,10 +1,10 @@
-//! Finishes half-moved slots, always towards the target: it may hold the only copy of some keys.
+//! Closes half-moved slots: towards the target if it can take their keys, and otherwise back at the source.
 
 use super::cluster::Cluster;
 use super::draft::Draft;
 use super::shard::Shard;
 use super::{freshness, guard};
-use crate::model::{Node, NodeId, Purpose, Reason, SlotSet, Step, Transfer, TransferKind};
+use crate::model::{Direction, Node, NodeId, Purpose, Reason, Room, SlotSet, Step, Transfer, TransferKind};
 
 pub fn plan(cluster: &Cluster, draft: &mut Draft) {
     let primaries = || cluster.shards.values().filter_map(|shard| Some((shard, shard.primary()?)));
@@ -93,9 +93,24 @@ fn last_slot(cluster: &Cluster, source: &Node) -> SlotSet {
     staying.ranges().last().filter(|_| is_at_risk).map(|range| *range.end()).into_iter().collect()
 }
 
+/// Back if the target cannot read the source's keys and can return its own, or has just proved to be full. A leader
+/// that has not tried yet goes by the record.
+fn direction(cluster: &Cluster, source: &Node, target: &Shard) -> Direction {
+    let is_older =
+        |target: &Node| guard::flows(source, target).is_err() && target.version.can_return_keys_to(source.version);
+    let mut recorded = cluster.recorded_moves().filter(|one| (one.from, one.to) == (source.id, target.id));
+    match cluster.snapshot.rooms.get(&(source.id, target.id)) {
+        _ if target.primary().is_some_and(is_older) => Direction::Back,
+        Some(Room::Lacking) => Direction::Back,
+        None if recorded.any(|one| one.direction == Direction::Back) => Direction::Back,
+        Some(Room::Relieved) | None => Direction::Forward,
+    }
+}
+
 fn finish(cluster: &Cluster, source: &Node, target: &Shard, slots: SlotSet, draft: &mut Draft) {
     let (from, to) = (source.id, target.id);
-    draft.repairs.push(Transfer { from, to, slots: slots.clone(), kind: TransferKind::Repair });
+    let (kind, direction) = (TransferKind::Repair, direction(cluster, source, target));
+    draft.repairs.push(Transfer { from, to, slots: slots.clone(), kind, direction });
     // A target that is down is the business of `loss`. One that fails over now takes its marks with it.
     let Some(target) = target.primary().filter(|_| !draft.fails_over(from) && !draft.fails_over(to)) else { return };
 
@@ -123,9 +138,10 @@ fn finish(cluster: &Cluster, source: &Node, target: &Shard, slots: SlotSet, draf
     if !misnamed.is_empty() && source.view.peers.get(&to).is_some_and(|peer| peer.follows.is_none()) {
         return draft.take(Step::Mark { from, to, slots: misnamed }, Purpose::Repair);
     }
-    let verdict =
-        guard::may_hand_slots(cluster, source, target, cluster.snapshot.moving.iter().chain(draft.transfers()));
-    let transfer = Transfer { from, to, slots: slots.minus(&last_slot(cluster, source)), kind: TransferKind::Repair };
+    let can_read = if direction == Direction::Forward { guard::flows(source, target) } else { Ok(()) };
+    let under_way = cluster.snapshot.moving.iter().chain(draft.transfers());
+    let verdict = can_read.and_then(|()| guard::may_hand_slots(cluster, source, target, under_way));
+    let transfer = Transfer { from, to, slots: slots.minus(&last_slot(cluster, source)), kind, direction };
     if !transfer.slots.is_empty() {
         draft.attempt(cluster, verdict, Step::Move(transfer), Purpose::Repair);
     }

@@ -5,8 +5,8 @@ use super::draft::Draft;
 use super::placement::Placement;
 use super::volumes::{self, Unused};
 use super::{
-    ailments, assignment, backup, form, guard, health, histories, join, likeness, loss, old_disks, pause, primaries,
-    promote, record, repair, replicas, report, request, retire, slots, steer, trade,
+    ailments, assignment, backup, by_hand, form, guard, health, histories, join, likeness, loss, old_disks, pause,
+    primaries, promote, record, repair, replicas, report, request, retire, slots, steer, trade,
 };
 use crate::model::{Phase, Plan, Purpose, Record, Snapshot, Step};
 
@@ -56,6 +56,7 @@ fn tend(cluster: &Cluster, placement: &Placement, record: &Record, draft: &mut D
     draft.conditions.extend(likeness::differences(cluster, &placement.kept));
     primaries::spread(cluster, placement, draft);
     leave_twins_alone(cluster, draft);
+    by_hand::give_way(cluster, draft);
     backup::obey(cluster, draft);
     pause::obey(cluster, draft);
     record::update(cluster, record, draft)

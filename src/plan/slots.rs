@@ -6,7 +6,9 @@ use super::cluster::Cluster;
 use super::draft::Draft;
 use super::guard;
 use super::placement::Placement;
-use crate::model::{Balance, MoveLimits, Node, NodeId, Purpose, Reason, Step, Transfer, TransferKind, WhenFull};
+use crate::model::{
+    Balance, Direction, MoveLimits, Node, NodeId, Purpose, Reason, Step, Transfer, TransferKind, WhenFull,
+};
 
 /// More moves at once would only wait for the same agent's one thread.
 const MOST_MOVES: usize = 16;
@@ -71,7 +73,13 @@ pub fn plan(cluster: &Cluster, placement: &Placement, assignment: &ReplicaAssign
         let likeness = target.map_or(Ok(()), |target| guard::is_like_the_others(cluster, target));
         draft.held_back.extend((likeness.is_err() && to.slots.is_empty()).then_some(to.id));
         let verdict = likeness.and_then(|()| guard::may_move(cluster, from, to, placement.copies(), under_way.iter()));
-        let transfer = Transfer { from: from.id, to: to.id, slots: share.slots, kind: TransferKind::Fresh };
+        let transfer = Transfer {
+            from: from.id,
+            to: to.id,
+            slots: share.slots,
+            kind: TransferKind::Fresh,
+            direction: Direction::Forward,
+        };
         if draft.attempt(cluster, verdict, Step::Move(transfer.clone()), purpose) {
             under_way.push(transfer);
         }
@@ -113,13 +121,26 @@ pub fn allocate(
         let takers = cluster.serving().filter(|shard| {
             shard.primary().is_some_and(|primary| !primary.health.cannot_persist()) && cluster.is_dependable(shard.id)
         });
-        // In an upgrade, a handover in the middle of a move can leave slots open until the target is upgraded too.
+        // In an upgrade, a handover in the middle of a move can leave slots open until Valkey's target is upgraded too.
         let is_stuck = |repair: &&Transfer| {
             let ends = cluster.nodes.get(&repair.from).zip(cluster.nodes.get(&repair.to));
-            ends.is_some_and(|(from, to)| guard::flows(from, to).is_err())
+            repair.direction.is_forward() && ends.is_some_and(|(from, to)| guard::flows(from, to).is_err())
         };
         let is_free = |shard: &NodeId| repairs.iter().filter(is_stuck).all(|repair| repair.other_end(*shard).is_none());
-        let takers: Vec<_> = takers.map(|shard| shard.id).filter(is_free).collect();
+        let mut takers: Vec<_> = takers.map(|shard| shard.id).filter(is_free).collect();
+        // If no server can read their keys, all stay in the running, and `version-order` says why nothing moves.
+        let can_read = |taker: &NodeId| {
+            assignment.evacuees.iter().all(|from| {
+                cluster
+                    .nodes
+                    .get(from)
+                    .zip(cluster.nodes.get(taker))
+                    .is_none_or(|(from, to)| guard::flows(from, to).is_ok())
+            })
+        };
+        if takers.iter().any(can_read) {
+            takers.retain(can_read);
+        }
         return (evacuation(cluster, takers, &assignment.evacuees, repairs), Purpose::Handover);
     };
     let staying = [survivors, &assignment.new_primaries].concat();

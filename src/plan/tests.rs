@@ -4,6 +4,7 @@ mod balance;
 mod cases;
 mod disks;
 mod everyday;
+mod freshness;
 mod hosts;
 mod losses;
 mod memory;

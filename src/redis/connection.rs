@@ -26,6 +26,9 @@ use crate::model::{Address, ClusterName, Timestamp};
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// Any user may say this, even to a busy server. The answer is one line, and adds nothing to the ACL log.
 const GREETING: &[u8] = b"HELLO 0\r\n";
+/// How the servers answer it: as it is, with `HELLO` renamed away, and while they are busy or ask for a login first.
+const GREETED: [&str; 7] =
+    ["-NOPROTO ", "-ERR unknown command", "-NOAUTH ", "-NOPERM ", "-BUSY ", "-LOADING ", "-MASTERDOWN "];
 const LONGEST_GREETING: u64 = 4_096;
 
 pub(super) type Stream = Either<Socket, Box<TlsStream<Socket>>>;
@@ -206,7 +209,9 @@ async fn greet(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<(),
     match redis::parse_redis_value(&line).and_then(Value::extract_error).map_err(Fault::from) {
         Err(fault @ (Fault::ClientLimit | Fault::Protected)) => Err(fault),
         _ if line.is_empty() => Err(Fault::Broken("the server closed it".into())),
-        _ => Ok(()),
+        // Nothing else that has taken a node's port is sent the password.
+        _ if GREETED.iter().any(|start| line.starts_with(start.as_bytes())) => Ok(()),
+        _ => Err(Fault::Broken("what answers there is not Redis".into())),
     }
 }
 

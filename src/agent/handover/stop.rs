@@ -26,16 +26,21 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// Between two failovers that fail, each of which may have held writes.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// Returns when the node may be stopped. Until then, `waiting` says why not.
-pub async fn before_stop(agent: &Agent, waiting: &mut String) {
-    let roster = watch::Sender::new(None);
+/// Returns when the node may be stopped. Until then, `waiting` says why not. It fails if the role has gone
+/// to a replica that is not as it should be.
+pub async fn before_stop(agent: &Agent, waiting: &mut String) -> Result<(), StepError> {
+    let (roster, mut outcome) = (watch::Sender::new(None), Ok(()));
     tokio::select! {
-        () = follow::contents(agent, ConsulTask::Shutdown, &roster) => {}
-        () = wait_for_relief(agent, &roster, waiting) => {}
-    }
+    () = follow::contents(agent, ConsulTask::Shutdown, &roster) => {} () = wait_for_relief(agent, &roster, waiting, &mut outcome) => {} }
+    outcome
 }
 
-async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Contents>>>, waiting: &mut String) {
+async fn wait_for_relief(
+    agent: &Agent,
+    roster: &watch::Sender<Option<Arc<Contents>>>,
+    waiting: &mut String,
+    outcome: &mut Result<(), StepError>,
+) {
     let began = Instant::now();
     let (mut alone, mut wait) = (Alone::new(agent), ShutdownWait::new(agent.id.clone()));
     let (mut needed_at, mut next_look, mut setbacks) = (began, began, BTreeMap::new());
@@ -43,6 +48,11 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
         sleep(POLL).await;
         let (local, contents, record) =
             (agent.local.borrow().clone(), roster.borrow().clone(), agent.record.borrow().clone());
+        if local.is_awaited() {
+            *waiting = "it has not answered since this agent started, and may be a primary".to_owned();
+            needed_at = Instant::now();
+            continue;
+        }
         let is_dead = local.silence.as_ref().is_some_and(|(error, _)| error.absence().is_dead());
         let Some(own) = local.last.filter(|_| !is_dead || local.handing_over) else { return };
         // Asked of a replica too: it may yet be promoted, and must know by then who has left.
@@ -83,6 +93,7 @@ async fn wait_for_relief(agent: &Agent, roster: &watch::Sender<Option<Arc<Conten
                 match alone.attempt(step.clone(), Purpose::Handover, &observation).await {
                     Ok(()) => {}
                     Err(StepError::Outdated) => next_look = Instant::now(),
+                    Err(error @ StepError::NotAsPlanned(_)) => *outcome = Err(error),
                     Err(error) => {
                         step.changes().into_iter().for_each(|node| *setbacks.entry(node).or_default() += 1);
                         (*waiting, next_look) = (error.to_string(), Instant::now() + RETRY_AFTER);
@@ -108,6 +119,6 @@ fn has_old_leader(contents: &Contents) -> bool {
 fn is_needed(agent: &Agent, own: &Reading) -> bool {
     let nodes = &own.nodes;
     let is_target =
-        agent.record.borrow().get().is_some_and(|record| record.moves.iter().any(|transfer| transfer.to == nodes.id));
+        agent.record.borrow().get().is_some_and(|record| record.transfers().any(|transfer| transfer.to == nodes.id));
     nodes.own.follows.is_none() && (!nodes.own.slots.is_empty() || !nodes.importing.is_empty() || is_target)
 }

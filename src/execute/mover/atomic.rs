@@ -42,6 +42,7 @@ pub(super) async fn advance(pair: &Pair<'_>, dialect: Dialect, left: &mut SlotSe
         return Ok(());
     };
     pair.ensure_room(estimated_bytes(job, keys)).await?;
+    pair.replicas_caught_up().await?;
     let busy = job.busy.lock().await;
     let failure = migrate(pair, dialect, &part, is_wanted).await?;
     if !is_taken_over(pair, &part).await? {
@@ -85,7 +86,7 @@ async fn migrate(
         }
         started => started?,
     }
-    let outcome = follow(pair, driver, dialect, part, is_wanted).await;
+    let outcome = tokio::select! { biased; outcome = follow(pair, driver, dialect, part, is_wanted) => outcome, () = pair.a_replica_lags() => Ok(Some(Cause::CalledOff)), };
     driver.cancel_running_migrations().await?;
     outcome
 }

@@ -53,6 +53,8 @@ pub(super) enum Cause {
     CopiesLeft(redis::Error),
     #[error("the source has keys outside database 0, which only atomic migration moves")]
     OtherDatabases,
+    #[error("atomic migration was called off, because a replica of the target lagged")]
+    CalledOff,
     #[error("atomic migration failed: {0}")]
     Atomic(String),
     #[error("{from} and {to} have no atomic migration in common that the agent's user may run")]
@@ -66,7 +68,7 @@ impl Cause {
         Self::InSlot(slot, Box::new(self))
     }
 
-    pub fn is_lack_of_room(&self) -> bool {
+    fn is_lack_of_room(&self) -> bool {
         match self {
             Self::InSlot(_, cause) => cause.is_lack_of_room(),
             Self::Redis(redis::Error { fault: Fault::Reply { detail, .. }, .. }) => detail.contains("OOM"),
@@ -94,7 +96,9 @@ impl Cause {
                 _ => return error.condition().remedy,
             },
             Self::Changed(_) | Self::Reassigned | Self::Slow => RETRIED,
-            Self::ReplicaBehind(_) => "Check the replica's link and load; the move goes on once it keeps up or is gone",
+            Self::ReplicaBehind(_) | Self::CalledOff => {
+                "Check the replica's link and load; the move goes on once it keeps up or is gone"
+            }
             Self::NoRoom(_) | Self::BothFull => MORE_MEMORY,
             Self::KeysStay => RETRIED,
             Self::Stalled { goes_on_by_key: true, .. } => {
@@ -129,6 +133,10 @@ impl MoveError {
             cause => (left, Box::new(cause)),
         };
         Self { slots, from: job.source.address.clone(), to: job.target.address.clone(), cause }
+    }
+
+    pub fn is_target_full(&self) -> bool {
+        self.cause.is_lack_of_room()
     }
 
     pub fn condition(&self) -> Condition {

@@ -14,7 +14,7 @@ use super::sender::Sender;
 use super::survey::{Load, survey, within};
 use super::turns::Way;
 use super::window::Window;
-use crate::model::{Address, Flavor, Node, SlotSet, TransferKind};
+use crate::model::{Address, Direction, Flavor, Node, SlotSet, TransferKind};
 use crate::redis::{Connection, Mark, Nodes};
 
 /// A window is as wide as these allow. Its keys bound the agent's memory and its bytes the replicas' lag; and clients
@@ -55,20 +55,21 @@ impl<'a> KeyMover<'a> {
                 None => return Ok(()),
             },
         };
-        match self.move_window(left).await {
-            Err(cause) if cause.is_lack_of_room() => self.close_somehow(left).await.and(Err(cause)),
-            outcome => outcome,
+        match job.transfer.direction {
+            Direction::Forward => self.move_window(left).await,
+            Direction::Back => self.close_back(left).await,
         }
     }
 
-    /// Closes the open slots among those that are `left`, though the target has no room for more keys.
-    async fn close_somehow(&mut self, left: &mut SlotSet) -> Result<(), Cause> {
-        let job = self.pair.job;
+    /// Closes the slots that are `left` without sending the target another key. It gets those of which it has all keys.
+    async fn close_back(&mut self, left: &mut SlotSet) -> Result<(), Cause> {
         let (source_view, target_view) = self.pair.views().await?;
-        let marked = source_view.migrating.values().chain(target_view.importing.values()).collect::<SlotSet>();
-        // A repair's slots may have keys on the target and no mark at all.
-        let open = if job.transfer.kind == TransferKind::Repair { left.clone() } else { left.intersect(&marked) };
-        let mut open = open.intersect(&source_view.own.slots).minus(&target_view.own.slots);
+        let given_up = left.minus(&source_view.own.slots);
+        if !given_up.is_empty() {
+            self.settle(&given_up, &source_view, &target_view).await?;
+            self.pair.tally_slots(&given_up, left);
+        }
+        let mut open = left.clone();
         while !open.is_empty() {
             let mut window = Window { slots: open.take(WINDOW_SLOTS), checked: Instant::now() };
             self.open(&window.slots, &target_view).await?;
@@ -81,8 +82,9 @@ impl<'a> KeyMover<'a> {
                 self.close(&moved).await?;
                 self.pair.tally_slots(&moved, left);
             }
-            retreat::close_backwards(self.pair, &window.slots.minus(&moved)).await?;
+            retreat::close_backwards(self.pair, &window.slots.minus(&moved).minus(&target_view.own.slots)).await?;
         }
+        *left = SlotSet::default();
         Ok(())
     }
 

@@ -30,6 +30,8 @@ use super::libraries;
 use crate::model::{MoveLimits, SlotSet, TransferKind, WhenFull};
 use crate::redis::{self, Connector, Dialect, Fault};
 
+const MOST_CALLED_OFF: u32 = 3;
+
 /// Runs the jobs of one leader's term. Clones share the rate limit, and take turns on the nodes.
 #[derive(Clone)]
 pub struct Mover {
@@ -74,7 +76,7 @@ impl Mover {
             libraries::copy(&pair.source, &pair.target).await?;
         }
         let mut dialect = self.dialect(&pair).await?;
-        let mut by_key = KeyMover::new(&pair);
+        let (mut by_key, mut called_off) = (KeyMover::new(&pair), 0);
         while !left.is_empty() {
             // The slots of a repair are all open, so it has no earlier place to stop.
             if job.halt.is_cancelled() && job.transfer.kind == TransferKind::Fresh {
@@ -83,7 +85,10 @@ impl Mover {
             match dialect.filter(|_| self.method == Method::Atomic || self.shared.throttle.rate().is_none()) {
                 None => by_key.advance(left).await?,
                 Some(spoken) => match atomic::advance(&pair, spoken, left).await {
-                    Err(cause @ Cause::Atomic(_)) if self.method == Method::Auto => {
+                    // The next part waits for that replica. `MIGRATE` can also keep pace with one that is always slow.
+                    Err(Cause::CalledOff) if called_off < MOST_CALLED_OFF => called_off += 1,
+                    Err(cause @ (Cause::Atomic(_) | Cause::CalledOff)) if self.method == Method::Auto => {
+                        pair.replicas_caught_up().await?;
                         tracing::warn!("{cause}; moving {} key by key instead", left.describe());
                         dialect = None;
                     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::future::{try_join, try_join_all};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::error::Cause;
 use super::job::Job;
@@ -16,6 +16,10 @@ use crate::redis::{Connection, Connector, Nodes};
 
 /// How long a node may be silent. A large key blocks one for seconds; this is Redis's default node timeout.
 pub(super) const PATIENCE: Duration = Duration::from_secs(15);
+
+/// The servers end an atomic migration without a thought for the target's replicas, so it is called off beyond these.
+const LONGEST_STANDSTILL: Duration = Duration::from_millis(250);
+const MOST_LAG: Duration = Duration::from_secs(2);
 
 /// What the jobs of one leader's term share.
 pub(super) struct Shared {
@@ -68,6 +72,17 @@ impl<'a> Pair<'a> {
 
     /// Waits until the target's replicas have all that it has now. `WAIT` would cover only our own writes.
     pub async fn replicas_caught_up(&self) -> Result<(), Cause> {
+        self.replicas_advance_every(PATIENCE).await
+    }
+
+    /// Returns when one of the target's replicas has stood still for a moment, or is seconds behind.
+    pub async fn a_replica_lags(&self) {
+        while matches!(timeout(MOST_LAG, self.replicas_advance_every(LONGEST_STANDSTILL)).await, Ok(Ok(()))) {
+            sleep(LONGEST_STANDSTILL / 10).await;
+        }
+    }
+
+    async fn replicas_advance_every(&self, patience: Duration) -> Result<(), Cause> {
         if self.replicas.is_empty() {
             return Ok(());
         }
@@ -75,8 +90,8 @@ impl<'a> Pair<'a> {
         for replica in &self.replicas {
             let (mut reached, mut since) = (0, Instant::now());
             loop {
-                let own = replica.vitals().await?.replication;
-                if !own.link_up || since.elapsed() > PATIENCE {
+                let own = replica.with_timeout(patience).vitals().await?.replication;
+                if !own.link_up || since.elapsed() > patience {
                     return Err(Cause::ReplicaBehind(replica.address().clone()));
                 } else if own.has_reached(&goal) {
                     break;

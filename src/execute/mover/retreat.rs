@@ -1,4 +1,4 @@
-//! Closes open slots whose target has no room for the rest of their keys: forwards where the source has none left, and
+//! Closes open slots whose target cannot take the rest of their keys: forwards where the source has none left, and
 //! otherwise backwards, taking back the keys that the target has.
 //!
 //! An owner that marks a slot as migrating turns away the keys that it lacks, also from `MIGRATE`. So for a stint
@@ -16,7 +16,7 @@ use super::batch::{self, Batch};
 use super::error::Cause;
 use super::pair::Pair;
 use super::survey::within;
-use crate::model::{Flavor, SlotSet};
+use crate::model::SlotSet;
 use crate::redis::{Connection, Key, Mark};
 
 /// So few that a node reads the commands for them in one piece, and lets no client in between.
@@ -30,10 +30,7 @@ const BYTES_AT_ONCE: u64 = 4 << 20;
 /// Of these open slots, leaves with the source all that it can. The source must own them all.
 pub(super) async fn close_backwards(pair: &Pair<'_>, open: &SlotSet) -> Result<(), Cause> {
     let filled = close_untouched(pair, open).await?;
-    if pair.job.source.version.flavor == Flavor::Valkey || pair.job.target.version.flavor == Flavor::Valkey {
-        return Ok(());
-    }
-    for slot in filled.iter().filter(|_| pair.job.target.version.can_send_to(pair.job.source.version)) {
+    for slot in filled.iter().filter(|_| pair.job.target.version.can_return_keys_to(pair.job.source.version)) {
         while !close_untouched(pair, &SlotSet::from_iter([slot])).await?.is_empty() {
             take_back(pair, slot).await.map_err(|cause| cause.in_slot(slot))?;
         }

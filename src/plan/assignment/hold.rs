@@ -20,8 +20,9 @@ pub fn plan(
             shard.nodes().filter(|node| !cluster.is_leaving(node.id)).map(|node| locations.of(node.id)).collect();
         if placement::is_stranded(cluster, shard) && !cluster.returns(shard.id) {
             // What keeps one replica from syncing is likely to keep the next from it too.
-            let is_futile =
-                cluster.serving().count() > 1 && shard.replicas.iter().any(|node| node.health.cannot_sync());
+            let is_futile = cluster.serving().count() > 1
+                && (shard.replicas.iter().any(|node| node.health.cannot_sync())
+                    || !idle.iter().any(|one| one.can_follow(locations.of(shard.id))));
             let cost = |location: &Location| location.cost(locations.of(shard.id), &present);
             match (!is_futile).then(|| location::take_best(&mut idle, cost)).flatten() {
                 Some(location) => {

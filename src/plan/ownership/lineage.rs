@@ -64,7 +64,7 @@ impl Lineages {
                 lineages.holdings.insert(*id, node.holding);
             }
         }
-        for transfer in &record.moves {
+        for transfer in record.transfers() {
             if let Some((&from, &to)) = lineages.homes.get(&transfer.from).zip(lineages.homes.get(&transfer.to)) {
                 lineages.all[from].outbound = lineages.all[from].outbound.union(&transfer.slots);
                 lineages.all[to].inbound.push((from, transfer.slots.clone()));

@@ -40,7 +40,7 @@ enum Kind {
 type Rule = fn(&Evidence, &Claim) -> Option<SlotSet>;
 
 /// The best evidence first. Within one rule the higher epoch wins.
-const RULES: [(Kind, Rule); 7] = [
+const RULES: [(Kind, Rule); 8] = [
     (Kind::Owned, served),
     (Kind::Owned, moved_to_a_silent_primary),
     (Kind::Owned, recorded_for_a_silent_primary),
@@ -48,6 +48,7 @@ const RULES: [(Kind, Rule); 7] = [
     (Kind::Inherited, inherited),
     (Kind::Owned, left_with_a_silent_predecessor),
     (Kind::Owned, credited),
+    (Kind::Inherited, deleted_by_hand),
 ];
 
 struct Evidence<'e> {
@@ -118,6 +119,14 @@ fn left_with_a_silent_predecessor(evidence: &Evidence, claim: &Claim) -> Option<
 /// A move that was made by hand, or that an outdated record lacks, shows only in the views.
 fn credited(_: &Evidence, claim: &Claim) -> Option<SlotSet> {
     claim.node.is_none().then(|| claim.slots.clone())
+}
+
+/// `CLUSTER DELSLOTS` takes a slot from a primary, and leaves it the keys. No other primary can have them while all answer.
+fn deleted_by_hand(evidence: &Evidence, claim: &Claim) -> Option<SlotSet> {
+    let (node, lineage) = (claim.node.filter(|_| claim.is_latest)?, &evidence.lineages.all[claim.home]);
+    let owned: SlotSet = node.view.peers.values().map(|row| &row.slots).collect();
+    let is_sure = lineage.primary == claim.id && evidence.claims.iter().all(|other| other.node.is_some());
+    is_sure.then(|| lineage.slots.minus(&lineage.outbound).minus(&owned))
 }
 
 impl Evidence<'_> {

@@ -2,8 +2,8 @@ use std::time::{Duration, Instant};
 
 use super::scenario::{cluster, crashed, has, node, steps};
 use crate::model::{
-    Absence, Link, Memory, OnDataLoss, Pause, Reason, Role, SlotSet, Snapshot, StoredRecord, Timestamp, Transfer,
-    TransferKind,
+    Absence, Direction, Link, Memory, OnDataLoss, Pause, Reason, Role, SlotSet, Snapshot, StoredRecord, Timestamp,
+    Transfer, TransferKind,
 };
 use crate::plan::plan;
 
@@ -67,7 +67,13 @@ fn a_new_shard_gets_its_replica_before_its_slots() {
 #[test]
 fn a_move_that_the_spec_no_longer_wants_is_halted() {
     let mut snapshot = three_and("6:slotless 7:replica-of-6", 3, 3);
-    snapshot.moving = vec![Transfer { from: node(0), to: node(6), slots: slots("0-1365"), kind: TransferKind::Fresh }];
+    snapshot.moving = vec![Transfer {
+        from: node(0),
+        to: node(6),
+        slots: slots("0-1365"),
+        kind: TransferKind::Fresh,
+        direction: Direction::Forward,
+    }];
     assert_eq!(steps(&snapshot), ["halt 0>6"]);
 }
 

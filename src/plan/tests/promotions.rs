@@ -6,7 +6,7 @@ use super::scenario::{
     NOTHING, accept_losses, after, ask_for_failover, cluster, condition, crashed, kill, live, mislead, node, outwait,
     record_move, steps,
 };
-use crate::model::{Absence, Answer, Candidacy, Link, Reason, Role, SlotSet, Snapshot, View};
+use crate::model::{Absence, Answer, Candidacy, Link, Reason, Role, SlotSet, Snapshot, Step, View};
 use crate::plan::local::{self, Decision};
 use crate::plan::plan;
 
@@ -115,15 +115,21 @@ fn a_voter_that_joined_after_a_primary_died_does_not_hold_up_its_takeover() {
 }
 
 #[test]
-fn a_takeover_waits_while_the_replica_would_claim_another_shards_slots() {
+fn a_replica_that_would_claim_another_shards_slots_is_promoted_without_them() {
+    let promoted_with = |snapshot: &Snapshot| {
+        plan(snapshot).steps.into_iter().find_map(|planned| match planned.step {
+            Step::Promote { slots, .. } => Some(slots.to_string()),
+            _ => None,
+        })
+    };
     let mut snapshot = with_a_dead_primary();
     ask_for_failover(&mut snapshot, 0, 3);
     mislead(&mut snapshot, 3, |view| view.peers.get_mut(&node(0)).unwrap().slots = "0-5999".parse().unwrap());
     live(&mut snapshot, 1).epoch = 9;
-    assert!(!steps(&snapshot).contains(&"takeover 0>3".into()));
+    assert_eq!(promoted_with(&snapshot).unwrap(), "0-5461");
     // Unless their owner was giving them to the dead primary, and only missed the end of the move.
     live(&mut snapshot, 1).migrating.insert(node(0), "5462-5999".parse().unwrap());
-    assert!(steps(&snapshot).contains(&"takeover 0>3".into()));
+    assert_eq!(promoted_with(&snapshot).unwrap(), "0-5999");
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! Moves that were cut off.
 
 use super::scenario::{
-    NOTHING, after, claim, cluster, has, live, mislead, moves, node, outwait, record_move, record_of, steps, store,
+    NOTHING, after, claim, cluster, has, live, mislead, moves, node, outwait, record_move, record_of, restart, steps,
+    store,
 };
-use crate::model::{Absence, Node, Reason, Transfer, TransferKind};
+use crate::model::{Absence, Direction, Flavor, Node, Reason, Room, Transfer, TransferKind, Version};
 use crate::plan::plan;
 
 #[test]
@@ -40,14 +41,27 @@ fn keys_from_an_old_dump_are_discarded_and_those_of_a_move_are_kept() {
     let mut snapshot = cluster("0:primary 1:primary", 2, 0);
     live(&mut snapshot, 1).importing.insert(node(0), "7-8".parse().unwrap());
     assert_eq!(steps(&snapshot), ["move 2 0>1"]);
+    // CONFIG RESETSTAT does as much.
     live(&mut snapshot, 1).has_received = false;
+    assert_eq!(steps(&snapshot), ["move 2 0>1"]);
+    restart(&mut snapshot, 1);
     assert_eq!(steps(&snapshot), ["discard 2 1"]);
+    for (flavor, major, minor, step) in [
+        (Flavor::Valkey, 7, 2, "discard 2 1"),
+        (Flavor::Valkey, 8, 0, "move 2 0>1"),
+        (Flavor::Redis, 8, 8, "move 2 0>1"),
+    ] {
+        let mut snapshot = snapshot.clone();
+        live(&mut snapshot, 1).version = Version { flavor, major, minor, patch: 0 };
+        assert_eq!(steps(&snapshot), [step], "{flavor:?} {major}");
+    }
     record_move(&mut snapshot, 0, 1, "7");
     assert_eq!(steps(&snapshot), ["discard 1 1"]);
     live(&mut snapshot, 0).migrating.insert(node(1), "8".parse().unwrap());
     assert_eq!(steps(&snapshot), ["move 1 0>1"]);
 
     let mut snapshot = cluster("0:primary 1:primary 9:replica-of-0,missing", 2, 1);
+    restart(&mut snapshot, 1);
     let target = live(&mut snapshot, 1);
     (target.has_received, target.importing) = (false, [(node(9), "7".parse().unwrap())].into());
     assert_eq!(moves(&snapshot), ["move 1 0>1"]);
@@ -80,7 +94,13 @@ fn a_primary_keeps_a_slot_while_it_holds_keys_of_slots_that_are_coming() {
     live(&mut snapshot, 0).migrating.insert(node(3), "8191".parse().unwrap());
     live(&mut snapshot, 1).migrating.insert(node(0), "9000".parse().unwrap());
     let slots = "0-8190".parse().unwrap();
-    snapshot.moving.push(Transfer { from: node(0), to: node(2), slots, kind: TransferKind::Repair });
+    snapshot.moving.push(Transfer {
+        from: node(0),
+        to: node(2),
+        slots,
+        kind: TransferKind::Repair,
+        direction: Direction::Forward,
+    });
     assert_eq!(moves(&snapshot), NOTHING);
 }
 
@@ -113,27 +133,28 @@ fn a_move_whose_ends_have_both_failed_over_is_known_to_the_record_until_it_is_re
     store(&mut snapshot);
     assert_eq!(moves(&snapshot), ["move 100 0>1"]);
     claim(&mut snapshot, 1, "0-99,8192-16383", 9);
-    assert_eq!(plan(&snapshot).record.unwrap().moves.iter().filter(|one| one.kind == TransferKind::Repair).count(), 0);
+    assert_eq!(
+        plan(&snapshot).record.unwrap().moves.iter().filter(|one| one.transfer.kind == TransferKind::Repair).count(),
+        0
+    );
 }
 
 #[test]
 fn no_keys_are_discarded_that_a_recorded_move_may_have_left_with_their_holder() {
     let mut snapshot = cluster("0:primary 1:primary 2:slotless,missing", 2, 0);
+    restart(&mut snapshot, 1);
     let holder = live(&mut snapshot, 1);
     (holder.has_received, holder.importing) = (false, [(node(0), "7".parse().unwrap())].into());
     assert!(steps(&snapshot).contains(&"discard 1 1".into()));
-    record_of(&mut snapshot).moves.push(Transfer {
-        from: node(0),
-        to: node(2),
-        slots: "7".parse().unwrap(),
-        kind: TransferKind::Repair,
-    });
+    record_move(&mut snapshot, 0, 2, "7");
+    record_of(&mut snapshot).moves[0].transfer.kind = TransferKind::Repair;
     assert_eq!(steps(&snapshot), NOTHING);
 }
 
 #[test]
 fn a_stopping_primary_gives_no_slots_to_shards_whose_repair_waits_for_an_upgrade() {
     let mut snapshot = cluster("0:primary,leaving 1:primary,v=8 2:primary 3:primary", 4, 0);
+    live(&mut snapshot, 1).version.flavor = Flavor::Valkey;
     live(&mut snapshot, 1).migrating.insert(node(2), "5000".parse().unwrap());
     assert_eq!(moves(&snapshot), ["move 4096 0>3"]);
 }
@@ -144,7 +165,7 @@ fn a_mark_that_names_a_forgotten_target_is_turned_to_its_successor_and_not_clear
     live(&mut snapshot, 0).migrating.insert(node(9), "0-9".parse().unwrap());
     assert_eq!(steps(&snapshot), ["clear 0"]);
     record_move(&mut snapshot, 0, 1, "0-9");
-    record_of(&mut snapshot).moves[0].kind = TransferKind::Repair;
+    record_of(&mut snapshot).moves[0].transfer.kind = TransferKind::Repair;
     assert_eq!(steps(&snapshot), ["mark 0>1"]);
 }
 
@@ -163,6 +184,7 @@ fn an_old_dumps_keys_are_discarded_though_their_slot_has_moved_on_or_their_holde
     // The owner that it knew has given the slot away, has handed over, or has left.
     for named in [2, 3, 9] {
         let mut snapshot = cluster("0:primary 1:primary 2:primary 3:replica-of-0", 3, 1);
+        restart(&mut snapshot, 1);
         let holder = live(&mut snapshot, 1);
         (holder.has_received, holder.importing) = (false, [(node(named), "7".parse().unwrap())].into());
         assert_eq!(steps(&snapshot), ["discard 1 1"], "{named}");
@@ -171,6 +193,7 @@ fn an_old_dumps_keys_are_discarded_though_their_slot_has_moved_on_or_their_holde
     let mut snapshot =
         after("0:primary 1:primary 2:replica-of-1", "0:primary 2:primary 1:slotless 9:replica-of-0,missing", 2, 1);
     claim(&mut snapshot, 2, "8192-16383", 9);
+    restart(&mut snapshot, 1);
     let holder = live(&mut snapshot, 1);
     (holder.slots, holder.epoch, holder.keys) = ("8192-16383".parse().unwrap(), 1, 5);
     (holder.has_received, holder.importing) = (false, [(node(9), "7".parse().unwrap())].into());
@@ -180,6 +203,7 @@ fn an_old_dumps_keys_are_discarded_though_their_slot_has_moved_on_or_their_holde
 #[test]
 fn a_shard_that_cannot_drain_until_its_upgrade_gets_the_free_node_as_its_replica() {
     let mut snapshot = cluster("0:primary,v=8 1:replica-of-0,v=8 2:slotless,v=8 3:primary", 1, 2);
+    (0..3).for_each(|index| live(&mut snapshot, index).version.flavor = Flavor::Valkey);
     live(&mut snapshot, 0).migrating.insert(node(3), "0".parse().unwrap());
     live(&mut snapshot, 3).importing.insert(node(0), "0".parse().unwrap());
     assert_eq!(steps(&snapshot), ["2 follows 3"]);
@@ -191,4 +215,54 @@ fn a_move_that_awaits_an_upgrade_does_not_keep_an_updated_node_from_getting_slot
     live(&mut snapshot, 0).migrating.insert(node(3), "0".parse().unwrap());
     live(&mut snapshot, 3).importing.insert(node(0), "0".parse().unwrap());
     assert!(moves(&snapshot).iter().any(|step| step.ends_with("1>2")), "{:?}", steps(&snapshot));
+}
+
+#[test]
+fn open_slots_go_back_from_a_target_that_is_older_or_has_proved_to_be_full() {
+    let mut snapshot = cluster("0:primary,v=8 1:primary", 2, 0);
+    live(&mut snapshot, 0).migrating.insert(node(1), "7".parse().unwrap());
+    assert_eq!(steps(&snapshot), ["take back 1 0>1"]);
+
+    live(&mut snapshot, 1).version.major = 8;
+    assert_eq!(steps(&snapshot), ["move 1 0>1"]);
+    snapshot.rooms.insert((node(0), node(1)), Room::Lacking);
+    assert_eq!(steps(&snapshot), ["take back 1 0>1"]);
+
+    // The next leader goes on in that direction, and tries the other once that has ended.
+    store(&mut snapshot);
+    snapshot.rooms.clear();
+    assert_eq!(steps(&snapshot), ["take back 1 0>1"]);
+    snapshot.rooms.insert((node(0), node(1)), Room::Relieved);
+    assert_eq!(steps(&snapshot), ["move 1 0>1"]);
+}
+
+#[test]
+fn a_recorded_move_is_between_shards_whoever_their_primaries_are() {
+    let mut snapshot = cluster("0:primary 1:primary", 2, 0);
+    live(&mut snapshot, 0).migrating.insert(node(1), "7".parse().unwrap());
+    store(&mut snapshot);
+    live(&mut snapshot, 0).migrating.clear();
+    let transfer = &mut record_of(&mut snapshot).moves[0].transfer;
+    (transfer.from, transfer.to) = (node(8), node(9));
+    assert_eq!(steps(&snapshot), ["move 1 0>1"]);
+}
+
+#[test]
+fn no_node_is_forgotten_while_a_dead_source_may_come_back_with_marks_that_name_it() {
+    let mut snapshot = cluster("0:primary,missing 1:primary 2:primary 3:replica-of-1,missing", 3, 0);
+    outwait(&mut snapshot);
+    snapshot.absent.get_mut(&node(0)).unwrap().why = Absence::Refused;
+    assert!(steps(&snapshot).contains(&"forget 3".to_owned()));
+    record_move(&mut snapshot, 0, 1, "0-9");
+    assert!(!steps(&snapshot).contains(&"forget 3".to_owned()));
+}
+
+#[test]
+fn nothing_is_moved_or_repaired_beside_a_move_by_hand() {
+    let mut snapshot = cluster("0:primary 1:primary 2:slotless", 3, 0);
+    live(&mut snapshot, 0).migrating.insert(node(1), "7".parse().unwrap());
+    assert_ne!(steps(&snapshot), NOTHING);
+    snapshot.is_moved_by_hand = true;
+    assert_eq!(steps(&snapshot), NOTHING);
+    assert!(plan(&snapshot).conditions.iter().any(|condition| condition.message.contains("by hand")));
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::{
-    Absence, Action, Condition, Flavor, Link, Memory, Node, NodeId, NodeStatus, OnDataLoss, Plan, Reason, Record,
-    Request, Role, SLOT_COUNT, SlotSet, Snapshot, Spec, Standing, Step, StoredRecord, Timestamp, Transfer,
-    TransferKind, Version, View,
+    Absence, Action, Condition, Direction, Flavor, Link, Memory, MoveIntent, Node, NodeId, NodeStatus, OnDataLoss,
+    Plan, ProcessId, Reason, Record, Request, Role, SLOT_COUNT, SlotSet, Snapshot, Spec, Standing, Step, StoredRecord,
+    Timestamp, Transfer, TransferKind, Version, View,
 };
 use crate::plan::local::{self, Decision};
 use crate::plan::plan;
@@ -96,7 +96,8 @@ pub fn word(step: Step) -> String {
         Step::Meet { to, .. } => format!("meet {}", index(to)),
         Step::Replicate { node, primary } => format!("{} follows {}", index(node), index(primary)),
         Step::Move(transfer) => {
-            format!("move {} {}>{}", transfer.slots.len(), index(transfer.from), index(transfer.to))
+            let verb = if transfer.direction.is_forward() { "move" } else { "take back" };
+            format!("{verb} {} {}>{}", transfer.slots.len(), index(transfer.from), index(transfer.to))
         }
         Step::Halt { from, to } => format!("halt {}>{}", index(from), index(to)),
         Step::Mark { from, to, .. } => format!("mark {}>{}", index(from), index(to)),
@@ -141,7 +142,8 @@ pub fn record_of(snapshot: &mut Snapshot) -> &mut Record {
 
 pub fn record_move(snapshot: &mut Snapshot, from: u16, to: u16, slots: &str) {
     let (slots, kind) = (slots.parse().unwrap(), TransferKind::Fresh);
-    record_of(snapshot).moves.push(Transfer { from: node(from), to: node(to), slots, kind });
+    let transfer = Transfer { from: node(from), to: node(to), slots, kind, direction: Direction::Forward };
+    record_of(snapshot).moves.push(MoveIntent { from_shard: None, to_shard: None, transfer });
 }
 
 /// Every missing node has been away for longer than the grace period.
@@ -209,4 +211,11 @@ pub fn condition(snapshot: &Snapshot, reason: Reason) -> Condition {
 
 pub fn live(snapshot: &mut Snapshot, index: u16) -> &mut Node {
     snapshot.nodes.get_mut(&node(index)).unwrap()
+}
+
+/// The record knows an earlier process of this node.
+pub fn restart(snapshot: &mut Snapshot, index: u16) {
+    let process = ProcessId::of(live(snapshot, index));
+    record_of(snapshot).nodes.get_mut(&node(index)).unwrap().process = Some(process);
+    live(snapshot, index).health.run_id.insert(0, 'f');
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::scenario::{NOTHING, cluster, condition, has, live, mislead, moves, node, record_of, steps, store};
-use crate::model::{Absence, Member, NodeId, Reason, Snapshot, Step, Transfer, TransferKind};
+use crate::model::{Absence, Direction, Member, NodeId, Reason, Snapshot, Step, Transfer, TransferKind};
 use crate::plan::local::{self, Decision};
 use crate::plan::plan;
 use crate::plan::shutdown::ShutdownWait;
@@ -75,7 +75,7 @@ fn either_end_of_a_move_hands_over_with_its_slots_open() {
         live(&mut snapshot, to).importing.insert(node(from), slot.parse().unwrap());
         assert_eq!(steps(&snapshot), ["held 0>3"]);
         let (slots, kind) = (slot.parse().unwrap(), TransferKind::Repair);
-        snapshot.moving.push(Transfer { from: node(from), to: node(to), slots, kind });
+        snapshot.moving.push(Transfer { from: node(from), to: node(to), slots, kind, direction: Direction::Forward });
         assert_eq!(steps(&snapshot), ["held 0>3"]);
     }
 }

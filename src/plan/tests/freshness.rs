@@ -1,0 +1,75 @@
+//! No replica is promoted, and none made to drop its data, on what is only assumed.
+
+use super::scenario::*;
+use crate::model::{Absence, Answer, Link, Reason, Role, ShardState, Snapshot, Stream};
+use crate::plan::plan;
+
+const THREE: &str = "0:primary 1:primary 2:primary 3:replica-of-0";
+
+/// Node 0 has started again with so many keys. Its replica has 1,000, and dials the old address.
+fn restarted_with(keys: u64) -> Snapshot {
+    let mut snapshot = after(THREE, THREE, 3, 1);
+    restart(&mut snapshot, 0);
+    let primary = live(&mut snapshot, 0);
+    (primary.keys, primary.stream.id) = (keys, "new".into());
+    let replica = live(&mut snapshot, 3);
+    (replica.role, replica.keys) = (Role::Replica { of: node(0), link: Link::Syncing }, 1_000);
+    (replica.upstream, replica.stream.id, replica.offset) = ("old:7000".parse().ok(), "old".into(), 500);
+    snapshot
+}
+
+#[test]
+fn a_replica_is_pointed_only_at_a_primary_that_has_gone_on_from_its_data() {
+    assert_eq!(steps(&restarted_with(990)), ["3 follows 0"]);
+    assert_eq!(steps(&restarted_with(0)), NOTHING);
+
+    for (saved_at, expected) in [(500, &["3 follows 0"][..]), (499, &[])] {
+        let mut snapshot = restarted_with(1_000);
+        live(&mut snapshot, 0).stream = Stream { id: "new".into(), parent: Some(("old".into(), saved_at)) };
+        assert_eq!(steps(&snapshot), expected);
+    }
+
+    let mut expired = restarted_with(0);
+    live(&mut expired, 0).health.dropped_keys = 1_000;
+    assert_eq!(steps(&expired), ["3 follows 0"]);
+}
+
+#[test]
+fn the_two_are_kept_apart_however_the_primary_fills_up_and_until_the_operator_chooses() {
+    let mut snapshot = restarted_with(0);
+    store(&mut snapshot);
+    live(&mut snapshot, 0).keys = 5_000;
+    mislead(&mut snapshot, 3, |view| view.peers.get_mut(&node(0)).unwrap().connected = false);
+    assert_eq!(steps(&snapshot), NOTHING);
+    assert!(condition(&snapshot, Reason::StalePrimary).remedy.contains("`attache failover n3:7000`"));
+    assert_eq!(plan(&snapshot).shards[0].state, ShardState::Stale);
+
+    ask_for_failover(&mut snapshot, 0, 3);
+    assert_eq!(steps(&snapshot), ["takeover 0>3"]);
+
+    ask_for_failover(&mut snapshot, 0, 0);
+    assert_eq!(plan(&snapshot).answer, Some(Answer::Done));
+    store(&mut snapshot);
+    snapshot.request = None;
+    assert_eq!(steps(&snapshot), ["meet 0"]);
+}
+
+#[test]
+fn a_leader_that_has_not_seen_the_primary_leaves_its_replica_to_redis() {
+    let mut snapshot = after(THREE, "0:primary,missing 1:primary 2:primary 3:replica-of-0", 3, 1);
+    kill(&mut snapshot, 0);
+    assert_eq!(steps(&snapshot), ["force 0>3"]);
+    snapshot.absent.get_mut(&node(0)).unwrap().offset = None;
+    assert_eq!(steps(&snapshot), NOTHING);
+    assert!(condition(&snapshot, Reason::PrimaryDown).remedy.starts_with("Redis elects it"));
+}
+
+#[test]
+fn a_refused_connection_proves_no_death_while_a_replica_has_its_link() {
+    let mut snapshot = after(THREE, "0:primary,missing 1:primary 2:primary 3:replica-of-0", 3, 1);
+    snapshot.absent.get_mut(&node(0)).unwrap().why = Absence::Refused;
+    outwait(&mut snapshot);
+    assert_eq!((crashed(&snapshot, 0), steps(&snapshot)), (None, Vec::new()));
+    kill(&mut snapshot, 0);
+    assert_eq!(crashed(&snapshot, 0).as_deref(), Some("force 0>3"));
+}
