@@ -9,7 +9,7 @@ use tracing::{debug, info};
 
 use super::attempt::{Attempt, Undecided};
 use super::fence::Fence;
-use super::mover::{Ended, MoveError, Mover};
+use super::mover::{Ended, Mover};
 use super::moves::Moves;
 use super::recheck::StepError;
 use super::stalls::Stalls;
@@ -17,7 +17,7 @@ use super::step::perform;
 use crate::metrics::Metrics;
 use crate::model::{
     Address, Backlog, Condition, Direction, Event, EventOutcome, MoveLimits, NodeId, Plan, Planned, Progress, Proof,
-    Purpose, Room, Step, StepKind, Transfer,
+    Purpose, Room, SlotSet, Step, StepKind, Transfer,
 };
 use crate::observe::Observation;
 
@@ -199,11 +199,14 @@ impl Runner {
             if matches!(ended, Ok(Ended::Done)) {
                 self.last_move_ended = Some(Instant::now());
             }
-            if let Step::Move(Transfer { from, to, direction, .. }) = attempt.step {
-                let is_full = ended.as_ref().is_err_and(MoveError::is_target_full);
-                let room =
-                    if direction == Direction::Back { Some(Room::Relieved) } else { is_full.then_some(Room::Lacking) };
-                self.rooms.extend(room.map(|room| ((from, to), room)));
+            if let Step::Move(Transfer { from, to, slots, direction, .. }) = &attempt.step {
+                let room = match (direction, &ended) {
+                    (Direction::Back, Ok(Ended::Done)) => Some(Room::Relieved(slots.clone())),
+                    (Direction::Back, Err(_)) => Some(Room::Relieved(SlotSet::default())),
+                    (Direction::Forward, Err(error)) if error.is_target_full() => Some(Room::Lacking),
+                    _ => None,
+                };
+                self.rooms.extend(room.map(|room| ((*from, *to), room)));
             }
             let outcome =
                 ended.map(|ended| if matches!(ended, Ended::Done) { EventOutcome::Done } else { EventOutcome::Halted });

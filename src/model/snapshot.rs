@@ -125,12 +125,12 @@ impl Snapshot {
 }
 
 /// How a move's target stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Room {
     /// It had none for the move's keys.
     Lacking,
-    /// Keys have been taken back from it since, as far as they could be.
-    Relieved,
+    /// Keys have been taken back from it since. Of these slots it has none, unless it still has their marks.
+    Relieved(SlotSet),
 }
 
 /// The record as Consul has it.

@@ -163,7 +163,7 @@ impl Step {
             Self::Meet { from, to } => format!("introduce {} to {}", name(*from), name(*to)),
             Self::Replicate { node, primary } => format!("make {} a replica of {}", name(*node), name(*primary)),
             Self::Move(Transfer { from, to, slots, direction: Direction::Back, .. }) => {
-                format!("close {} that were on their way from {} to {}", slots.describe(), name(*from), name(*to))
+                format!("take back {}, half moved from {} to {}", slots.describe(), name(*from), name(*to))
             }
             Self::Move(Transfer { from, to, slots, .. }) => {
                 format!("move {} from {} to {}", slots.describe(), name(*from), name(*to))

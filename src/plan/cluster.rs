@@ -10,7 +10,7 @@ use super::membership::{self, Missing, Nodes};
 use super::ownership::{self, Ownership};
 use super::shard::Shard;
 use crate::model::{
-    Address, AllocationId, Member, Node, NodeId, Reason, Record, Recorded, SlotSet, Snapshot, Spec, Transfer,
+    Address, AllocationId, Member, Node, NodeId, Reason, Record, Recorded, Room, SlotSet, Snapshot, Spec, Transfer,
     TransferKind,
 };
 
@@ -136,7 +136,12 @@ impl<'a> Cluster<'a> {
     /// over, only the record knows that the target's successor may hold keys.
     fn left_of(&self, transfer: &Transfer) -> Option<Transfer> {
         let (from, to) = (self.home_of(transfer.from)?, self.home_of(transfer.to)?);
-        let slots = transfer.slots.intersect(&from.slots.union(&from.inherited));
+        let mut slots = transfer.slots.intersect(&from.slots.union(&from.inherited));
+        if let Some(Room::Relieved(closed)) = self.snapshot.rooms.get(&(from.id, to.id))
+            && let Some((source, target)) = from.primary().zip(to.primary())
+        {
+            slots = slots.minus(&closed.minus(&source.open_slots()).minus(&target.open_slots()));
+        }
         if from.id == to.id || slots.is_empty() || self.snapshot.moving.contains(transfer) {
             return None;
         }

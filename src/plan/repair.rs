@@ -103,7 +103,7 @@ fn direction(cluster: &Cluster, source: &Node, target: &Shard) -> Direction {
         _ if target.primary().is_some_and(is_older) => Direction::Back,
         Some(Room::Lacking) => Direction::Back,
         None if recorded.any(|one| one.direction == Direction::Back) => Direction::Back,
-        Some(Room::Relieved) | None => Direction::Forward,
+        Some(Room::Relieved(_)) | None => Direction::Forward,
     }
 }
 

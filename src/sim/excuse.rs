@@ -14,7 +14,7 @@ pub enum Excuse {
     Deposed,
     /// Redis itself gave the highest epoch to a node that lacks it.
     Outranked,
-    /// Its primary came back without its keys, and the replicas copied that.
+    /// Its primary came back without it, and served what it had. The replicas copied that by themselves.
     RestartedEmpty,
     /// The last server that had it has lost its disk.
     NoCopyLeft,
@@ -87,6 +87,16 @@ async fn redis_alone_loses_the_keys_that_a_move_had_brought_a_primary_which_is_g
     play("own 0 0; meet 0 2; write 0; migrate 0 2; kill 2; close 0; lost 0").await
 }
 
+#[tokio::test]
+async fn redis_alone_serves_the_old_copy_of_a_moved_key_from_a_source_that_starts_on_an_old_disk() -> Result<()> {
+    play("own 0 0; meet 0 2; write 0; save 0; write 0; migrate 0 2; save-config 0; rewind 0; lost 0").await
+}
+
+#[tokio::test]
+async fn redis_alone_brings_back_a_deleted_key_that_the_successor_still_has() -> Result<()> {
+    play("own 0 0; follow 1 0; write 0; holds 1; kill 1; delete 0; lost 0; kill 0; start 1; takeover 1; holds 1").await
+}
+
 async fn play(script: &str) -> Result<()> {
     let workspace = Workspace::new()?;
     let extra = vec!["cluster-require-full-coverage no".into(), "cluster-replica-no-failover yes".into()];
@@ -135,6 +145,17 @@ impl Stage {
                 insist(redis, &["SADD", KEY, &self.acknowledged.to_string()]).await?;
                 self.acknowledged += 1;
                 Ok(())
+            }
+            "delete" => redis.run(&["DEL", KEY]).await,
+            "save" => redis.run(&["SAVE"]).await,
+            "save-config" => redis.run(&["CLUSTER", "SAVECONFIG"]).await,
+            "rewind" => {
+                // The last dump becomes all that its append-only file has.
+                redis.kill();
+                let (folder, files) = (redis.folder(), redis.folder().join("appendonlydir"));
+                std::fs::copy(folder.join("dump.rdb"), files.join("appendonly.aof.1.base.rdb"))?;
+                std::fs::write(files.join("appendonly.aof.1.incr.aof"), "")?;
+                self.servers[at].restart(Disk::Kept).await
             }
             "takeover" => redis.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]).await,
             "reset" => redis.run(&["CLUSTER", "RESET", "SOFT"]).await,

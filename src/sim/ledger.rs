@@ -252,6 +252,10 @@ impl Ledger {
             let lost = before.keys[key] & !net[at].keys[key];
             self.excuse(Excuse::NoCopyLeft, key, among.iter().fold(lost, |lost, &other| lost & !net[other].keys[key]));
             self.dropped[key] |= if before.is_primary() { lost } else { 0 };
+            // It serves its old copy of a key that a move had taken away.
+            if net[at].is_migrating(key) && net[at].keys[key] & !before.keys[key] != 0 {
+                self.excuse(Excuse::RestartedEmpty, key, !net[at].keys[key]);
+            }
             if holds(net[at].slots(), key) || before.serves(key) {
                 self.deleted[key] &= !net[at].keys[key];
             }

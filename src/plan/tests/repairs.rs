@@ -232,8 +232,10 @@ fn open_slots_go_back_from_a_target_that_is_older_or_has_proved_to_be_full() {
     store(&mut snapshot);
     snapshot.rooms.clear();
     assert_eq!(steps(&snapshot), ["take back 1 0>1"]);
-    snapshot.rooms.insert((node(0), node(1)), Room::Relieved);
+    snapshot.rooms.insert((node(0), node(1)), Room::Relieved("7".parse().unwrap()));
     assert_eq!(steps(&snapshot), ["move 1 0>1"]);
+    live(&mut snapshot, 0).migrating.clear();
+    assert_eq!((steps(&snapshot), plan(&snapshot).record.unwrap().moves), (Vec::new(), Vec::new()));
 }
 
 #[test]
