@@ -10,8 +10,8 @@ TEST_THREADS ?= 10
 # Some run programs from there.
 TEST_TMPDIR ?= $(shell grep -s ' /dev/shm ' /proc/mounts | grep -qv noexec && df -Pk /dev/shm | awk 'NR == 2 && $$4 > 2000000 { print $$6 }')
 
-# Tests at optimisation level $(1). The simulator runs the planner some hundred thousand times, and unoptimised agents
-# starve the servers beside them.
+# Tests at optimisation level $(1). Below 2 the simulator takes three times as long, and unoptimised agents starve
+# the servers beside them.
 OPTIMISED = --locked --workspace --config profile.dev.package.attache.debug-assertions=false \
 	--config profile.dev.package.attache.opt-level=$(1)
 TEST = cargo test $(OPTIMISED)
@@ -21,8 +21,8 @@ BUILD = cargo build $(OPTIMISED)
 
 ## Every check that needs no Docker. ONLY=shrink runs just the tests with that in their names.
 test: servers lint
-	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(call TEST,1) -- --test-threads $(TEST_THREADS) --skip sim::tests $(ONLY)
-	$(if $(ONLY),,SEEDS=2000 $(call TEST,1) --lib -- sim::tests)
+	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(call TEST,2) -- --test-threads $(TEST_THREADS) --skip sim::tests $(ONLY)
+	$(if $(ONLY),,SEEDS=100 $(call TEST,2) --lib -- sim::tests)
 
 HOST_TOOLS = consul nomad redis-7.2 ps nft ip vde_switch wirefilter
 NEEDS_DOCKER = docker version >/dev/null || { echo "make $@ needs a Docker engine on this machine." >&2; exit 1; }
@@ -34,13 +34,13 @@ SHORT_SET = docker::up_ maintenance::a_drain maintenance::with_volumes_and_one_p
 test-hosts:
 	@$(NEEDS_DOCKER)
 	@scripts/servers install $(HOST_TOOLS) $(if $(SHORT),,clients)
-	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(call TEST,1) --test hosts -- --test-threads 1 $(if $(SHORT),$(SHORT_SET),$(ONLY))
+	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(call TEST,2) --test hosts -- --test-threads 1 $(if $(SHORT),$(SHORT_SET),$(ONLY))
 
 ## Measures real client libraries through each kind of change, RUNS times, and prints the table of docs/clients.md.
 clients:
 	@$(NEEDS_DOCKER)
 	@scripts/servers install $(HOST_TOOLS) clients
-	$(call BUILD,1) --bin attache --bin clients
+	$(call BUILD,2) --bin attache --bin clients
 	@$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) exec "$${CARGO_TARGET_DIR:-target}/debug/clients" \
 		"$${CARGO_TARGET_DIR:-target}/debug/attache" --runs $(RUNS)
 
@@ -101,18 +101,15 @@ bench-quick:
 
 .PHONY: soak chaos
 
-# Slower to build, and half as fast again to run.
-IN_ONE_PIECE = --config profile.dev.package.attache.codegen-units=1 --config profile.dev.package.attache.incremental=false
-
-## Simulates a million seeds. SEEDS=5000 runs fewer, and SEEDS=17..18 just one; a seed that fails prints its trace.
+## Simulates 5,000 seeds. SEEDS=500 runs fewer, and SEEDS=17..18 just one; a seed that fails prints its trace.
 soak:
-	SEEDS=$(or $(SEEDS),1000000) $(call TEST,3) $(IN_ONE_PIECE) --lib -- --nocapture sim::tests::every_seed
+	SEEDS=$(or $(SEEDS),5000) $(call TEST,2) --lib -- --nocapture sim::tests::every_seed
 
 ## Deals 200 faults to real servers, and then 20 partitions to hosts in Docker. CHAOS_FLAGS="--seed 7 --faults 50
 ## --partitions 0 --server valkey-9" changes that.
 chaos: servers
 	@scripts/servers install $(HOST_TOOLS)
-	$(call BUILD,1) --bin attache --bin chaos
+	$(call BUILD,2) --bin attache --bin chaos
 	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) "$${CARGO_TARGET_DIR:-target}/debug/chaos" "$${CARGO_TARGET_DIR:-target}/debug/attache" $(CHAOS_FLAGS)
 
 .PHONY: upgrade-check

@@ -49,8 +49,9 @@ pub async fn run(mut args: Args) -> Result<()> {
     if status.paused.is_some() && *lost == SlotSet::all() {
         bail!("{} is paused, and cannot be formed anew until `attache resume`", store.cluster);
     }
+    let restores = args.from.is_some();
     let give_up = async |status: &Status| {
-        request::submit(&store, status, Action::Recover { slots: lost.clone() }, &args.patience).await
+        request::submit(&store, status, Action::Recover { slots: lost.clone(), restores }, &args.patience).await
     };
     let Some(from) = args.from else {
         give_up(status).await?;

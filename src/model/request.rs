@@ -28,7 +28,12 @@ pub enum Action {
     /// Promote the replica `to` in place of `from`; by a takeover if `from` does not answer.
     FailOver { from: NodeId, to: NodeId },
     /// Give these lost slots a new, empty owner.
-    Recover { slots: SlotSet },
+    Recover {
+        slots: SlotSet,
+        /// The command goes on to fill them from files.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        restores: bool,
+    },
 }
 
 /// How a request ended.

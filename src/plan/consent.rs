@@ -21,7 +21,7 @@ pub fn is_delegated(snapshot: &Snapshot) -> bool {
 /// On whose word the keys of these slots may be given up, if on anybody's.
 pub fn to_losing(snapshot: &Snapshot, record: Option<&Record>, lost: &SlotSet) -> Option<Purpose> {
     match asked(snapshot, record) {
-        Some(Action::Recover { slots }) if lost.minus(slots).is_empty() => Some(Purpose::Request),
+        Some(Action::Recover { slots, .. }) if lost.minus(slots).is_empty() => Some(Purpose::Request),
         _ => is_delegated(snapshot).then_some(Purpose::Recover),
     }
 }

@@ -6,7 +6,9 @@ use super::placement::Placement;
 use super::shard::{Shard, State};
 use super::waiting::STILL_RUNS;
 use super::{backup, consent, promote, recreate};
-use crate::model::{NodeId, Purpose, Reason, SlotSet, Step};
+use crate::model::{Action, Answer, NodeId, Purpose, Reason, SlotSet, Step};
+
+const WITH_A_COPY: &str = "Have it save, copy its dump, and run `attache recover --accept-data-loss --from COPY`";
 
 pub fn plan(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     let mut rest = cluster.unclaimed.clone();
@@ -101,7 +103,7 @@ pub fn give_up(
                 slots.describe(),
                 cluster.names(holders.iter().map(|node| node.id))
             ),
-            "Keep that node, and copy out what you need. Start a node that held them, from its disk",
+            "Keep that node. Start a node that held them, from its disk",
         ),
     };
     let staying = cluster.nodes.keys().chain(cluster.newcomers.keys()).filter(|id| !cluster.is_leaving(**id)).count();
@@ -121,14 +123,20 @@ pub fn give_up(
         return None;
     }
     draft.lost = draft.lost.union(slots);
-    let by_spec = if holders.is_empty() { ", or by `on-data-loss: recreate` in the spec" } else { "" };
+    let otherwise = match holders.is_empty() { true => "; or give their keys up with `attache recover --accept-data-loss`, or by `on-data-loss: recreate` in the spec".to_owned(), false => format!(". Or go on with the keys of the refused node. {WITH_A_COPY}"), };
     draft.note(Reason::SlotsLost.blocks(
         format!("the cluster has no copy left of {what}"),
-        format!(
-            "{first}; or give their keys up with `attache recover --accept-data-loss`{by_spec}. {}",
-            backup::offer(cluster.snapshot)
-        ),
+        format!("{first}{otherwise}. {}", backup::offer(cluster.snapshot)),
     ));
+    let is_left_empty =
+        matches!(consent::asked(cluster.snapshot, cluster.record), Some(Action::Recover { restores: false, .. }));
+    if is_left_empty && !holders.is_empty() {
+        let names = cluster.names(holders.iter().map(|node| node.id));
+        draft.answer = Some(Answer::Refused(format!(
+            "{names} still holds keys of these slots. {WITH_A_COPY}. To do without them, stop that node first"
+        )));
+        return None;
+    }
     let purpose = consent::to_losing(cluster.snapshot, cluster.record, slots);
     purpose.filter(|purpose| *purpose == Purpose::Request || holders.is_empty())
 }

@@ -23,7 +23,7 @@ pub fn settle(cluster: &Cluster, draft: &mut Draft) {
         None if cluster.record.is_some() && consent::pending(cluster.snapshot).is_some() => {
             draft.answer = Some(Answer::Refused("it was made for an earlier cluster of this name".into()));
         }
-        Some(Action::Recover { slots })
+        Some(Action::Recover { slots, .. })
             if !cluster.nodes.is_empty() && !slots.overlaps(&draft.unavailable.union(&cluster.unclaimed)) =>
         {
             draft.answer = Some(Answer::Done);

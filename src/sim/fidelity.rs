@@ -1,4 +1,4 @@
-//! Runs the same scripts on the model and on real Redis 7.2. Each command must be taken or refused by both, and at each
+//! Runs the same scripts on the model and on each real server. Each command must be taken or refused by both, and at each
 //! `settle` the real servers must come to be just as the model's are: roles, slots, marks, keys and views.
 //!
 //! When a real replica stands by itself depends on the machine's pace, so none may until its script says `may-stand`.
@@ -7,16 +7,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use lab::{Redis, RedisConfig, Workspace, eventually, throughout};
+use lab::{Redis, RedisConfig, Server, Workspace, eventually, throughout};
 
-use super::redis::{At, Disk, Id, Life, Mark, Network, Order, Settings, slot_of};
+use super::redis::{At, CLIENT_PORT, Disk, Id, Life, Network, Settings, address, slot_of};
 use super::scheduler::OLD;
 use super::trace::Trace;
-use crate::model::SlotSet;
+use crate::model::{NodeId, Peer, SlotSet};
+use crate::redis::{Nodes, Vitals};
+use futures::future::join_all;
 
 /// Three shards, with the replicas 3, 4 and 5. Keys 0 and 1 share a slot of node 0, and key 30 is node 1's.
 const FORM: &str = "
-    found 0 0-5460; found 1 5461-10922; found 2 10923-16383
+    epoch 0; epoch 1; epoch 2; found 0 0-5460; found 1 5461-10922; found 2 10923-16383
     meet 0 1; meet 0 2; meet 0 3; meet 0 4; meet 0 5; settle
     replicate 3 0; replicate 4 1; replicate 5 2; settle
     set 0 0; set 0 1; set 0 2; set 1 30; settle";
@@ -83,14 +85,24 @@ struct Twins {
 }
 
 async fn agree(script: &str) -> Result<()> {
+    let servers = [Server::Redis62, Server::Redis72, Server::Redis8, Server::Valkey9];
+    let plays = servers.map(async |server| agree_on(server, script).await.with_context(|| format!("on {server:?}")));
+    let failures: Vec<_> =
+        join_all(plays).await.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
+    ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
+    Ok(())
+}
+
+async fn agree_on(server: Server, script: &str) -> Result<()> {
     let workspace = Workspace::new()?;
-    let settings = Settings { full_coverage: true, gossips_bans: true, ..Settings::default() };
+    let settings = Settings { full_coverage: true, gossips_bans: server != Server::Redis62, ..Settings::default() };
     let model = Network::new(settings, 0.0, fastrand::Rng::with_seed(0), Trace::default());
     let mut twins = Twins { model, real: Vec::new(), ids: Vec::new() };
     for at in 0..6 {
         twins.model.start(OLD);
         twins.model[at].no_failover = true;
-        let config = RedisConfig { extra: vec!["cluster-replica-no-failover yes".into()], ..RedisConfig::default() };
+        let config =
+            RedisConfig { server, extra: vec!["cluster-replica-no-failover yes".into()], ..RedisConfig::default() };
         twins.real.push(Redis::start(&workspace, config).await?);
         twins.learn_id(at).await?;
     }
@@ -156,41 +168,49 @@ impl Twins {
 
     /// A command that may be refused.
     async fn command(&mut self, words: &[&str], at: At, second: usize, third: usize) -> Result<()> {
-        let (net, ids) = (&mut self.model, &self.ids);
-        let mut mark = |mark, word: &str| {
-            let peer = if mark == Mark::Stable { "" } else { &ids[third].1 };
-            let reply = net.mark(at, &[slot_of(second)].into_iter().collect(), mark);
-            (reply, format!("CLUSTER SETSLOT {} {word} {peer}", slot_of(second)))
-        };
-        let (modelled, command) = match words[0] {
-            "importing" => mark(Mark::Importing(ids[third].0), "IMPORTING"),
-            "migrating" => mark(Mark::Migrating(ids[third].0), "MIGRATING"),
-            "owner" => mark(Mark::Owner(ids[third].0), "NODE"),
-            "stable" => mark(Mark::Stable, "STABLE"),
-            "replicate" => (net.replicate(at, ids[second].0), format!("CLUSTER REPLICATE {}", ids[second].1)),
-            "forget" => (net.forget(at, ids[second].0), format!("CLUSTER FORGET {}", ids[second].1)),
-            "reset" => (net.reset(at), "CLUSTER RESET HARD".into()),
-            "failover" => (net.fail_over(at, Order::Plain), "CLUSTER FAILOVER".into()),
-            "force" => (net.fail_over(at, Order::Force), "CLUSTER FAILOVER FORCE".into()),
-            "takeover" => (net.fail_over(at, Order::Takeover), "CLUSTER FAILOVER TAKEOVER".into()),
-            "migrate" => {
-                let (target, key) = (self.real[second].addr(), key_name(third));
-                (
-                    net.migrate(at, second, third),
-                    format!("MIGRATE {} {} {key} 0 5000 REPLACE", target.host, target.port),
-                )
-            }
+        let mark = |word: &str| format!("CLUSTER SETSLOT {} {word}", slot_of(second));
+        let command = match words[0] {
+            "importing" => mark("IMPORTING <third>"),
+            "migrating" => mark("MIGRATING <third>"),
+            "owner" => mark("NODE <third>"),
+            "stable" => mark("STABLE"),
+            "replicate" => "CLUSTER REPLICATE <second>".into(),
+            "forget" => "CLUSTER FORGET <second>".into(),
+            "reset" => "CLUSTER RESET HARD".into(),
+            "failover" => "CLUSTER FAILOVER".into(),
+            "force" => "CLUSTER FAILOVER FORCE".into(),
+            "takeover" => "CLUSTER FAILOVER TAKEOVER".into(),
+            "migrate" => "MIGRATE <host> <port>  0 5000 REPLACE KEYS <key>".into(),
+            "epoch" => format!("CLUSTER SET-CONFIG-EPOCH {}", at + 1),
             "found" => {
-                self.real[at].run(&["CLUSTER", "SET-CONFIG-EPOCH", &(at + 1).to_string()]).await?;
-                let slots = words[2].parse().map_err(anyhow::Error::msg)?;
-                let reply = net.set_epoch(at, at as u64 + 1).and_then(|()| net.add_slots(at, &slots));
-                (reply, format!("CLUSTER ADDSLOTSRANGE {}", words[2].replace('-', " ")))
+                let slots: SlotSet = words[2].parse().map_err(anyhow::Error::msg)?;
+                slots.iter().fold("CLUSTER ADDSLOTS".to_owned(), |command, slot| command + " " + &slot.to_string())
             }
             other => bail!("{other} is not a command"),
         };
-        let real = self.real[at].run(&command.split_whitespace().collect::<Vec<_>>()).await;
+        // What stands in angle brackets differs between the two.
+        let both = |word: &str| match word {
+            "<second>" | "<third>" => {
+                let (modelled, real) = &self.ids[if word == "<second>" { second } else { third }];
+                (NodeId::from(*modelled).to_string(), real.clone())
+            }
+            "<host>" => (address(self.model[second].port).host, self.real[second].addr().host.clone()),
+            "<port>" => (CLIENT_PORT.to_string(), self.real[second].addr().port.to_string()),
+            "<key>" => (third.to_string(), key_name(third)),
+            _ => (word.to_owned(), word.to_owned()),
+        };
+        let (modelled, real): (Vec<_>, Vec<_>) = command.split(' ').map(both).unzip();
+        let modelled = self.ask_the_model(at, &modelled.iter().map(String::as_str).collect::<Vec<_>>());
+        let real = self.real[at].run(&real.iter().map(String::as_str).collect::<Vec<_>>()).await;
         ensure!(modelled.is_ok() == real.is_ok(), "the model answers {modelled:?}, and Redis {real:?}");
         Ok(())
+    }
+
+    /// By RESP, as an agent would.
+    fn ask_the_model(&mut self, at: At, words: &[&str]) -> Result<String> {
+        let ((client, _), mut reply) = (self.model.accept(at), String::new());
+        self.model.run(client, words, &mut reply);
+        Ok(redis::from_redis_value(redis::parse_redis_value(reply.as_bytes())?.extract_error()?)?)
     }
 
     async fn learn_id(&mut self, at: At) -> Result<()> {
@@ -201,30 +221,33 @@ impl Twins {
         Ok(())
     }
 
-    async fn compare(&self) -> Result<()> {
-        for at in (0..self.real.len()).filter(|&at| self.model[at].life == Life::Running) {
-            let (modelled, real) = (self.modelled(at), self.observed(at).await?);
+    async fn compare(&mut self) -> Result<()> {
+        for at in (0..self.real.len()).filter(|&at| self.model[at].life == Life::Running).collect::<Vec<_>>() {
+            let (modelled, real) = (self.modelled(at)?, self.observed(at).await?);
             ensure!(modelled == real, "server {at} is\n{real:?}\nbut in the model\n{modelled:?}");
         }
         Ok(())
     }
 
-    fn modelled(&self, at: At) -> Portrait {
-        let server = &self.model[at];
-        let seen = |row: &super::redis::Row| Seen {
-            follows: row.follows,
+    /// As an agent reads it from the model's replies.
+    fn modelled(&mut self, at: At) -> Result<Portrait> {
+        let info = self.ask_the_model(at, &["CLUSTER", "INFO"])? + &self.ask_the_model(at, &["INFO"])?;
+        let vitals: Vitals = info.parse().map_err(anyhow::Error::msg)?;
+        let nodes: Nodes = self.ask_the_model(at, &["CLUSTER", "NODES"])?.parse().map_err(anyhow::Error::msg)?;
+        let seen = |row: &Peer| Seen {
+            follows: row.follows.map(Id::from),
             slots: row.slots.clone(),
-            has_address: row.port.is_some(),
-            missed: row.suspected || row.failed_at.is_some(),
-            failed: row.failed_at.is_some(),
+            has_address: row.address.is_some(),
+            missed: row.suspected || row.failed,
+            failed: row.failed,
         };
-        Portrait {
-            state_ok: server.state_ok(self.model.settings, self.model.now),
-            in_sync: server.in_sync(),
-            keys: server.key_count(),
-            marks: server.migrating.values().chain(server.importing.values()).map(SlotSet::len).sum(),
-            view: server.rows.iter().map(|(id, row)| (*id, seen(row))).collect(),
-        }
+        Ok(Portrait {
+            state_ok: vitals.state_ok,
+            in_sync: vitals.replication.link_up,
+            keys: vitals.keys as usize,
+            marks: nodes.migrating.values().chain(nodes.importing.values()).map(SlotSet::len).sum(),
+            view: nodes.view.peers.iter().map(|(id, row)| (Id::from(*id), seen(row))).collect(),
+        })
     }
 
     async fn observed(&self, at: At) -> Result<Portrait> {

@@ -86,7 +86,7 @@ impl World {
             plan.conditions.iter().partition(|one| one.reason == Reason::SlotsLost);
         for condition in others.into_iter().chain(losses) {
             match condition.reason {
-                Reason::SlotsLost => self.request(Action::Recover { slots: plan.lost.clone() }),
+                Reason::SlotsLost => self.request(Action::Recover { slots: plan.lost.clone(), restores: false }),
                 Reason::NoQuorum | Reason::PrimaryDown => self.take_over(&condition.remedy),
                 Reason::StalePrimary => self.choose_history(plan, &condition.remedy),
                 Reason::NodeRefused => self.replace_refused(plan),

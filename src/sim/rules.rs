@@ -417,7 +417,7 @@ pub fn given_up(snapshot: &Snapshot, plan: &Plan) -> SlotSet {
     let spec = snapshot.spec.good.or_else(|| snapshot.record.get()?.spec);
     match snapshot.request.as_ref().filter(|request| request.answer.is_none()).map(|request| &request.action) {
         _ if spec.is_some_and(|spec| spec.on_data_loss == OnDataLoss::Recreate) => plan.lost.clone(),
-        Some(Action::Recover { slots }) => slots.intersect(&plan.lost),
+        Some(Action::Recover { slots, .. }) => slots.intersect(&plan.lost),
         _ => SlotSet::default(),
     }
 }

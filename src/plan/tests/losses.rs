@@ -74,6 +74,6 @@ fn a_recovery_that_no_node_can_take_is_refused() {
     let mut snapshot = cluster("0:primary,missing 1:primary,missing 2:replica-of-1", 1, 0);
     outwait(&mut snapshot);
     ask_for_failover(&mut snapshot, 0, 0);
-    snapshot.request.as_mut().unwrap().action = Action::Recover { slots: plan(&snapshot).lost };
+    snapshot.request.as_mut().unwrap().action = Action::Recover { slots: plan(&snapshot).lost, restores: false };
     assert!(matches!(plan(&snapshot).answer, Some(Answer::Refused(why)) if why.contains("promote a replica")));
 }

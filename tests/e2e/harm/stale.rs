@@ -48,7 +48,7 @@ async fn a_refused_node_that_holds_the_keys_of_lost_slots_is_named_and_no_remedy
     cluster.defaults.redis.persistent = true;
     cluster.defaults.redis.node_timeout = Duration::from_secs(2);
     cluster.form_led_by(0, 2, 0).await?;
-    cluster.load(200).await?;
+    let dataset = cluster.load(200).await?;
     let keys = cluster[1].redis.key_count().await?;
 
     // Without this file it has a new node ID, and all its keys.
@@ -66,6 +66,17 @@ async fn a_refused_node_that_holds_the_keys_of_lost_slots_is_named_and_no_remedy
     let names_it = |lost: &Condition| [&address, &id[..8]].iter().any(|name| lost.to_string().contains(name));
     condition_where(&cluster, &["slots-lost", "slots-unavailable"], names_it).await?;
     assert_eq!(cluster[1].redis.key_count().await?, keys);
+
+    cluster.condition("slots-lost").await?;
+    let refusal = cluster.attache(&["recover", "--accept-data-loss"]).await?;
+    let text = refusal.text();
+    assert!(refusal.success().is_err() && text.contains("still holds keys") && text.contains("--from COPY"), "{text}");
+    cluster[1].redis.run(&["SAVE"]).await?;
+    let dump = cluster[1].redis.folder().join("dump.rdb").display().to_string();
+    lab::process::run(cluster.command_with_server(&["recover", "--accept-data-loss", "--from", &dump])?)
+        .await?
+        .success()?;
+    dataset.verify(&mut cluster.client()).await?;
     cluster.finish()
 }
 
