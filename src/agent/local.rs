@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use crate::model::Condition;
+use crate::model::{Condition, Start};
 use crate::observe::Reading;
 use crate::redis::{Error, Fault};
 
@@ -11,6 +11,7 @@ use crate::redis::{Error, Fault};
 pub struct Local {
     /// Its last answer, however old.
     pub last: Option<Reading>,
+    pub start: Option<Start>,
     /// Why it has not answered since, and since when.
     pub silence: Option<(Error, Instant)>,
     /// Why its process has ended, in its own words.

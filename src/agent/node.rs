@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::handover;
 use super::local::Local;
 use super::state::{Agent, update};
-use crate::model::NodeId;
+use crate::model::{NodeId, ProcessId, Start};
 use crate::nomad;
 use crate::observe::{self, Reading};
 use crate::redis::{self, Error, Fault};
@@ -53,6 +53,9 @@ pub async fn run(agent: &Agent) {
         let was_denied = local.denied.as_ref().map(ToString::to_string);
         match result {
             Ok(reading) => {
+                let (process, vitals) = (ProcessId::new(&reading.vitals.run_id), &reading.vitals);
+                let keys = vitals.keys.saturating_add(vitals.signs.counters.dropped_keys());
+                local.start = local.start.filter(|start| start.process == process).or(Some(Start { process, keys }));
                 if local.last.is_none() || died {
                     warn_without_del(&reading).await;
                 }

@@ -106,6 +106,7 @@ pub fn member(agent: &Agent) -> Member {
         allocation: agent.config.allocation.clone(),
         leaving: agent.is_leaving(),
         returns: *agent.outlook.borrow() != Outlook::Departs,
+        start: local.start.clone(),
         problem: local.problem(),
         doubt: agent.spec.borrow().doubt(),
         certificate_expiry: *agent.certificate_expiry.borrow(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::model::{Address, Condition, Flavor, Node, NodeId, Reason};
+use crate::model::{Address, Condition, Node, NodeId, Reason, SlotSet, Version};
 use crate::observe::Observation;
 use crate::redis::{self, Connection, Fault, Nodes, Vitals};
 
@@ -34,6 +34,8 @@ pub enum StepError {
         "the primary has not stepped down, so its writes stay held until it does, or until {0} is stopped or marked failed"
     )]
     NotDemoted(Address),
+    #[error("the replica would take {} from another shard, which this server cannot be kept from", .0.describe())]
+    ForeignSlots(SlotSet),
     #[error("the replica has taken over, but {0}")]
     NotAsPlanned(String),
     #[error("the server has not written its {0} anew")]
@@ -52,6 +54,7 @@ impl StepError {
         let remedy = match self {
             Self::Redis(error @ redis::Error { fault: Fault::Permission(_), .. }) => return error.condition(),
             Self::NotDemoted(_) => "Check that the replica runs, and that the two reach each other's bus ports",
+            Self::ForeignSlots(_) => "Bring the owner of those slots back first, so that the replica hears of it",
             Self::NotAsPlanned(_) => "The leader sets its slots and marks right; if this lasts, read the node's log",
             Self::NotWritten(_) => "It is tried again. Free space on its disk, or mend the disk; its log has the error",
             Self::SharedEpoch => "It is tried again. If the cluster has no other replica, add one",
@@ -87,7 +90,7 @@ pub(super) fn ensure(unchanged: bool) -> Result<(), StepError> {
 pub(super) struct Turn {
     pub connection: Connection,
     pub nodes: Nodes,
-    pub flavor: Flavor,
+    pub version: Version,
 }
 
 /// Opens a failover's connection to a node, which stops the moves on it, and insists on the same node in the same role.
@@ -100,5 +103,5 @@ pub(super) async fn take_turn(
     let connection = connector.connect(&node.address).await?;
     let (vitals, nodes) = connection.probe().await?;
     ensure(nodes.id == id && nodes.own.follows == node.follows())?;
-    Ok((Turn { connection, nodes, flavor: vitals.version.flavor }, vitals))
+    Ok((Turn { connection, nodes, version: vitals.version }, vitals))
 }

@@ -65,6 +65,8 @@ pub struct Health {
     pub has_evicted: bool,
     /// How many keys this process has evicted, or let expire.
     pub dropped_keys: u64,
+    /// It keeps an append-only file, and starts from that.
+    pub is_appending: bool,
 }
 
 impl Health {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, AgentId, AllocationId, Condition, Doubt, NodeId, Timestamp};
+use super::{Address, AgentId, AllocationId, Condition, Doubt, NodeId, ProcessId, Timestamp};
 
 /// One entry of the roster. It lives as long as its agent's session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +23,8 @@ pub struct Member {
     /// It is leaving, and its node will start again from its disk, as in an update or a restart.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub returns: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start: Option<Start>,
     /// What keeps the agent from using its node.
     pub problem: Option<Condition>,
     pub doubt: Option<Doubt>,
@@ -35,6 +37,13 @@ pub struct Member {
     /// Under `host-timeout`, the hosts whose closed port does not answer it, and whose silence it so cannot judge.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unwatched: Vec<String>,
+}
+
+/// How many keys a server had when its agent first read it. Clients may have filled it by the time that a leader does.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Start {
+    pub process: ProcessId,
+    pub keys: u64,
 }
 
 /// The size of a file system, and how much of it is in use. It is coarse, so that it seldom changes.

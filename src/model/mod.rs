@@ -41,11 +41,11 @@ pub use job::{
     Allocation, AllocationId, AllocationState, Disk, Job, JobName, JobStatus, Order, Relocation, Schedule, Steering,
 };
 pub use load::Load;
-pub use member::{DiskSpace, Member};
+pub use member::{DiskSpace, Member, Start};
 pub use name::{NodeName, split_host};
 pub use node::{Agents, Candidacy, Flavor, Link, Memory, Node, Peer, Role, Stream, Version, View};
 pub use old_disks::{OldDisks, Reset};
-pub use record::{Founder, Holding, MoveIntent, Phase, ProcessId, Record, Recorded};
+pub use record::{Founder, Holding, MoveIntent, Phase, ProcessId, Record, Recorded, Restart};
 pub use record_state::RecordState;
 pub use request::{Action, Answer, Pause, Request};
 pub use risk::{Risk, RiskName};

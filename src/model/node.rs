@@ -197,6 +197,11 @@ impl Version {
         (self.major, self.minor) >= if self.flavor == Flavor::Redis { (8, 8) } else { (8, 0) }
     }
 
+    /// On its promotion it claims any unassigned slot of which it has keys.
+    pub fn claims_slots_by_its_keys(self) -> bool {
+        self.flavor == Flavor::Valkey && self.major >= 8
+    }
+
     pub fn has_slot_stats(self) -> bool {
         (self.major, self.minor) >= if self.flavor == Flavor::Redis { (8, 2) } else { (8, 0) }
     }

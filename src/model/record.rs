@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Address, AllocationId, Doubt, MemoryLimit, Node, NodeId, OldDisks, RecordedShard, Relocation, ShardId, SlotSet,
-    Spec, Transfer,
+    Spec, Transfer, TransferKind,
 };
 
 /// Which nodes are this cluster, and which shard owns each slot.
@@ -63,15 +63,16 @@ impl Record {
         }
     }
 
-    /// Its moves, each between the primaries that its two shards now have.
+    /// Its moves. An end that has left its shard is replaced by that shard's primary, which may lack its marks.
     pub fn transfers(&self) -> impl Iterator<Item = Transfer> {
-        let primary = |shard: Option<ShardId>, then| {
-            shard.and_then(|name| self.shards.get(&name)).map_or(then, |shard| shard.primary)
+        let end = |shard: Option<ShardId>, node| match shard.and_then(|name| self.shards.get(&name)) {
+            Some(recorded) if self.shard_of(node) != shard => recorded.primary,
+            _ => node,
         };
-        self.moves.iter().map(move |MoveIntent { from_shard, to_shard, transfer }| Transfer {
-            from: primary(*from_shard, transfer.from),
-            to: primary(*to_shard, transfer.to),
-            ..transfer.clone()
+        self.moves.iter().map(move |MoveIntent { from_shard, to_shard, transfer }| {
+            let (from, to) = (end(*from_shard, transfer.from), end(*to_shard, transfer.to));
+            let kind = if (from, to) == (transfer.from, transfer.to) { transfer.kind } else { TransferKind::Repair };
+            Transfer { from, to, kind, ..transfer.clone() }
         })
     }
 
@@ -147,9 +148,18 @@ pub struct Recorded {
     /// The slots that this process has been importing ever since it started.
     #[serde(default, skip_serializing_if = "SlotSet::is_empty")]
     pub marked_at_start: SlotSet,
-    /// If its shard's primary has started again since this node was last in sync: with how many keys.
+    /// Its shard's primary has started again since this node was last in sync.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub primary_restarted_with: Option<u64>,
+    pub primary_restart: Option<Restart>,
+}
+
+/// A start of a shard's primary, as it bears on one member's data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Restart {
+    /// How many keys it started with.
+    pub keys: u64,
+    /// The member had been out of sync already, so the primary may have dropped many keys since.
+    pub was_behind: bool,
 }
 
 /// Tells one start of a server from the next: the beginning of its `run_id`.
@@ -157,8 +167,12 @@ pub struct Recorded {
 pub struct ProcessId(String);
 
 impl ProcessId {
+    pub fn new(run_id: &str) -> Self {
+        Self(run_id.chars().take(8).collect())
+    }
+
     pub fn of(node: &Node) -> Self {
-        Self(node.health.run_id.chars().take(8).collect())
+        Self::new(&node.health.run_id)
     }
 }
 
@@ -180,7 +194,7 @@ impl Recorded {
             carried_on: false,
             process: None,
             marked_at_start: SlotSet::default(),
-            primary_restarted_with: None,
+            primary_restart: None,
         }
     }
 }

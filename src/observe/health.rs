@@ -75,12 +75,8 @@ impl Charts {
                 load: chart.meter.read(own),
                 run_id: own.vitals.run_id.clone(),
                 has_evicted: own.vitals.signs.counters.evicted_keys > 0,
-                dropped_keys: own
-                    .vitals
-                    .signs
-                    .counters
-                    .evicted_keys
-                    .saturating_add(own.vitals.signs.counters.expired_keys),
+                dropped_keys: own.vitals.signs.counters.dropped_keys(),
+                is_appending: own.vitals.signs.is_appending,
             };
         }
     }

@@ -82,8 +82,9 @@ impl Memory {
             let mut seen = self.seen.get_mut(&id);
             seen.iter_mut().filter(|_| why == Absence::Barred).for_each(|seen| seen.at = now);
             let unanswered = |(peer, _): &(Reading, _)| Some(peer.vitals.now.since(*peer.nodes.unanswered.get(&id)?));
-            let estimates = found.values().filter_map(unanswered).chain(seen.as_ref().map(|seen| now - seen.at));
-            let quiet_for = estimates.min().unwrap_or(since);
+            // A peer pings it only every few seconds, so the first ping that went unanswered tells best when it stopped.
+            let by_peers = found.values().filter_map(unanswered).max();
+            let quiet_for = by_peers.into_iter().chain(seen.as_ref().map(|seen| now - seen.at)).min().unwrap_or(since);
             let is_last_word =
                 |seen: &&mut Seen| seen.replication.is_primary && now - seen.read_at <= quiet_for + UNSEEN_AT_MOST;
             let offset = seen.filter(is_last_word).map(|seen| seen.settled_offset);

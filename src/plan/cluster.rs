@@ -108,7 +108,9 @@ impl<'a> Cluster<'a> {
     fn find_replicas_ahead(&mut self) {
         for shard in self.shards.values_mut().filter(|shard| shard.serving) {
             let Some(primary) = shard.primary() else { continue };
-            let is_ahead = |replica: &&&Node| freshness::of_primary(self.record, primary, replica) != Freshness::Proven;
+            let is_ahead = |replica: &&&Node| {
+                freshness::of_primary(self.snapshot, self.record, primary, replica) != Freshness::Proven
+            };
             shard.ahead = shard.replicas.iter().filter(is_ahead).map(|replica| replica.id).collect();
         }
     }

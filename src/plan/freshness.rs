@@ -2,7 +2,7 @@
 //! drop its copy. What is not known never counts as proven.
 
 use super::membership;
-use crate::model::{Absent, Node, NodeId, ProcessId, Record, SlotSet, Snapshot};
+use crate::model::{Absent, Holding, Node, NodeId, ProcessId, Record, Restart, SlotSet, Snapshot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Freshness {
@@ -26,27 +26,43 @@ pub fn of_replica(replica: &Node, primary: &Absent) -> Freshness {
 }
 
 /// Whether a primary has gone on from what a replica of its shard holds. It has, unless it has started again since.
-pub fn of_primary(record: Option<&Record>, primary: &Node, replica: &Node) -> Freshness {
-    let Some(keys) = primary_restarted_with(record, Some(primary), replica.id).filter(|_| !replica.in_sync()) else {
+pub fn of_primary(snapshot: &Snapshot, record: Option<&Record>, primary: &Node, replica: &Node) -> Freshness {
+    let has_nothing_more = replica.in_sync() || replica.keys == 0 || primary.stream.id == replica.stream.id;
+    let Some(restart) = primary_restart(snapshot, record, Some(primary), replica.id).filter(|_| !has_nothing_more)
+    else {
         return Freshness::Proven;
     };
-    match &primary.stream.parent {
-        _ if replica.keys == 0 || primary.stream.id == replica.stream.id => Freshness::Proven,
+    // A dump names its place in the stream, though Redis 6.2 reads that only on a replica. An append-only file names none.
+    let are_dumps = !primary.health.is_appending && !replica.health.is_appending && replica.offset > 1;
+    match primary.stream.parent.as_ref().filter(|_| are_dumps) {
         Some((parent, end)) if *parent == replica.stream.id => by_offset(*end, Some(replica.offset)),
-        // An append-only file names no stream. A primary with its own has all that it ever sent.
-        _ if keys >= replica.keys.div_ceil(2) => Freshness::Proven,
+        Some(_) if !restart.was_behind => Freshness::Unknown,
+        // A primary with its own disk has all that it ever sent.
+        _ if restart.keys >= replica.keys.div_ceil(if restart.was_behind { 10 } else { 2 }) => Freshness::Proven,
         _ => Freshness::Unknown,
     }
 }
 
-/// For [`Recorded::primary_restarted_with`](crate::model::Recorded::primary_restarted_with). A process that no leader
-/// has seen before may be a new one.
-pub fn primary_restarted_with(record: Option<&Record>, primary: Option<&Node>, member: NodeId) -> Option<u64> {
+/// For [`Recorded::primary_restart`](crate::model::Recorded::primary_restart). A primary that no leader has seen before
+/// counts as started again only if it is empty.
+pub fn primary_restart(
+    snapshot: &Snapshot,
+    record: Option<&Record>,
+    primary: Option<&Node>,
+    member: NodeId,
+) -> Option<Restart> {
     let recorded = |id| record?.nodes.get(&id);
-    let is_new =
-        |node: &&Node| recorded(node.id).and_then(|known| known.process.as_ref()) != Some(&ProcessId::of(node));
-    let now = primary.filter(is_new).map(|node| node.keys.saturating_add(node.health.dropped_keys));
-    now.into_iter().chain(recorded(member).and_then(|known| known.primary_restarted_with)).min()
+    let restart = |primary: &Node| {
+        let process = ProcessId::of(primary);
+        let by_its_agent =
+            snapshot.members.iter().filter_map(|member| member.start.as_ref()).find(|start| start.process == process);
+        let now = primary.keys.saturating_add(primary.health.dropped_keys);
+        let before = recorded(primary.id).and_then(|known| known.process.as_ref());
+        let keys = by_its_agent.map_or(now, |start| start.keys.min(now));
+        let was_behind = recorded(member).is_none_or(|known| known.holding != Holding::Copy);
+        before.map_or(now == 0, |before| *before != process).then_some(Restart { keys, was_behind })
+    };
+    primary.and_then(restart).into_iter().chain(recorded(member).and_then(|known| known.primary_restart)).min()
 }
 
 /// The slots that a node was already importing when a leader first saw its process, having seen the one before.

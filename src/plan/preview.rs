@@ -218,6 +218,7 @@ pub(super) fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snap
                 allocation: row.allocation.clone(),
                 leaving,
                 returns: false,
+                start: None,
                 problem: None,
                 doubt: None,
                 certificate_expiry: None,

@@ -8,8 +8,8 @@ use super::draft::Draft;
 use super::freshness;
 use super::shard::Shard;
 use crate::model::{
-    Holding, MemoryLimit, MoveIntent, NodeId, ProcessId, Record, Recorded, RecordedShard, ShardId, SlotSet, Step,
-    Transfer,
+    Holding, MemoryLimit, MoveIntent, NodeId, ProcessId, Record, Recorded, RecordedShard, Restart, ShardId, SlotSet,
+    Step, Transfer,
 };
 
 /// What to remember of a node that is in no shard.
@@ -19,7 +19,7 @@ pub fn entry(cluster: &Cluster, node: NodeId) -> Recorded {
         process: live.map(ProcessId::of).or_else(|| before?.process.clone()),
         marked_at_start: match live {
             Some(live) => freshness::marked_at_start(cluster.record, live),
-            None => SlotSet::default(),
+            None => before.map(|before| before.marked_at_start.clone()).unwrap_or_default(),
         },
         address: cluster.address(node).cloned(),
         index: cluster.index(node),
@@ -61,9 +61,9 @@ pub fn update(cluster: &Cluster, record: &Record, draft: &Draft) -> Record {
         let (member_of, primary) = member_of.and_then(|name| Some((name, shards.get(&name)?.primary))).unzip();
         let holding = member_of.map_or(Holding::Unknown, |_| holding(cluster, draft, id));
         let held_back = draft.held_back.contains(&id);
-        let primary_restarted_with = primary_restarted_with(cluster, draft, id);
+        let primary_restart = primary_restart(cluster, draft, id);
         let shard = primary.or(home).unwrap_or(id);
-        (id, Recorded { shard, member_of, holding, held_back, primary_restarted_with, ..entry(cluster, id) })
+        (id, Recorded { shard, member_of, holding, held_back, primary_restart, ..entry(cluster, id) })
     };
     Record {
         identity: record.identity,
@@ -154,12 +154,12 @@ fn shards(
 }
 
 /// It is remembered of a member that may hold data, until that is in sync or its data is given up.
-fn primary_restarted_with(cluster: &Cluster, draft: &Draft, id: NodeId) -> Option<u64> {
+fn primary_restart(cluster: &Cluster, draft: &Draft, id: NodeId) -> Option<Restart> {
     let shard =
         cluster.home_of(id).filter(|shard| shard.serving && shard.id != id && !draft.outgrown.contains(&shard.id))?;
     let may_hold_more =
         cluster.nodes.get(&id).is_none_or(|node| !node.is_primary() && !node.in_sync() && node.keys > 0);
-    freshness::primary_restarted_with(cluster.record, shard.primary(), id).filter(|_| may_hold_more)
+    freshness::primary_restart(cluster.snapshot, cluster.record, shard.primary(), id).filter(|_| may_hold_more)
 }
 
 fn holding(cluster: &Cluster, draft: &Draft, id: NodeId) -> Holding {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use redis::Cmd;
 
 use super::{Connection, Error, Fault, Nodes};
-use crate::model::{Flavor, NodeId, SlotSet};
+use crate::model::{NodeId, SlotSet, Version};
 
 /// What `CLUSTER SETSLOT` can say of a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl Mark {
 
 /// What goes with a `CLUSTER FAILOVER TAKEOVER`.
 pub struct Takeover<'a> {
-    pub flavor: Flavor,
+    pub version: Version,
     /// Slots that the replica credits its primary with, and must not claim.
     pub foreign: &'a SlotSet,
     pub marks: &'a [(SlotSet, Mark)],
@@ -94,12 +94,11 @@ impl Connection {
     /// slots, or without the `marks`. `EXEC` undoes nothing when a command fails, so only that reading tells what was done.
     pub async fn take_over(
         &self,
-        Takeover { flavor, foreign, marks }: Takeover<'_>,
+        Takeover { version, foreign, marks }: Takeover<'_>,
     ) -> Result<(Nodes, Option<Error>), Error> {
         let mut changes = vec![cluster("FAILOVER").arg("TAKEOVER").take()];
         if !foreign.is_empty() {
-            // Valkey's TAKEOVER claims back any unassigned slot of which the replica has keys.
-            let position = usize::from(flavor == Flavor::Valkey);
+            let position = usize::from(version.claims_slots_by_its_keys());
             changes.insert(position, cluster("DELSLOTS").arg(foreign.iter().collect::<Vec<_>>()).take());
         }
         changes.extend(marks.iter().flat_map(|(slots, mark)| slots.iter().map(|slot| mark.command(slot))));

@@ -68,6 +68,12 @@ pub struct Counters {
     pub output_bytes: u64,
 }
 
+impl Counters {
+    pub fn dropped_keys(&self) -> u64 {
+        self.evicted_keys.saturating_add(self.expired_keys)
+    }
+}
+
 impl Signs {
     /// `fields` are those of `info`, in which the name `module` can stand many times.
     pub(super) fn read(info: &str, fields: &HashMap<&str, &str>) -> Self {

@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::agent::CLUSTER;
 use super::consul::{PAUSED, SCALING, Store};
 use super::redis::{At, Disk, KEY_COUNT, Life, Order, address};
+use super::sabotage::Sabotage;
 use super::scheduler::{NEW, RESTART_DELAY, State, Timer};
+use super::trace::Trace;
 use super::world::{Weather, World};
 use crate::model::{Action, Pause, SlotSet, Timestamp};
 
@@ -104,12 +106,35 @@ const CRASHES: &[Event] = &[
 /// Beside partitions, under `host-timeout`.
 const HOSTS: &[Event] = &[LoseHost, LoseHost, Scale, Replace, KillAgent, PauseAgent, PauseRedis, KillRedis, StopConsul];
 
+/// In a run of failovers.
+const FAILOVERS: &[Event] = &[
+    StopUnready,
+    StopUnready,
+    StopUnready,
+    KillRedis,
+    KillBoth,
+    PauseRedis,
+    PauseRedis,
+    CutOff,
+    LoseShard,
+    AskForFailover,
+];
+
 impl World {
+    /// A run in which the counts stay, and nearly every event calls for a failover. Moves take most of the others' time.
+    pub(super) fn of_failovers(seed: u64, sabotage: Option<Sabotage>, trace: Trace) -> Self {
+        let mut world = Self::new(seed, sabotage, trace);
+        world.expect_crashes();
+        (world.weather, world.events_left) = (Weather::Failovers, 12);
+        world
+    }
+
     /// Makes one thing happen, of the kinds that this run's weather allows.
     pub(super) fn strike(&mut self) {
         let kinds: &[&[Event]] = match self.weather {
             _ if self.wish.host_timeout.is_some() => &[&[Partition], &[Partition], HOSTS],
             Weather::Planned => &[PLANNED],
+            Weather::Failovers => &[FAILOVERS],
             Weather::Control => &[CONTROL],
             Weather::Crashes => &[&[Scale], PLANNED, CONTROL, CRASHES, CRASHES, CRASHES],
         };
@@ -122,7 +147,7 @@ impl World {
             self.lay_ambush(event);
         }
         // Agents that act without their leader are otherwise seldom seen at work.
-        if self.weather == Weather::Crashes && self.net.chance(0.3) {
+        if self.weather.has_crashes() && self.net.chance(0.3) {
             self.apply(StopConsul, at);
         }
         self.apply(event, at);
@@ -340,7 +365,8 @@ impl World {
 
     /// The time until the next event. They come in bursts, so that each strikes the repair of the last.
     pub(super) fn lull(&mut self) -> Duration {
-        let most = [1_000, 3_000, 8_000, 20_000][self.net.dice.usize(..4)];
+        let most =
+            [1_000, 3_000, 8_000, 20_000][self.net.dice.usize(usize::from(self.weather == Weather::Failovers) * 2..4)];
         self.net.up_to(most)
     }
 }

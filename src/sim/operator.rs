@@ -6,7 +6,7 @@ use super::agent::CLUSTER;
 use super::consul::{PAUSED, REQUEST, SCALING};
 use super::redis::{EPOCH, Life, address};
 use super::scheduler::State;
-use super::world::{GRACE, World};
+use super::world::{GRACE, Weather, World};
 use crate::model::{Action, NodeStatus, OnDataLoss, Plan, Reason, Request, Spec, Standing, Timestamp};
 
 /// The default `--timeout` of `attache failover` and `attache recover`.
@@ -16,8 +16,9 @@ impl World {
     /// Writes new counts. The job's count follows when the leader reports that it has drained.
     pub(super) fn scale(&mut self) {
         let primaries = self.net.dice.usize(if self.wish.host_timeout.is_some() { 3..=5 } else { 1..=4 });
+        let primaries = if self.weather == Weather::Failovers { 3 } else { primaries };
         let replicas = match self.net.dice.u8(..4) {
-            0 => self.net.dice.usize(0..=5),
+            0 if self.weather != Weather::Failovers => self.net.dice.usize(0..=5),
             _ => primaries,
         };
         (self.wish.primaries, self.wish.replicas) = (primaries, replicas);

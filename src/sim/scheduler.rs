@@ -7,7 +7,7 @@ use super::agent::{Agent, CLUSTER};
 use super::faults::Event;
 use super::redis::{At, Disk, Life};
 use super::rules::{Rule, Verdict};
-use super::world::{Weather, World};
+use super::world::World;
 use crate::model::{Flavor, Version};
 
 /// `kill_timeout`.
@@ -196,7 +196,7 @@ impl World {
     pub fn can_spare_one(&self) -> bool {
         let joined =
             self.running().into_iter().filter(|&at| self.net[at].rows.len() > 1 && self.member(at).is_some()).count();
-        self.weather == Weather::Crashes || joined > 1
+        self.weather.has_crashes() || joined > 1
     }
 
     fn finish_stop(&mut self, at: At, sticky: bool, began: Duration) -> Verdict {
@@ -204,11 +204,11 @@ impl World {
         let (id, keys) = (self.net[at].id, self.net[at].key_count());
         let holds_data = !self.net[at].slots().is_empty() && keys > 0 && !self.allocations[at].stranger;
         let was_frozen = self.allocations[at].touched_at > began;
-        if self.weather != Weather::Crashes && holds_data && was_frozen {
+        if !self.weather.has_crashes() && holds_data && was_frozen {
             self.net.note(format_args!("nomad: the agent of {id:?} was frozen, so its stop is a crash"));
             self.expect_crashes();
         }
-        if self.weather != Weather::Crashes && holds_data {
+        if !self.weather.has_crashes() && holds_data {
             return Rule::Promise.broken(format!("{id:?} was stopped as planned, and still owns slots"));
         }
         self.net.note(format_args!("nomad: {id:?} has ended"));

@@ -42,6 +42,13 @@ fn every_seed_keeps_the_rules_and_comes_to_rest() {
 }
 
 #[test]
+fn every_seed_of_failovers_keeps_the_rules_and_comes_to_rest() {
+    let seeds = seeds();
+    let tally = run_all(World::of_failovers, seeds.start..seeds.start + (seeds.end - seeds.start).div_ceil(3));
+    assert!(tally.events < 100 || tally.ambushes > 0, "no ambush was sprung");
+}
+
+#[test]
 fn every_seed_with_partitions_keeps_the_rules_and_comes_to_rest() {
     // These runs are slower, so there are fewer.
     let seeds = seeds();
@@ -125,8 +132,11 @@ fn each_rule_is_caught_when_it_is_broken() {
     let breaks =
         BREAKS.iter().filter(|(sabotage, ..)| only.as_ref().is_none_or(|name| *name == format!("{sabotage:?}")));
     for &(sabotage, rule, known) in breaks {
-        let needs_cuts = matches!(sabotage, Sabotage::TrustOneLink | Sabotage::NeverHold);
-        let setting = if needs_cuts { World::partitioned } else { World::new };
+        let setting = match sabotage {
+            Sabotage::TrustOneLink | Sabotage::NeverHold => World::partitioned,
+            Sabotage::PromoteOutdated => World::of_failovers,
+            _ => World::new,
+        };
         let verdict = |seed, sabotage| setting(seed, sabotage, Trace::default()).run().1;
         let shows_it = |seed| {
             let violation = verdict(seed, Some(sabotage)).err().filter(|found| found.rule == rule)?;

@@ -55,6 +55,14 @@ pub enum Weather {
     Control,
     /// All of those, and Redis fails too.
     Crashes,
+    /// Stops and crashes alone.
+    Failovers,
+}
+
+impl Weather {
+    pub fn has_crashes(self) -> bool {
+        matches!(self, Self::Crashes | Self::Failovers)
+    }
 }
 
 /// What a run did.

@@ -22,7 +22,11 @@ pub(super) async fn perform(
     let Outranks::OnTakeover(connection) = outranks else { return Ok(()) };
     let claim = replica.nodes.own.follows.and_then(|primary| replica.nodes.view.peers.get(&primary));
     let foreign = &claim.map(|row| row.slots.minus(slots)).unwrap_or_default();
-    let (mut now, refusal) = connection.take_over(Takeover { flavor: replica.flavor, foreign, marks }).await?;
+    // Such a server gives the slots up only after TAKEOVER, and before Valkey 9 it may have told the others by then.
+    if !foreign.is_empty() && replica.version.claims_slots_by_its_keys() && replica.version.major < 9 {
+        return Err(StepError::ForeignSlots(foreign.clone()));
+    }
+    let (mut now, refusal) = connection.take_over(Takeover { version: replica.version, foreign, marks }).await?;
     if now.own.follows.is_some() {
         return Err(refusal.map_or(StepError::NotPromoted, StepError::from));
     } else if now.own.slots.overlaps(foreign) {

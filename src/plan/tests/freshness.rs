@@ -1,7 +1,7 @@
 //! No replica is promoted, and none made to drop its data, on what is only assumed.
 
 use super::scenario::*;
-use crate::model::{Absence, Answer, Link, Reason, Role, ShardState, Snapshot, Stream};
+use crate::model::{Absence, Answer, Holding, Link, ProcessId, Reason, Role, ShardState, Snapshot, Start, Stream};
 use crate::plan::plan;
 
 const THREE: &str = "0:primary 1:primary 2:primary 3:replica-of-0";
@@ -28,6 +28,16 @@ fn a_replica_is_pointed_only_at_a_primary_that_has_gone_on_from_its_data() {
         live(&mut snapshot, 0).stream = Stream { id: "new".into(), parent: Some(("old".into(), saved_at)) };
         assert_eq!(steps(&snapshot), expected);
     }
+
+    // Its agent saw it empty, before clients filled it.
+    let mut filled = restarted_with(990);
+    filled.members[0].start = Some(Start { process: ProcessId::of(live(&mut filled, 0)), keys: 0 });
+    assert_eq!(steps(&filled), NOTHING);
+
+    let mut shrunk = restarted_with(200);
+    assert_eq!(steps(&shrunk), NOTHING);
+    record_of(&mut shrunk).nodes.get_mut(&node(3)).unwrap().holding = Holding::Unknown;
+    assert_eq!(steps(&shrunk), ["3 follows 0"]);
 
     let mut expired = restarted_with(0);
     live(&mut expired, 0).health.dropped_keys = 1_000;

@@ -35,6 +35,9 @@ impl Network {
             replication.stream,
             replication.offset,
         );
+        if self.settings.persistent && !self.settings.dumps {
+            text += "aof_enabled:1\r\n";
+        }
         if keys > 0 {
             write!(text, "db0:keys={keys},expires=0\r\n").unwrap();
         }

@@ -239,7 +239,7 @@ impl Network {
                 require(self[at].is_primary(), "it is a replica")?;
                 self.flush(at);
             }
-            ["BGSAVE"] => {
+            ["BGSAVE" | "BGREWRITEAOF"] => {
                 self[at].left_on_disk.fill(0);
                 self[at].save();
             }
