@@ -202,6 +202,11 @@ impl Version {
         self.flavor == Flavor::Valkey && self.major >= 8
     }
 
+    /// It replicates `CLUSTER SETSLOT`, which therefore waits while writes are held.
+    pub fn takes_marks_for_writes(self) -> bool {
+        self.flavor == Flavor::Valkey && self.major >= 8
+    }
+
     pub fn has_slot_stats(self) -> bool {
         (self.major, self.minor) >= if self.flavor == Flavor::Redis { (8, 2) } else { (8, 0) }
     }

@@ -1,10 +1,11 @@
 //! The commands that change a node's place in the cluster.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use redis::Cmd;
 
-use super::{Connection, Error, Fault, Nodes};
+use super::{Connection, Error, Fault, Nodes, WriteHold};
 use crate::model::{NodeId, SlotSet, Version};
 
 /// What `CLUSTER SETSLOT` can say of a slot.
@@ -36,6 +37,8 @@ pub struct Takeover<'a> {
     /// Slots that the replica credits its primary with, and must not claim.
     pub foreign: &'a SlotSet,
     pub marks: &'a [(SlotSet, Mark)],
+    /// For how long its writes are held from that moment.
+    pub hold: Option<Duration>,
 }
 
 pub(super) fn cluster(subcommand: &str) -> Cmd {
@@ -94,7 +97,7 @@ impl Connection {
     /// slots, or without the `marks`. `EXEC` undoes nothing when a command fails, so only that reading tells what was done.
     pub async fn take_over(
         &self,
-        Takeover { version, foreign, marks }: Takeover<'_>,
+        Takeover { version, foreign, marks, hold }: Takeover<'_>,
     ) -> Result<(Nodes, Option<Error>), Error> {
         let mut changes = vec![cluster("FAILOVER").arg("TAKEOVER").take()];
         if !foreign.is_empty() {
@@ -107,6 +110,7 @@ impl Connection {
             changes.insert(0, redis::cmd("MULTI"));
             changes.push(redis::cmd("EXEC"));
         }
+        changes.extend(hold.map(WriteHold::command));
         let mut commands = redis::pipe();
         changes.into_iter().chain([cluster("NODES")]).for_each(|command| _ = commands.add_command(command));
         let mut replies = self.pipeline(&commands).await?;

@@ -1,5 +1,6 @@
 //! A planned failover: holds the primary's writes, lets the replica catch up, and promotes it with the marks of any
-//! open slots in place.
+//! open slots in place. The successor takes no write until the primary has stepped down, so until then either of them
+//! can be left with the shard, and nothing is lost.
 
 use std::time::Duration;
 
@@ -28,6 +29,17 @@ const LEAST_HOLD_LEFT: Duration = Duration::from_secs(8);
 const REDIRECTION: Duration = Duration::from_millis(200);
 /// After this the step counts as failed, and the hold goes on in the background.
 const DEMOTION: Duration = Duration::from_secs(3);
+
+/// What has become of a replica that was told to take over.
+#[derive(Clone, Copy, PartialEq)]
+enum Heir {
+    /// It has taken over, or still may.
+    Possible,
+    /// It has dealt with the command and is still a replica, or another node has its address.
+    Unchanged,
+    /// Its process has ended. It may have spread its claim, or saved it for its next start.
+    Dead,
+}
 
 struct Handover {
     primary: Turn,
@@ -149,7 +161,8 @@ impl Handover {
             true => outrank(&self.replica, deadline).await?,
             false => Outranks::OnTakeover(self.replica.connection.until(deadline).into()),
         };
-        let promoted = takeover::perform(&self.replica, outranks, &self.primary.nodes.own.slots, &marks).await;
+        let held = (marks.is_empty() || !self.replica.version.takes_marks_for_writes()).then_some(LONG_HOLD);
+        let promoted = takeover::perform(&self.replica, outranks, &self.primary.nodes.own.slots, &marks, held).await;
         if matches!(&promoted, Err(StepError::Redis(error)) if matches!(error.fault, Fault::LeaseEnded)) {
             return promoted;
         }
@@ -164,40 +177,47 @@ impl Handover {
 
     async fn hold_until_demoted(&self, hold: &WriteHold, recall: &Recall) -> Result<(), StepError> {
         let (primary, since) = (hold.connection(), Instant::now());
-        let (mut has_failed, mut is_recalled) = (false, false);
-        loop {
+        let heirs_hold = WriteHold::on(&self.replica.connection.unleased().with_timeout(BRIEF_HOLD));
+        let (mut heir, mut is_recalled) = (Heir::Possible, false);
+        let outcome = loop {
             match try_join(hold.renew(LONG_HOLD), primary.nodes()).await {
-                Ok((_, now)) if now.own.follows.is_some() || now.own.slots.is_empty() => return Ok(()),
-                Ok(_) if has_failed => return Err(StepError::NotPromoted),
-                // Its host is lost. To hold on would keep the shard down for as long as that lasts.
-                Ok((_, now))
-                    if since.elapsed() > LONG_HOLD
-                        && now.view.peers.get(&self.replica.nodes.id).is_none_or(|row| row.failed) =>
-                {
-                    if std::mem::replace(&mut is_recalled, true) {
-                        return Err(StepError::NotPromoted);
+                Ok((_, now)) if now.own.follows.is_some() || now.own.slots.is_empty() => break Ok(()),
+                Ok(_) if heir == Heir::Unchanged => break Err(StepError::NotPromoted),
+                // An heir that was outranked stays held, for as long as that lasts, since it may not know.
+                Ok(_) if is_recalled => return Err(StepError::NotPromoted),
+                Ok((_, now)) => {
+                    // To hold on for a host that is lost would keep the shard down for as long as that lasts.
+                    let is_failed = now.view.peers.get(&self.replica.nodes.id).is_none_or(|row| row.failed);
+                    if heir == Heir::Dead || (is_failed && since.elapsed() > LONG_HOLD) {
+                        recall.perform(primary).await;
+                        is_recalled = true;
+                        continue;
                     }
-                    recall.perform(primary).await;
                 }
-                Err(error) if primary.is_closed() => return Err(error.into()),
-                _ => {}
+                Err(error) if primary.is_closed() => break Err(error.into()),
+                Err(_) => {}
             }
-            // The primary is read once more afterwards, in case the replica spread its claim and then died.
-            has_failed = self.is_not_promoted().await;
+            // The primary is read once more afterwards, in case it has heard of a claim meanwhile.
+            heir = self.heir().await;
+            if since.elapsed() > BRIEF_HOLD {
+                heirs_hold.renew(LONG_HOLD).await.ok();
+            }
             sleep((since.elapsed() / 8).clamp(POLL, BRIEF_HOLD / 2)).await;
-        }
+        };
+        heirs_hold.release().await.ok();
+        outcome
     }
 
-    /// The replica has dealt with the command and is still a replica, or its process is gone.
-    async fn is_not_promoted(&self) -> bool {
+    async fn heir(&self) -> Heir {
         let replica = self.replica.connection.unleased().with_timeout(BRIEF_HOLD);
         let now = match replica.is_closed() {
             true => async { self.connector.for_visit().connect(replica.address()).await?.nodes().await }.await,
             false => replica.nodes().await,
         };
         match now {
-            Ok(now) => now.id != self.replica.nodes.id || now.own.follows.is_some(),
-            Err(error) => matches!(error.fault, Fault::Refused),
+            Ok(now) if now.id != self.replica.nodes.id || now.own.follows.is_some() => Heir::Unchanged,
+            Err(error) if matches!(error.fault, Fault::Refused) => Heir::Dead,
+            _ => Heir::Possible,
         }
     }
 

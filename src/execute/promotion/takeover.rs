@@ -18,6 +18,7 @@ pub(super) async fn perform(
     outranks: Outranks,
     slots: &SlotSet,
     marks: &[(SlotSet, Mark)],
+    hold: Option<Duration>,
 ) -> Result<(), StepError> {
     let Outranks::OnTakeover(connection) = outranks else { return Ok(()) };
     let claim = replica.nodes.own.follows.and_then(|primary| replica.nodes.view.peers.get(&primary));
@@ -26,7 +27,7 @@ pub(super) async fn perform(
     if !foreign.is_empty() && replica.version.claims_slots_by_its_keys() && replica.version.major < 9 {
         return Err(StepError::ForeignSlots(foreign.clone()));
     }
-    let (mut now, refusal) = connection.take_over(Takeover { version: replica.version, foreign, marks }).await?;
+    let (mut now, refusal) = connection.take_over(Takeover { version: replica.version, foreign, marks, hold }).await?;
     if now.own.follows.is_some() {
         return Err(refusal.map_or(StepError::NotPromoted, StepError::from));
     } else if now.own.slots.overlaps(foreign) {
