@@ -195,6 +195,7 @@ impl Observer {
         };
         let mut wave: BTreeSet<_> =
             members.keys().copied().chain(seeds).chain(self.twins.values().flatten()).cloned().collect();
+        let mut untaken = Vec::new();
         loop {
             let may_reuse = |address: &Address| depth == Depth::Glance && !due.contains(address);
             let mut results = self.links.read(wave, may_reuse, max_age).await;
@@ -205,18 +206,24 @@ impl Observer {
                 let Ok(reading) = result else { continue };
                 let is_vouched = members.get(&address).is_some_and(|member| vouches(member, &reading));
                 search.vouched.extend(is_vouched.then(|| address.clone()));
-                if is_vouched || seeds.contains(&address) || search.named.contains_key(&reading.nodes.id) {
-                    let is_known_here =
-                        recorded(reading.nodes.id).is_some_and(|node| node.address.as_ref() == Some(&address));
-                    self.take(&mut search, reading, is_known_here);
-                } else {
-                    // Whoever else has taken a dead node's address is none of our business.
-                    search.foreign.insert(address);
-                }
+                let is_ours = is_vouched || seeds.contains(&address);
+                untaken.push((address, reading, is_ours));
+            }
+            // A node counts whether it was read before or after the view that names it.
+            while let Some(next) = untaken
+                .iter()
+                .position(|(_, reading, is_ours)| *is_ours || search.named.contains_key(&reading.nodes.id))
+            {
+                let (address, reading, _) = untaken.remove(next);
+                let is_known_here =
+                    recorded(reading.nodes.id).is_some_and(|node| node.address.as_ref() == Some(&address));
+                self.take(&mut search, reading, is_known_here);
             }
             wave =
                 search.sought(self.is_hurried).filter(|address| !search.tried.contains_key(address)).cloned().collect();
             if wave.is_empty() {
+                // Whoever else has taken a dead node's address is none of our business.
+                search.foreign.extend(untaken.into_iter().map(|(address, ..)| address));
                 return search;
             }
         }
