@@ -129,9 +129,19 @@ impl World {
         world
     }
 
+    /// A run with just these events, so that few seeds are needed to reach what they lead to.
+    pub(super) fn of_events(events: &'static [Event], seed: u64, sabotage: Option<Sabotage>) -> Self {
+        let mut world = Self::of_failovers(seed, sabotage, Trace::default());
+        if events.contains(&Scale) {
+            (world.weather, world.events_left) = (Weather::Crashes, 6);
+        }
+        Self { only_events: events, ..world }
+    }
+
     /// Makes one thing happen, of the kinds that this run's weather allows.
     pub(super) fn strike(&mut self) {
         let kinds: &[&[Event]] = match self.weather {
+            _ if !self.only_events.is_empty() => &[self.only_events],
             _ if self.wish.host_timeout.is_some() => &[&[Partition], &[Partition], HOSTS],
             Weather::Planned => &[PLANNED],
             Weather::Failovers => &[FAILOVERS],

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 use std::{env, thread};
 
+use super::faults::Event::*;
 use super::rules::Rule;
 use super::sabotage::Sabotage;
 use super::trace::Trace;
@@ -124,6 +125,25 @@ const BREAKS: [(Sabotage, Rule, u64); 20] = [
     (Sabotage::IgnoreLaterLeader, Rule::OneActor, 0),
 ];
 
+/// A world in which the break has its chances. Where those are rare, it has only the events that give them.
+fn world_for(kind: Sabotage, seed: u64, sabotage: Option<Sabotage>) -> World {
+    let events: &[_] = match kind {
+        Sabotage::TrustOneLink | Sabotage::NeverHold => return World::partitioned(seed, sabotage, Trace::default()),
+        Sabotage::TrustStrangers => &[Intrude, Scale],
+        Sabotage::RecreateUnasked => &[LoseShard, PauseRedis],
+        Sabotage::ForgetTheSilent => &[Bar],
+        Sabotage::ShrinkWithoutSpec => &[SpoilSpec],
+        Sabotage::DropMarks => &[Scale, StopUnready],
+        Sabotage::TrustAddresses | Sabotage::OverlookAgents => &[Misname, ReuseAddress, Scale],
+        Sabotage::OverlookTwins => &[CopyDisk],
+        Sabotage::PromoteForbidden => &[ForbidFailover, ForbidFailover, KillBoth],
+        Sabotage::PromoteOutdated => &[LockOut, PauseRedis, KillBoth],
+        Sabotage::IgnoreLaterLeader => &[Scale, BlackHole],
+        _ => return World::new(seed, sabotage, Trace::default()),
+    };
+    World::of_events(events, seed, sabotage)
+}
+
 /// A change to the agent or the models may change what a seed does, and the search then goes on to the next that shows
 /// the break. `BREAK=SkipHold` searches for that one alone, from the first of `SEEDS`.
 #[test]
@@ -132,12 +152,7 @@ fn each_rule_is_caught_when_it_is_broken() {
     let breaks =
         BREAKS.iter().filter(|(sabotage, ..)| only.as_ref().is_none_or(|name| *name == format!("{sabotage:?}")));
     for &(sabotage, rule, known) in breaks {
-        let setting = match sabotage {
-            Sabotage::TrustOneLink | Sabotage::NeverHold => World::partitioned,
-            Sabotage::PromoteOutdated => World::of_failovers,
-            _ => World::new,
-        };
-        let verdict = |seed, sabotage| setting(seed, sabotage, Trace::default()).run().1;
+        let verdict = |seed, with| world_for(sabotage, seed, with).run().1;
         let shows_it = |seed| {
             let violation = verdict(seed, Some(sabotage)).err().filter(|found| found.rule == rule)?;
             verdict(seed, None).is_ok().then_some((seed, violation))

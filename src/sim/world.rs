@@ -12,6 +12,7 @@ use super::ambush::Ambush;
 use super::by_hand::Reshard;
 use super::consul::{Consul, REQUEST, Store};
 use super::excuse::Excuse;
+use super::faults::Event;
 use super::ledger::Ledger;
 use super::neighbour::Neighbour;
 use super::redis::{At, Network, Server, Settings};
@@ -123,6 +124,8 @@ pub struct World {
     /// How many allocations the job has beyond the spec's total.
     pub spares: u32,
     pub events_left: u32,
+    /// If there are any, the events are drawn from these alone.
+    pub only_events: &'static [Event],
     pub ambushes: Vec<Ambush>,
     pub reshard: Option<Reshard>,
     /// When something last befell the cluster that its leader did not plan.
@@ -195,6 +198,7 @@ impl World {
             wishes: BTreeMap::new(),
             spares: u32::from(dice.u8(..5) == 0),
             events_left: dice.u32(1..=10),
+            only_events: &[],
             ambushes: Vec::new(),
             reshard: None,
             disturbed_at: Duration::ZERO,

@@ -89,57 +89,61 @@ async fn make_epoch(observation: &Observation, maker: NodeId, hearer: &Turn, epo
     Ok(connection.meet(hearer.endpoint, hearer.bus_port).await?)
 }
 
-/// What it takes to make a `TAKEOVER` lose that a frozen replica has yet to read.
+/// What it takes to make a `TAKEOVER` lose that a frozen replica has yet to read, or that it could tell nobody of.
 ///
 /// That command cannot be recalled, and gives the replica at most one more than the highest epoch that it has heard of.
-/// A node takes a new epoch only if it lacks the highest, so the primary gets further in turns with another node.
+/// A node takes a new epoch only if it lacks the highest, so the primary gets further in turns with another node. Both
+/// must end above the replica: should it share an epoch with either, Redis may settle that by giving it the highest.
 pub(super) struct Recall {
-    primary: (SocketAddr, u16),
-    bystander: Option<(NodeId, Connection)>,
+    primary: Bus,
+    bystander: Option<(NodeId, Bus, Connection)>,
+}
+
+/// Where a node is greeted.
+type Bus = (SocketAddr, u16);
+
+/// Returns once the `hearer` knows of the `teller`'s `epoch`.
+async fn tell(teller: &Connection, epoch: u64, hearer: &Connection, at: Bus) -> Result<(), redis::Error> {
+    teller.meet(at.0, at.1).await?;
+    while hearer.vitals().await?.current_epoch < epoch {
+        sleep(POLL).await;
+    }
+    Ok(())
 }
 
 impl Recall {
     pub async fn prepare(observation: &Observation, primary: &Turn, replica: &Turn) -> Result<Self, StepError> {
         let (own, snapshot) = (reach(observation, primary.nodes.id)?.0, &observation.snapshot);
-        let heard = primary
-            .nodes
-            .view
-            .peers
-            .iter()
-            .filter(|(id, row)| row.is_heard() && ![own.id, replica.nodes.id].contains(id));
+        let is_third = |id: &NodeId| ![own.id, replica.nodes.id].contains(id);
+        let heard = primary.nodes.view.peers.iter().filter(|(id, row)| row.is_heard() && is_third(id));
         // A source whose epoch rose could take back a slot that is just changing hands.
         let others = heard.filter_map(|(id, _)| snapshot.nodes.get(id)).filter(|node| node.migrating.is_empty());
-        let bystander = others
-            .min_by_key(|node| node.is_primary())
-            .and_then(|node| Some((node.id, observation.connections.get(&node.id)?.unleased())));
+        let bystander = others.min_by_key(|node| node.is_primary()).and_then(|node| {
+            Some((node.id, (node.endpoint, node.bus_port), observation.connections.get(&node.id)?.unleased()))
+        });
+        let bus = (own.endpoint, own.bus_port);
         // With no third node, the replica takes its epoch now, so that the primary can go above that.
         if bystander.is_none()
             && let Ok(epoch) = replica.connection.bump_epoch().await
         {
-            let told = async {
-                replica.connection.meet(own.endpoint, own.bus_port).await?;
-                while primary.connection.vitals().await?.current_epoch < epoch {
-                    sleep(POLL).await;
-                }
-                Ok::<_, redis::Error>(())
-            };
+            let told = tell(&replica.connection, epoch, &primary.connection, bus);
             timeout(GOSSIP, told).await.map_err(|_| StepError::Disputed)??;
         }
-        Ok(Self { primary: (own.endpoint, own.bus_port), bystander })
+        Ok(Self { primary: bus, bystander })
     }
 
     /// Raises the primary's epoch, as far as the nodes allow in a moment.
     pub async fn perform(&self, primary: &Connection) {
         let raise = async {
-            let goal = primary.vitals().await?.current_epoch + 2;
-            while primary.bump_epoch().await? < goal
-                && let Some((id, bystander)) = &self.bystander
-            {
+            let replicas_most = primary.vitals().await?.current_epoch + 1;
+            let (mut own, mut other) = (primary.bump_epoch().await?, 0);
+            while let Some((id, bus, bystander)) = self.bystander.as_ref().filter(|_| other <= replicas_most) {
                 let now = bystander.nodes().await?;
                 ensure(now.id == *id && now.migrating.is_empty())?;
-                bystander.bump_epoch().await?;
-                bystander.meet(self.primary.0, self.primary.1).await?;
-                sleep(GOSSIP / 4).await;
+                tell(primary, own, bystander, *bus).await?;
+                other = bystander.bump_epoch().await?;
+                tell(bystander, other, primary, self.primary).await?;
+                own = primary.bump_epoch().await?;
             }
             Ok::<_, StepError>(())
         };
