@@ -106,11 +106,13 @@ impl Connection {
         }
         changes.extend(marks.iter().flat_map(|(slots, mark)| slots.iter().map(|slot| mark.command(slot))));
         // A node that is out of memory queues no transaction, so there is one only where it is needed.
-        if changes.len() > 1 {
+        let is_transaction = changes.len() > 1;
+        changes.extend(hold.map(WriteHold::command));
+        if is_transaction {
             changes.insert(0, redis::cmd("MULTI"));
             changes.push(redis::cmd("EXEC"));
         }
-        changes.extend(hold.map(WriteHold::command));
+
         let mut commands = redis::pipe();
         changes.into_iter().chain([cluster("NODES")]).for_each(|command| _ = commands.add_command(command));
         let mut replies = self.pipeline(&commands).await?;

@@ -132,6 +132,13 @@ impl Recall {
         Ok(Self { primary: bus, bystander })
     }
 
+    /// Whether the third node knows the replica as a primary. `None` if it does not answer.
+    pub async fn has_spread(&self, replica: NodeId) -> Option<bool> {
+        let Some((.., bystander)) = &self.bystander else { return Some(false) };
+        let now = bystander.with_timeout(GOSSIP).nodes().await.ok()?;
+        Some(now.view.peers.get(&replica).is_some_and(|row| row.follows.is_none()))
+    }
+
     /// Raises the primary's epoch, as far as the nodes allow in a moment.
     pub async fn perform(&self, primary: &Connection) {
         let raise = async {

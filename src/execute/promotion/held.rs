@@ -1,11 +1,12 @@
 //! A planned failover: holds the primary's writes, lets the replica catch up, and promotes it with the marks of any
-//! open slots in place. The successor takes no write until the primary has stepped down, so until then either of them
-//! can be left with the shard, and nothing is lost.
+//! open slots in place. The successor takes no write until another node has heard of it, so until then either of the
+//! two can be left with the shard, and nothing is lost.
 
 use std::time::Duration;
 
 use futures::future::{join_all, try_join, try_join_all};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::warn;
 
 use super::epoch::{Outranks, Recall, outrank, outrank_unelected};
 use super::takeover;
@@ -13,7 +14,7 @@ use crate::environment;
 use crate::execute::recheck::{StepError, Turn, ensure, look_ends, take_turn};
 use crate::model::{NodeId, SlotSet};
 use crate::observe::Observation;
-use crate::redis::{Connector, Fault, Mark, WriteHold};
+use crate::redis::{Connection, Connector, Fault, Mark, WriteHold};
 
 const POLL: Duration = Duration::from_millis(2);
 /// For the nodes to agree on the primary's slots, and for the replica to come near it, while writes still flow.
@@ -27,14 +28,17 @@ const LONG_HOLD: Duration = Duration::from_secs(10);
 const LEAST_HOLD_LEFT: Duration = Duration::from_secs(8);
 /// The old primary's clients wait no longer than this for the other ends of its moves to hear of the successor.
 const REDIRECTION: Duration = Duration::from_millis(200);
+/// A primary that has not stepped down by then may never hear of its successor, so another node is asked.
+const SPREADING: Duration = Duration::from_millis(50);
 /// After this the step counts as failed, and the hold goes on in the background.
 const DEMOTION: Duration = Duration::from_secs(3);
 
 /// What has become of a replica that was told to take over.
 #[derive(Clone, Copy, PartialEq)]
 enum Heir {
-    /// It has taken over, or still may.
-    Possible,
+    Promoted,
+    /// It may have taken over, or still may.
+    Silent,
     /// It has dealt with the command and is still a replica, or another node has its address.
     Unchanged,
     /// Its process has ended. It may have spread its claim, or saved it for its next start.
@@ -154,7 +158,7 @@ impl Handover {
         Ok(look_ends.min(hold.until() - LEAST_HOLD_LEFT))
     }
 
-    /// Returns only once the primary has stepped down, or the replica has not taken over or is marked failed.
+    /// Returns only once the primary has stepped down, or is gone, or the replica has not taken over or is given up.
     async fn promote(&self, hold: &WriteHold, deadline: Instant, recall: &Recall) -> Result<(), StepError> {
         let marks = self.lacking_marks();
         let outranks = match marks.is_empty() {
@@ -162,62 +166,103 @@ impl Handover {
             false => Outranks::OnTakeover(self.replica.connection.until(deadline).into()),
         };
         let held = (marks.is_empty() || !self.replica.version.takes_marks_for_writes()).then_some(LONG_HOLD);
+        let is_elected = matches!(outranks, Outranks::Elected);
         let promoted = takeover::perform(&self.replica, outranks, &self.primary.nodes.own.slots, &marks, held).await;
         if matches!(&promoted, Err(StepError::Redis(error)) if matches!(error.fault, Fault::LeaseEnded)) {
             return promoted;
         }
+        let is_unsent = matches!(&promoted, Err(StepError::Redis(error)) if matches!(error.fault, Fault::TooLate));
+        let is_heir_held = !is_elected && !is_unsent;
         // An end that is not redirected here is repaired by the leader.
         let ends = self.ends.iter().map(|end| timeout(REDIRECTION, self.redirect(end)));
-        match tokio::join!(self.hold_until_demoted(hold, recall), join_all(ends.collect::<Vec<_>>())).0 {
+        match tokio::join!(self.hold_until_demoted(hold, is_heir_held, recall), join_all(ends.collect::<Vec<_>>())).0 {
             // Only its answer was lost.
             Ok(()) if marks.is_empty() && matches!(promoted, Err(StepError::Redis(_))) => Ok(()),
             demoted => promoted.and(demoted),
         }
     }
 
-    async fn hold_until_demoted(&self, hold: &WriteHold, recall: &Recall) -> Result<(), StepError> {
+    async fn hold_until_demoted(
+        &self,
+        hold: &WriteHold,
+        mut is_heir_held: bool,
+        recall: &Recall,
+    ) -> Result<(), StepError> {
         let (primary, since) = (hold.connection(), Instant::now());
-        let heirs_hold = WriteHold::on(&self.replica.connection.unleased().with_timeout(BRIEF_HOLD));
-        let (mut heir, mut is_recalled) = (Heir::Possible, false);
+
+        let (mut heir, mut is_given_up) = (Heir::Silent, false);
         let outcome = loop {
-            match try_join(hold.renew(LONG_HOLD), primary.nodes()).await {
+            let is_silent = match try_join(hold.renew(LONG_HOLD), primary.nodes()).await {
                 Ok((_, now)) if now.own.follows.is_some() || now.own.slots.is_empty() => break Ok(()),
                 Ok(_) if heir == Heir::Unchanged => break Err(StepError::NotPromoted),
-                // An heir that was outranked stays held, for as long as that lasts, since it may not know.
-                Ok(_) if is_recalled => return Err(StepError::NotPromoted),
+                // The heir's hold is left to run out, since it may not know that it was outranked.
+                Ok(_) if is_given_up => return Err(StepError::NotPromoted),
                 Ok((_, now)) => {
                     // To hold on for a host that is lost would keep the shard down for as long as that lasts.
                     let is_failed = now.view.peers.get(&self.replica.nodes.id).is_none_or(|row| row.failed);
-                    if heir == Heir::Dead || (is_failed && since.elapsed() > LONG_HOLD) {
+                    is_given_up = (heir == Heir::Dead && is_heir_held) || (is_failed && since.elapsed() > LONG_HOLD);
+                    // An heir that has been let serve is never outranked.
+                    if is_given_up && is_heir_held {
                         recall.perform(primary).await;
-                        is_recalled = true;
                         continue;
                     }
+                    false
                 }
                 Err(error) if primary.is_closed() => break Err(error.into()),
-                Err(_) => {}
-            }
+                Err(_) => true,
+            };
             // The primary is read once more afterwards, in case it has heard of a claim meanwhile.
             heir = self.heir().await;
-            if since.elapsed() > BRIEF_HOLD {
-                heirs_hold.renew(LONG_HOLD).await.ok();
+            if is_heir_held && since.elapsed() > SPREADING {
+                // It is the primary that is frozen or cut off, and the shard does not wait for that.
+                match if is_silent { Some(true) } else { recall.has_spread(self.replica.nodes.id).await } {
+                    Some(true) if heir == Heir::Promoted => {
+                        self.release_heir().await;
+                        is_heir_held = false;
+                    }
+                    Some(false) => drop(WriteHold::on(&self.at_heir()).renew(LONG_HOLD).await),
+                    _ => {}
+                }
             }
             sleep((since.elapsed() / 8).clamp(POLL, BRIEF_HOLD / 2)).await;
         };
-        heirs_hold.release().await.ok();
+        if is_heir_held {
+            self.release_heir().await;
+        }
         outcome
     }
 
+    fn at_heir(&self) -> Connection {
+        self.replica.connection.unleased().with_timeout(BRIEF_HOLD)
+    }
+
+    /// A new connection is refused if another failover has taken the node meanwhile, whose hold must stand.
+    async fn release_heir(&self) {
+        let release = async {
+            let heir = match self.at_heir() {
+                heir if heir.is_closed() => self.connector.connect(heir.address()).await?.unleased(),
+                heir => heir,
+            };
+            WriteHold::on(&heir).release().await
+        };
+        if let Err(error) = release.await
+            && !matches!(error.fault, Fault::Refused)
+        {
+            warn!("{error} Its writes may be held for another {LONG_HOLD:?}.");
+        }
+    }
+
     async fn heir(&self) -> Heir {
-        let replica = self.replica.connection.unleased().with_timeout(BRIEF_HOLD);
+        let replica = self.at_heir();
         let now = match replica.is_closed() {
             true => async { self.connector.for_visit().connect(replica.address()).await?.nodes().await }.await,
             false => replica.nodes().await,
         };
         match now {
             Ok(now) if now.id != self.replica.nodes.id || now.own.follows.is_some() => Heir::Unchanged,
+            Ok(_) => Heir::Promoted,
             Err(error) if matches!(error.fault, Fault::Refused) => Heir::Dead,
-            _ => Heir::Possible,
+            _ => Heir::Silent,
         }
     }
 

@@ -75,6 +75,31 @@ async fn an_heir_that_wakes_with_its_takeover_unread_costs_no_write_that_the_pri
 }
 
 #[tokio::test]
+async fn an_heir_is_held_as_it_takes_over_and_let_serve_though_its_primary_has_frozen() -> Result<()> {
+    let (cluster, tap) = with_a_tapped_heir(1).await?;
+    cluster.consul.kill();
+
+    let frozen = tap.set("TAKEOVER", Trap::FreezeBefore(cluster[0].redis.pid()));
+    cluster[0].agent().signal(Signal::SIGTERM);
+    soon("the primary to freeze", frozen).await?;
+    let heir = &cluster[1].redis;
+    eventually("the heir to take over", async || {
+        ensure!(heir.info("replication").await?["role"] == "master", "it has not");
+        Ok(())
+    })
+    .await?;
+    // The agent asks the primary, and lets the heir serve only once that has failed to answer.
+    assert_eq!(heir.times_called("client|pause").await?, 1);
+    eventually("the heir to take a write", async || heir.run(&["SET", "key", "value"]).await).await?;
+    assert_eq!(heir.times_called("client|unpause").await?, 1, "its hold was left to run out");
+    cluster[0].redis.resume();
+
+    ensure_handed_over(&cluster, 1).await?;
+    assert_eq!(heir.call::<String>(&["GET", "key"]).await?, "value");
+    cluster.finish()
+}
+
+#[tokio::test]
 async fn an_agent_that_is_stopped_before_its_slow_node_has_first_answered_hands_over() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.form_led_by(1, 1, 1).await?;
