@@ -248,7 +248,9 @@ impl Handover {
         if let Err(error) = release.await
             && !matches!(error.fault, Fault::Refused)
         {
-            warn!("{error} Its writes may be held for another {LONG_HOLD:?}.");
+            warn!(
+                "{error}. It was not released after a failover, so its writes may be held for another {LONG_HOLD:?}."
+            );
         }
     }
 
