@@ -197,6 +197,9 @@ impl World {
         let (now, runs) = (self.net.now, self.net[at].life == Life::Running);
         let is_at_rest = |world: &Self| world.is_undisturbed().and(world.is_converged()).is_ok();
         (self.disturbed_at, self.allocations[at].touched_at) = (now, now);
+        if !matches!(event, Scale | SpoilSpec) {
+            self.disturb();
+        }
         match event {
             Scale => self.scale(),
             Replace if self.is_healthy() && self.can_spare_one() => self.stop_somehow(at),

@@ -1,12 +1,16 @@
 //! Runs the same scripts on the model and on each real server. Each command must be taken or refused by both, and at each
 //! `settle` the real servers must come to be just as the model's are: roles, slots, marks, keys and views.
 //!
+//! The model is Redis 7.2. Where another server is known to differ, the script says how, and leaves it out.
+//!
 //! When a real replica stands by itself depends on the machine's pace, so none may until its script says `may-stand`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::future::join_all;
+use lab::Server::{Redis8, Redis62, Redis72, Valkey9};
 use lab::{Redis, RedisConfig, Server, Workspace, eventually, throughout};
 
 use super::redis::{At, CLIENT_PORT, Disk, Id, Life, Network, Settings, address, slot_of};
@@ -14,7 +18,6 @@ use super::scheduler::OLD;
 use super::trace::Trace;
 use crate::model::{NodeId, Peer, SlotSet};
 use crate::redis::{Nodes, Vitals};
-use futures::future::join_all;
 
 /// Three shards, with the replicas 3, 4 and 5. Keys 0 and 1 share a slot of node 0, and key 30 is node 1's.
 const FORM: &str = "
@@ -39,12 +42,15 @@ async fn without_a_quorum_only_a_takeover_promotes() -> Result<()> {
 
 #[tokio::test]
 async fn a_node_that_was_reset_loses_its_address_and_is_never_marked_failed() -> Result<()> {
-    agree("reset 0; forget 3 0; reset 4; settle; stays 8; forget 0 4; settle").await
+    // Valkey does mark it failed.
+    agree_where(&[Redis62, Redis72, Redis8], "reset 0; forget 3 0; reset 4; settle; stays 8; forget 0 4; settle").await
 }
 
 #[tokio::test]
 async fn a_target_ignores_the_successor_of_its_source_until_its_mark_is_cleared() -> Result<()> {
-    agree(
+    // Valkey replicates the marks. A replica of Redis 8 does not count the keys of a slot that its primary imports.
+    agree_where(
+        &[Redis62, Redis72],
         "migrate 0 1 0; migrating 1 0 2; importing 1 0 0; migrating 0 0 1; migrate 0 1 0; owner 0 0 1; settle
          kill 0; takeover 3; settle; stable 1 0; settle
          importing 1 0 3; migrating 3 0 1; migrate 3 1 1; owner 1 0 1; owner 3 0 1; settle",
@@ -54,12 +60,14 @@ async fn a_target_ignores_the_successor_of_its_source_until_its_mark_is_cleared(
 
 #[tokio::test]
 async fn a_source_drops_the_keys_of_a_slot_that_is_closed_too_early() -> Result<()> {
-    agree("importing 1 0 0; migrating 0 0 1; migrate 0 1 0; owner 1 0 1; settle").await
+    // Valkey keeps other marks, and Redis 6.2 leaves the keys on the source's replica.
+    agree_where(&[Redis72, Redis8], "importing 1 0 0; migrating 0 0 1; migrate 0 1 0; owner 1 0 1; settle").await
 }
 
 #[tokio::test]
 async fn a_primary_that_restarts_empty_wipes_its_replica_even_under_a_new_id() -> Result<()> {
-    agree("restart 0; settle; wipe 1; settle").await
+    // Valkey also marks the old ID failed.
+    agree_where(&[Redis62, Redis72, Redis8], "restart 0; settle; wipe 1; settle").await
 }
 
 #[tokio::test]
@@ -73,7 +81,8 @@ async fn nodes_on_new_addresses_find_each_other_only_when_introduced() -> Result
 
 #[tokio::test]
 async fn a_replica_that_learns_its_primarys_address_by_gossip_goes_on_dialling_the_old_one() -> Result<()> {
-    agree("kill 4; kill 1; move 4; may-stand 4; settle; stays 11; failover 4; move 1; settle; stays 2; replicate 4 1; settle").await
+    // Valkey dials the new one.
+    agree_where(&[Redis62, Redis72, Redis8], "kill 4; kill 1; move 4; may-stand 4; settle; stays 11; failover 4; move 1; settle; stays 2; replicate 4 1; settle").await
 }
 
 /// The same servers twice. A script names a node by its server's first ID, however often that was reset since.
@@ -85,8 +94,12 @@ struct Twins {
 }
 
 async fn agree(script: &str) -> Result<()> {
-    let servers = [Server::Redis62, Server::Redis72, Server::Redis8, Server::Valkey9];
-    let plays = servers.map(async |server| agree_on(server, script).await.with_context(|| format!("on {server:?}")));
+    agree_where(&[Redis62, Redis72, Redis8, Valkey9], script).await
+}
+
+async fn agree_where(servers: &[Server], script: &str) -> Result<()> {
+    let plays =
+        servers.iter().map(async |&server| agree_on(server, script).await.with_context(|| format!("on {server:?}")));
     let failures: Vec<_> =
         join_all(plays).await.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
     ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
@@ -95,7 +108,7 @@ async fn agree(script: &str) -> Result<()> {
 
 async fn agree_on(server: Server, script: &str) -> Result<()> {
     let workspace = Workspace::new()?;
-    let settings = Settings { full_coverage: true, gossips_bans: server != Server::Redis62, ..Settings::default() };
+    let settings = Settings { full_coverage: true, gossips_bans: server != Redis62, ..Settings::default() };
     let model = Network::new(settings, 0.0, fastrand::Rng::with_seed(0), Trace::default());
     let mut twins = Twins { model, real: Vec::new(), ids: Vec::new() };
     for at in 0..6 {

@@ -61,7 +61,7 @@ impl World {
     /// judged by what comes of them.
     fn has_seen_the_truth(&self, by: &Process) -> bool {
         let looked_at = by.state().looked_at;
-        self.net.now - looked_at < MOMENT && self.disturbed_at.max(self.consul.roster_changed_at) + MOMENT < looked_at
+        self.net.now - looked_at < MOMENT && self.struck_at.max(self.consul.roster_changed_at) + MOMENT < looked_at
     }
 
     fn is_prompt(&self, by: &Process) -> bool {

@@ -131,7 +131,7 @@ impl World {
         let allocation = &mut self.allocations[at];
         allocation.state = State::Stopping { deadline: self.net.now + KILL_TIMEOUT, sticky };
         allocation.agent.iter().for_each(|agent| agent.stop.cancel());
-        self.disturbed_at = self.net.now;
+        self.disturb();
         allocation.timers.retain(|(_, timer)| !matches!(timer, Timer::StartAgent | Timer::StartRedis(_)));
     }
 
@@ -200,7 +200,7 @@ impl World {
     }
 
     fn finish_stop(&mut self, at: At, sticky: bool, began: Duration) -> Verdict {
-        self.disturbed_at = self.net.now;
+        self.disturb();
         let (id, keys) = (self.net[at].id, self.net[at].key_count());
         let holds_data = !self.net[at].slots().is_empty() && keys > 0 && !self.allocations[at].stranger;
         let was_frozen = self.allocations[at].touched_at > began;
@@ -231,7 +231,7 @@ impl World {
 
     fn fire(&mut self, at: At, timer: Timer) {
         self.net.note(format_args!("nomad: {timer:?} on {:?}", self.net[at].id));
-        self.disturbed_at = self.net.now;
+        self.disturb();
         let allocation = &mut self.allocations[at];
         match timer {
             Timer::StartRedis(disk) => self.start_redis(at, disk),

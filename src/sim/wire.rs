@@ -181,7 +181,7 @@ impl World {
             self.update_ledger();
         }
         if kind == Use::FailingOver {
-            self.disturbed_at = self.net.now;
+            self.disturb();
         }
         // Clients press hardest on the nodes that are being changed.
         if (kind == Use::FailingOver || is_changing) && self.net.chance(0.3) {

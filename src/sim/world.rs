@@ -130,6 +130,8 @@ pub struct World {
     pub reshard: Option<Reshard>,
     /// When something last befell the cluster that its leader did not plan.
     pub disturbed_at: Duration,
+    /// The same, but for the operator's changes to the spec, which outdate no look at the nodes.
+    pub struck_at: Duration,
     /// The first rule that an agent has broken.
     pub violation: Option<Violation>,
     /// When a step was last planned or under way, or the record changed.
@@ -202,6 +204,7 @@ impl World {
             ambushes: Vec::new(),
             reshard: None,
             disturbed_at: Duration::ZERO,
+            struck_at: Duration::ZERO,
             violation: None,
             worked_at: Duration::ZERO,
             progress_at: Duration::ZERO,
@@ -216,6 +219,10 @@ impl World {
             tally: Tally::default(),
             net: Network::new(settings, lateness, dice, trace),
         }
+    }
+
+    pub(super) fn disturb(&mut self) {
+        (self.disturbed_at, self.struck_at) = (self.net.now, self.net.now);
     }
 
     /// Keeps a violation for the end of this tick.
