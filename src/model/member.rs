@@ -39,7 +39,7 @@ pub struct Member {
     pub unwatched: Vec<String>,
 }
 
-/// How many keys a server had when its agent first read it. Clients may have filled it by the time that a leader does.
+/// How many keys a server started with, at most, as its agent first read it. Clients may have filled it by the time that a leader does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Start {
     pub process: ProcessId,

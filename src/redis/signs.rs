@@ -11,6 +11,8 @@ const CHILDREN: [&str; 4] =
 pub struct Signs {
     /// It keeps an append-only file.
     pub is_appending: bool,
+    /// It found no data on its disk when it started, and has loaded none since. Redis 6.2 tells only if it appends.
+    pub has_loaded_nothing: bool,
     /// A rewrite of that file waits for its turn.
     pub is_rewrite_due: bool,
     pub append_fails: bool,
@@ -91,6 +93,8 @@ impl Signs {
         let is_appending = text("aof_enabled") == "1";
         Self {
             is_appending,
+            has_loaded_nothing: optional(if is_appending { "aof_base_size" } else { "rdb_last_load_keys_loaded" })
+                == Some(0),
             is_rewrite_due: number("aof_rewrite_scheduled") > 0,
             append_fails: is_appending && text("aof_last_write_status") == "err",
             snapshot_fails: text("rdb_last_bgsave_status") == "err",

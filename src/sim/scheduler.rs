@@ -128,10 +128,10 @@ impl World {
     /// Sends SIGTERM to an allocation's agent.
     pub fn stop(&mut self, at: At, sticky: bool) {
         self.net.note(format_args!("nomad: stops {:?}", self.net[at].id));
+        self.disturb();
         let allocation = &mut self.allocations[at];
         allocation.state = State::Stopping { deadline: self.net.now + KILL_TIMEOUT, sticky };
         allocation.agent.iter().for_each(|agent| agent.stop.cancel());
-        self.disturb();
         allocation.timers.retain(|(_, timer)| !matches!(timer, Timer::StartAgent | Timer::StartRedis(_)));
     }
 

@@ -118,8 +118,7 @@ impl World {
     /// Whether packets pass between a server's host and a port.
     pub(super) fn has_path(&self, from: At, port: Port) -> bool {
         let to = self.net.last_at(port);
-        !self.is_lost(from)
-            && !(self.is_lost(to) && self.net[to].port == port)
+        !(self.is_lost(from) || self.is_lost(to) && self.net[to].port == port)
             && self.net.parted_since(from, to).is_none()
     }
 

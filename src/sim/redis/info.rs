@@ -35,9 +35,11 @@ impl Network {
             replication.stream,
             replication.offset,
         );
+        let loaded = u8::from(server.has_loaded);
         if self.settings.persistent && !self.settings.dumps {
-            text += "aof_enabled:1\r\n";
+            write!(text, "aof_enabled:1\r\naof_base_size:{loaded}\r\nrdb_changes_since_last_save:{keys}\r\n").unwrap();
         }
+        write!(text, "rdb_last_load_keys_loaded:{loaded}\r\n").unwrap();
         if keys > 0 {
             write!(text, "db0:keys={keys},expires=0\r\n").unwrap();
         }

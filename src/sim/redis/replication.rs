@@ -147,6 +147,7 @@ impl Network {
             ..self[from].replication
         };
         if is_full {
+            self[to].has_loaded = self[to].key_count() > 0 || (self.settings.persistent && !self.settings.dumps);
             self[to].save();
         }
     }

@@ -149,6 +149,8 @@ pub struct Server {
     pub left_on_disk: Keys,
     /// How many keys and clients moves have sent it, by its own statistics.
     pub received: u64,
+    /// Whether it has loaded any keys, from its disk or from its primary.
+    pub has_loaded: bool,
     pub replication: Replication,
     pub candidacy: Candidacy,
     pub(super) last_vote: u64,
@@ -188,6 +190,7 @@ impl Server {
             keys: [0; KEY_COUNT],
             left_on_disk: [0; KEY_COUNT],
             received: 0,
+            has_loaded: false,
             replication: Replication::new(stream),
             candidacy: Candidacy::default(),
             last_vote: 0,
@@ -204,7 +207,7 @@ impl Server {
         (self.life, self.writable_at) = (Life::Running, now + WRITABLE_AFTER);
         (self.replication, self.candidacy) =
             (Replication::loaded(stream, self.dump.place, self.is_primary()), Candidacy::default());
-        self.run = stream;
+        (self.run, self.has_loaded) = (stream, self.key_count() > 0);
         self.replication.point_at(self.follows().and_then(|primary| self.rows[&primary].port));
         (self.disowned, self.bans, self.greetings, self.holds_writes_until, self.received, self.imports, self.unread) =
             Default::default();

@@ -12,7 +12,7 @@ use crate::ATTACHE;
 #[tokio::test]
 async fn a_replica_keeps_its_keys_beside_a_primary_that_returned_empty_and_is_promoted_on_request() -> Result<()> {
     let run = async |primaries| {
-        let (cluster, dataset, _) = beside_an_empty_primary(primaries).await?;
+        let (cluster, dataset, _) = beside_an_empty_primary(primaries, 0).await?;
 
         cluster.fail_over_to(primaries).await?.success()?;
 
@@ -24,8 +24,19 @@ async fn a_replica_keeps_its_keys_beside_a_primary_that_returned_empty_and_is_pr
 }
 
 #[tokio::test]
+async fn a_primary_that_returned_empty_does_not_pass_for_whole_once_clients_have_filled_it() -> Result<()> {
+    let (cluster, dataset, _) = beside_an_empty_primary(1, 700).await?;
+
+    cluster.fail_over_to(1).await?.success()?;
+
+    assert_eq!(soon("convergence", cluster.converged()).await?.owner(0)?.primary, 1);
+    dataset.verify(&mut cluster.client()).await?;
+    cluster.finish()
+}
+
+#[tokio::test]
 async fn the_keys_of_a_replica_whose_primary_returned_empty_are_given_up_on_request() -> Result<()> {
-    let (cluster, dataset, keys) = beside_an_empty_primary(3).await?;
+    let (cluster, dataset, keys) = beside_an_empty_primary(3, 0).await?;
 
     cluster.fail_over_to(0).await?.success()?;
 
@@ -35,9 +46,9 @@ async fn the_keys_of_a_replica_whose_primary_returned_empty_are_given_up_on_requ
     cluster.finish()
 }
 
-/// Node 0 and its replica, the last node, die and return on new ports, the primary with nodes.conf alone. Also returns
-/// how many keys the replica has kept.
-async fn beside_an_empty_primary(primaries: usize) -> Result<(Cluster, Dataset, usize)> {
+/// Node 0 and its replica, the last node, die and return on new ports, the primary with nodes.conf alone. Clients write
+/// `refill` keys to it before its agent starts. Also returns how many keys the replica has kept.
+async fn beside_an_empty_primary(primaries: usize, refill: usize) -> Result<(Cluster, Dataset, usize)> {
     let (mut cluster, replica) = (Cluster::new(ATTACHE).await?, primaries);
     cluster.form_led_by(primaries - 1, primaries, 1).await?;
     // Gossip corrects only the address of a node that has timed out, so Redis does not link the two again.
@@ -53,6 +64,9 @@ async fn beside_an_empty_primary(primaries: usize) -> Result<(Cluster, Dataset, 
     let _ = std::fs::remove_file(cluster[0].redis.folder().join("dump.rdb"));
 
     cluster[0].redis.restart_elsewhere(Disk::Kept).await?;
+    for key in (0..refill).map(|number| format!("new:{number}")) {
+        eventually("it to take a write", async || cluster[0].redis.run(&["SET", &key, "1"]).await).await?;
+    }
     cluster.start_agent(0)?;
     let address = cluster[0].redis.addr().to_string();
     eventually("the leader to find the primary", async || {
@@ -63,7 +77,7 @@ async fn beside_an_empty_primary(primaries: usize) -> Result<(Cluster, Dataset, 
     })
     .await?;
     cluster[replica].redis.restart_elsewhere(Disk::Kept).await?;
-    assert_eq!((cluster[0].redis.key_count().await?, cluster[replica].redis.key_count().await?), (0, keys));
+    assert_eq!((cluster[0].redis.key_count().await?, cluster[replica].redis.key_count().await?), (refill, keys));
     cluster.start_agent(replica)?;
 
     let has_all = async || {
