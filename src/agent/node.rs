@@ -10,7 +10,7 @@ use super::state::{Agent, update};
 use crate::model::{NodeId, ProcessId, Start};
 use crate::nomad;
 use crate::observe::{self, Reading};
-use crate::redis::{self, Error, Fault, Signs};
+use crate::redis::{self, Error, Fault};
 
 const AT_REST: Duration = Duration::from_secs(1);
 const WHILE_CHANGING: Duration = Duration::from_millis(100);
@@ -54,10 +54,8 @@ pub async fn run(agent: &Agent) {
         match result {
             Ok(reading) => {
                 let (process, vitals) = (ProcessId::new(&reading.vitals.run_id), &reading.vitals);
-                let Signs { has_loaded_nothing, is_appending, changes: (changes, _), counters, .. } = &vitals.signs;
-                // An append-only file without a preamble can have an empty base, so there the writes must explain the keys.
-                let has_started_empty = *has_loaded_nothing && (!is_appending || *changes >= vitals.keys);
-                let keys = if has_started_empty { 0 } else { vitals.keys.saturating_add(counters.dropped_keys()) };
+                let keys = vitals.keys.saturating_add(vitals.signs.counters.dropped_keys());
+                let keys = if vitals.signs.has_started_empty(vitals.keys) { 0 } else { keys };
                 local.start = local.start.filter(|start| start.process == process).or(Some(Start { process, keys }));
                 if local.last.is_none() || died {
                     warn_without_del(&reading).await;

@@ -67,6 +67,8 @@ pub struct Health {
     pub dropped_keys: u64,
     /// It keeps an append-only file, and starts from that.
     pub is_appending: bool,
+    /// It says so itself. One that does not may still have.
+    pub has_started_empty: bool,
 }
 
 impl Health {

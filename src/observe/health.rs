@@ -77,6 +77,7 @@ impl Charts {
                 has_evicted: own.vitals.signs.counters.evicted_keys > 0,
                 dropped_keys: own.vitals.signs.counters.dropped_keys(),
                 is_appending: own.vitals.signs.is_appending,
+                has_started_empty: own.vitals.signs.has_started_empty(own.vitals.keys),
             };
         }
     }

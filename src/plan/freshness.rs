@@ -58,7 +58,8 @@ pub fn primary_restart(
             snapshot.members.iter().filter_map(|member| member.start.as_ref()).find(|start| start.process == process);
         let now = primary.keys.saturating_add(primary.health.dropped_keys);
         let before = recorded(primary.id).and_then(|known| known.process.as_ref());
-        let keys = by_its_agent.map_or(now, |start| start.keys.min(now));
+        let keys =
+            if primary.health.has_started_empty { 0 } else { by_its_agent.map_or(now, |start| start.keys.min(now)) };
         let was_behind = recorded(member).is_none_or(|known| known.holding != Holding::Copy);
         before.map_or(now == 0, |before| *before != process).then_some(Restart { keys, was_behind })
     };

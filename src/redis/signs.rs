@@ -77,6 +77,12 @@ impl Counters {
 }
 
 impl Signs {
+    /// Whether all its `keys` were written since it started. An append-only file without a preamble can have an empty
+    /// base, so with such a file the writes must also be enough to explain them.
+    pub fn has_started_empty(&self, keys: u64) -> bool {
+        self.has_loaded_nothing && (!self.is_appending || self.changes.0 >= keys)
+    }
+
     /// `fields` are those of `info`, in which the name `module` can stand many times.
     pub(super) fn read(info: &str, fields: &HashMap<&str, &str>) -> Self {
         let text = |name: &str| fields.get(name).copied().unwrap_or_default();

@@ -107,7 +107,7 @@ const BREAKS: [(Sabotage, Rule, u64); 20] = [
     (Sabotage::RecreateUnasked, Rule::OnlyCopy, 11),
     (Sabotage::TrustUnsynced, Rule::MakeBeforeBreak, 0),
     (Sabotage::ForgetTheSilent, Rule::AbsenceIsNotDeath, 0),
-    (Sabotage::ShrinkWithoutSpec, Rule::NoSpecNoChange, 0),
+    (Sabotage::ShrinkWithoutSpec, Rule::NoSpecNoChange, 85),
     (Sabotage::EarnHealthAnew, Rule::HealthLasts, 0),
     (Sabotage::OverlookMarks, Rule::PlanOnAgreement, 5),
     (Sabotage::DrainedAtOnce, Rule::TrueStatus, 6),

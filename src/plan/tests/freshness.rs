@@ -34,6 +34,11 @@ fn a_replica_is_pointed_only_at_a_primary_that_has_gone_on_from_its_data() {
     filled.members[0].start = Some(Start { process: ProcessId::of(live(&mut filled, 0)), keys: 0 });
     assert_eq!(steps(&filled), NOTHING);
 
+    // No agent has told, but it says so itself.
+    let mut filled = restarted_with(990);
+    live(&mut filled, 0).health.has_started_empty = true;
+    assert_eq!(steps(&filled), NOTHING);
+
     let mut shrunk = restarted_with(200);
     assert_eq!(steps(&shrunk), NOTHING);
     record_of(&mut shrunk).nodes.get_mut(&node(3)).unwrap().holding = Holding::Unknown;
