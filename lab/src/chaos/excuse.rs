@@ -1,4 +1,5 @@
-//! The two losses that a crash in the middle of a `MIGRATE` excuses. tests/e2e/chaos.rs shows each on Redis alone.
+//! The two losses that a crash in the middle of a `MIGRATE` excuses. tests/e2e/safety/chaos.rs shows each on Redis
+//! alone.
 
 use std::collections::BTreeSet;
 use std::time::SystemTime;

@@ -1,8 +1,8 @@
 //! The operator commands, as a person or a script runs them.
 
-mod manners;
+mod changing;
 mod reading;
-mod steering;
+mod usage;
 mod waiting;
 
 use anyhow::{Context, Result, ensure};

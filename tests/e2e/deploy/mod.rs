@@ -1,9 +1,14 @@
-//! `attache up` and its kin on a real Nomad, and the slips that an operator can make afterwards.
+//! On a real Nomad: `attache up`, the shipped job, OpenTofu, and the Go tool's jobs.
 
-mod first;
+mod dropin;
+mod first_cluster;
 mod hosts;
+mod job;
+mod job_file;
+mod opentofu;
+mod operator_mistakes;
 mod release;
-mod slips;
+mod steering;
 mod users;
 
 use std::path::Path;

@@ -1,11 +1,13 @@
-//! A lost host comes back with the volumes of nodes that were replaced long ago.
+//! Nodes come back on their old disks: all at once, or long after they were replaced.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lab::{Server, eventually};
+use futures::future::try_join_all;
+use lab::{Cluster, Disk, Server, Workload, eventually};
 
 use super::{has_written_its_files, persistent, start_on_its_disk};
+use crate::ATTACHE;
 
 #[tokio::test]
 async fn a_former_primary_and_its_replica_that_reach_nobody_are_emptied_and_harm_nothing() -> Result<()> {
@@ -53,5 +55,28 @@ async fn a_former_primary_and_its_replica_that_reach_nobody_are_emptied_and_harm
         })
         .await?;
     }
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn nodes_that_all_restart_from_disk_on_new_addresses_find_each_other() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.persistent = true;
+    let before = cluster.resize(3, 3).await?;
+    let ledger = cluster.traffic(1_000, Workload::default()).await?;
+
+    try_join_all(cluster.nodes().iter().map(|node| node.agent().stop())).await?;
+    cluster.nodes().iter().for_each(lab::Node::kill);
+    for node in 0..6 {
+        cluster[node].redis.restart_elsewhere(Disk::Kept).await?;
+    }
+    cluster.start_agents(0..6)?;
+
+    let after = cluster.converged().await?;
+    assert_eq!(after.slot_layout(), before.slot_layout());
+    for node in 0..6 {
+        assert_eq!(after.view(node)?.myself().id, before.view(node)?.myself().id, "node {node} was reset");
+    }
+    ledger.verify().await?;
     cluster.finish()
 }

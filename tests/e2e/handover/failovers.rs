@@ -1,8 +1,8 @@
-//! Planned failovers hold writes instead of calling an election; crashes and leaders are dealt with at once.
+//! Failovers by the leader: a planned one holds writes instead of calling an election, and several run at once.
 
 use anyhow::{Context, Result, ensure};
 use lab::cluster::Event;
-use lab::{Cluster, Disk, Proxy, Server, Workload, eventually};
+use lab::{Cluster, Disk, Server, Workload, eventually};
 
 use crate::ATTACHE;
 
@@ -100,40 +100,6 @@ async fn primaries_that_die_together_with_their_agents_are_succeeded_together_wi
     let last_start = failovers.iter().map(|event| event.started_at).max();
     assert!(last_start <= first_end, "one waited for the other: {failovers:#?}");
     dataset.verify(&mut cluster.client()).await?;
-    cluster.finish()
-}
-
-#[tokio::test]
-async fn a_leader_that_cannot_learn_of_its_lost_session_stops_when_it_meets_its_successor() -> Result<()> {
-    let mut cluster = Cluster::new(ATTACHE).await?;
-    let proxy = Proxy::start(cluster.consul.addr().clone()).await?;
-    let old = cluster.add_node(|node| _ = node.flags.set("--consul-addr", format!("http://{}", proxy.addr()))).await?;
-    assert_eq!(cluster.leader().await?, old);
-    cluster.resize(1, 1).await?;
-
-    proxy.freeze();
-    cluster.end_session(old).await?;
-
-    let farewell = eventually("the old leader to stop", async || {
-        let log = cluster[old].agent().log();
-        log.lines().find(|line| line.contains("no longer the leader")).map(str::to_owned).context("it has not")
-    })
-    .await?;
-    assert!(!farewell.contains("could not be renewed"), "it led until its lease ran out: {farewell}");
-    assert_ne!(cluster.leader().await?, old);
-    eventually("only the successor to be connected", async || {
-        for node in cluster.nodes() {
-            let clients: String = node.redis.call(&["CLIENT", "LIST"]).await?;
-            let mut names: Vec<_> =
-                clients.split(' ').filter(|field| field.starts_with("name=attache-leader:cache:")).collect();
-            names.dedup();
-            ensure!(names.len() == 1, "a node has the connections {names:?}");
-        }
-        Ok(())
-    })
-    .await?;
-    proxy.mend();
-    cluster.converged().await?;
     cluster.finish()
 }
 

@@ -1,5 +1,7 @@
-//! Roles and the lock change hands promptly and without loss, and a stop that could not hand over says so.
+//! A live primary gives up its role with no loss, on a stop or on request.
 
 mod failovers;
 mod in_a_move;
-mod stops;
+mod planned_stops;
+mod reporting;
+mod stalls;

@@ -1,9 +1,13 @@
-//! Moving slots: the choice of method, data that is hard to move, and the pace.
+//! Moving slots: the method, the pace, the balance, and all that can interrupt a move.
 
-mod far;
+mod balance;
+mod distant_nodes;
+mod full_targets;
 mod hard_data;
 mod methods;
 mod pace;
+mod repair;
+mod stalls;
 
 use anyhow::{Result, ensure};
 use lab::redis::tag_of as tag;

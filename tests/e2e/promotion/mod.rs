@@ -1,0 +1,6 @@
+//! A primary has died: which replica succeeds it, and when none may.
+
+mod crashes;
+mod double_faults;
+mod rival_copies;
+mod unfit_replicas;

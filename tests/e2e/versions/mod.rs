@@ -1,0 +1,4 @@
+//! Each supported server, and several of them in one cluster.
+
+mod mixed_servers;
+mod upgrades;
