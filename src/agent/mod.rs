@@ -1,6 +1,5 @@
 //! The sidecar: wires its tasks together, and shuts them down.
 
-mod alone;
 mod beat;
 mod condition_log;
 mod config;
@@ -14,6 +13,7 @@ mod journal;
 mod leader;
 mod legacy;
 mod local;
+mod local_failover;
 mod node;
 mod presence;
 mod publisher;

@@ -54,8 +54,7 @@ pub async fn run(agent: &Agent) {
         match result {
             Ok(reading) => {
                 let (process, vitals) = (ProcessId::new(&reading.vitals.run_id), &reading.vitals);
-                let keys = vitals.keys.saturating_add(vitals.signs.counters.dropped_keys());
-                let keys = if vitals.signs.has_started_empty(vitals.keys) { 0 } else { keys };
+                let keys = vitals.signs.most_keys_at_start(vitals.keys);
                 local.start = local.start.filter(|start| start.process == process).or(Some(Start { process, keys }));
                 if local.last.is_none() || died {
                     warn_without_del(&reading).await;

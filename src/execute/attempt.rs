@@ -1,11 +1,8 @@
 //! Times a step, and turns its outcome into a log line, a metric and an event of the history.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use super::recheck::StepError;
 use crate::clock;
 use crate::metrics::Metrics;
 use crate::model::{Address, Event, EventOutcome, Planned, Snapshot, Step, StepKind};
@@ -14,7 +11,7 @@ use crate::model::{Address, Event, EventOutcome, Planned, Snapshot, Step, StepKi
 pub struct Attempt {
     pub(super) step: Step,
     pub(super) event: Event,
-    began: Instant,
+    pub(super) began: Instant,
 }
 
 impl Attempt {
@@ -51,38 +48,5 @@ impl Attempt {
             None => info!(why, duration_ms, "{outcome}: {what}"),
         }
         event
-    }
-}
-
-/// Forced elections that had not been won when their step returned. Each ends once a later snapshot shows its outcome.
-#[derive(Default)]
-pub struct Undecided(Vec<Attempt>);
-
-impl Undecided {
-    /// Redis gives a manual failover this long.
-    const ELECTION: Duration = Duration::from_secs(5);
-
-    pub fn add(&mut self, attempt: Attempt) {
-        if self.0.iter().all(|earlier| earlier.step != attempt.step) {
-            self.0.push(attempt);
-        }
-    }
-
-    /// Drops the election that a later step, which is done, has made pointless.
-    pub fn forget(&mut self, done: &Step) {
-        self.0.retain(|attempt| done.kind() != StepKind::Failover || attempt.step.names() != done.names());
-    }
-
-    pub fn settle(&mut self, snapshot: &Snapshot, metrics: &Metrics) -> Vec<Event> {
-        let has_won = |attempt: &Attempt| {
-            attempt.step.changes().iter().all(|to| snapshot.nodes.get(to).is_some_and(|to| to.is_primary()))
-        };
-        let ended = self.0.extract_if(.., |attempt| has_won(attempt) || attempt.began.elapsed() > Self::ELECTION);
-        let end = |attempt: Attempt| {
-            let outcome =
-                if has_won(&attempt) { Ok(EventOutcome::Done) } else { Err(StepError::Undecided.to_string()) };
-            attempt.end(outcome, metrics)
-        };
-        ended.map(end).collect()
     }
 }

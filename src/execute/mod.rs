@@ -3,7 +3,7 @@
 mod attempt;
 mod ballot;
 mod discard;
-
+mod driver;
 mod fence;
 mod libraries;
 pub mod mover;
@@ -15,8 +15,7 @@ mod stalls;
 mod step;
 mod wipe;
 
-pub use attempt::{Attempt, Undecided};
 pub use ballot::Ballot;
+pub use driver::Driver;
 pub use recheck::StepError;
 pub use runner::Runner;
-pub use step::perform;

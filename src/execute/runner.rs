@@ -7,7 +7,8 @@ use futures::future::{OptionFuture, join_all};
 use tokio::time::{Instant, timeout};
 use tracing::{debug, info};
 
-use super::attempt::{Attempt, Undecided};
+use super::attempt::Attempt;
+use super::driver::Driver;
 use super::fence::Fence;
 use super::mover::{Ended, Mover};
 use super::moves::Moves;
@@ -68,14 +69,12 @@ impl Pace {
 
 /// One leader's hands, for one term.
 pub struct Runner {
-    own: Address,
-    metrics: Metrics,
+    driver: Driver,
     moves: Moves<Attempt>,
     paces: BTreeMap<StepKey, Pace>,
-    events: Vec<Event>,
     last_move_ended: Option<Instant>,
     fence: Fence,
-    undecided: Undecided,
+
     stalls: Stalls,
     rooms: BTreeMap<(NodeId, NodeId), Room>,
 }
@@ -83,8 +82,8 @@ pub struct Runner {
 impl Runner {
     pub fn new(own: Address, mover: Mover, metrics: Metrics) -> Self {
         let moves = Moves::new(mover, metrics.clone());
-        let (paces, events, fence, undecided, stalls, rooms) = Default::default();
-        Self { own, metrics, moves, paces, events, last_move_ended: None, fence, undecided, stalls, rooms }
+        let (paces, fence, stalls, rooms) = Default::default();
+        Self { driver: Driver::new(own, metrics), moves, paces, last_move_ended: None, fence, stalls, rooms }
     }
 
     /// Fences the nodes that the plan may use. Tells whether one was new: what it said before may be outdated.
@@ -95,7 +94,7 @@ impl Runner {
     /// Takes those of the steps that are due. Tells whether there was one.
     pub async fn run(&mut self, steps: &[Planned], observation: &Observation) -> bool {
         let now = Instant::now();
-        self.events.extend(self.undecided.settle(&observation.snapshot, &self.metrics));
+        self.driver.see(&observation.snapshot);
         self.stalls.see(steps, &observation.snapshot);
         let planned: BTreeSet<StepKey> = steps.iter().map(|planned| (&planned.step).into()).collect();
         let running = self.moves.transfers();
@@ -115,7 +114,7 @@ impl Runner {
             let drains = planned.purpose == Purpose::Handover && matches!(planned.step, Step::Move(_));
             let first = Pace::starting(if drains { now + BEFORE_DRAINING } else { now });
             let pace = self.paces.entry((&planned.step).into()).or_insert(first);
-            let begin = || Attempt::begin(planned, &observation.snapshot, &self.own);
+            let begin = || self.driver.begin(planned, &observation.snapshot);
             match &planned.step {
                 Step::Halt { from, to } => self.moves.halt(|source, target| (source, target) == (*from, *to)),
                 step if pace.not_before > now || !self.fence.covers(step) => {}
@@ -150,47 +149,41 @@ impl Runner {
         let results = join_all(commands).await;
         started |= !results.is_empty();
         for (attempt, result) in results {
-            match result {
-                Ok(()) => {
-                    self.undecided.forget(&attempt.step);
-                    self.end(attempt, Ok(EventOutcome::Done));
-                }
-                Err(StepError::Undecided) => self.undecided.add(attempt),
-                // Another agent was at the same nodes, and may have given way too.
-                Err(StepError::Outdated) if attempt.event.kind == StepKind::Failover => {
-                    drop(self.paces.remove(&(&attempt.step).into()))
-                }
-                Err(StepError::Outdated) => debug!("passed over, since a node has changed: {}", attempt.event.what),
-                Err(error) => {
-                    let condition = error.condition(&attempt.event.what);
-                    let key = StepKey::from(&attempt.step);
-                    if let Step::Promote { to, .. } = attempt.step {
-                        self.stalls.set_back(to);
-                    }
-                    self.end(attempt, Err((error.to_string(), condition)));
-                    // The step is no longer planned once its replica is silent, but its hold must still be shown.
-                    if let (StepError::NotDemoted(_), Some(pace)) = (error, self.paces.get_mut(&key)) {
-                        pace.not_before = now + LONGEST_BACKOFF * 2;
-                    }
-                }
-            }
+            self.pace_after(&attempt, &result);
+            self.driver.conclude(attempt, &result);
         }
         started
     }
 
-    fn end(&mut self, attempt: Attempt, outcome: Result<EventOutcome, (String, Condition)>) {
-        let pace = self.paces.entry((&attempt.step).into()).or_insert(Pace::starting(Instant::now()));
-        (pace.failures, pace.failure) = match &outcome {
-            Ok(_) => (0, None),
-            Err((_, condition)) => {
-                pace.not_before = Instant::now() + (EFFECT * (1 << pace.failures.min(8))).min(LONGEST_BACKOFF);
-                (pace.failures + 1, Some(condition.clone()))
+    /// Sets when a step that has been taken may be tried again.
+    fn pace_after(&mut self, Attempt { step, event, .. }: &Attempt, result: &Result<(), StepError>) {
+        match result {
+            Ok(()) => _ = self.count(step, None),
+            Err(StepError::Undecided) => {}
+            // Another agent was at the same nodes, and may have given way too.
+            Err(StepError::Outdated) if event.kind == StepKind::Failover => drop(self.paces.remove(&step.into())),
+            Err(StepError::Outdated) => debug!("passed over, since a node has changed: {}", event.what),
+            Err(error) => {
+                if let Step::Promote { to, .. } = step {
+                    self.stalls.set_back(*to);
+                }
+                let pace = self.count(step, Some(error.condition(&event.what)));
+                // The step is no longer planned once its replica is silent, but its hold must still be shown.
+                if matches!(error, StepError::NotDemoted(_)) {
+                    pace.not_before = Instant::now() + LONGEST_BACKOFF * 2;
+                }
             }
-        };
-        let event = attempt.end(outcome.map_err(|(error, _)| error), &self.metrics);
-        if event.kind != StepKind::Meet || event.outcome == EventOutcome::Failed {
-            self.events.push(event);
         }
+    }
+
+    /// Counts a step's failures in a row, and backs off by them.
+    fn count(&mut self, step: &Step, failure: Option<Condition>) -> &mut Pace {
+        let pace = self.paces.entry(step.into()).or_insert(Pace::starting(Instant::now()));
+        if failure.is_some() {
+            pace.not_before = Instant::now() + (EFFECT * (1 << pace.failures.min(8))).min(LONGEST_BACKOFF);
+        }
+        (pace.failures, pace.failure) = (if failure.is_some() { pace.failures + 1 } else { 0 }, failure);
+        pace
     }
 
     /// Takes in the moves that have ended, and gives those that have not.
@@ -210,7 +203,8 @@ impl Runner {
             }
             let outcome =
                 ended.map(|ended| if matches!(ended, Ended::Done) { EventOutcome::Done } else { EventOutcome::Halted });
-            self.end(attempt, outcome.map_err(|error| (error.to_string(), error.condition())));
+            self.count(&attempt.step, outcome.as_ref().err().map(|error| error.condition()));
+            self.driver.end(attempt, outcome.map_err(|error| error.to_string()));
         }
         self.moves.transfers()
     }
@@ -265,6 +259,6 @@ impl Runner {
 
     /// What has been done since the last call.
     pub fn take_events(&mut self) -> Vec<Event> {
-        std::mem::take(&mut self.events)
+        self.driver.take_events()
     }
 }

@@ -63,12 +63,10 @@ pub struct Health {
     pub run_id: String,
     /// That process has dropped keys to stay under `maxmemory`.
     pub has_evicted: bool,
-    /// How many keys this process has evicted, or let expire.
-    pub dropped_keys: u64,
+    /// It started with no more keys than this.
+    pub most_keys_at_start: u64,
     /// It keeps an append-only file, and starts from that.
     pub is_appending: bool,
-    /// It says so itself. One that does not may still have.
-    pub has_started_empty: bool,
 }
 
 impl Health {

@@ -29,8 +29,22 @@ impl RecordState {
         });
         self.outdated_at = is_outdated.then_some(index);
         let is_known = self.seen_at == index && self.get().is_some_and(|newest| newest.generation == generation);
-        if !is_outdated && !is_known {
+        if is_outdated {
+            self.keep_resets_of(stored);
+        } else if !is_known {
             (self.newest, self.seen_at) = (Some(Arc::new(Record { generation, ..stored.clone() })), index);
+        }
+    }
+
+    /// A leader that knew no better may have reset nodes by the older record, and nothing else tells of their disks.
+    fn keep_resets_of(&mut self, older: &Record) {
+        let Some(known) = self.newest.as_mut().and_then(|newest| Arc::make_mut(newest).old_disks.as_mut()) else {
+            return;
+        };
+        for reset in older.old_disks.iter().flat_map(|disks| &disks.resets) {
+            if known.resets.iter().all(|own| (own.was, &own.address) != (reset.was, &reset.address)) {
+                known.resets.push(reset.clone());
+            }
         }
     }
 
@@ -61,7 +75,7 @@ impl RecordState {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{NodeId, Phase};
+    use crate::model::{NodeId, Phase, Reset};
 
     /// The generation that is believed after reading each index, identity and generation in turn.
     fn believed(reads: &[(u64, u8, u64)]) -> (u64, Option<u64>) {
@@ -85,6 +99,18 @@ mod tests {
         assert_eq!(believed(&[(90, 1, 41), (95, 1, 0)]), (95, None));
         assert_eq!(believed(&[(9, 1, 41), (10, 1, 0)]), (10, None));
         assert_eq!(believed(&[(40, 1, 0), (90, 1, 41), (40, 1, 0)]), (41, Some(40)));
+    }
+
+    #[test]
+    fn a_reset_that_a_leader_noted_in_an_older_record_is_written_back_with_the_newer_one() {
+        let record = |generation| Record { generation, ..Record::new(NodeId([1; 20]), Phase::Formed) };
+        let (mut state, mut older) = (RecordState::default(), record(4));
+        let reset = Reset { host: "a".into(), index: Some(5), address: None, was: Some(NodeId([5; 20])), node: None };
+        older.old_disks.as_mut().unwrap().resets.push(reset);
+        for entry in [(90, &record(9)), (95, &older), (95, &older)] {
+            state.read(Some(entry));
+        }
+        assert_eq!(state.rewound(), Some((&Record { generation: 9, ..older }, 95)));
     }
 
     #[test]

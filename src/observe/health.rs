@@ -75,9 +75,8 @@ impl Charts {
                 load: chart.meter.read(own),
                 run_id: own.vitals.run_id.clone(),
                 has_evicted: own.vitals.signs.counters.evicted_keys > 0,
-                dropped_keys: own.vitals.signs.counters.dropped_keys(),
+                most_keys_at_start: own.vitals.signs.most_keys_at_start(own.vitals.keys),
                 is_appending: own.vitals.signs.is_appending,
-                has_started_empty: own.vitals.signs.has_started_empty(own.vitals.keys),
             };
         }
     }

@@ -90,7 +90,7 @@ impl<'a> Cluster<'a> {
         cluster.unfinished = cluster.recorded_moves().filter_map(|transfer| cluster.left_of(transfer)).collect();
         cluster.find_targets();
         cluster.find_small_nodes();
-        cluster.find_replicas_ahead();
+        cluster.find_nodes_ahead();
         cluster
     }
 
@@ -105,18 +105,20 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    fn find_replicas_ahead(&mut self) {
-        for shard in self.shards.values_mut().filter(|shard| shard.serving) {
-            let Some(primary) = shard.primary() else { continue };
-            let is_ahead = |replica: &&&Node| {
-                freshness::of_primary(self.snapshot, self.record, primary, replica) != Freshness::Proven
-            };
-            shard.ahead = shard.replicas.iter().filter(is_ahead).map(|replica| replica.id).collect();
+    fn find_nodes_ahead(&mut self) {
+        for node in self.nodes.values() {
+            let home = self.homes.get(&node.id).and_then(|home| self.shards.get_mut(home));
+            if let Some(shard) = home.filter(|shard| shard.serving && shard.id != node.id)
+                && let Some(primary) = shard.primary()
+                && freshness::of_primary(self.snapshot, self.record, primary, node) != Freshness::Proven
+            {
+                shard.ahead.push(node.id);
+            }
         }
     }
 
-    /// The node is a replica that is ahead of its primary, or is that primary. Once the two are in touch, Redis has the
-    /// replica drop its data.
+    /// The node is ahead of its shard's primary, or is that primary. Once the two are in touch, Redis has the one that
+    /// is ahead drop its data.
     pub fn is_kept_apart(&self, node: NodeId) -> bool {
         self.home_of(node)
             .is_some_and(|shard| shard.ahead.contains(&node) || (shard.id == node && !shard.ahead.is_empty()))
@@ -256,22 +258,6 @@ impl<'a> Cluster<'a> {
             let standalone = member.problem.as_ref().is_some_and(|problem| problem.reason == Reason::ClusterModeOff);
             !standalone && !member.leaving && member.node.is_none_or(|id| !snapshot.nodes.contains_key(&id))
         })
-    }
-
-    /// A stranger that we forgot still knows us, and the dead that it would spread by gossip. Once it is certain to hold
-    /// only an old copy, a reset makes it a newcomer.
-    pub fn is_returner(&self, node: &Node) -> bool {
-        let knows_us = node.view.peers.keys().any(|id| self.nodes.contains_key(id)) && node.agents.beside.is_empty();
-        // Its primary may have started again without its data since.
-        let has_as_much = |primary: &Node| {
-            node.in_sync() || primary.keys.saturating_add(primary.health.dropped_keys) >= node.keys.div_ceil(2)
-        };
-        let copies_ours = node
-            .follows()
-            .filter(|id| self.nodes.contains_key(id))
-            .and_then(|id| self.home_of(id)?.primary())
-            .is_some_and(has_as_much);
-        knows_us && ((copies_ours && self.unclaimed.is_empty()) || (node.keys == 0 && node.slots.is_empty()))
     }
 
     /// The refused nodes that hold keys of these slots.

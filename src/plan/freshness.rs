@@ -25,13 +25,17 @@ pub fn of_replica(replica: &Node, primary: &Absent) -> Freshness {
     by_offset(replica.offset, primary.offset)
 }
 
-/// Whether a primary has gone on from what a replica of its shard holds. It has, unless it has started again since.
+/// The node has nothing that the primary did not send it. Its word that it is in sync proves nothing: a node that was
+/// frozen says so of a process that has ended since.
+pub fn has_nothing_more(primary: &Node, node: &Node) -> bool {
+    node.keys == 0 || primary.stream.id == node.stream.id
+}
+
+/// Whether a primary has gone on from what a replica or an earlier primary of its shard holds. It has, unless it has
+/// started again since.
 pub fn of_primary(snapshot: &Snapshot, record: Option<&Record>, primary: &Node, replica: &Node) -> Freshness {
-    let has_nothing_more = replica.in_sync() || replica.keys == 0 || primary.stream.id == replica.stream.id;
-    let Some(restart) = primary_restart(snapshot, record, Some(primary), replica.id).filter(|_| !has_nothing_more)
-    else {
-        return Freshness::Proven;
-    };
+    let restart = primary_restart(snapshot, record, Some(primary), replica.id);
+    let Some(restart) = restart.filter(|_| !has_nothing_more(primary, replica)) else { return Freshness::Proven };
     // A dump names its place in the stream, though Redis 6.2 reads that only on a replica. An append-only file names none.
     let are_dumps = !primary.health.is_appending && !replica.health.is_appending && replica.offset > 1;
     match primary.stream.parent.as_ref().filter(|_| are_dumps) {
@@ -53,17 +57,32 @@ pub fn primary_restart(
 ) -> Option<Restart> {
     let recorded = |id| record?.nodes.get(&id);
     let restart = |primary: &Node| {
-        let process = ProcessId::of(primary);
-        let by_its_agent =
-            snapshot.members.iter().filter_map(|member| member.start.as_ref()).find(|start| start.process == process);
-        let now = primary.keys.saturating_add(primary.health.dropped_keys);
-        let before = recorded(primary.id).and_then(|known| known.process.as_ref());
-        let keys =
-            if primary.health.has_started_empty { 0 } else { by_its_agent.map_or(now, |start| start.keys.min(now)) };
+        let keys = keys_at_start(snapshot, primary);
         let was_behind = recorded(member).is_none_or(|known| known.holding != Holding::Copy);
-        before.map_or(now == 0, |before| *before != process).then_some(Restart { keys, was_behind })
+        has_restarted(record, primary).unwrap_or(keys == 0 && primary.keys == 0).then_some(Restart { keys, was_behind })
     };
     primary.and_then(restart).into_iter().chain(recorded(member).and_then(|known| known.primary_restart)).min()
+}
+
+/// The primary has just been found to have started again, empty or from a dump, which is as old as its last save.
+pub fn may_have_lost_writes(snapshot: &Snapshot, record: Option<&Record>, primary: &Node) -> bool {
+    has_restarted(record, primary) == Some(true)
+        && (!primary.health.is_appending || keys_at_start(snapshot, primary) == 0)
+}
+
+/// Whether the record knows another process of the node than this one. `None` if it knows none.
+fn has_restarted(record: Option<&Record>, node: &Node) -> Option<bool> {
+    Some(*record?.nodes.get(&node.id)?.process.as_ref()? != ProcessId::of(node))
+}
+
+/// Its agent may have read it before clients filled it.
+fn keys_at_start(snapshot: &Snapshot, node: &Node) -> u64 {
+    let starts = snapshot.members.iter().filter_map(|member| member.start.as_ref());
+    let process = ProcessId::of(node);
+    starts
+        .filter(|start| start.process == process)
+        .map(|start| start.keys)
+        .fold(node.health.most_keys_at_start, u64::min)
 }
 
 /// The slots that a node was already importing when a leader first saw its process, having seen the one before.

@@ -14,7 +14,9 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
         .filter(|shard| !shard.ahead.is_empty() && !draft.electing.contains(&shard.id))
         .collect::<Vec<_>>()
     {
-        let Some(best) = ranking::best(cluster, shard, |node| shard.ahead.contains(&node.id)) else { continue };
+        // With no replica among them, the one that is ahead is an earlier primary that has yet to step down.
+        let best = ranking::best(cluster, shard, |node| shard.ahead.contains(&node.id));
+        let Some(best) = best.or_else(|| cluster.nodes.get(shard.ahead.first()?).copied()) else { continue };
         draft.note(Waiting::ReplicaAhead { shard: shard.id, replica: best.id }.condition(cluster));
         if consent::is_delegated(cluster.snapshot) {
             let is_empty = shard.primary().is_some_and(|primary| primary.keys == 0);
@@ -33,7 +35,7 @@ pub fn keep_replica(
     purpose: Purpose,
     draft: &mut Draft,
 ) -> Result<(), String> {
-    if replica.current_epoch < shard.epoch {
+    if replica.current_epoch < shard.epoch || replica.is_primary() {
         return Err(format!(
             "{} has not heard of its primary's epoch, so its takeover would lose. Have it save, copy its data folder, \
              choose the primary, and run `attache restore --missing --from COPY`",

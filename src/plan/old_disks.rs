@@ -5,7 +5,8 @@
 
 use super::cluster::Cluster;
 use super::draft::Draft;
-use super::shard::State;
+use super::freshness;
+use super::shard::{Shard, State};
 use crate::model::{Node, NodeId, OldDisks, Planned, Proof, Purpose, Record, Reset, Right, Snapshot, Step};
 
 /// How many resets and how many forgotten nodes are remembered, unless the cluster has more agents than that.
@@ -80,12 +81,28 @@ pub fn turn_back(cluster: &Cluster, draft: &mut Draft) {
     }
 }
 
+/// A node that we forgot still knows us, and the dead that it would spread by gossip. Once it is certain to hold no keys
+/// of its own, a reset makes it a newcomer.
+fn is_returner(cluster: &Cluster, node: &Node) -> bool {
+    let knows_us = node.view.peers.keys().any(|id| cluster.nodes.contains_key(id)) && node.agents.beside.is_empty();
+    let followed = node.follows().filter(|id| cluster.nodes.contains_key(id));
+    let primary = followed.and_then(|id| cluster.home_of(id)?.primary());
+    let copies_ours = primary.is_some_and(|primary| freshness::has_nothing_more(primary, node));
+    knows_us && ((copies_ours && cluster.unclaimed.is_empty()) || (node.keys == 0 && node.slots.is_empty()))
+}
+
+/// A primary may have come back with less than a forgotten node has.
+fn has_gone_back(cluster: &Cluster) -> bool {
+    let mut primaries = cluster.serving().filter_map(Shard::primary);
+    primaries.any(|primary| freshness::may_have_lost_writes(cluster.snapshot, cluster.record, primary))
+}
+
 /// A stranger whose keys the record proves to be old copies, of slots that are all served.
 pub fn is_outdated(cluster: &Cluster, node: &Node) -> bool {
     let Some(known) = known(cluster) else { return false };
     let was_ours = |id: &NodeId| cluster.recorded(*id).is_some() || known.forgotten.contains(id);
-    // Its shard may have restarted without its data since, and have taken new writes.
     let is_forgotten = known.forgotten.contains(&node.id)
+        && !has_gone_back(cluster)
         && node.view.peers.keys().any(|id| *id != node.id && was_ours(id))
         && (node.keys == 0 || cluster.snapshot.akin.contains(&node.id));
     // A shard with no key at all may have restarted without its data.
@@ -101,7 +118,7 @@ pub fn is_outdated(cluster: &Cluster, node: &Node) -> bool {
 
 /// The step that turns a stranger that has come back into a newcomer, if it may be.
 pub fn homecoming(cluster: &Cluster, node: &Node) -> Option<Step> {
-    if !(cluster.is_returner(node) || is_outdated(cluster, node)) {
+    if !(is_returner(cluster, node) || is_outdated(cluster, node)) {
         None
     } else if !node.is_primary() || node.is_empty() {
         Some(Step::Reset { node: node.id })
@@ -147,6 +164,7 @@ pub fn remember(cluster: &Cluster, draft: &Draft, mut next: Record) -> Record {
     for (id, member) in resetting.iter().filter_map(|id| Some((*id, cluster.member(*id)?))) {
         resets.push(Reset { was: Some(id), ..Reset::beside(member, &cluster.snapshot.members) });
     }
+    let is_losing = is_losing || has_gone_back(cluster);
     let mut forgotten = if is_losing { Vec::new() } else { before.forgotten };
     forgotten.retain(|id| !next.nodes.contains_key(id));
     for id in draft.forgotten.iter().filter(|id| is_carried_on(cluster, **id, is_losing)) {

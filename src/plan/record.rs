@@ -157,8 +157,8 @@ fn shards(
 fn primary_restart(cluster: &Cluster, draft: &Draft, id: NodeId) -> Option<Restart> {
     let shard =
         cluster.home_of(id).filter(|shard| shard.serving && shard.id != id && !draft.outgrown.contains(&shard.id))?;
-    let may_hold_more =
-        cluster.nodes.get(&id).is_none_or(|node| !node.is_primary() && !node.in_sync() && node.keys > 0);
+    let both = shard.primary().zip(cluster.nodes.get(&id));
+    let may_hold_more = both.is_none_or(|(primary, node)| !freshness::has_nothing_more(primary, node));
     freshness::primary_restart(cluster.snapshot, cluster.record, shard.primary(), id).filter(|_| may_hold_more)
 }
 

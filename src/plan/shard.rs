@@ -21,7 +21,7 @@ pub struct Shard<'a> {
     pub serving: bool,
     /// Its nodes whose `maxmemory` is below what it holds.
     pub too_small: Vec<NodeId>,
-    /// Its replicas with data that the primary, which has started again, is not proven to have.
+    /// Its other nodes with data that the primary, which has started again, is not proven to have.
     pub ahead: Vec<NodeId>,
 }
 

@@ -70,17 +70,14 @@ pub struct Counters {
     pub output_bytes: u64,
 }
 
-impl Counters {
-    pub fn dropped_keys(&self) -> u64 {
-        self.evicted_keys.saturating_add(self.expired_keys)
-    }
-}
-
 impl Signs {
-    /// Whether all its `keys` were written since it started. An append-only file without a preamble can have an empty
-    /// base, so with such a file the writes must also be enough to explain them.
-    pub fn has_started_empty(&self, keys: u64) -> bool {
-        self.has_loaded_nothing && (!self.is_appending || self.changes.0 >= keys)
+    /// How many keys it can have started with, if it has so many `keys` now and none was deleted.
+    pub fn most_keys_at_start(&self, keys: u64) -> u64 {
+        // An append-only file without a preamble can have an empty base, so the writes must also explain the keys.
+        if self.has_loaded_nothing && (!self.is_appending || self.changes.0 >= keys) {
+            return 0;
+        }
+        keys.saturating_add(self.counters.evicted_keys).saturating_add(self.counters.expired_keys)
     }
 
     /// `fields` are those of `info`, in which the name `module` can stand many times.

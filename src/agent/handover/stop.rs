@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use crate::agent::alone::{Alone, POLL};
+use crate::agent::local_failover::{LocalFailover, Outcome, POLL};
 use crate::agent::state::{Agent, ConsulTask, Outlook};
 use crate::agent::{follow, session};
 use crate::clock;
@@ -16,7 +16,7 @@ use crate::consul::Contents;
 use crate::execute::StepError;
 use crate::model::{Member, Purpose, Snapshot, Status};
 use crate::observe::Reading;
-use crate::plan::local::{self, Decision};
+use crate::plan::local;
 use crate::plan::shutdown::{LEADERS_TURN, LINGER, ShutdownWait};
 
 /// A leader of the first release does not give way to another's failover, so it is left more time for its own.
@@ -31,7 +31,9 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 pub async fn before_stop(agent: &Agent, waiting: &mut String) -> Result<(), StepError> {
     let (roster, mut outcome) = (watch::Sender::new(None), Ok(()));
     tokio::select! {
-    () = follow::contents(agent, ConsulTask::Shutdown, &roster) => {} () = wait_for_relief(agent, &roster, waiting, &mut outcome) => {} }
+        () = follow::contents(agent, ConsulTask::Shutdown, &roster) => {}
+        () = wait_for_relief(agent, &roster, waiting, &mut outcome) => {}
+    }
     outcome
 }
 
@@ -42,7 +44,7 @@ async fn wait_for_relief(
     outcome: &mut Result<(), StepError>,
 ) {
     let began = Instant::now();
-    let (mut alone, mut wait) = (Alone::new(agent), ShutdownWait::new(agent.id.clone()));
+    let (mut failover, mut wait) = (LocalFailover::new(agent, Purpose::Handover), ShutdownWait::new(agent.id.clone()));
     let (mut needed_at, mut next_look, mut setbacks) = (began, began, BTreeMap::new());
     loop {
         sleep(POLL).await;
@@ -82,29 +84,24 @@ async fn wait_for_relief(
         let others = members.unwrap_or_default().iter().filter(|member| member.address != me.address).cloned();
         let members = others.chain([me.clone()]).collect();
         let snapshot = Snapshot { members, setbacks: setbacks.clone(), ..Snapshot::default() };
-        let observation = alone.observe(snapshot, &own).await;
+        let observation = failover.observe(snapshot, &own).await;
         let snapshot = &observation.snapshot;
         if local::is_copy_of_another(snapshot, own.nodes.id, agent.config.address()) {
             return info!("nothing to hand over: the cluster knows this node ID at another address");
         }
         next_look = Instant::now() + LOOK_EVERY;
-        match local::stopping(snapshot, own.nodes.id, &wait.leavers) {
-            Decision::Take(step) => {
-                match alone.attempt(step.clone(), Purpose::Handover, &observation).await {
-                    Ok(()) => {}
-                    Err(StepError::Outdated) => next_look = Instant::now(),
-                    Err(error @ StepError::NotAsPlanned(_)) => *outcome = Err(error),
-                    Err(error) => {
-                        step.changes().into_iter().for_each(|node| *setbacks.entry(node).or_default() += 1);
-                        (*waiting, next_look) = (error.to_string(), Instant::now() + RETRY_AFTER);
-                    }
-                }
-                alone.write_history().await;
+        match failover.act(local::stopping(snapshot, own.nodes.id, &wait.leavers), &observation).await {
+            Outcome::Settled => {}
+            Outcome::Waiting(why) => *waiting = why,
+            Outcome::GivenUp(why) => return info!("nothing to hand over: {why}"),
+            Outcome::Failed(_, StepError::Outdated) => next_look = Instant::now(),
+            Outcome::Failed(_, error @ StepError::NotAsPlanned(_)) => *outcome = Err(error),
+            Outcome::Failed(step, error) => {
+                step.changes().into_iter().for_each(|node| *setbacks.entry(node).or_default() += 1);
+                (*waiting, next_look) = (error.to_string(), Instant::now() + RETRY_AFTER);
             }
-            Decision::Wait(condition) => *waiting = condition.message,
-            Decision::GiveUp(condition) => return info!("nothing to hand over: {}", condition.message),
-            Decision::Done => {}
         }
+        failover.write_history().await;
     }
 }
 

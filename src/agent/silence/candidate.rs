@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::watch::{Watch, outlook};
-use crate::agent::alone::{Alone, POLL};
+use crate::agent::local_failover::{LocalFailover, Outcome, POLL};
 use crate::execute::{Ballot, StepError};
 use crate::model::{NodeId, Purpose, Snapshot};
 use crate::observe::{self, Reading};
@@ -36,12 +36,13 @@ pub async fn run(watch: &Watch<'_>) {
     let stand = async {
         loop {
             let primary = watch.until(|own, silences| own.primary().filter(|id| silences.contains_key(id))).await;
-            let mut candidate = Candidate { watch, alone: Alone::new(watch.agent), primary };
-            followed.borrow().iter().for_each(|last| candidate.alone.recall(last));
+            let mut candidate =
+                Candidate { watch, failover: LocalFailover::new(watch.agent, Purpose::SilentHost), primary };
+            followed.borrow().iter().for_each(|last| candidate.failover.recall(last));
             if let Err(why) = candidate.stand().await {
                 warn!("the host of this node's primary is silent, and the failover is left to Redis: {why}");
             }
-            candidate.alone.write_history().await;
+            candidate.failover.write_history().await;
             watch.until(|own, silences| (own.primary() != Some(primary) || silences.is_empty()).then_some(())).await;
         }
     };
@@ -65,7 +66,7 @@ async fn follow_primary(watch: &Watch<'_>, last: &Sender<Option<Reading>>) {
 
 struct Candidate<'a> {
     watch: &'a Watch<'a>,
-    alone: Alone<'a>,
+    failover: LocalFailover<'a>,
     primary: NodeId,
 }
 
@@ -75,7 +76,7 @@ impl Candidate<'_> {
         let deadline = Instant::now() + self.watch.timeout.half() + EFFORT;
         // To find out who answers takes its time, and the timeout has half of that left.
         if let Some(own) = self.own() {
-            self.alone.observe(Snapshot::default(), &own).await;
+            self.failover.observe(Snapshot::default(), &own).await;
         }
         let mut why = "most primaries' agents still reach it, or did for seconds after this one".to_owned();
         while let Some(own) = self.own() {
@@ -121,33 +122,32 @@ impl Candidate<'_> {
     }
 
     async fn call(&mut self, own: &Reading) -> Call {
-        let (me, mut ballot) = (own.nodes.id, None::<Ballot>);
+        let mut ballot = None;
         // The second look is taken under the ballot, when no other election or move can change what it shows.
         loop {
-            let mut observation = self.alone.observe(Snapshot::default(), own).await;
-            let step = match silence::election(&observation.snapshot, me, self.primary) {
-                Decision::Take(step) => step,
-                Decision::Done => return Call::Settled,
-                Decision::Wait(condition) | Decision::GiveUp(condition) => return Call::Hindered(condition.message),
-            };
-            let electors: Vec<_> = silence::electors(&observation.snapshot, me).map(|voter| voter.id).collect();
-            let Some(ballot) = &ballot else {
-                match Ballot::open(&observation, me, electors).await {
-                    Ok(opened) => ballot = Some(opened),
-                    Err(error) => return Call::Hindered(error.to_string()),
+            let mut observation = self.failover.observe(Snapshot::default(), own).await;
+            let decision = silence::election(&observation.snapshot, own.nodes.id, self.primary);
+            if matches!(decision, Decision::Take(_)) {
+                let electors = silence::electors(&observation.snapshot, own.nodes.id).map(|voter| voter.id).collect();
+                let Some(ballot) = &ballot else {
+                    match Ballot::open(&observation, own.nodes.id, electors).await {
+                        Ok(opened) => ballot = Some(opened),
+                        Err(error) => return Call::Hindered(error.to_string()),
+                    }
+                    continue;
+                };
+                if !silence::is_majority(&own.nodes.view, electors.into_iter().filter(|id| ballot.has(*id)).count()) {
+                    return Call::Hindered("other failovers are under way".to_owned());
+                } else if !self.is_lost(own).await {
+                    return Call::Hindered("it answers some agents again".to_owned());
                 }
-                continue;
-            };
-            if !silence::is_majority(&own.nodes.view, electors.into_iter().filter(|id| ballot.has(*id)).count()) {
-                return Call::Hindered("other failovers are under way".to_owned());
-            } else if !self.is_lost(own).await {
-                return Call::Hindered("it answers some agents again".to_owned());
+                ballot.admit(&mut observation);
             }
-            ballot.admit(&mut observation);
-            return match self.alone.attempt(step, Purpose::SilentHost, &observation).await {
-                Ok(()) => Call::Settled,
-                Err(StepError::Undecided) => self.count_votes(own).await,
-                Err(error) => Call::Hindered(error.to_string()),
+            return match self.failover.act(decision, &observation).await {
+                Outcome::Settled => Call::Settled,
+                Outcome::Waiting(why) | Outcome::GivenUp(why) => Call::Hindered(why),
+                Outcome::Failed(_, StepError::Undecided) => self.count_votes(own).await,
+                Outcome::Failed(_, error) => Call::Hindered(error.to_string()),
             };
         }
     }
@@ -155,7 +155,7 @@ impl Candidate<'_> {
     async fn count_votes(&mut self, own: &Reading) -> Call {
         let deadline = Instant::now() + COUNTING;
         while Instant::now() < deadline {
-            let snapshot = self.alone.observe(Snapshot::default(), own).await.snapshot;
+            let snapshot = self.failover.observe(Snapshot::default(), own).await.snapshot;
             if snapshot.nodes.get(&own.nodes.id).is_some_and(|node| node.is_primary()) {
                 return Call::Settled;
             }

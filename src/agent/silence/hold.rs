@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep};
 use tracing::info;
 
 use super::watch::Watch;
-use crate::agent::alone::Alone;
+use crate::agent::local_failover::LocalFailover;
 use crate::agent::state::update;
-use crate::model::{NodeId, Reason, Snapshot};
+use crate::model::{NodeId, Purpose, Reason, Snapshot};
 use crate::observe::Observation;
 use crate::plan::silence::{self, Outlook};
 use crate::redis::{Connection, WriteHold};
@@ -68,11 +68,11 @@ async fn renew(watch: &Watch<'_>, turn: &Turn) {
 }
 
 async fn is_over(watch: &Watch<'_>, turn: &Turn) {
-    let (mut alone, mut confirmed_at) = (Alone::new(watch.agent), None);
+    let (mut failover, mut confirmed_at) = (LocalFailover::new(watch.agent, Purpose::SilentHost), None);
     loop {
         sleep(watch.tick).await;
         let began = Instant::now();
-        match patience(watch, turn, &mut alone).await {
+        match patience(watch, turn, &mut failover).await {
             Some(patience) if began - *confirmed_at.get_or_insert(began) >= patience => return,
             Some(_) => {}
             None => confirmed_at = None,
@@ -81,10 +81,10 @@ async fn is_over(watch: &Watch<'_>, turn: &Turn) {
 }
 
 /// For how long things must stay as they are now before the hold may end.
-async fn patience(watch: &Watch<'_>, turn: &Turn, alone: &mut Alone<'_>) -> Option<Duration> {
+async fn patience(watch: &Watch<'_>, turn: &Turn, failover: &mut LocalFailover<'_>) -> Option<Duration> {
     let own = watch.own().filter(|_| !watch.judge(|own, silences| own.is_cut_off(silences)))?;
     let now = connection(watch, turn)?.nodes().await.ok()?;
-    let observation = alone.observe(Snapshot::default(), &own).await;
+    let observation = failover.observe(Snapshot::default(), &own).await;
     let patience = silence::may_let_go(&observation.snapshot, Outlook { me: now.id, view: &now.view })?;
     (!is_contested(&observation, now.id).await).then_some(patience)
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
 
 use super::epoch::{Outranks, Recall, outrank, outrank_unelected};
-use super::takeover;
+use super::takeover::{self, Writes};
 use crate::environment;
 use crate::execute::recheck::{StepError, Turn, ensure, look_ends, take_turn};
 use crate::model::{NodeId, SlotSet};
@@ -165,17 +165,15 @@ impl Handover {
             true => outrank(&self.replica, deadline).await?,
             false => Outranks::OnTakeover(self.replica.connection.until(deadline).into()),
         };
-        let held = (marks.is_empty() || !self.replica.version.takes_marks_for_writes()).then_some(LONG_HOLD);
-        let is_elected = matches!(outranks, Outranks::Elected);
-        let promoted = takeover::perform(&self.replica, outranks, &self.primary.nodes.own.slots, &marks, held).await;
+        let (slots, mut writes) = (&self.primary.nodes.own.slots, Writes::HeldFor(LONG_HOLD));
+        let promoted = takeover::perform(&self.replica, outranks, slots, &marks, &mut writes).await;
         if matches!(&promoted, Err(StepError::Redis(error)) if matches!(error.fault, Fault::LeaseEnded)) {
             return promoted;
         }
-        let is_unsent = matches!(&promoted, Err(StepError::Redis(error)) if matches!(error.fault, Fault::TooLate));
-        let is_heir_held = !is_elected && !is_unsent;
+
         // An end that is not redirected here is repaired by the leader.
         let ends = self.ends.iter().map(|end| timeout(REDIRECTION, self.redirect(end)));
-        match tokio::join!(self.hold_until_demoted(hold, is_heir_held, recall), join_all(ends.collect::<Vec<_>>())).0 {
+        match tokio::join!(self.hold_until_demoted(hold, writes, recall), join_all(ends.collect::<Vec<_>>())).0 {
             // Only its answer was lost.
             Ok(()) if marks.is_empty() && matches!(promoted, Err(StepError::Redis(_))) => Ok(()),
             demoted => promoted.and(demoted),
@@ -185,13 +183,13 @@ impl Handover {
     async fn hold_until_demoted(
         &self,
         hold: &WriteHold,
-        mut is_heir_held: bool,
+        mut heirs_writes: Writes,
         recall: &Recall,
     ) -> Result<(), StepError> {
         let (primary, since) = (hold.connection(), Instant::now());
-
         let (mut heir, mut is_given_up) = (Heir::Silent, false);
         let outcome = loop {
+            let is_heir_held = heirs_writes != Writes::Free;
             let is_silent = match try_join(hold.renew(LONG_HOLD), primary.nodes()).await {
                 Ok((_, now)) if now.own.follows.is_some() || now.own.slots.is_empty() => break Ok(()),
                 Ok(_) if heir == Heir::Unchanged => break Err(StepError::NotPromoted),
@@ -218,7 +216,7 @@ impl Handover {
                 match if is_silent { Some(true) } else { recall.has_spread(self.replica.nodes.id).await } {
                     Some(true) if heir == Heir::Promoted => {
                         self.release_heir().await;
-                        is_heir_held = false;
+                        heirs_writes = Writes::Free;
                     }
                     Some(false) => drop(WriteHold::on(&self.at_heir()).renew(LONG_HOLD).await),
                     _ => {}
@@ -226,7 +224,7 @@ impl Handover {
             }
             sleep((since.elapsed() / 8).clamp(POLL, BRIEF_HOLD / 2)).await;
         };
-        if is_heir_held {
+        if heirs_writes != Writes::Free {
             self.release_heir().await;
         }
         outcome

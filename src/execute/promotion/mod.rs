@@ -48,7 +48,7 @@ pub async fn perform(
         elect(replica, from, deadline).await?;
     } else {
         let outranks = epoch::outrank(replica, deadline).await?;
-        takeover::perform(replica, outranks, slots, &[], None).await?;
+        takeover::perform(replica, outranks, slots, &[], &mut takeover::Writes::Free).await?;
     }
     if !observed.has_synced() && observed.keys == 0 {
         libraries::after_loss(observation, to).await;

@@ -7,27 +7,43 @@ use tokio::time::{Instant, sleep};
 use super::epoch::Outranks;
 use crate::execute::recheck::{StepError, Turn};
 use crate::model::SlotSet;
-use crate::redis::{Mark, Nodes, Takeover};
+use crate::redis::{Fault, Mark, Nodes, Takeover, WriteHold};
 
 /// A mark is refused while the node does not know its other end as a primary, which gossip soon mends.
 const MARKING: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(20);
 
+/// Whether the successor's writes are held as it takes over.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Writes {
+    HeldFor(Duration),
+    Free,
+}
+
+/// Where the successor cannot be held after all, `writes` comes back as `Free`, on an error too.
 pub(super) async fn perform(
     replica: &Turn,
     outranks: Outranks,
     slots: &SlotSet,
     marks: &[(SlotSet, Mark)],
-    hold: Option<Duration>,
+    writes: &mut Writes,
 ) -> Result<(), StepError> {
-    let Outranks::OnTakeover(connection) = outranks else { return Ok(()) };
+    let Outranks::OnTakeover(connection) = outranks else {
+        *writes = Writes::Free;
+        return Ok(());
+    };
     let claim = replica.nodes.own.follows.and_then(|primary| replica.nodes.view.peers.get(&primary));
     let foreign = &claim.map(|row| row.slots.minus(slots)).unwrap_or_default();
     // Such a server gives the slots up only after TAKEOVER, and before Valkey 9 it may have told the others by then.
     if !foreign.is_empty() && replica.version.claims_slots_by_its_keys() && replica.version.major < 9 {
         return Err(StepError::ForeignSlots(foreign.clone()));
     }
-    let (mut now, refusal) = connection.take_over(Takeover { version: replica.version, foreign, marks, hold }).await?;
+    let hold = if let Writes::HeldFor(span) = *writes { Some(span) } else { None };
+    let taken = connection.take_over(Takeover { version: replica.version, foreign, marks, hold }).await;
+    if matches!(&taken, Err(error) if matches!(error.fault, Fault::TooLate)) {
+        *writes = Writes::Free;
+    }
+    let (mut now, refusal) = taken?;
     if now.own.follows.is_some() {
         return Err(refusal.map_or(StepError::NotPromoted, StepError::from));
     } else if now.own.slots.overlaps(foreign) {
@@ -38,6 +54,10 @@ pub(super) async fn perform(
     }
     let (connection, deadline) = (replica.connection.unleased(), Instant::now() + MARKING);
     while let Some((slots, mark)) = lacking(marks, &now).first() {
+        if *writes != Writes::Free && replica.version.takes_marks_for_writes() {
+            *writes = Writes::Free;
+            WriteHold::on(&connection).release().await?;
+        }
         let refusal = connection.mark(slots, *mark).await.err();
         now = connection.nodes().await?;
         if Instant::now() >= deadline && !lacking(marks, &now).is_empty() {

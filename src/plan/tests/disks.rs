@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::scenario::{
-    NOTHING, accept_losses, after, cluster, has, live, mislead, node, outwait, record_of, steps, store,
+    NOTHING, accept_losses, after, cluster, has, live, mislead, node, outwait, record_of, restart, steps, store,
 };
 use crate::model::{Reason, Right, Snapshot, StoredRecord};
 use crate::plan::plan;
@@ -142,4 +142,32 @@ fn a_forgotten_primary_whose_keys_were_given_up_is_left_untouched() {
     let back = Snapshot { akin: [node(1)].into(), ..with_the_old_primary(then(recreated, "0:primary 2:primary")) };
     assert!(matches!(&back.record, StoredRecord::Present(record) if !record.nodes.contains_key(&node(1))));
     assert!(steps(&back).is_empty() && has(&plan(&back), Reason::NodeRefused));
+}
+
+/// The replica 1 was forgotten, and has woken with its keys and a link that looks up.
+fn with_a_forgotten_replica() -> Snapshot {
+    let mut gone = after("0:primary 1:replica-of-0", "0:primary 1:replica-of-0,missing", 1, 0);
+    outwait(&mut gone);
+    assert_eq!(steps(&gone), ["forget 1"]);
+    let (mut back, old) = (then(gone, "0:primary"), cluster("0:primary 1:replica-of-0", 1, 0));
+    back.nodes.insert(node(1), old.nodes[&node(1)].clone());
+    back.members.push(old.members[1].clone());
+    live(&mut back, 1).keys = 100;
+    back.akin.insert(node(1));
+    back
+}
+
+#[test]
+fn a_forgotten_replica_is_left_untouched_once_its_primary_has_started_again_empty_or_from_a_dump() {
+    assert_eq!(steps(&with_a_forgotten_replica()), ["reset 1"]);
+    for (is_appending, keys, expected) in [(true, 100, &["reset 1"][..]), (true, 0, &[]), (false, 100, &[])] {
+        let mut back = with_a_forgotten_replica();
+        restart(&mut back, 0);
+        let primary = live(&mut back, 0);
+        (primary.health.is_appending, primary.health.most_keys_at_start) = (is_appending, keys);
+        primary.stream.id = "new".into();
+        assert_eq!(steps(&back), expected);
+        store(&mut back);
+        assert_eq!(steps(&back), expected);
+    }
 }

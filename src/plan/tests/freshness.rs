@@ -11,7 +11,7 @@ fn restarted_with(keys: u64) -> Snapshot {
     let mut snapshot = after(THREE, THREE, 3, 1);
     restart(&mut snapshot, 0);
     let primary = live(&mut snapshot, 0);
-    (primary.keys, primary.stream.id) = (keys, "new".into());
+    (primary.keys, primary.health.most_keys_at_start, primary.stream.id) = (keys, keys, "new".into());
     let replica = live(&mut snapshot, 3);
     (replica.role, replica.keys) = (Role::Replica { of: node(0), link: Link::Syncing }, 1_000);
     (replica.upstream, replica.stream.id, replica.offset) = ("old:7000".parse().ok(), "old".into(), 500);
@@ -36,7 +36,7 @@ fn a_replica_is_pointed_only_at_a_primary_that_has_gone_on_from_its_data() {
 
     // No agent has told, but it says so itself.
     let mut filled = restarted_with(990);
-    live(&mut filled, 0).health.has_started_empty = true;
+    live(&mut filled, 0).health.most_keys_at_start = 0;
     assert_eq!(steps(&filled), NOTHING);
 
     let mut shrunk = restarted_with(200);
@@ -45,7 +45,7 @@ fn a_replica_is_pointed_only_at_a_primary_that_has_gone_on_from_its_data() {
     assert_eq!(steps(&shrunk), ["3 follows 0"]);
 
     let mut expired = restarted_with(0);
-    live(&mut expired, 0).health.dropped_keys = 1_000;
+    live(&mut expired, 0).health.most_keys_at_start = 1_000;
     assert_eq!(steps(&expired), ["3 follows 0"]);
 }
 
@@ -67,6 +67,31 @@ fn the_two_are_kept_apart_however_the_primary_fills_up_and_until_the_operator_ch
     store(&mut snapshot);
     snapshot.request = None;
     assert_eq!(steps(&snapshot), ["meet 0"]);
+}
+
+#[test]
+fn a_replica_that_was_frozen_is_not_believed_that_it_is_in_sync() {
+    let mut snapshot = restarted_with(0);
+    live(&mut snapshot, 3).role = Role::Replica { of: node(0), link: Link::InSync };
+    store(&mut snapshot);
+    live(&mut snapshot, 3).role = Role::Replica { of: node(0), link: Link::Broken };
+    assert_eq!(steps(&snapshot), NOTHING);
+    assert!(has(&plan(&snapshot), Reason::StalePrimary));
+}
+
+#[test]
+fn an_earlier_primary_is_not_introduced_to_a_successor_that_has_started_again_empty() {
+    for (keys, expected) in [(1_000, true), (0, false)] {
+        let mut snapshot = restarted_with(keys);
+        claim(&mut snapshot, 0, "0-5461", 9);
+        let earlier = live(&mut snapshot, 3);
+        (earlier.role, earlier.slots) = (Role::Primary, "0-5461".parse().unwrap());
+        for _ in 0..2 {
+            assert_eq!(steps(&snapshot).iter().any(|step| step.starts_with("meet")), expected);
+            assert_eq!(has(&plan(&snapshot), Reason::StalePrimary), !expected);
+            store(&mut snapshot);
+        }
+    }
 }
 
 #[test]
