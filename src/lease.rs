@@ -10,17 +10,17 @@ use tokio::time::Instant;
 #[derive(Clone, Debug)]
 pub struct Lease {
     deadline: watch::Receiver<Instant>,
-    doubts: mpsc::UnboundedSender<Doubt>,
+    lock_checks: mpsc::UnboundedSender<LockCheck>,
 }
 
 /// A request to read the lock again. It is answered only if the lock is still held.
-pub type Doubt = oneshot::Sender<()>;
+pub type LockCheck = oneshot::Sender<()>;
 
 impl Lease {
     /// A lease that lasts until the latest deadline sent, and ends when the sender is dropped.
-    pub fn new(deadline: watch::Receiver<Instant>) -> (Self, mpsc::UnboundedReceiver<Doubt>) {
-        let (doubts, receiver) = mpsc::unbounded_channel();
-        (Self { deadline, doubts }, receiver)
+    pub fn new(deadline: watch::Receiver<Instant>) -> (Self, mpsc::UnboundedReceiver<LockCheck>) {
+        let (lock_checks, receiver) = mpsc::unbounded_channel();
+        (Self { deadline, lock_checks }, receiver)
     }
 
     pub fn is_valid(&self) -> bool {
@@ -34,8 +34,8 @@ impl Lease {
 
     /// Has the lock read again, on a sign of a later leader. Tells whether it is still ours.
     pub async fn confirm(&self) -> bool {
-        let (doubt, answer) = oneshot::channel();
-        self.doubts.send(doubt).is_ok() && answer.await.is_ok()
+        let (check, answer) = oneshot::channel();
+        self.lock_checks.send(check).is_ok() && answer.await.is_ok()
     }
 
     /// Returns once the lease is no longer valid.

@@ -24,6 +24,7 @@ mod report;
 mod sim;
 #[cfg(test)]
 mod testing;
+mod timing;
 
 pub use cli::main;
 pub use dropin::{check_main, control_main};

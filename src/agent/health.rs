@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::condition_log::ConditionLog;
-use super::local::Local;
+use super::node::own_node::OwnNode;
 use super::state::{Agent, ConsulTask, update};
 use crate::model::{AgentStatus, Condition, NodeName, Reason, Record, Recorded, SlotSet, Standing};
 use crate::observe::Reading;
@@ -47,7 +47,7 @@ impl Health {
                 _ = expiry.changed() => {}
                 _ = lock.changed() => {}
                 _ = holding.changed() => {}
-                () = agent.beat.sleep(ASSESS_EVERY) => {}
+                () = agent.timers.sleep(ASSESS_EVERY) => {}
             }
         }
     }
@@ -97,7 +97,7 @@ impl Health {
         }
     }
 
-    fn judge(&mut self, local: &Local, own: Option<&Own>, record: Option<&Record>) -> Result<(), String> {
+    fn judge(&mut self, local: &OwnNode, own: Option<&Own>, record: Option<&Record>) -> Result<(), String> {
         let process = local.last.as_ref().map(|last| last.vitals.run_id.clone()).unwrap_or_default();
         let denied = local.denied.as_ref().filter(|_| !self.readiness.has_earned(&process));
         let look = match (&local.silence, own) {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use tokio::sync::watch::Sender;
 use tokio::time::Instant;
 
-use super::beat::Beat;
 use super::config::Config;
-use super::local::Local;
+use super::node::own_node::OwnNode;
+use super::timer_grid::TimerGrid;
 use crate::consul::Session;
 use crate::metrics::Metrics;
 use crate::model::{Address, AgentId, Condition, DiskSpace, Leader, Reason, RecordState, SpecState, Status, Timestamp};
@@ -21,15 +21,15 @@ pub struct Agent {
     /// For its own node. The connection tells all who look there that the node is this agent's.
     pub connector: Connector,
     pub metrics: Metrics,
-    pub beat: Beat,
+    pub timers: TimerGrid,
     /// Its own node.
-    pub local: Sender<Local>,
+    pub local: Sender<OwnNode>,
     /// How many clients that node has.
     pub clients: Sender<Option<u64>>,
     pub spec: Sender<SpecState>,
     /// The newest record that it has seen, even if Consul has lost it since.
     pub record: Sender<RecordState>,
-    pub session: Sender<Option<Tenure>>,
+    pub session: Sender<Option<LiveSession>>,
     /// When the first of its client certificates expires, as of its last announcement or attempt at one.
     pub certificate_expiry: Sender<Option<Timestamp>>,
     pub disk_space: Sender<Option<DiskSpace>>,
@@ -44,7 +44,7 @@ pub struct Agent {
     /// Set when Consul has failed for longer than the agent was told to wait.
     pub given_up: Sender<Option<Condition>>,
     pub leaving: Sender<bool>,
-    pub outlook: Sender<Outlook>,
+    pub after_stop: Sender<AfterStop>,
     /// Why it holds its node's writes, under `host-timeout`.
     pub holding: Sender<Option<Condition>>,
     /// The hosts whose silence it cannot judge.
@@ -67,7 +67,7 @@ pub enum ConsulTask {
 
 /// What becomes of the node's data once the agent has stopped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Outlook {
+pub enum AfterStop {
     /// It may be gone, or out of reach for long.
     #[default]
     Departs,
@@ -81,7 +81,7 @@ pub enum Outlook {
 
 /// A session in the roster, and until when Consul is sure to keep it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Tenure {
+pub struct LiveSession {
     pub session: Session,
     pub until: Instant,
 }
@@ -93,7 +93,7 @@ impl Agent {
             connector: Connector::new(config.redis.clone(), Caller::Agent(config.store.cluster.clone(), id.clone())),
             id,
             metrics: Metrics::new(),
-            beat: Beat::new(),
+            timers: TimerGrid::new(),
             local: Sender::default(),
             clients: Sender::default(),
             spec: Sender::default(),
@@ -107,7 +107,7 @@ impl Agent {
             troubles: Sender::default(),
             given_up: Sender::default(),
             leaving: Sender::default(),
-            outlook: Sender::default(),
+            after_stop: Sender::default(),
             holding: Sender::default(),
             unwatched: Sender::default(),
             config,

@@ -1,7 +1,5 @@
 //! Sessions, which tie a roster entry and the lock to a living agent.
 
-use std::time::Duration;
-
 use consulrs::api::session::requests::{CreateSessionRequest, DeleteSessionRequest, RenewSessionRequest};
 use consulrs::api::session::responses::CreateSessionResponse;
 use reqwest::StatusCode;
@@ -9,15 +7,13 @@ use reqwest::StatusCode;
 use super::client::Request;
 use super::{Client, Error};
 use crate::credentials::Secret;
+use crate::timing::SESSION_TTL;
 
 /// A session's ID. Whoever has it can end the session, so it is not printed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Session(Secret);
 
 impl Session {
-    /// Consul keeps a session for at least this long after a renewal, and for up to twice as long.
-    pub const TTL: Duration = Duration::from_secs(10);
-
     pub(super) fn from_id(id: String) -> Self {
         Self(Secret::new(&id))
     }
@@ -32,7 +28,7 @@ impl Client {
     pub async fn create_session(&self, name: &str) -> Result<Session, Error> {
         let endpoint = CreateSessionRequest {
             name: Some(name.to_owned()),
-            ttl: Some(format!("{}s", Session::TTL.as_secs())),
+            ttl: Some(format!("{}s", SESSION_TTL.as_secs())),
             behavior: Some("delete".into()),
             // Time for a leader whose session was destroyed under it to hear of that.
             lock_delay: Some("1s".into()),
@@ -42,7 +38,7 @@ impl Client {
         };
         let reply = self.send("sessions", Request::of(&endpoint)).await;
         match reply.and_then(|reply| reply.json::<CreateSessionResponse>()) {
-            Err(Error::Unexpected { address, cause, .. }) if cause.contains("Invalid Session TTL") => {
+            Err(Error::Unexpected { address, cause, .. }) if cause.contains("Invalid Session SESSION_TTL") => {
                 Err(Error::SessionTtl { address, cause })
             }
             created => Ok(Session::from_id(created?.id)),

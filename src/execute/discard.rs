@@ -17,9 +17,9 @@ const LONGEST: Duration = Duration::from_secs(1);
 pub async fn perform(observation: &Observation, node: NodeId, owner: NodeId, slots: &SlotSet) -> Result<(), StepError> {
     let start = Instant::now();
     let (connection, vitals, now) = still_old(observation, node, slots).await?;
-    // A node ignores news of a slot that it imports, and takes no command while it credits a dead node.
-    let credited = now.view.peers.get(&owner).ok_or(StepError::Outdated)?;
-    connection.mark(&slots.minus(&credited.slots), Mark::Owner(owner)).await?;
+    // A node ignores news of a slot that it imports, and takes no command while it names a dead node as an owner.
+    let owner_in_view = now.view.peers.get(&owner).ok_or(StepError::Outdated)?;
+    connection.mark(&slots.minus(&owner_in_view.slots), Mark::Owner(owner)).await?;
     ensure(vitals.state_ok)?;
     let mut left = slots.clone();
     while !left.is_empty() && start.elapsed() < LONGEST {

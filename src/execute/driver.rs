@@ -1,17 +1,13 @@
 //! Takes steps and keeps account of them, for the leader and for an agent that fails over without it. So every
 //! promotion is driven here, from its first command to its line in the history.
 
-use std::time::Duration;
-
 use super::attempt::Attempt;
 use super::recheck::StepError;
 use super::step::perform;
 use crate::metrics::Metrics;
 use crate::model::{Address, Event, EventOutcome, Planned, Snapshot, StepKind};
 use crate::observe::Observation;
-
-/// Redis gives a manual failover this long.
-const ELECTION: Duration = Duration::from_secs(5);
+use crate::timing::MANUAL_FAILOVER;
 
 pub struct Driver {
     /// The node of the agent that acts.
@@ -67,7 +63,7 @@ impl Driver {
         for election in std::mem::take(&mut self.undecided) {
             if election.step.changes().iter().all(|to| snapshot.nodes.get(to).is_some_and(|to| to.is_primary())) {
                 self.end(election, Ok(EventOutcome::Done));
-            } else if election.began.elapsed() > ELECTION {
+            } else if election.began.elapsed() > MANUAL_FAILOVER {
                 self.end(election, Err(StepError::Undecided.to_string()));
             } else {
                 self.undecided.push(election);

@@ -1,15 +1,11 @@
 //! The last look at a node before a step changes it, and why a step may not happen.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 use crate::model::{Address, Condition, Node, NodeId, Reason, SlotSet, Version};
 use crate::observe::Observation;
 use crate::redis::{self, Connection, Fault, Nodes, Vitals};
-
-/// For how long a last look counts. An agent that has stalled for longer sends nothing, and looks again.
-const LOOK_COUNTS: Duration = Duration::from_secs(1);
+use crate::timing::LOOK_COUNTS;
 
 /// Why a step did not happen.
 #[derive(Debug, thiserror::Error)]
@@ -87,21 +83,21 @@ pub(super) fn ensure(unchanged: bool) -> Result<(), StepError> {
 }
 
 /// A node that this agent alone is failing over, for as long as the connection is open.
-pub(super) struct Turn {
+pub(super) struct FailoverConnection {
     pub connection: Connection,
     pub nodes: Nodes,
     pub version: Version,
 }
 
 /// Opens a failover's connection to a node, which stops the moves on it, and insists on the same node in the same role.
-pub(super) async fn take_turn(
+pub(super) async fn take_for_failover(
     observation: &Observation,
     connector: &redis::Connector,
     id: NodeId,
-) -> Result<(Turn, Vitals), StepError> {
+) -> Result<(FailoverConnection, Vitals), StepError> {
     let node = reach(observation, id)?.0;
     let connection = connector.connect(&node.address).await?;
     let (vitals, nodes) = connection.probe().await?;
     ensure(nodes.id == id && nodes.own.follows == node.follows())?;
-    Ok((Turn { connection, nodes, version: vitals.version }, vitals))
+    Ok((FailoverConnection { connection, nodes, version: vitals.version }, vitals))
 }

@@ -21,14 +21,13 @@ use crate::model::{
     Purpose, Room, SlotSet, Step, StepKind, Transfer,
 };
 use crate::observe::Observation;
+use crate::timing::PLAN_LASTS;
 
 /// A step takes about this long to show in the nodes' views, and is not repeated before.
 const EFFECT: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// A failover waits this long for the batches in flight, and then closes their connections.
 const LONGEST_BATCH: Duration = Duration::from_secs(5);
-/// Less than an agent lingers after it is told to stop.
-const PLAN_LASTS: Duration = Duration::from_millis(400);
 /// When a whole job is stopped, its agents hear of it one by one. The first must not drain its node into the rest.
 const BEFORE_DRAINING: Duration = Duration::from_secs(1);
 /// A drained node redirects the clients that have yet to hear of the move. Once reset, it answers them CLUSTERDOWN.

@@ -39,7 +39,7 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
             let is_back = |id: &NodeId| observation.snapshot.absent.contains_key(id) && now.view.peers[id].is_heard();
             ensure(!owners().any(|(id, _)| is_back(id)))?;
             connection.bump_epoch().await?;
-            // A mover was cut off while it took keys back, so each end has some and credits the other with the slot.
+            // A mover was cut off while it took keys back, so each end has some and names the other as the owner.
             for (other, marked) in &now.importing {
                 let mutual = observation.snapshot.nodes.get(other).and_then(|other| other.view.peers.get(node));
                 let mutual = mutual.map(|row| row.slots.intersect(marked).intersect(slots)).unwrap_or_default();
@@ -86,10 +86,14 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
         Step::Forget { node, on } => {
             let forget = async |viewer: &NodeId| {
                 let (connection, _, now) = recheck(observation, *viewer).await?;
-                let credited = |view: &View| view.peers.get(node).map(|peer| peer.slots.clone()).unwrap_or_default();
+                let slots_in_view =
+                    |view: &View| view.peers.get(node).map(|peer| peer.slots.clone()).unwrap_or_default();
                 let is_heard = |view: &View| view.peers.get(node).is_some_and(Peer::is_heard);
                 let planned_on = &reach(observation, *viewer)?.0.view;
-                ensure(now.own.follows != Some(*node) && credited(&now.view).minus(&credited(planned_on)).is_empty())?;
+                ensure(
+                    now.own.follows != Some(*node)
+                        && slots_in_view(&now.view).minus(&slots_in_view(planned_on)).is_empty(),
+                )?;
                 ensure(is_heard(planned_on) || !is_heard(&now.view))?;
                 Ok::<_, StepError>(connection.forget(*node).await?)
             };

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, AgentId, AllocationId, Condition, Doubt, NodeId, ProcessId, Timestamp};
+use super::{Address, AgentId, AllocationId, Condition, NodeId, ProcessId, RestoredSpec, Timestamp};
 
 /// One entry of the roster. It lives as long as its agent's session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct Member {
     pub start: Option<Start>,
     /// What keeps the agent from using its node.
     pub problem: Option<Condition>,
-    pub doubt: Option<Doubt>,
+    pub doubt: Option<RestoredSpec>,
     /// When the first of its certificates expires.
     pub certificate_expiry: Option<Timestamp>,
     /// Of the disk that holds its node's data, if the agent can see that.

@@ -120,7 +120,7 @@ pub struct Candidacy {
     /// The highest `data_age` that its settings allow. `None` under `cluster-replica-validity-factor 0`.
     pub valid_for: Option<Duration>,
     /// This process has asked for votes before. Redis holds no new election soon after an earlier one.
-    pub has_stood: bool,
+    pub has_called_election: bool,
 }
 
 /// Whose agents are connected to a node.

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Address, AllocationId, Doubt, MemoryLimit, Node, NodeId, OldDisks, RecordedShard, Relocation, ShardId, SlotSet,
-    Spec, Transfer, TransferKind,
+    Address, AllocationId, MemoryLimit, Node, NodeId, OldDisks, RecordedShard, Relocation, RestoredSpec, ShardId,
+    SlotSet, Spec, Transfer, TransferKind,
 };
 
 /// Which nodes are this cluster, and which shard owns each slot.
@@ -28,7 +28,7 @@ pub struct Record {
     pub moves: Vec<MoveIntent>,
     /// The last good spec, for a leader that has not seen one.
     pub spec: Option<Spec>,
-    pub doubt: Option<Doubt>,
+    pub doubt: Option<RestoredSpec>,
     /// The primary that the operator last chose. Spreading leaves it where it is.
     pub chosen: Option<NodeId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

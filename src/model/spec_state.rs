@@ -6,7 +6,7 @@ use super::{Condition, Reason, Record, Spec};
 
 /// A spec that came back with a restore of Consul and is not obeyed, and the one that is kept instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Doubt {
+pub struct RestoredSpec {
     /// The `ModifyIndex` of the doubted document. Any new write ends the doubt.
     pub index: u64,
     pub keep: Spec,
@@ -51,7 +51,7 @@ impl SpecState {
         let rewound = index <= last;
         match (Spec::parse(bytes), self.good) {
             (Ok(spec), Some(keep)) if rewound && (spec.primaries < keep.primaries || spec.replicas < keep.replicas) => {
-                self.share(key, Doubt { index, keep });
+                self.share(key, RestoredSpec { index, keep });
             }
             (Ok(spec), _) => (self.good, self.problem) = (Some(spec), None),
             (Err(error), _) => {
@@ -62,13 +62,13 @@ impl SpecState {
     }
 
     /// The doubt that this agent has, to be passed on to agents that started after the restore.
-    pub fn doubt(&self) -> Option<Doubt> {
+    pub fn doubt(&self) -> Option<RestoredSpec> {
         let rewound = self.problem.as_ref().is_some_and(|problem| problem.reason == Reason::SpecRewound);
-        Some(Doubt { index: self.index, keep: self.good.filter(|_| rewound)? })
+        Some(RestoredSpec { index: self.index, keep: self.good.filter(|_| rewound)? })
     }
 
     /// Takes on a doubt, if it is about the document that this agent last read.
-    pub fn share(&mut self, key: &str, doubt: Doubt) {
+    pub fn share(&mut self, key: &str, doubt: RestoredSpec) {
         if doubt.index == self.index {
             // An agent that missed the last write before the restore keeps less than the cluster was asked for.
             let keep = self.doubt().map_or(doubt.keep, |own| own.keep);

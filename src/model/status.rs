@@ -1,7 +1,5 @@
 //! What the leader and each agent report. The field names are public JSON.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -66,12 +64,7 @@ pub struct Status {
     pub nodes_omitted: usize,
 }
 
-impl Status {
-    /// A leader rewrites its status at least this often.
-    pub const HEARTBEAT: Duration = Duration::from_secs(5);
-    /// A status that is older than this has no leader behind it.
-    pub const STALE_AFTER: Duration = Duration::from_secs(15);
-}
+impl Status {}
 
 /// The agent that holds the lock.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

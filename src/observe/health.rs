@@ -9,12 +9,11 @@ use super::links::Reading;
 use super::load::Meter;
 use crate::model::{Ailment, Health, Node, NodeId, Setting, Snapshot, SyncFault};
 use crate::redis::Counters;
+use crate::timing::LONG_PAUSE;
 
 /// A counter of refusals that rose this long ago still counts.
 const RECENT: Duration = Duration::from_secs(10);
 const DISK_TROUBLE_REMEMBERED: Duration = Duration::from_secs(300);
-/// Longer than any hold of attache's own.
-const LONG_PAUSE: Duration = Duration::from_secs(11);
 /// A replica dials its primary every second.
 const CONNECTS_WITHIN: Duration = Duration::from_secs(5);
 /// A primary that is preparing a snapshot sends a newline every second.
@@ -24,10 +23,10 @@ const STAYS_IN_SYNC: Duration = Duration::from_secs(10);
 
 /// What has been seen of the nodes' health.
 #[derive(Default)]
-pub struct Charts(BTreeMap<NodeId, Chart>);
+pub struct HealthHistory(BTreeMap<NodeId, NodeHistory>);
 
 #[derive(Default)]
-struct Chart {
+struct NodeHistory {
     /// The process, and its counters at the last look.
     last: Option<(String, Counters)>,
     out_of_memory: Option<Instant>,
@@ -51,7 +50,7 @@ struct SyncAttempt {
     connected_at: Instant,
 }
 
-impl Charts {
+impl HealthHistory {
     /// Gives each node of the snapshot its health.
     pub fn fill<'a>(&mut self, snapshot: &mut Snapshot, reading: impl Fn(NodeId) -> Option<&'a Reading>) {
         self.0.retain(|id, _| snapshot.nodes.contains_key(id) || snapshot.absent.contains_key(id));
@@ -59,20 +58,20 @@ impl Charts {
         snapshot.nodes.values().filter_map(Node::follows).for_each(|id| *followers.entry(id).or_default() += 1);
         for node in snapshot.nodes.values_mut() {
             let Some(own) = reading(node.id) else { continue };
-            let chart = self.0.entry(node.id).or_default();
-            chart.see(own);
-            let mut ailments = chart.ailments(node, own);
+            let history = self.0.entry(node.id).or_default();
+            history.see(own);
+            let mut ailments = history.ailments(node, own);
             let primary = node.follows().and_then(|id| Some((reading(id)?, *followers.get(&id)?)));
-            ailments.extend(chart.sync_fault(node, own, primary).map(Ailment::Sync));
+            ailments.extend(history.sync_fault(node, own, primary).map(Ailment::Sync));
             if ailments.iter().any(|ailment| ailment.is_of_the_disk()) {
-                chart.disk_trouble = Some(own.at);
+                history.disk_trouble = Some(own.at);
             }
             node.health = Health {
                 ailments,
-                had_disk_trouble: chart.disk_trouble.is_some_and(|at| at.elapsed() < DISK_TROUBLE_REMEMBERED),
+                had_disk_trouble: history.disk_trouble.is_some_and(|at| at.elapsed() < DISK_TROUBLE_REMEMBERED),
                 connections: own.vitals.signs.connections,
                 max_connections: own.vitals.signs.max_connections,
-                load: chart.meter.read(own),
+                load: history.meter.read(own),
                 run_id: own.vitals.run_id.clone(),
                 has_evicted: own.vitals.signs.counters.evicted_keys > 0,
                 most_keys_at_start: own.vitals.signs.most_keys_at_start(own.vitals.keys),
@@ -82,7 +81,7 @@ impl Charts {
     }
 }
 
-impl Chart {
+impl NodeHistory {
     fn see(&mut self, Reading { vitals, at, .. }: &Reading) {
         let now = vitals.signs.counters;
         let last = self.last.replace((vitals.run_id.clone(), now));

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::setup::{self, SetupReading};
 use crate::environment;
-use crate::model::{Address, Trail};
+use crate::model::{Address, SettledOffset};
 use crate::redis::{Clients, Connection, Connector, Error, Fault, Nodes, Vitals};
 
 /// What a node said.
@@ -21,7 +21,7 @@ pub struct Reading {
     pub vitals: Vitals,
     pub nodes: Arc<Nodes>,
     pub at: Instant,
-    pub trail: Trail,
+    pub settled_offset: SettledOffset,
     /// Its connections, and when they were listed; `None` if they never were.
     pub clients: Option<(Arc<Clients>, Instant)>,
     /// Since when every list has shown a writer that waits.
@@ -175,7 +175,7 @@ pub async fn read(
         let (vitals, nodes) = connection.probe().await?;
         return Ok(Reading {
             connection,
-            trail: Trail::starting_at(vitals.replication.offset),
+            settled_offset: SettledOffset::starting_at(vitals.replication.offset),
             vitals,
             nodes: Arc::new(nodes),
             at: Instant::now(),
@@ -190,10 +190,10 @@ pub async fn read(
         None => last.connection.probe().await.map(|(vitals, nodes)| (vitals, Arc::new(nodes)))?,
     };
     let is_same_stream = vitals.replication.id == last.vitals.replication.id;
-    let trail = if is_same_stream {
-        last.trail.advance(last.at.elapsed(), vitals.replication.offset)
+    let settled_offset = if is_same_stream {
+        last.settled_offset.advance(last.at.elapsed(), vitals.replication.offset)
     } else {
-        Trail::starting_at(vitals.replication.offset)
+        SettledOffset::starting_at(vitals.replication.offset)
     };
-    Ok(Reading { vitals, nodes, at: Instant::now(), trail, ..last })
+    Ok(Reading { vitals, nodes, at: Instant::now(), settled_offset, ..last })
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -12,9 +11,7 @@ use crate::model::{
     Snapshot, View,
 };
 use crate::redis::{Caller, Replication};
-
-/// A primary that went on for longer than this after it was last read may have taken any number of writes.
-const UNSEEN_AT_MOST: Duration = Duration::from_secs(4);
+use crate::timing::UNSEEN_AT_MOST;
 
 #[derive(Default)]
 pub struct Memory {
@@ -58,7 +55,13 @@ impl Memory {
         let (address, replication) = (reading.connection.address().clone(), reading.vitals.replication.clone());
         self.seen.insert(
             reading.nodes.id,
-            Seen { address, replication, at: reading.at, read_at: reading.at, settled_offset: reading.trail.settled },
+            Seen {
+                address,
+                replication,
+                at: reading.at,
+                read_at: reading.at,
+                settled_offset: reading.settled_offset.settled,
+            },
         );
     }
 
@@ -106,7 +109,7 @@ impl Memory {
                     forbidden: nodes.no_failover,
                     data_age: vitals.replication.data_age,
                     valid_for: vitals.valid_for,
-                    has_stood: vitals.votes_asked > 0,
+                    has_called_election: vitals.votes_asked > 0,
                 },
                 agents: agents(reading, cluster),
                 upstream: vitals.replication.upstream.clone(),

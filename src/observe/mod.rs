@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use by_hand::MovesByHand;
-use health::Charts;
+use health::HealthHistory;
 use links::{Links, MaxAge};
 pub use links::{Reading, read};
 use memory::Memory;
@@ -62,7 +62,7 @@ pub struct Observer {
     is_hurried: bool,
     links: Links,
     memory: Memory,
-    charts: Charts,
+    health: HealthHistory,
     by_hand: MovesByHand,
     turn: usize,
     /// The last search's twins. Their peers name now the one and now the other.
@@ -93,7 +93,7 @@ impl Observer {
             is_hurried: false,
             links,
             memory,
-            charts: Charts::default(),
+            health: HealthHistory::default(),
             by_hand: MovesByHand::default(),
             turn: 0,
             twins,
@@ -153,7 +153,7 @@ impl Observer {
             .map(|(id, addresses)| (*id, (addresses.first().cloned(), search.absence(*id, addresses))))
             .collect();
         self.memory.fill(&mut snapshot, &search.found, absences, self.connector.cluster());
-        self.charts.fill(&mut snapshot, |id| search.found.get(&id).map(|(reading, _)| reading));
+        self.health.fill(&mut snapshot, |id| search.found.get(&id).map(|(reading, _)| reading));
         self.twins.clone_from(&search.twins);
         snapshot.twins = search.twins;
         let connections = search.found.into_iter().map(|(id, (reading, _))| (id, reading.connection)).collect();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
 
-use super::balance::{self, Pan};
+use super::balance::{self, ShardLoad};
 use super::cluster::Cluster;
 use crate::model::{Balance, Condition, Node, NodeId, Reason, SlotSet, Transfer, Weight, WhenFull};
 
@@ -41,9 +41,10 @@ impl Allocation {
         let mut allocation = Self::among(cluster, staying, unborn, &draining.collect::<Vec<_>>(), repairs);
         if cluster.spec().is_some_and(|spec| spec.balance == Balance::Memory) {
             let (pending, sizes) = (&allocation.pending, &cluster.snapshot.sizes);
-            let pan = |one: &Holding| Pan::new(one.shard, &one.slots, one.quota == 0, pending, sizes);
-            let gifts = balance::gifts(allocation.holdings.iter().map(pan).collect());
-            allocation.by_size = Some(gifts.into_iter().map(|(from, to, slots)| Share { from, to, slots }).collect());
+            let shard = |one: &Holding| ShardLoad::new(one.shard, &one.slots, one.quota == 0, pending, sizes);
+            let transfers = balance::transfers(allocation.holdings.iter().map(shard).collect());
+            allocation.by_size =
+                Some(transfers.into_iter().map(|(from, to, slots)| Share { from, to, slots }).collect());
         }
         allocation
     }

@@ -207,7 +207,7 @@ pub fn no_sibling_is_silent(cluster: &Cluster, shard: &Shard) -> Verdict {
 
 /// Never worse than Redis alone: a replica is promoted unasked only if Redis would let it stand, and if it was in sync
 /// until its primary stopped.
-pub fn may_stand(cluster: &Cluster, shard: &Shard, replica: &Node) -> Result<(), Unfit> {
+pub fn is_electable(cluster: &Cluster, shard: &Shard, replica: &Node) -> Result<(), Unfit> {
     let candidacy = replica.candidacy;
     let is_synced = replica.has_synced() && !membership::is_overwritten(cluster.snapshot, replica);
     if candidacy.forbidden {
@@ -233,22 +233,22 @@ pub fn may_stand(cluster: &Cluster, shard: &Shard, replica: &Node) -> Result<(),
     }
 }
 
-/// The slots that a replica credits its primary with, and those of them that are still its shard's. If it has missed
+/// The slots that a replica takes its primary to own, and those of them that are still its shard's. If it has missed
 /// the end of a move, it would take the others back from their new owner, which would then drop their keys.
 pub fn claim(cluster: &Cluster, shard: &Shard, to: &Node) -> (SlotSet, SlotSet) {
-    let credited =
+    let slots_in_view =
         to.follows().and_then(|primary| to.view.peers.get(&primary)).map(|row| row.slots.clone()).unwrap_or_default();
     // A source can still claim slots that the dead primary had taken from it, if it did not hear of that.
     let due =
-        credited.intersect(&cluster.inbound(shard).iter().map(|(_, slots)| slots).chain([&shard.slots]).collect());
-    (credited, due)
+        slots_in_view.intersect(&cluster.inbound(shard).iter().map(|(_, slots)| slots).chain([&shard.slots]).collect());
+    (slots_in_view, due)
 }
 
 /// Whether a replica may take over unelected when nobody has asked. If a move's target is down too, it may have taken
 /// slots that only the dead primary's `last` view, or nobody, knows of.
 pub fn may_take_over_unasked(cluster: &Cluster, shard: &Shard, to: &Node, last: Option<&View>) -> Verdict {
-    let (credited, due) = claim(cluster, shard, to);
-    unless(credited == due, || Waiting::WouldTakeSlotsBack { replica: to.id, slots: credited.minus(&due) })?;
+    let (slots_in_view, due) = claim(cluster, shard, to);
+    unless(slots_in_view == due, || Waiting::WouldTakeSlotsBack { replica: to.id, slots: slots_in_view.minus(&due) })?;
     unless(to.current_epoch >= shard.epoch, || Waiting::EpochUnheard(to.id))?;
     let is_down = |node| cluster.home_of(node).is_none_or(|other| other.id != shard.id && other.primary().is_none());
     let moves = cluster.recorded_moves().filter(|one| cluster.home(one.from) == Some(shard.id) && is_down(one.to));
@@ -267,7 +267,7 @@ pub fn may_claim(cluster: &Cluster, node: &Node, slots: &SlotSet) -> Verdict {
     })?;
     // A source whose epoch rose past its target's would take back a slot that is just changing hands.
     unless(cluster.snapshot.moving.iter().all(|transfer| transfer.from != node.id), || Waiting::MoveRunning(node.id))?;
-    // The voters need only know it. One that missed a move to a node now dead will credit it with those slots for ever.
+    // The voters need only know it. One that missed a move to a node now dead will name it as the owner of those slots for ever.
     let mut doubters = cluster.agreement.doubters(node.id);
     let unlinked = doubters.find(|(viewer, sight)| !viewer.slots.is_empty() && *sight == Sight::Unlinked);
     unlinked.map_or(Ok(()), |(viewer, _)| Err(Waiting::NotSeen { viewer: viewer.id, node: node.id }))
@@ -341,7 +341,7 @@ pub fn may_hand_slots<'t>(
 pub fn may_forget(cluster: &Cluster, node: NodeId, missing: &Missing, replaced: bool) -> Verdict {
     let wait = |holds: bool, until| unless(holds, || Waiting::NotForgotten { node, until });
     let is_down = cluster.home_of(node).is_some_and(|shard| shard.serving && shard.primary().is_none());
-    wait(!is_down && !missing.credited.overlaps(&cluster.unclaimed), Until::ShardServes)?;
+    wait(!is_down && !missing.slots_in_view.overlaps(&cluster.unclaimed), Until::ShardServes)?;
     let is_replaced = missing.absent.why == Absence::Replaced;
     let accounted: SlotSet = cluster.shards.values().map(|shard| &shard.slots).collect();
     wait(is_replaced || cluster.unclaimed.minus(&accounted).is_empty(), Until::SlotsOwned)?;

@@ -15,7 +15,7 @@ pub struct Missing<'a> {
     pub epoch: u64,
     pub slots: SlotSet,
     /// What any view gives it, however outdated.
-    pub credited: SlotSet,
+    pub slots_in_view: SlotSet,
     pub follows: Option<NodeId>,
     /// Redis marks it failed, or has seen another node at its address, after which it never will.
     pub failed: bool,
@@ -78,7 +78,7 @@ pub fn missing<'a>(
             absent,
             epoch,
             slots: claims().filter(|row| row.epoch == epoch).map(|row| &row.slots).collect(),
-            credited: claims().map(|row| &row.slots).collect(),
+            slots_in_view: claims().map(|row| &row.slots).collect(),
             follows: rows.iter().find_map(|row| row.follows),
             failed: rows.is_empty() || rows.iter().any(|row| row.failed || row.address.is_none()),
             heard: rows.iter().any(|row| row.is_heard()),

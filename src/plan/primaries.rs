@@ -16,7 +16,7 @@ pub fn hand_over(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
         let survives = placement.survivors.as_ref().is_some_and(|survivors| survivors.contains(&shard.id));
         let kept = || {
             let to = heir(cluster, shard, |node| placement.keeps(node) && cluster.is_dependable(node.id))?;
-            guard::may_stand(cluster, shard, to).map(|()| to).map_err(|why| Waiting::Unfit { replica: to.id, why })
+            guard::is_electable(cluster, shard, to).map(|()| to).map_err(|why| Waiting::Unfit { replica: to.id, why })
         };
         if cluster.is_leaving(shard.id) {
             // A stop was asked for, and Redis too lets a replica that may not stand take over when it is asked to.
@@ -47,7 +47,7 @@ fn relief<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Option<&'a Node> {
     let is_healthy = |node: &Node| {
         !node.health.flaws().any(|flaw| flaw == Flaw::Disk)
             && cluster.is_dependable(node.id)
-            && guard::may_stand(cluster, shard, node).is_ok()
+            && guard::is_electable(cluster, shard, node).is_ok()
             && guard::is_fit_to_succeed(cluster, shard, node).is_ok()
     };
     heir(cluster, shard, is_healthy).ok()
@@ -107,7 +107,7 @@ pub fn spread(cluster: &Cluster, placement: &Placement, draft: &mut Draft) {
     let is_fit = |shard: &Shard, to: &Node| {
         placement.keeps(to)
             && cluster.is_managed(to.id)
-            && guard::may_stand(cluster, shard, to).is_ok()
+            && guard::is_electable(cluster, shard, to).is_ok()
             && to.health.flaw().is_none()
             && !shard.is_too_small(to)
             && guard::is_like_the_others(cluster, to).is_ok()

@@ -38,8 +38,8 @@ fn restore(cluster: &Cluster, shard: &Shard, primary: &Node, draft: &mut Draft) 
 pub fn candidate<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, Waiting> {
     let best = shard.best().ok_or(Waiting::NoReplica(shard.id))?;
     match (
-        guard::may_stand(cluster, shard, best),
-        ranking::best(cluster, shard, |node| guard::may_stand(cluster, shard, node).is_ok()),
+        guard::is_electable(cluster, shard, best),
+        ranking::best(cluster, shard, |node| guard::is_electable(cluster, shard, node).is_ok()),
     ) {
         (Err(why), None) => Err(Waiting::Unfit { replica: best.id, why }),
         (_, fit) => Ok(fit.unwrap_or(best)),
@@ -62,7 +62,7 @@ pub fn after_death(cluster: &Cluster, shard: &Shard, to: &Node, last: Option<&Vi
         let is_dead = cluster.snapshot.absent.get(&other.id).is_some_and(|absent| absent.why.is_dead());
         other.id != shard.id && is_dead && candidate(cluster, other).is_ok()
     };
-    if is_electable && !to.candidacy.has_stood && !cluster.serving().any(|other| has_died(&other)) {
+    if is_electable && !to.candidacy.has_called_election && !cluster.serving().any(|other| has_died(&other)) {
         return Ok(step(Proof::Election));
     }
     let takeover = guard::may_take_over_unasked(cluster, shard, to, last);
@@ -78,7 +78,7 @@ fn has_seat(shard: &Shard, replica: &Node) -> bool {
     replica.view.peers.get(&shard.id).is_some_and(|row| !row.slots.is_empty())
 }
 
-/// A candidate counts the votes of those that it credits with slots, and may credit a dead node for its successor.
+/// A candidate counts the votes of those that own slots in its view, and may list a dead node in place of its successor.
 fn sees_quorum(cluster: &Cluster, candidate: &Node) -> bool {
     let voters = || candidate.view.peers.iter().filter(|(_, peer)| !peer.slots.is_empty());
     2 * voters().filter(|(id, _)| cluster.nodes.contains_key(id)).count() > voters().count()
@@ -92,7 +92,7 @@ fn headless(cluster: &Cluster, shard: &Shard, best: &Node, draft: &mut Draft) {
     }
     let choice = |to: &Node| format!("`attache failover {}`", to.address);
     // What the leader cannot judge is left to Redis, which may lack the quorum for it.
-    let is_left_to_redis = |node: &Node| guard::may_stand(cluster, shard, node) == Err(Unfit::Unseen);
+    let is_left_to_redis = |node: &Node| guard::is_electable(cluster, shard, node) == Err(Unfit::Unseen);
     let to = match candidate(cluster, shard) {
         Ok(to) => to,
         Err(_) if is_left_to_redis(best) && has_seat(shard, best) && !cluster.has_quorum() => best,
@@ -120,7 +120,7 @@ fn headless(cluster: &Cluster, shard: &Shard, best: &Node, draft: &mut Draft) {
         true if !shard
             .replicas
             .iter()
-            .any(|node| sees_quorum(cluster, node) && guard::may_stand(cluster, shard, node).is_ok()) =>
+            .any(|node| sees_quorum(cluster, node) && guard::is_electable(cluster, shard, node).is_ok()) =>
         {
             Some((
                 "its replica knows too few of the live primaries to be elected",

@@ -29,9 +29,9 @@ pub fn plan(cluster: &Cluster, draft: &mut Draft) {
         for (_, node) in importers.iter().filter(|(_, node)| node.id != shard.id) {
             let slots = old_copies(cluster, node, owner).intersect(&undecided);
             undecided = undecided.minus(&slots);
-            // A node deletes nothing while it is down, which it may be for crediting a dead node with these slots.
-            let is_credited = node.view.peers.get(&shard.id).is_none_or(|row| slots.minus(&row.slots).is_empty());
-            if !slots.is_empty() && (node.state_ok || !is_credited) {
+            // A node deletes nothing while it is down, which it may be for naming a dead node as their owner.
+            let knows_owner = node.view.peers.get(&shard.id).is_none_or(|row| slots.minus(&row.slots).is_empty());
+            if !slots.is_empty() && (node.state_ok || !knows_owner) {
                 draft.take(Step::Discard { node: node.id, owner: shard.id, slots }, Purpose::Repair);
             }
         }

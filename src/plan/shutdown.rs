@@ -1,15 +1,8 @@
 //! Whether a stopping agent has anybody to wait for.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use crate::model::{AgentId, Member, NodeId, Record, View};
-
-/// Time for the leader to hear that a node is leaving, for a promotion already under way to show, and for clients to
-/// be redirected.
-pub const LINGER: Duration = Duration::from_millis(600);
-/// The leader has this long to hand over, and the agents that are stopped together to say so. Then the agent acts.
-pub const LEADERS_TURN: Duration = Duration::from_millis(300);
 
 /// What an agent has seen since it was told to stop.
 pub struct ShutdownWait {

@@ -8,22 +8,21 @@ use super::shard::State;
 use super::waiting::Waiting;
 use super::{guard, promote};
 use crate::model::{Absence, Address, HostTimeout, Node, NodeId, Peer, Proof, Silences, Snapshot, Testimony, View};
+use crate::timing::MANUAL_FAILOVER;
 
 /// A replica that lost its primary longer than this before the others did was not in sync until the end.
 const LOST_TOGETHER: Duration = Duration::from_secs(2);
 /// A replica's agent may have heard its witnesses just before a cut ended, so one look is too few.
 const SECOND_LOOK: Duration = Duration::from_millis(100);
-/// Redis gives up a forced election after this, so a replica that does not answer has won none if the voters know of none.
-const LONGEST_ELECTION: Duration = Duration::from_secs(5);
 
 /// The cluster as one agent's own node sees it.
 #[derive(Clone, Copy)]
-pub struct Outlook<'a> {
+pub struct OwnView<'a> {
     pub me: NodeId,
     pub view: &'a View,
 }
 
-impl<'a> Outlook<'a> {
+impl<'a> OwnView<'a> {
     /// The primaries whose hosts this agent watches: all others if its node is one, or else the one that it follows.
     pub fn watched(self) -> impl Iterator<Item = (NodeId, &'a Address)> {
         let applies = voters(self.view).count() >= HostTimeout::LEAST_PRIMARIES;
@@ -125,19 +124,20 @@ pub fn electors(snapshot: &Snapshot, replica: NodeId) -> impl Iterator<Item = &N
 
 /// For how long the nodes must go on saying what they do before a primary's hold ends. `None` unless it has been
 /// demoted, or most primaries confirm that it owns its slots and none of its replicas claims them.
-pub fn may_let_go(snapshot: &Snapshot, Outlook { me, view }: Outlook) -> Option<Duration> {
+pub fn may_let_go(snapshot: &Snapshot, OwnView { me, view }: OwnView) -> Option<Duration> {
     let Some(slots) = view.peers.get(&me).map(|own| &own.slots).filter(|slots| !slots.is_empty()) else {
         return Some(Duration::ZERO);
     };
-    let credits = |node: &Node| {
+    let names_it_as_owner = |node: &Node| {
         let has_slots = node.view.peers.get(&me).is_some_and(|row| !row.slots.is_empty());
         has_slots && !node.view.shows_successor(me, view)
     };
-    let confirming = voters(view).filter(|(id, _)| *id == me || snapshot.nodes.get(id).is_some_and(credits));
+    let confirming = voters(view).filter(|(id, _)| *id == me || snapshot.nodes.get(id).is_some_and(names_it_as_owner));
     let is_rival = |(id, _)| snapshot.nodes.get(&id).is_some_and(|replica| replica.slots.overlaps(slots));
     let is_silent = |(id, row): (NodeId, &Peer)| {
         !row.failed && snapshot.absent.get(&id).is_some_and(|absent| absent.why == Absence::Silent)
     };
-    let patience = if replicas(view, me).any(is_silent) { LONGEST_ELECTION } else { SECOND_LOOK };
+    // A replica that does not answer has won no election if the voters know of none by the time that Redis gives it up.
+    let patience = if replicas(view, me).any(is_silent) { MANUAL_FAILOVER } else { SECOND_LOOK };
     (is_majority(view, confirming.count()) && !replicas(view, me).any(is_rival)).then_some(patience)
 }

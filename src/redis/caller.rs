@@ -4,9 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::model::{AgentId, ClusterName, Testimony};
-
-/// A failover sends a command at least every second. One that has not for this long is frozen or cut off.
-pub(super) const ABANDONED: Duration = Duration::from_secs(3);
+use crate::timing::ABANDONED;
 
 /// Who has opened a connection.
 #[derive(Clone, Debug, PartialEq, Eq)]

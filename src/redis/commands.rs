@@ -34,7 +34,7 @@ impl Mark {
 /// What goes with a `CLUSTER FAILOVER TAKEOVER`.
 pub struct Takeover<'a> {
     pub version: Version,
-    /// Slots that the replica credits its primary with, and must not claim.
+    /// Slots that the replica takes its primary to own, and must not claim.
     pub foreign: &'a SlotSet,
     pub marks: &'a [(SlotSet, Mark)],
     /// For how long its writes are held from that moment.

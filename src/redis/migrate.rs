@@ -129,7 +129,7 @@ impl Connection {
     }
 
     /// Has this Redis stop serving a slot of its own and keep its keys, so that `other` can send it more. Its peers go
-    /// on crediting it with the slot.
+    /// on naming it as the owner.
     pub async fn disown(&self, slot: u16, other: NodeId) -> Result<(), Error> {
         let marks = [Mark::Stable, Mark::Owner(other), Mark::Importing(other)].map(|mark| mark.command(slot));
         self.at_once([cluster("DELSLOTS").arg(slot).take()].into_iter().chain(marks).collect()).await

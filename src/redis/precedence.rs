@@ -1,8 +1,9 @@
 //! One actor at a node. A connection that may change it takes its name first and looks at the others afterwards, so of
 //! two that arrive together at least one sees the other.
 
-use super::caller::{self, ABANDONED, Client, Clients};
+use super::caller::{self, Client, Clients};
 use super::{Caller, Connection, Error, Fault, Term};
+use crate::timing::ABANDONED;
 
 impl Connection {
     /// Gives the connection a name.

@@ -19,6 +19,7 @@ pub use words::{
 
 use crate::consul::Contents;
 use crate::model::{Reason, Status, Timestamp};
+use crate::timing::STALE_AFTER;
 
 /// A status, and whether it still stands.
 #[derive(Clone, Debug)]
@@ -69,7 +70,7 @@ impl Report {
     /// A status that comes straight from the leader, so that only its age can speak against it.
     pub fn first_hand(status: Arc<Status>, now: Timestamp) -> Self {
         let age = now.since(status.updated_at);
-        Self { status, age, stale: (age > Status::STALE_AFTER).then_some(Stale::NotRefreshed) }
+        Self { status, age, stale: (age > STALE_AFTER).then_some(Stale::NotRefreshed) }
     }
 
     /// The status in Consul, if there is a readable one, held against the lock and the spec beside it.
@@ -150,7 +151,7 @@ mod tests {
             let contents = Contents { leader, scaling: Some(scaling), status, ..Contents::default() };
             Report::stored(&contents, Timestamp(1_000 + age)).unwrap().stale
         };
-        let (writer, limit) = (status().leader, Status::STALE_AFTER.as_millis() as u64);
+        let (writer, limit) = (status().leader, STALE_AFTER.as_millis() as u64);
         assert_eq!(stale(Some(writer.clone()), 7, limit), None);
         assert_eq!(stale(Some(writer.clone()), 7, limit + 1), Some(Stale::NotRefreshed));
         assert_eq!(stale(Some(writer.clone()), 8, 0), Some(Stale::EarlierSpec));

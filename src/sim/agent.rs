@@ -56,8 +56,8 @@ pub struct State {
     pub told: u64,
     /// How many had taken the lock when it last did.
     pub term: u32,
-    /// The servers whose hosts have answered its knocks.
-    pub knocked: BTreeSet<Port>,
+    /// The servers whose hosts have answered its probes.
+    pub probed: BTreeSet<Port>,
     waiting: Vec<Waker>,
     tasks: Vec<AbortHandle>,
 }

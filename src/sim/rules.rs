@@ -313,8 +313,8 @@ impl Audit<'_> {
         let asked = asked || self.is_chosen(step);
         let is_stopping = |at: At| matches!(self.world.allocations[at].state, State::Stopping { .. });
         let is_handover = proof == Proof::WritesHeld && self.at(from).is_some_and(is_stopping);
-        let may_stand = asked || is_handover || self.at(to).is_none_or(|to| !net[to].no_failover);
-        Rule::NoWorseThanRedis.unless(may_stand, step, "Redis would not let it stand")?;
+        let is_electable = asked || is_handover || self.at(to).is_none_or(|to| !net[to].no_failover);
+        Rule::NoWorseThanRedis.unless(is_electable, step, "Redis would not let it stand")?;
         match (proof, self.at(from)) {
             (Proof::WritesHeld, Some(from)) => {
                 Rule::PlanOnAgreement.unless(is_handover || !net[from].has_marks(), step, "the primary has open slots")

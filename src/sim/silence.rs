@@ -69,7 +69,7 @@ impl World {
             // An agent cannot judge a host that has never answered it.
             let is_watching = agent.is_some_and(|agent| {
                 let state = agent.process.state();
-                ports.iter().all(|port| state.knocked.contains(port)) && allocation.touched_at + timeout.whole() < now
+                ports.iter().all(|port| state.probed.contains(port)) && allocation.touched_at + timeout.whole() < now
             });
             let is_held =
                 agent.is_some_and(|one| one.status.borrow().conditions.iter().any(|one| one.reason == Reason::CutOff));

@@ -61,7 +61,7 @@ pub async fn dial(from: Arc<Process>, address: Address) -> io::Result<(DuplexStr
                 return Ok((near, endpoint));
             }
             (PAGE_PORT, _) if world.net[at].port == port && serves_page(world) => return Ok((near, endpoint)),
-            (CLOSED_PORT, _) => drop(from.state().knocked.insert(port)),
+            (CLOSED_PORT, _) => drop(from.state().probed.insert(port)),
             _ => {}
         }
         Err(io::ErrorKind::ConnectionRefused.into())

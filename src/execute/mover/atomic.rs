@@ -10,7 +10,7 @@ use super::error::Cause;
 use super::job::Job;
 use super::pair::{PATIENCE, Pair, pause_between_polls};
 use super::survey::within;
-use super::turns::{RightOfWay, Turn, Way};
+use super::turns::{NodePermit, RightOfWay, Way};
 use crate::model::SlotSet;
 use crate::redis::{Connection, Dialect, Error, Fault};
 
@@ -58,7 +58,7 @@ pub(super) async fn advance(pair: &Pair<'_>, dialect: Dialect, left: &mut SlotSe
     pair.replicas_caught_up().await
 }
 
-async fn turns<'a>(pair: &'a Pair<'_>, dialect: Dialect) -> ([RightOfWay<'a>; 2], [Turn<'a>; 2]) {
+async fn turns<'a>(pair: &'a Pair<'_>, dialect: Dialect) -> ([RightOfWay<'a>; 2], [NodePermit<'a>; 2]) {
     let (way, source) = (pair.right_of(Way::Atomic).await, pair.source_queue.alone().await);
     match dialect {
         Dialect::Import => (way, [source, pair.target_queue.alone().await]),

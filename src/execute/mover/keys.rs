@@ -174,9 +174,9 @@ impl<'a> KeyMover<'a> {
         let (from, to) = (self.pair.job.source.id, self.pair.job.target.id);
         let _busy = self.pair.job.busy.lock().await;
         let imported = window.minus(&target_view.own.slots);
-        // A node ignores news of a slot that it imports, so after a failover it still credits the dead predecessor.
-        let credited = target_view.view.peers.get(&from).map(|peer| peer.slots.clone()).unwrap_or_default();
-        self.target_lanes.mark(&imported.minus(&credited), Mark::Owner(from)).await?;
+        // A node ignores news of a slot that it imports, so after a failover it still names the dead predecessor as its owner.
+        let slots_in_view = target_view.view.peers.get(&from).map(|peer| peer.slots.clone()).unwrap_or_default();
+        self.target_lanes.mark(&imported.minus(&slots_in_view), Mark::Owner(from)).await?;
         self.target_lanes.mark(&imported, Mark::Importing(from)).await?;
         self.source_lanes.mark(window, Mark::Migrating(to)).await
     }

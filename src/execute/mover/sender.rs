@@ -38,7 +38,7 @@ pub(super) struct Sender<'a> {
 struct Unsent<'k>(VecDeque<Batch<'k>>);
 
 /// Batches that the target may have copies of.
-struct Doubt<'k> {
+struct UnconfirmedBatches<'k> {
     batches: Vec<Batch<'k>>,
     /// `None` if only their answers were lost.
     failure: Option<redis::Error>,
@@ -123,14 +123,14 @@ impl<'a> Sender<'a> {
             pair.target_queue.note_crowd();
         }
         let doubt = match (sent, self.line.clone()) {
-            (Sent::InDoubt(error), _) => Some(Doubt { batches: vec![first], failure: Some(error) }),
+            (Sent::InDoubt(error), _) => Some(UnconfirmedBatches { batches: vec![first], failure: Some(error) }),
             (Sent::Moved, Some(line)) if !is_large && self.pace.batches_at_once() > 1 => {
                 pair.tally_keys(first.keys.len() as u64);
                 self.follow_on(&line, to, unsent, start + STINT).await?
             }
             (sent, _) => return self.take_in(first, sent).await,
         };
-        let Some(Doubt { batches, failure }) = doubt else { return Ok(()) };
+        let Some(UnconfirmedBatches { batches, failure }) = doubt else { return Ok(()) };
         drop((place, target_turn));
         let settled = batch::settle(pair, &batches, self.line.take()).await;
         let failure = settled.err().or(failure.map(Cause::Interrupted));
@@ -144,7 +144,7 @@ impl<'a> Sender<'a> {
         to: &'k Destination,
         unsent: &mut Unsent<'k>,
         mut end: Instant,
-    ) -> Result<Option<Doubt<'k>>, Cause> {
+    ) -> Result<Option<UnconfirmedBatches<'k>>, Cause> {
         let (mut answers, mut under_way) = (FuturesOrdered::new(), VecDeque::new());
         let (mut next_at, mut outcome) = (Instant::now(), Ok(None));
         loop {
@@ -178,10 +178,12 @@ impl<'a> Sender<'a> {
                 end = Instant::now();
             }
             let taken_in = match answer {
-                Ok(Sent::InDoubt(error)) => return Ok(Some(Doubt { batches: under_way.into(), failure: Some(error) })),
+                Ok(Sent::InDoubt(error)) => {
+                    return Ok(Some(UnconfirmedBatches { batches: under_way.into(), failure: Some(error) }));
+                }
                 // A source that closes the line may take its last answers with it.
                 Err(redis::Error { fault: Fault::Broken(_), .. }) => {
-                    return Ok(Some(Doubt { batches: under_way.into(), failure: None }));
+                    return Ok(Some(UnconfirmedBatches { batches: under_way.into(), failure: None }));
                 }
                 Err(error) if matches!(error.fault, Fault::TimedOut | Fault::Unreadable(_)) => return Err(error.into()),
                 // The batches behind a refused one still run, and may end in doubt.

@@ -40,7 +40,7 @@ pub(super) struct Queue {
 }
 
 /// Lasts until it is dropped.
-pub(super) struct Turn<'a> {
+pub(super) struct NodePermit<'a> {
     _permit: Option<SemaphorePermit<'a>>,
 }
 
@@ -72,14 +72,14 @@ impl Turns {
 
 impl Queue {
     /// Waits until no job has the node to itself.
-    pub async fn shared(&self) -> Turn<'_> {
-        Turn { _permit: self.shares.acquire().await.ok() }
+    pub async fn shared(&self) -> NodePermit<'_> {
+        NodePermit { _permit: self.shares.acquire().await.ok() }
     }
 
     /// At a crowded node, waits for the other jobs that have called this.
-    pub async fn one_by_one(&self) -> Turn<'_> {
+    pub async fn one_by_one(&self) -> NodePermit<'_> {
         let is_crowded = self.crowded_at.borrow().is_some_and(|at| at.elapsed() < ONE_BY_ONE_FOR);
-        Turn { _permit: if is_crowded { self.single_file.acquire().await.ok() } else { None } }
+        NodePermit { _permit: if is_crowded { self.single_file.acquire().await.ok() } else { None } }
     }
 
     /// Has the jobs go one by one for a while, since sharing the node keeps clients waiting.
@@ -88,8 +88,8 @@ impl Queue {
     }
 
     /// Waits until no other job has a turn.
-    pub async fn alone(&self) -> Turn<'_> {
-        Turn { _permit: self.shares.acquire_many(SHARES).await.ok() }
+    pub async fn alone(&self) -> NodePermit<'_> {
+        NodePermit { _permit: self.shares.acquire_many(SHARES).await.ok() }
     }
 
     /// Some job has the node to itself, or waits for that.

@@ -6,17 +6,16 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::execute::recheck::{StepError, Turn, ensure, reach, recheck};
+use crate::execute::recheck::{FailoverConnection, StepError, ensure, reach, recheck};
 use crate::model::{NodeId, Peer};
 use crate::observe::Observation;
 use crate::redis::{self, Connection, Fault};
+use crate::timing::MANUAL_FAILOVER;
 
 const POLL: Duration = Duration::from_millis(5);
 /// For a new epoch to reach a node, and how many others are asked for one.
 const GOSSIP: Duration = Duration::from_millis(400);
 const EPOCH_MAKERS: usize = 3;
-/// Redis gives one up after this.
-const MANUAL_FAILOVER: Duration = Duration::from_secs(5);
 
 /// How a replica gets above its primary's epoch.
 pub(super) enum Outranks {
@@ -29,7 +28,9 @@ pub(super) enum Outranks {
 ///
 /// A replica keeps the epoch that it had as an empty primary, which no view shows. If that is its primary's too, and
 /// the highest, `TAKEOVER` gives it no new one, and nobody would follow it.
-async fn shared_epoch(Turn { connection, nodes, .. }: &Turn) -> Result<Option<u64>, StepError> {
+async fn shared_epoch(
+    FailoverConnection { connection, nodes, .. }: &FailoverConnection,
+) -> Result<Option<u64>, StepError> {
     let epoch = nodes.own.follows.and_then(|primary| nodes.view.peers.get(&primary)).map_or(0, |row| row.epoch);
     if nodes.view.peers.values().any(|row| row.epoch > epoch) {
         return Ok(None);
@@ -43,7 +44,7 @@ async fn shared_epoch(Turn { connection, nodes, .. }: &Turn) -> Result<Option<u6
 
 /// Sees to it that a `TAKEOVER` would give the replica a higher epoch than its primary's. An election makes a new one,
 /// whether it is won or lost. The promotion does not begin after `deadline`.
-pub(super) async fn outrank(replica: &Turn, deadline: Instant) -> Result<Outranks, StepError> {
+pub(super) async fn outrank(replica: &FailoverConnection, deadline: Instant) -> Result<Outranks, StepError> {
     let in_time = replica.connection.until(deadline);
     let Some(epoch) = shared_epoch(replica).await? else { return Ok(Outranks::OnTakeover(in_time.into())) };
     let end = Instant::now() + MANUAL_FAILOVER;
@@ -65,7 +66,10 @@ pub(super) async fn outrank(replica: &Turn, deadline: Instant) -> Result<Outrank
 
 /// The same without an election: any other replica can make a new epoch, and claims no slot with it. That takes its
 /// time, so the step then counts as outdated.
-pub(super) async fn outrank_unelected(observation: &Observation, replica: &Turn) -> Result<(), StepError> {
+pub(super) async fn outrank_unelected(
+    observation: &Observation,
+    replica: &FailoverConnection,
+) -> Result<(), StepError> {
     let Some(epoch) = shared_epoch(replica).await? else { return Ok(()) };
     let is_linked = |row: &Peer| row.follows.is_some() && row.connected && !row.failed;
     let others = replica.nodes.view.peers.iter().filter(|(id, row)| **id != replica.nodes.id && is_linked(row));
@@ -82,7 +86,12 @@ pub(super) async fn outrank_unelected(observation: &Observation, replica: &Turn)
 
 /// Has one replica take an epoch above `epoch` and tell another of it. The two must know each other already, or the
 /// `MEET` could join two clusters.
-async fn make_epoch(observation: &Observation, maker: NodeId, hearer: &Turn, epoch: u64) -> Result<(), StepError> {
+async fn make_epoch(
+    observation: &Observation,
+    maker: NodeId,
+    hearer: &FailoverConnection,
+    epoch: u64,
+) -> Result<(), StepError> {
     let ((connection, _, now), hearer) = (recheck(observation, maker).await?, reach(observation, hearer.nodes.id)?.0);
     ensure(now.own.follows.is_some() && now.view.peers.contains_key(&hearer.id))?;
     ensure(connection.bump_epoch().await? > epoch)?;
@@ -112,7 +121,11 @@ async fn tell(teller: &Connection, epoch: u64, hearer: &Connection, at: Bus) -> 
 }
 
 impl Recall {
-    pub async fn prepare(observation: &Observation, primary: &Turn, replica: &Turn) -> Result<Self, StepError> {
+    pub async fn prepare(
+        observation: &Observation,
+        primary: &FailoverConnection,
+        replica: &FailoverConnection,
+    ) -> Result<Self, StepError> {
         let (own, snapshot) = (reach(observation, primary.nodes.id)?.0, &observation.snapshot);
         let is_third = |id: &NodeId| ![own.id, replica.nodes.id].contains(id);
         let heard = primary.nodes.view.peers.iter().filter(|(id, row)| row.is_heard() && is_third(id));

@@ -11,21 +11,15 @@ use tracing::warn;
 use super::epoch::{Outranks, Recall, outrank, outrank_unelected};
 use super::takeover::{self, Writes};
 use crate::environment;
-use crate::execute::recheck::{StepError, Turn, ensure, look_ends, take_turn};
+use crate::execute::recheck::{FailoverConnection, StepError, ensure, look_ends, take_for_failover};
 use crate::model::{NodeId, SlotSet};
 use crate::observe::Observation;
 use crate::redis::{Connection, Connector, Fault, Mark, WriteHold};
+use crate::timing::{BRIEF_HOLD, CATCH_UP, LEAST_HOLD_LEFT, LONG_HOLD};
 
 const POLL: Duration = Duration::from_millis(2);
 /// For the nodes to agree on the primary's slots, and for the replica to come near it, while writes still flow.
 const PREPARATION: Duration = Duration::from_secs(1);
-/// Writes are held no longer than this unless the promotion is sent, even if this agent dies.
-const BRIEF_HOLD: Duration = Duration::from_millis(900);
-const CATCH_UP: Duration = Duration::from_millis(700);
-/// From just before the promotion. It is renewed until the primary has stepped down, and is as long as Redis's own.
-const LONG_HOLD: Duration = Duration::from_secs(10);
-/// The promotion is not sent with less of the hold left: an election may be needed first, and the primary must hear of it.
-const LEAST_HOLD_LEFT: Duration = Duration::from_secs(8);
 /// The old primary's clients wait no longer than this for the other ends of its moves to hear of the successor.
 const REDIRECTION: Duration = Duration::from_millis(200);
 /// A primary that has not stepped down by then may never hear of its successor, so another node is asked.
@@ -46,10 +40,10 @@ enum Heir {
 }
 
 struct Handover {
-    primary: Turn,
-    replica: Turn,
+    primary: FailoverConnection,
+    replica: FailoverConnection,
     /// The other ends of the primary's moves.
-    ends: Vec<Turn>,
+    ends: Vec<FailoverConnection>,
     connector: Connector,
 }
 
@@ -75,11 +69,11 @@ impl Handover {
     /// Takes the nodes for itself. No batch is then in flight between them, and no slot changes hands.
     async fn begin(observation: &Observation, from: NodeId, to: NodeId) -> Result<Self, StepError> {
         let connector = observation.connector.for_failover();
-        let turn = async |id| take_turn(observation, &connector, id).await.map(|(turn, _)| turn);
-        let ends = try_join_all(observation.snapshot.other_ends(from).into_iter().map(turn).collect::<Vec<_>>());
-        let ((primary, replica), ends) = try_join(try_join(turn(from), turn(to)), ends).await?;
+        let take = async |id| take_for_failover(observation, &connector, id).await.map(|(node, _)| node);
+        let ends = try_join_all(observation.snapshot.other_ends(from).into_iter().map(take).collect::<Vec<_>>());
+        let ((primary, replica), ends) = try_join(try_join(take(from), take(to)), ends).await?;
         if !ends.is_empty() {
-            let cancels = ends.iter().chain([&primary]).map(|turn| turn.connection.cancel_running_migrations());
+            let cancels = ends.iter().chain([&primary]).map(|node| node.connection.cancel_running_migrations());
             try_join_all(cancels.collect::<Vec<_>>()).await?;
         }
         Ok(Self { primary, replica, ends, connector })
@@ -89,8 +83,8 @@ impl Handover {
     /// new owner; with one fewer the primary would not step down.
     async fn agree(&mut self) -> Result<(), StepError> {
         loop {
-            let turns = [&mut self.primary, &mut self.replica].into_iter().chain(&mut self.ends);
-            let reads = turns.map(async |turn| turn.connection.nodes().await.map(|nodes| turn.nodes = nodes));
+            let taken = [&mut self.primary, &mut self.replica].into_iter().chain(&mut self.ends);
+            let reads = taken.map(async |node| node.connection.nodes().await.map(|nodes| node.nodes = nodes));
             try_join_all(reads.collect::<Vec<_>>()).await?;
             let (own, replica) = (&self.primary.nodes, &self.replica.nodes);
             ensure(own.own.follows.is_none() && replica.own.follows == Some(own.id) && !own.own.slots.is_empty())?;
@@ -268,13 +262,13 @@ impl Handover {
 
     /// Has the other end of a move name the successor in its marks. A source would go on sending clients to the old
     /// primary. A target ignores claims to the slots that it imports, and would soon know of no owner for them.
-    async fn redirect(&self, end: &Turn) -> Result<(), StepError> {
+    async fn redirect(&self, end: &FailoverConnection) -> Result<(), StepError> {
         let (from, to, connection) = (self.primary.nodes.id, self.replica.nodes.id, end.connection.unleased());
         let mut now = end.nodes.clone();
         loop {
             // Valkey changes the marks itself when it hears of the successor.
-            let credited = now.view.peers.get(&to).zip(now.importing.get(&to));
-            let changed = credited.map(|(row, marked)| row.slots.intersect(marked)).unwrap_or_default();
+            let slots_in_view = now.view.peers.get(&to).zip(now.importing.get(&to));
+            let changed = slots_in_view.map(|(row, marked)| row.slots.intersect(marked)).unwrap_or_default();
             let outdated = now.importing.values().collect::<SlotSet>().minus(&changed);
             let imported = outdated.intersect(&self.primary.nodes.own.slots);
             let migrating = now.migrating.get(&from).map(|slots| slots.intersect(&now.own.slots)).unwrap_or_default();

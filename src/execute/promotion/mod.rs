@@ -11,7 +11,7 @@ use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::libraries;
-use super::recheck::{StepError, Turn, ensure, look_ends, reach, take_turn};
+use super::recheck::{FailoverConnection, StepError, ensure, look_ends, reach, take_for_failover};
 use crate::model::{Link, NodeId, Proof, Role, SlotSet, View};
 use crate::observe::Observation;
 
@@ -33,9 +33,10 @@ pub async fn perform(
         (reach(observation, to)?.0, observation.connector.for_failover(), look_ends());
     // The leader and the dead primary's agent may both be at it, and Redis too. A sibling must not take over as well.
     let siblings = observation.snapshot.nodes.values().filter(|node| node.follows() == Some(from) && node.id != to);
-    let turns = [to].into_iter().chain(siblings.map(|node| node.id)).map(|id| take_turn(observation, &connector, id));
-    let turns = try_join_all(turns.collect::<Vec<_>>()).await?;
-    let (replica, vitals) = turns.first().ok_or(StepError::Outdated)?;
+    let taken =
+        [to].into_iter().chain(siblings.map(|node| node.id)).map(|id| take_for_failover(observation, &connector, id));
+    let taken = try_join_all(taken.collect::<Vec<_>>()).await?;
+    let (replica, vitals) = taken.first().ok_or(StepError::Outdated)?;
 
     // A primary that has come back from its disk since it was observed is taking writes again.
     let is_linked = |view: &View| view.peers.get(&from).is_some_and(|peer| peer.connected);
@@ -57,7 +58,7 @@ pub async fn perform(
 }
 
 /// The voters refuse a claim to slots that they know to have moved.
-async fn elect(replica: &Turn, from: NodeId, deadline: Instant) -> Result<(), StepError> {
+async fn elect(replica: &FailoverConnection, from: NodeId, deadline: Instant) -> Result<(), StepError> {
     replica.connection.until(deadline).force_election().await?;
     let old_epoch = replica.nodes.view.peers.get(&from).map_or(0, |peer| peer.epoch);
     let deadline = Instant::now() + FORCED_ELECTION;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::epoch::Outranks;
-use crate::execute::recheck::{StepError, Turn};
+use crate::execute::recheck::{FailoverConnection, StepError};
 use crate::model::SlotSet;
 use crate::redis::{Fault, Mark, Nodes, Takeover, WriteHold};
 
@@ -22,7 +22,7 @@ pub(super) enum Writes {
 
 /// Where the successor cannot be held after all, `writes` comes back as `Free`, on an error too.
 pub(super) async fn perform(
-    replica: &Turn,
+    replica: &FailoverConnection,
     outranks: Outranks,
     slots: &SlotSet,
     marks: &[(SlotSet, Mark)],

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::document::MAX_BYTES;
 use super::*;
-use crate::model::{Doubt, Reason, SpecState};
+use crate::model::{Reason, RestoredSpec, SpecState};
 
 fn spec(primaries: usize, replicas: usize) -> Spec {
     Spec::new(primaries, replicas).unwrap()
@@ -141,7 +141,7 @@ fn of_two_doubts_the_larger_counts_are_kept() {
     let mut state = SpecState::default();
     state.read("key", Some((5, b"{primary-count: 1, replica-count: 1}")));
     for keep in [spec(3, 3), spec(2, 2)] {
-        state.share("key", Doubt { index: 5, keep });
+        state.share("key", RestoredSpec { index: 5, keep });
     }
     assert_eq!(state.good, Some(spec(3, 3)));
 }

@@ -47,7 +47,7 @@ const RULES: [(Kind, Rule); 8] = [
     (Kind::Owned, kept_by_a_predecessor),
     (Kind::Inherited, inherited),
     (Kind::Owned, left_with_a_silent_predecessor),
-    (Kind::Owned, credited),
+    (Kind::Owned, owner_in_view),
     (Kind::Inherited, deleted_by_hand),
 ];
 
@@ -117,7 +117,7 @@ fn left_with_a_silent_predecessor(evidence: &Evidence, claim: &Claim) -> Option<
 }
 
 /// A move that was made by hand, or that an outdated record lacks, shows only in the views.
-fn credited(_: &Evidence, claim: &Claim) -> Option<SlotSet> {
+fn owner_in_view(_: &Evidence, claim: &Claim) -> Option<SlotSet> {
     claim.node.is_none().then(|| claim.slots.clone())
 }
 

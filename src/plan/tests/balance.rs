@@ -1,7 +1,7 @@
 //! Seeded clusters with skewed data, balanced until they rest.
 
 use crate::model::{NodeId, Portion, SLOT_COUNT, Sizes, SlotSet};
-use crate::plan::balance::{Pan, gifts};
+use crate::plan::balance::{ShardLoad, transfers};
 
 fn sizes(background: u64, heavy: &[(u16, u64)]) -> Sizes {
     let portion = |slots, bytes| Portion { slots, bytes, keys: 1, ..Portion::default() };
@@ -19,18 +19,19 @@ fn even(count: usize) -> Vec<SlotSet> {
 fn settle(shards: &mut [SlotSet], staying: usize, sizes: &Sizes) -> u64 {
     let mut moved = 0;
     for _ in 0..20 {
-        let pan =
-            |(at, slots)| Pan::new(Some(NodeId([at as u8; 20])), slots, at >= staying, &SlotSet::default(), sizes);
-        let gifts = gifts(
-            shards.iter().enumerate().filter(|(at, slots)| *at < staying || !slots.is_empty()).map(pan).collect(),
+        let shard = |(at, slots)| {
+            ShardLoad::new(Some(NodeId([at as u8; 20])), slots, at >= staying, &SlotSet::default(), sizes)
+        };
+        let transfers = transfers(
+            shards.iter().enumerate().filter(|(at, slots)| *at < staying || !slots.is_empty()).map(shard).collect(),
         );
-        if gifts.is_empty() {
+        if transfers.is_empty() {
             return moved;
         }
-        assert!(gifts.iter().all(|(from, ..)| gifts.iter().all(|(_, to, _)| *to != Some(*from))));
+        assert!(transfers.iter().all(|(from, ..)| transfers.iter().all(|(_, to, _)| *to != Some(*from))));
         let is_shrinking = shards[staying..].iter().any(|slots| !slots.is_empty());
-        assert!(gifts.iter().all(|(from, ..)| !is_shrinking || usize::from(from.0[0]) >= staying));
-        for (from, to, slots) in gifts {
+        assert!(transfers.iter().all(|(from, ..)| !is_shrinking || usize::from(from.0[0]) >= staying));
+        for (from, to, slots) in transfers {
             let [from, to] = [from, to.unwrap()].map(|id| usize::from(id.0[0]));
             (shards[from], shards[to]) = (shards[from].minus(&slots), shards[to].union(&slots));
             moved += sizes.of(&slots).bytes;

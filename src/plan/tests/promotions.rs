@@ -157,7 +157,7 @@ fn a_dead_primarys_agent_looks_again_while_its_only_replica_is_slow() {
 }
 
 #[test]
-fn a_replica_that_credits_a_dead_predecessor_is_short_of_votes() {
+fn a_replica_that_still_lists_a_dead_predecessor_is_short_of_votes() {
     let mut snapshot = cluster("4:slotless,missing 0:primary 1:primary 2:primary,missing 3:replica-of-2", 3, 1);
     condition(&snapshot, Reason::PrimaryDown);
     mislead(&mut snapshot, 3, |view| {

@@ -6,7 +6,7 @@ use super::scenario::{claim, cluster, live, mislead, node, word};
 use crate::model::{Absence, HostTimeout, Silence, Silences, Snapshot, Testimony};
 use crate::plan::local::Decision;
 use crate::plan::plan;
-use crate::plan::silence::{Outlook, election, may_let_go};
+use crate::plan::silence::{OwnView, election, may_let_go};
 
 const THREE: &str = "0:primary 1:primary 2:primary 3:replica-of-0";
 const FIVE: &str = "0:primary 1:primary 2:primary 4:primary 5:primary 3:replica-of-0";
@@ -15,8 +15,8 @@ fn second() -> HostTimeout {
     "1s".to_owned().try_into().unwrap()
 }
 
-fn outlook(snapshot: &Snapshot, me: u16) -> Outlook<'_> {
-    Outlook { me: node(me), view: &snapshot.nodes[&node(me)].view }
+fn outlook(snapshot: &Snapshot, me: u16) -> OwnView<'_> {
+    OwnView { me: node(me), view: &snapshot.nodes[&node(me)].view }
 }
 
 fn silences(of: &[u16], millis: u64) -> Silences {

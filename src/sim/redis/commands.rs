@@ -86,7 +86,7 @@ impl Network {
         require(!self[at].is_primary() || self[at].key_count() == 0, "it is a primary with keys")?;
         let fresh = Server::new(self.new_id(), self[at].port, self[at].version, self.dice.u32(..));
         let old = std::mem::replace(&mut self[at], fresh);
-        (self[at].cut_off, self[at].candidacy.stood_at) = (old.cut_off, old.candidacy.stood_at);
+        (self[at].cut_off, self[at].candidacy.election_called_at) = (old.cut_off, old.candidacy.election_called_at);
         (self[at].locked_out, self[at].no_failover) = (old.locked_out, old.no_failover);
         (self[at].run, self[at].holds_writes_until) = (old.run, old.holds_writes_until);
         if self.settings.persistent {

@@ -20,7 +20,7 @@ pub enum Order {
 /// A replica's attempts to be elected.
 #[derive(Clone, Debug, Default)]
 pub struct Candidacy {
-    pub stood_at: Option<Duration>,
+    pub election_called_at: Option<Duration>,
     /// With the time at which it lapses.
     pub order: Option<(Order, Duration)>,
     due: Option<Duration>,
@@ -60,7 +60,7 @@ impl Network {
         self[at].candidacy.order.take_if(|(_, until)| *until < now);
         let server = &self[at];
         let Some(primary) = server.follows() else { return };
-        let rested = server.candidacy.stood_at.is_none_or(|then| now - then > NODE_TIMEOUT * 4);
+        let rested = server.candidacy.election_called_at.is_none_or(|then| now - then > NODE_TIMEOUT * 4);
         if !rested || server.rows[&primary].slots.is_empty() {
             return;
         }
@@ -77,7 +77,7 @@ impl Network {
             self[source].holds_writes_until = now + ORDER_LASTS * 2;
         }
         let server = &mut self[at];
-        (server.candidacy.stood_at, server.candidacy.due) = (Some(now), None);
+        (server.candidacy.election_called_at, server.candidacy.due) = (Some(now), None);
         server.current_epoch += 1;
         let votes = (0..self.servers.len()).filter(|&voter| self.votes(voter, at, order.is_some())).count();
         if votes >= self[at].quorum() {

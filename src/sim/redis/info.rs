@@ -81,7 +81,7 @@ impl Network {
             server.rows.values().filter(|row| !row.slots.is_empty()).count(),
             server.current_epoch,
             server.announced().epoch,
-            server.candidacy.stood_at.map_or(0, |at| at.as_millis() + 1),
+            server.candidacy.election_called_at.map_or(0, |at| at.as_millis() + 1),
             server.rows.values().filter(|row| row.failed_at.is_some()).count(),
         )
     }

@@ -1,0 +1,97 @@
+//! Follows keys with blocking queries.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::retry::ConsulRetry;
+use crate::agent::state::{Agent, ConsulTask, update};
+use crate::consul::{Contents, Entry, Key, Stored};
+use crate::model::Record;
+
+/// Consul may answer a blocking query early, and must not be able to make a loop spin.
+const BREATH: Duration = Duration::from_millis(10);
+/// A query that took this long was no part of a spin, and the next follows at once.
+const HELD: Duration = Duration::from_secs(1);
+const OPTIONAL_RETRY: Duration = Duration::from_secs(4);
+
+/// Hands each state of a key to `seen`, for ever. Failures show as the task's condition.
+pub async fn key(agent: &Agent, task: ConsulTask, key: Key, seen: impl FnMut(Option<&Entry>)) {
+    states(agent, key, Some(ConsulRetry::new(agent, task)), seen).await;
+}
+
+/// The same for a key that the agent can do without, or that its token may not read. Failures show nowhere.
+pub async fn optional_key(agent: &Agent, key: Key, seen: impl FnMut(Option<&Entry>)) {
+    states(agent, key, None, seen).await;
+}
+
+async fn states(agent: &Agent, key: Key, mut retry: Option<ConsulRetry<'_>>, mut seen: impl FnMut(Option<&Entry>)) {
+    let store = &agent.config.store;
+    let (path, mut index) = (store.path(key), 0);
+    loop {
+        let asked = Instant::now();
+        let listing = match (store.client.get(&path, index).await, &mut retry) {
+            (read, Some(retry)) => retry.check(read).await,
+            (Ok(listing), None) => Some(listing),
+            (Err(_), None) => sleep(OPTIONAL_RETRY).map(|()| None).await,
+        };
+        // After a failure Consul may be back with lower indexes, and would hold a query for the old one.
+        index = listing.map_or(0, |listing| {
+            seen(listing.entries.first());
+            if listing.index < index { 0 } else { listing.index }
+        });
+        breathe(asked).await;
+    }
+}
+
+/// Keeps [`Agent::spec`] up to date.
+pub async fn spec(agent: &Agent) {
+    let path = agent.config.store.path(Key::Scaling);
+    key(agent, ConsulTask::Spec, Key::Scaling, |entry| {
+        let mut state = agent.spec.borrow().clone();
+        state.read(&path, entry.map(|entry| (entry.modify_index, entry.value.as_slice())));
+        if let Some(spec) = state.good.filter(|_| state.good != agent.spec.borrow().good) {
+            tracing::info!("{path} asks for {spec}");
+        }
+        update(&agent.spec, state);
+    })
+    .await;
+}
+
+/// Keeps [`Agent::record`] up to date.
+pub async fn record(agent: &Agent) {
+    key(agent, ConsulTask::Record, Key::Record, |entry| {
+        let (stored, mut state) = (Stored::<Record>::of(entry), agent.record.borrow().clone());
+        state.read(stored.get().map(|record| (stored.index, record)));
+        update(&agent.record, state);
+    })
+    .await;
+}
+
+/// Sends each state of all the cluster's keys. Only the leader and an agent that is leaving need that much.
+pub async fn contents(agent: &Agent, task: ConsulTask, channel: &watch::Sender<Option<Arc<Contents>>>) {
+    let (mut retry, mut index) = (ConsulRetry::new(agent, task), 0);
+    loop {
+        let asked = Instant::now();
+        let read = agent.config.store.contents(index).await;
+        if read.is_err() {
+            channel.send_replace(None);
+        }
+        index = retry.check(read).await.map_or(0, |contents| {
+            let next = if contents.index < index { 0 } else { contents.index };
+            channel.send_replace(Some(Arc::new(contents)));
+            next
+        });
+        breathe(asked).await;
+    }
+}
+
+/// Keeps a loop whose query was `asked` then from spinning.
+async fn breathe(asked: Instant) {
+    if asked.elapsed() < HELD {
+        sleep(BREATH).await;
+    }
+}
