@@ -13,8 +13,8 @@ use futures::future::join_all;
 use lab::Server::{Redis8, Redis62, Redis72, Valkey9};
 use lab::{Redis, RedisConfig, Server, Workspace, eventually, throughout};
 
+use super::nomad::OLD;
 use super::redis::{At, CLIENT_PORT, Disk, Id, Life, Network, Settings, address, slot_of};
-use super::scheduler::OLD;
 use super::trace::Trace;
 use crate::model::{NodeId, Peer, SlotSet};
 use crate::redis::{Nodes, Vitals};

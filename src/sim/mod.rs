@@ -3,26 +3,16 @@
 //! docs/testing.md has the method.
 
 mod agent;
-mod ambush;
-mod by_hand;
+mod checks;
 mod consul;
-mod excuse;
 mod faults;
 mod fidelity;
-mod health;
-mod judge;
-mod ledger;
-mod neighbour;
+mod nomad;
 mod operator;
 mod redis;
-mod rules;
 mod run;
 mod sabotage;
-mod scheduler;
-mod silence;
-mod skew;
+mod scenarios;
 mod tests;
 mod trace;
-mod truth;
-mod wire;
 mod world;

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::agent::CLUSTER;
 use super::consul::{PAUSED, REQUEST, SCALING};
+use super::faults::event::Weather;
+use super::nomad::State;
 use super::redis::{EPOCH, Life, address};
-use super::scheduler::State;
-use super::world::{GRACE, Weather, World};
+use super::world::{GRACE, World};
 use crate::model::{Action, NodeStatus, OnDataLoss, Plan, Reason, Request, Spec, Standing, Timestamp};
 
 /// The default `--timeout` of `attache failover` and `attache recover`.
@@ -14,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 impl World {
     /// Writes new counts. The job's count follows when the leader reports that it has drained.
-    pub(super) fn scale(&mut self) {
+    pub fn scale(&mut self) {
         let primaries = self.net.dice.usize(if self.wish.host_timeout.is_some() { 3..=5 } else { 1..=4 });
         let primaries = if self.weather == Weather::Failovers { 3 } else { primaries };
         let replicas = match self.net.dice.u8(..4) {
@@ -25,7 +26,7 @@ impl World {
         self.write_spec();
     }
 
-    pub(super) fn write_spec(&mut self) {
+    pub fn write_spec(&mut self) {
         let Spec { primaries, replicas, on_data_loss, .. } = self.wish;
         let policy = if on_data_loss == OnDataLoss::Recreate { "recreate" } else { "wait" };
         self.net.note(format_args!("operator: asks for {primaries}+{replicas}, on loss {policy}"));
@@ -37,7 +38,7 @@ impl World {
     }
 
     /// The fewest primaries, and the fewest replicas, that the wish with this index or a later one asks for.
-    pub(super) fn least_wish_since(&self, index: u64) -> Option<Spec> {
+    pub fn least_wish_since(&self, index: u64) -> Option<Spec> {
         let least = |least: Spec, (_, wish): (_, &Spec)| Spec {
             primaries: least.primaries.min(wish.primaries),
             replicas: least.replicas.min(wish.replicas),
@@ -46,11 +47,11 @@ impl World {
         Some(self.wishes.range(index..).fold(*self.wishes.get(&index)?, least))
     }
 
-    pub(super) fn wished_count(&self) -> u32 {
+    pub fn wished_count(&self) -> u32 {
         (self.wish.primaries + self.wish.replicas) as u32 + self.spares
     }
 
-    pub(super) fn request(&mut self, action: Action) {
+    pub fn request(&mut self, action: Action) {
         let (made_at, store) = (self.clock(), &self.consul.store);
         let pending = store.read::<Request>(REQUEST).is_some_and(|request| request.answer.is_none());
         if let Some(identity) = store.record().map(|record| record.identity).filter(|_| !pending) {
@@ -60,7 +61,7 @@ impl World {
     }
 
     /// The commands withdraw a request that gets no answer.
-    pub(super) fn lose_patience(&mut self) {
+    pub fn lose_patience(&mut self) {
         let request = self.consul.store.read::<Request>(REQUEST);
         if request.is_some_and(|one| one.answer.is_none() && self.clock().since(one.made_at) > PATIENCE) {
             self.consul.remove(REQUEST);
@@ -72,7 +73,7 @@ impl World {
     }
 
     /// Reads a status that was computed for the spec with this index.
-    pub(super) fn read_status(&mut self, plan: &Plan, spec_index: u64) {
+    pub fn read_status(&mut self, plan: &Plan, spec_index: u64) {
         if plan.drained && spec_index == self.wish_index && self.job.count != self.wished_count() {
             self.job.count = self.wished_count();
             self.net.note(format_args!("operator: sets the job's count to {}", self.job.count));
@@ -176,7 +177,7 @@ impl World {
     }
 
     /// Undoes what only the operator can undo.
-    pub(super) fn tidy_up(&mut self) {
+    pub fn tidy_up(&mut self) {
         self.net.note(format_args!("the trouble stops"));
         self.ambushes.clear();
         self.consul.remove(PAUSED);

@@ -7,8 +7,8 @@ use tokio::task::LocalSet;
 use tokio::time::sleep;
 use tracing::subscriber::NoSubscriber;
 
+use super::checks::rules::{Rule, Verdict};
 use super::redis::{KEY_COUNT, Life};
-use super::rules::{Rule, Verdict};
 use super::world::{World, enter, leave, with};
 
 /// How long after the last event, or the last upgrade by hand, the cluster must have converged.

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 use std::{env, thread};
 
-use super::faults::Event::*;
-use super::rules::Rule;
+use super::checks::rules::Rule;
+use super::faults::event::Event::*;
 use super::sabotage::Sabotage;
 use super::trace::Trace;
 use super::world::{Tally, World};
@@ -17,7 +17,7 @@ use super::world::{Tally, World};
 type Setting = fn(u64, Option<Sabotage>, Trace) -> World;
 
 /// `SEEDS=5000` runs the first so many, and `SEEDS=17..18` runs just those.
-pub(super) fn seeds() -> Range<u64> {
+fn seeds() -> Range<u64> {
     let text = env::var("SEEDS").unwrap_or("16".into());
     let (first, end) = text.split_once("..").unwrap_or(("0", &text));
     let number = |text: &str| text.parse().expect("SEEDS must be a count, or a range such as 17..18");
@@ -56,6 +56,15 @@ fn every_seed_with_partitions_keeps_the_rules_and_comes_to_rest() {
     let count = (seeds.end - seeds.start).div_ceil(10);
     let tally = run_all(World::partitioned, seeds.start..seeds.start + count);
     assert!(count < 10 || (tally.elections > 0 && tally.holds > 0), "no host was found silent");
+}
+
+#[test]
+fn shards_that_are_balanced_by_memory_keep_the_rules_and_come_to_rest() {
+    for seed in seeds().take(8) {
+        if let Err(violation) = World::skewed(seed).run().1 {
+            panic!("seed {seed}: {violation}");
+        }
+    }
 }
 
 fn run_all(setting: Setting, seeds: Range<u64>) -> Tally {

@@ -8,17 +8,15 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use super::ambush::Ambush;
-use super::by_hand::Reshard;
+use super::checks::excuse::Excuse;
+use super::checks::ledger::Ledger;
+use super::checks::rules::{Verdict, Violation};
 use super::consul::{Consul, REQUEST, Store};
-use super::excuse::Excuse;
-use super::faults::Event;
-use super::ledger::Ledger;
-use super::neighbour::Neighbour;
+use super::faults::event::{Event, Weather};
+use super::faults::{Ambush, Neighbour, Reshard};
+use super::nomad::{Allocation, Job, NEW, OLD, State};
 use super::redis::{At, Network, Server, Settings};
-use super::rules::{Verdict, Violation};
 use super::sabotage::Sabotage;
-use super::scheduler::{Allocation, Job, NEW, OLD, State};
 use super::trace::Trace;
 use crate::model::{Condition, NodeId, OnDataLoss, Phase, Request, SLOT_COUNT, Sizes, Spec};
 
@@ -45,25 +43,6 @@ pub fn with<T>(work: impl FnOnce(&mut World) -> T) -> T {
         world.net.now = began.elapsed();
         work(world)
     })
-}
-
-/// Which events a run has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Weather {
-    /// Scaling, replacements, upgrades and the operator's commands. No write may be lost.
-    Planned,
-    /// Scaling, while agents and Consul fail and Redis does not. No write may be lost.
-    Control,
-    /// All of those, and Redis fails too.
-    Crashes,
-    /// Stops and crashes alone.
-    Failovers,
-}
-
-impl Weather {
-    pub fn has_crashes(self) -> bool {
-        matches!(self, Self::Crashes | Self::Failovers)
-    }
 }
 
 /// What a run did.
@@ -116,9 +95,9 @@ pub struct World {
     pub weather: Weather,
     /// What the operator last asked for, and the index of that write.
     pub wish: Spec,
+    pub wish_index: u64,
     /// What each slot holds, in a run that is balanced by memory.
     pub sizes: Sizes,
-    pub wish_index: u64,
     /// Every wish so far, by index.
     pub wishes: BTreeMap<u64, Spec>,
     /// How many allocations the job has beyond the spec's total.
@@ -148,7 +127,6 @@ pub struct World {
     pub conditions: Vec<Condition>,
     /// The key that lost a write. A run that knows it beforehand traces where it is.
     pub followed_key: Option<usize>,
-
     /// The hosts that are cut off from Consul for as long as there are cuts.
     pub without_consul: BTreeSet<u32>,
     pub sabotage: Option<Sabotage>,
@@ -213,7 +191,6 @@ impl World {
             converged_at: None,
             conditions: Vec::new(),
             followed_key: None,
-
             without_consul: BTreeSet::new(),
             sabotage,
             tally: Tally::default(),
@@ -221,12 +198,12 @@ impl World {
         }
     }
 
-    pub(super) fn disturb(&mut self) {
+    pub fn disturb(&mut self) {
         (self.disturbed_at, self.struck_at) = (self.net.now, self.net.now);
     }
 
     /// Keeps a violation for the end of this tick.
-    pub(super) fn report(&mut self, verdict: Verdict) {
+    pub fn report(&mut self, verdict: Verdict) {
         if let Some(violation) = verdict.err().filter(|_| self.violation.is_none()) {
             self.net.note(format_args!("BROKEN {violation}"));
             self.violation = Some(violation);
@@ -244,13 +221,13 @@ impl World {
     }
 
     /// Something has happened that is as bad as a crash, whatever the weather was.
-    pub(super) fn expect_crashes(&mut self) {
+    pub fn expect_crashes(&mut self) {
         self.weather = Weather::Crashes;
         self.ledger.relent();
     }
 
     /// A client adds to a key, or now and then deletes it.
-    pub(super) fn write(&mut self, key: usize) {
+    pub fn write(&mut self, key: usize) {
         // Clients find the nodes by their health, which founders lack until they have met.
         if self.formed() {
             let ours = self.ours();
@@ -265,14 +242,14 @@ impl World {
             || record.is_some_and(|record| record.phase == Phase::Formed) && self.net.servers.iter().any(is_whole)
     }
 
-    pub(super) fn update_ledger(&mut self) {
+    pub fn update_ledger(&mut self) {
         let ours = self.ours();
         let verdict = self.ledger.catch_up(&mut self.net, &ours);
         self.report(verdict);
     }
 
     /// Whether the scheduler and Consul have nothing more in store.
-    pub(super) fn is_undisturbed(&self) -> Result<(), String> {
+    pub fn is_undisturbed(&self) -> Result<(), String> {
         let busy = |allocation: &Allocation| {
             !allocation.timers.is_empty() || matches!(allocation.state, State::Stopping { .. })
         };

@@ -1,7 +1,12 @@
 //! Each port of the model is an IP address of its own, as under a bridge network.
 
-use super::Port;
 use crate::model::Address;
+
+/// A server's place in the network. Unlike its ID and its port, it never changes.
+pub type At = usize;
+
+/// Stands for a server's address.
+pub type Port = usize;
 
 pub const CLIENT_PORT: u16 = 6379;
 

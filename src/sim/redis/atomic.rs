@@ -2,25 +2,20 @@
 
 use std::time::Duration;
 
-use super::{At, ClientId, Grounds, Happening, KEY_COUNT, Life, Network, Reply, holds, require};
+use super::address::At;
+use super::clients::{Client, ClientId};
+use super::commands::{Reply, require};
+use super::happening::{Grounds, Happening};
+use super::network::Network;
+use super::server::{Import, KEY_COUNT, Life, holds};
 use crate::model::SlotSet;
-
-#[derive(Clone, Debug)]
-pub struct Import {
-    pub slots: SlotSet,
-    pub state: &'static str,
-    pub began: Duration,
-    pub retries: u64,
-    due: Duration,
-    by: ClientId,
-}
 
 const RUNNING: &str = "accumulate-buffer";
 
 impl Import {
     /// Whoever started it has just asked how it stands.
     pub fn is_watched(&self, net: &Network) -> bool {
-        let is_asking = |client: &super::Client| net.now - client.last_command_at < Duration::from_millis(200);
+        let is_asking = |client: &Client| net.now - client.last_command_at < Duration::from_millis(200);
         self.due + Duration::from_secs(1) > net.now && net.clients.get(&self.by).is_some_and(is_asking)
     }
 }

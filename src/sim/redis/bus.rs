@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use super::{At, Grounds, Id, KEY_COUNT, Life, NODE_TIMEOUT, Network, Port, Row, Server, Settings, holds};
+use super::address::{At, Port};
+use super::happening::Grounds;
+use super::network::Network;
+use super::server::{Id, KEY_COUNT, Life, Row, Server, holds};
+use super::settings::{NODE_TIMEOUT, Settings};
 use crate::model::SlotSet;
 
 impl Network {

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use super::server::set_mark;
-use super::{At, Grounds, Happening, Id, KEY_COUNT, Life, NODE_TIMEOUT, Network, Port, Server, holds};
+use super::address::{At, Port};
+use super::happening::{Grounds, Happening};
+use super::network::Network;
+use super::server::{Id, KEY_COUNT, Life, Server, holds, set_mark, slot_of};
+use super::settings::NODE_TIMEOUT;
 use crate::model::SlotSet;
 
 /// Gossip does not bring a forgotten node back for this long.
@@ -126,7 +129,7 @@ impl Network {
 
     fn hand_over(&mut self, at: At, slots: &SlotSet, owner: Id) -> Reply {
         let (settings, server) = (self.settings, &mut self[at]);
-        let filled: SlotSet = server.keys_in(slots).map(super::slot_of).collect();
+        let filled: SlotSet = server.keys_in(slots).map(slot_of).collect();
         let kept = if owner == server.id { SlotSet::default() } else { filled.intersect(server.slots()) };
         let (given, had_slots) = (slots.minus(&kept), !server.slots().is_empty());
         set_mark(&mut server.migrating, &slots.minus(&filled), None);

@@ -2,29 +2,18 @@
 
 use std::time::Duration;
 
-use super::{At, Grounds, Id, Life, NODE_TIMEOUT, Network, Reply, Row, Wire};
+use super::address::At;
+use super::commands::Reply;
+use super::happening::Grounds;
+use super::network::Network;
+use super::server::{Id, Life, Order, Row};
+use super::settings::NODE_TIMEOUT;
+use super::stream::Wire;
 
 /// A replica gives up an order to fail over after this long.
 const ORDER_LASTS: Duration = Duration::from_secs(5);
 /// A replica that has been without its primary for longer does not stand by itself.
 const DATA_VALID_FOR: Duration = Duration::from_secs(60);
-
-/// The forms of `CLUSTER FAILOVER`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    Plain,
-    Force,
-    Takeover,
-}
-
-/// A replica's attempts to be elected.
-#[derive(Clone, Debug, Default)]
-pub struct Candidacy {
-    pub election_called_at: Option<Duration>,
-    /// With the time at which it lapses.
-    pub order: Option<(Order, Duration)>,
-    due: Option<Duration>,
-}
 
 impl Network {
     /// `CLUSTER FAILOVER`. As in Redis, success means only that the replica will try.

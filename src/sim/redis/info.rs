@@ -2,7 +2,11 @@
 
 use std::fmt::Write;
 
-use super::{At, EPOCH, Life, Network, Wire, address};
+use super::address::{At, address};
+use super::network::Network;
+use super::server::{Life, Row, Server};
+use super::settings::EPOCH;
+use super::stream::Wire;
 use crate::model::NodeId;
 
 /// The memory of an empty server, and of each key.
@@ -12,7 +16,7 @@ pub(super) const KEY_BYTES: usize = 1_000;
 impl Network {
     pub(super) fn info(&self, at: At) -> String {
         let (server, replication, now) = (&self[at], &self[at].replication, self.now);
-        let is_attached = |other: &&super::Server| {
+        let is_attached = |other: &&Server| {
             other.life != Life::Down
                 && other.replication.source == Some(server.port)
                 && other.replication.wire != Wire::Down
@@ -67,7 +71,7 @@ impl Network {
 
     pub(super) fn cluster_info(&self, at: At) -> String {
         let server = &self[at];
-        let slots = |is_counted: fn(&&super::Row) -> bool| {
+        let slots = |is_counted: fn(&&Row) -> bool| {
             server.rows.values().filter(is_counted).map(|row| row.slots.len()).sum::<usize>()
         };
         format!(

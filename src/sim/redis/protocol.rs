@@ -4,8 +4,13 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::address::{At, port_of};
+use super::clients::ClientId;
+use super::commands::{Mark, Reply, require};
 use super::info::KEY_BYTES;
-use super::{At, ClientId, Id, Life, Mark, NODE_TIMEOUT, Network, Order, Reply, holds, port_of, require};
+use super::network::Network;
+use super::server::{Id, Import, Life, Order, holds};
+use super::settings::NODE_TIMEOUT;
 use crate::model::{Address, NodeId, SlotSet};
 
 pub type Words<'a> = SmallVec<[&'a str; 6]>;
@@ -298,7 +303,7 @@ impl Network {
 
     fn imports(&mut self, at: At) -> Value {
         self.import(at);
-        let fields = |import: &super::atomic::Import| {
+        let fields = |import: &Import| {
             let pairs = [
                 ("operation", "import".to_owned()),
                 ("state", import.state.to_owned()),

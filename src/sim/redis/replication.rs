@@ -1,80 +1,10 @@
 //! Asynchronous replication. A replica follows an address, and copies whatever server answers there.
 
-use std::time::Duration;
-
-use super::{At, Happening, KEY_COUNT, Life, Network, Port};
-
-/// The state of a replica's link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wire {
-    Down,
-    /// A full sync, which ends at this time. Until then the replica keeps its old keys.
-    Syncing(Duration),
-    Up,
-}
-
-/// A server's place in a stream of writes.
-#[derive(Clone, Debug)]
-pub struct Replication {
-    pub wire: Wire,
-    pub offset: u64,
-    /// It has been in sync since it started, and since it was last given a primary.
-    pub has_synced: bool,
-    pub stream: u32,
-    pub lost_at: Option<Duration>,
-    /// The stream that this one branched off, and where.
-    pub parent: Option<(u32, u64)>,
-    pub source: Option<Port>,
-    /// When it last heard from its source.
-    pub heard_at: Duration,
-    /// A command has pointed it at its source, and it has not copied that yet.
-    pub was_told: bool,
-}
-
-impl Replication {
-    pub(super) fn new(stream: u32) -> Self {
-        Self {
-            wire: Wire::Down,
-            offset: 0,
-            has_synced: false,
-            stream,
-            lost_at: None,
-            parent: None,
-            source: None,
-            heard_at: Duration::ZERO,
-            was_told: false,
-        }
-    }
-
-    /// That of a server which has just started, from a dump that was written at `place`.
-    pub(super) fn loaded(stream: u32, place: Option<(u32, u64)>, is_primary: bool) -> Self {
-        let Some((old, offset)) = place else { return Self::new(stream) };
-        let mut loaded = Self { offset, ..Self::new(old) };
-        if is_primary {
-            loaded.branch(stream);
-        }
-        loaded
-    }
-
-    pub(super) fn point_at(&mut self, source: Option<Port>) {
-        (self.source, self.wire, self.has_synced, self.was_told) = (source, Wire::Down, false, false);
-    }
-
-    /// Starts a stream of its own, as a replica does when it is promoted.
-    pub(super) fn branch(&mut self, stream: u32) {
-        *self = Self { offset: self.offset, parent: Some((self.stream, self.offset)), ..Self::new(stream) };
-    }
-
-    /// Whether the two hold, or once held, the same stream.
-    pub fn is_kin(&self, other: &Self) -> bool {
-        self.stream == other.stream || other.parent.is_some_and(|(stream, _)| stream == self.stream)
-    }
-
-    fn continues(&self, replica: &Self) -> bool {
-        self.stream == replica.stream
-            || self.parent.is_some_and(|(stream, end)| stream == replica.stream && replica.offset <= end)
-    }
-}
+use super::address::At;
+use super::happening::Happening;
+use super::network::Network;
+use super::server::{KEY_COUNT, Life};
+use super::stream::{Replication, Wire};
 
 impl Network {
     pub(super) fn replicate_data(&mut self) {

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use super::Settings;
-use super::atomic::Import;
-use super::election::Candidacy;
-use super::replication::{Replication, Wire};
+use super::address::Port;
+use super::clients::ClientId;
+use super::settings::Settings;
+use super::stream::{Replication, Wire};
 use crate::model::{NodeId, SLOT_COUNT, SlotSet, Version};
 
 /// A few keys stand for all data. They come two to a slot, so that a slot can be half moved.
@@ -15,9 +15,6 @@ pub const KEY_COUNT: usize = 64;
 
 /// Each key is a set, with a bit for each member; 0 if the key is absent.
 pub type Keys = [u64; KEY_COUNT];
-
-/// Stands for a server's address.
-pub type Port = usize;
 
 /// A restarted primary takes no writes for this long, in case it has been replaced.
 const WRITABLE_AFTER: Duration = Duration::from_secs(2);
@@ -94,6 +91,34 @@ impl Row {
     pub fn is_missed(&self) -> bool {
         self.suspected || self.failed_at.is_some()
     }
+}
+
+/// The forms of `CLUSTER FAILOVER`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Plain,
+    Force,
+    Takeover,
+}
+
+/// A replica's attempts to be elected.
+#[derive(Clone, Debug, Default)]
+pub struct Candidacy {
+    pub election_called_at: Option<Duration>,
+    /// With the time at which it lapses.
+    pub order: Option<(Order, Duration)>,
+    pub(super) due: Option<Duration>,
+}
+
+/// An atomic migration to this server.
+#[derive(Clone, Debug)]
+pub struct Import {
+    pub slots: SlotSet,
+    pub state: &'static str,
+    pub began: Duration,
+    pub retries: u64,
+    pub(super) due: Duration,
+    pub(super) by: ClientId,
 }
 
 /// What a server has last saved.

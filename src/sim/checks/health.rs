@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use super::redis::Life;
 use super::rules::{Rule, Verdict};
-use super::sabotage::Sabotage;
-use super::world::World;
+use crate::sim::redis::Life;
+use crate::sim::sabotage::Sabotage;
+use crate::sim::world::World;
 
 /// An agent has noticed within this time what has befallen its node, and that it is over.
 const NOTICED_WITHIN: Duration = Duration::from_secs(4);
 
 impl World {
-    pub(super) fn judge_health(&mut self) -> Verdict {
+    pub fn judge_health(&mut self) -> Verdict {
         for (at, allocation) in self.allocations.iter_mut().enumerate() {
             let Some(agent) = &allocation.agent else {
                 allocation.is_ready = false;

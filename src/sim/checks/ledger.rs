@@ -1,17 +1,19 @@
 //! The clients, and what they have been promised.
 //!
 //! Each key is a set to which every write adds a member, and a client reads a key as it deletes it, so no later write
-//! hides the loss of an earlier one. A client
-//! knows nothing of the truth: it writes to whichever server takes the write. What was acknowledged must survive, unless
-//! an [`Excuse`] takes the promise back, and only as far as its event explains.
+//! hides the loss of an earlier one. A client knows nothing of the truth: it writes to whichever server takes the
+//! write. What was acknowledged must survive, unless an [`Excuse`] takes the promise back, and only as far as its event
+//! explains.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::excuse::Excuse;
-use super::redis::{At, Claim, Grounds, Happening, Id, KEY_COUNT, Keys, Life, Network, Order, Server, holds, slot_of};
 use super::rules::{Rule, Verdict};
 use crate::model::SlotSet;
+use crate::sim::redis::{
+    At, Claim, Grounds, Happening, Id, KEY_COUNT, Keys, Life, Network, Order, Server, holds, slot_of,
+};
 
 /// A replica that lacks older writes than this was not in sync until its primary died.
 const IN_SYNC_WITHIN: Duration = Duration::from_secs(10);

@@ -1,23 +1,22 @@
 //! What is so of the servers, whatever any of them or the leader believes.
 
 use super::ledger::is_replaced;
-use super::redis::{At, Id, Life, Port, address};
-
-use super::world::World;
 use crate::model::{Absence, Balance, Member, NodeId, SLOT_COUNT, SlotSet};
+use crate::sim::redis::{At, Id, Life, Port, address};
+use crate::sim::world::World;
 
 impl World {
-    pub(super) fn is_up(&self, at: At) -> bool {
+    pub fn is_up(&self, at: At) -> bool {
         self.net[at].life == Life::Running
     }
 
-    pub(super) fn replicas_of(&self, primary: Id) -> Vec<At> {
+    pub fn replicas_of(&self, primary: Id) -> Vec<At> {
         let follows = |&at: &At| self.is_up(at) && self.net[at].follows() == Some(primary);
         self.ours().into_iter().filter(follows).filter(|&at| self.is_known(at)).collect()
     }
 
     /// The running allocations of a server's shard, its own included.
-    pub(super) fn kin(&self, at: At) -> Vec<At> {
+    pub fn kin(&self, at: At) -> Vec<At> {
         let shard = |at: At| self.net[at].follows().unwrap_or(self.net[at].id);
         self.running()
             .into_iter()
@@ -26,7 +25,7 @@ impl World {
     }
 
     /// A replica that was forgotten can win no election, and is no copy to count on.
-    pub(super) fn is_known(&self, at: At) -> bool {
+    pub fn is_known(&self, at: At) -> bool {
         let knows = |other: At| {
             self.reach(self.net[other].port) == Ok(other) && self.net[other].rows.contains_key(&self.net[at].id)
         };
@@ -34,19 +33,19 @@ impl World {
     }
 
     /// It is of a second cluster, of which a restored record names nothing.
-    pub(super) fn is_disowned(&self, at: At) -> bool {
+    pub fn is_disowned(&self, at: At) -> bool {
         let is_unnamed = |named: &Vec<NodeId>| self.net[at].rows.keys().all(|id| !named.contains(&(*id).into()));
         self.founders.len() > 1 && self.restored.as_ref().is_some_and(is_unnamed)
     }
 
     /// A restored record does not name it, but names an earlier node that runs, and so keeps it from being adopted.
-    pub(super) fn is_crowded_out(&self, at: At, accepted: &[At]) -> bool {
+    pub fn is_crowded_out(&self, at: At, accepted: &[At]) -> bool {
         let is_named = |at: At| self.restored.as_ref().is_some_and(|named| named.contains(&self.net[at].id.into()));
         !is_named(at) && accepted.iter().any(|&other| is_named(other) && self.net[other].life == Life::Running)
     }
 
     /// The server that answers on a port, or why none does.
-    pub(super) fn reach(&self, port: Port) -> Result<At, Absence> {
+    pub fn reach(&self, port: Port) -> Result<At, Absence> {
         let at = self.net.listener(port).ok_or(Absence::Refused)?;
         match &self.allocations[at] {
             _ if self.net[at].life == Life::Paused => Err(Absence::Silent),
@@ -57,27 +56,27 @@ impl World {
     }
 
     /// The roster's entry for a server's address.
-    pub(super) fn member(&self, at: At) -> Option<&Member> {
+    pub fn member(&self, at: At) -> Option<&Member> {
         let own = address(self.net[at].port);
         self.consul.members().rfind(|member| member.address == own)
     }
 
     /// A copy of a node's data folder runs beside the node.
-    pub(super) fn has_twins(&self) -> bool {
+    pub fn has_twins(&self) -> bool {
         self.ours().into_iter().any(|at| self.is_twin(at))
     }
 
-    pub(super) fn is_twin(&self, at: At) -> bool {
+    pub fn is_twin(&self, at: At) -> bool {
         self.net.find(self.net[at].id) != Some(at)
     }
 
     /// It claims slots, and has not been succeeded.
-    pub(super) fn is_owner(&self, at: At) -> bool {
+    pub fn is_owner(&self, at: At) -> bool {
         !self.net[at].slots().is_empty() && !is_replaced(&self.net, &self.ours(), self.net[at].id)
     }
 
     /// A primary and its replicas that are in sync.
-    pub(super) fn copies(&self, primary: At) -> usize {
+    pub fn copies(&self, primary: At) -> usize {
         1 + self.replicas_of(self.net[primary].id).into_iter().filter(|&at| self.net[at].in_sync()).count()
     }
 
@@ -86,8 +85,13 @@ impl World {
         self.net[at].left_on_disk.iter().any(|value| *value > 0) && self.restored.is_none()
     }
 
+    fn has_its_share_of_the_data(&self, slots: &SlotSet, primaries: usize) -> bool {
+        let mean = self.sizes.of(&SlotSet::all()).bytes as f64 / primaries as f64;
+        (self.sizes.of(slots).bytes as f64 / mean - 1.0).abs() < 0.101
+    }
+
     /// Whether the servers are as the operator wishes, and if not, why.
-    pub(super) fn is_converged(&self) -> Result<(), String> {
+    pub fn is_converged(&self) -> Result<(), String> {
         let net = &self.net;
         let (members, outsiders): (Vec<_>, Vec<_>) =
             self.ours().into_iter().partition(|&at| net[at].rows.len() > 1 || !net[at].slots().is_empty());

@@ -1,24 +1,16 @@
 //! A second cluster, under another name and with an agent of its own. It asks for one primary and no replica, so if it
 //! ever took the first cluster for its own, it would shrink it.
 
-use std::time::Duration;
-
-use super::agent::Agent;
-use super::redis::At;
-use super::rules::{Rule, Verdict, describe};
-use super::scheduler::State;
-use super::world::World;
+use super::Neighbour;
 use crate::model::{NodeId, Plan, Spec};
-
-pub struct Neighbour {
-    agent: Agent,
-    /// When the operator stops it.
-    until: Duration,
-}
+use crate::sim::checks::rules::{Rule, Verdict, describe};
+use crate::sim::nomad::State;
+use crate::sim::redis::At;
+use crate::sim::world::World;
 
 impl World {
     /// An agent with the wrong `--cluster` is started beside one of our nodes.
-    pub(super) fn misname(&mut self, beside: At) {
+    pub fn misname(&mut self, beside: At) {
         let cluster = format!("other-{}", self.tally.events);
         self.consul.write_spec(&cluster, &Spec::new(1, 0).unwrap().document().unwrap());
         let until = self.net.now + self.net.up_to(30_000);
@@ -27,7 +19,7 @@ impl World {
     }
 
     /// A node and its agent die, and an empty node of the neighbour starts on their address at once.
-    pub(super) fn reuse_address(&mut self, at: At) {
+    pub fn reuse_address(&mut self, at: At) {
         self.lose(at);
         let other = self.place(0);
         self.net.take_port(other, at);
@@ -37,7 +29,7 @@ impl World {
     }
 
     /// Stops the neighbour when its time is up.
-    pub(super) fn tend_neighbour(&mut self) {
+    pub fn tend_neighbour(&mut self) {
         let Some(Neighbour { agent, until }) = &self.neighbour else { return };
         let (at, allocation) = (agent.process.at, &self.allocations[agent.process.at]);
         // A cluster that has no agents, and a node that is alone, are anybody's to take.
@@ -52,7 +44,7 @@ impl World {
         }
     }
 
-    pub(super) fn judge_neighbour(&mut self, plan: &Plan) -> Verdict {
+    pub fn judge_neighbour(&mut self, plan: &Plan) -> Verdict {
         self.tend_neighbour();
         let is_ours = |id: &NodeId| self.net.find((*id).into()).is_some_and(|at| !self.allocations[at].stranger);
         if self.neighbour.is_none() {

@@ -1,199 +1,18 @@
-//! What happens to a cluster: the operator's changes, trouble for agents and Consul, and crashes.
+//! What each event does: the operator's changes, trouble for agents and Consul, crashes and partitions.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::agent::CLUSTER;
-use super::consul::{PAUSED, SCALING, Store};
-use super::redis::{At, Disk, KEY_COUNT, Life, Order, address};
-use super::sabotage::Sabotage;
-use super::scheduler::{NEW, RESTART_DELAY, State, Timer};
-use super::trace::Trace;
-use super::world::{Weather, World};
+use super::event::Event::{self, *};
 use crate::model::{Action, Pause, SlotSet, Timestamp};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    Scale,
-    Replace,
-    Upgrade,
-    TogglePause,
-    AskForFailover,
-    SpoilSpec,
-    KillAgent,
-    PauseAgent,
-    EndSession,
-    StopConsul,
-    WipeConsul,
-    RestoreConsul,
-    Bar,
-    Intrude,
-    MoveByHand,
-    KillRedis,
-    PauseRedis,
-    CutOff,
-    LoseHost,
-    Relocate,
-    RelocateAll,
-    StopUnready,
-    FailOverByHand,
-    BlackHole,
-    Misname,
-    ReuseAddress,
-    CopyDisk,
-    LockOut,
-    ForbidFailover,
-    Partition,
-    LoseShard,
-    KillBoth,
-    FillUp,
-    ResetStats,
-    ForgetByHand,
-    ReplicateByHand,
-}
-use Event::*;
-
-/// An event that is listed twice is twice as likely.
-const PLANNED: &[Event] = &[Scale, Scale, Scale, Scale, Replace, Replace, Upgrade, TogglePause, AskForFailover];
-const CONTROL: &[Event] = &[
-    Scale,
-    Scale,
-    SpoilSpec,
-    KillAgent,
-    KillAgent,
-    PauseAgent,
-    PauseAgent,
-    EndSession,
-    StopConsul,
-    WipeConsul,
-    RestoreConsul,
-    Bar,
-    Intrude,
-    MoveByHand,
-    BlackHole,
-    Misname,
-    FillUp,
-];
-const CRASHES: &[Event] = &[
-    KillRedis,
-    KillRedis,
-    KillRedis,
-    KillRedis,
-    PauseRedis,
-    PauseRedis,
-    CutOff,
-    LoseHost,
-    LoseHost,
-    LoseHost,
-    Relocate,
-    RelocateAll,
-    StopUnready,
-    FailOverByHand,
-    ReuseAddress,
-    CopyDisk,
-    LockOut,
-    ForbidFailover,
-    LoseShard,
-    LoseShard,
-    KillBoth,
-    KillBoth,
-    PauseRedis,
-    StopUnready,
-    StopUnready,
-    ResetStats,
-    ForgetByHand,
-    ReplicateByHand,
-];
-/// Beside partitions, under `host-timeout`.
-const HOSTS: &[Event] = &[LoseHost, LoseHost, Scale, Replace, KillAgent, PauseAgent, PauseRedis, KillRedis, StopConsul];
-
-/// In a run of failovers.
-const FAILOVERS: &[Event] = &[
-    StopUnready,
-    StopUnready,
-    StopUnready,
-    KillRedis,
-    KillBoth,
-    PauseRedis,
-    PauseRedis,
-    CutOff,
-    LoseShard,
-    AskForFailover,
-];
+use crate::sim::agent::CLUSTER;
+use crate::sim::consul::{PAUSED, SCALING, Store};
+use crate::sim::nomad::{NEW, RESTART_DELAY, State, Timer};
+use crate::sim::redis::{At, Cut, Disk, KEY_COUNT, Life, Order, address};
+use crate::sim::world::World;
 
 impl World {
-    /// A run in which the counts stay, and nearly every event calls for a failover. Moves take most of the others' time.
-    pub(super) fn of_failovers(seed: u64, sabotage: Option<Sabotage>, trace: Trace) -> Self {
-        let mut world = Self::new(seed, sabotage, trace);
-        world.expect_crashes();
-        (world.weather, world.events_left) = (Weather::Failovers, 12);
-        world
-    }
-
-    /// A run with just these events, so that few seeds are needed to reach what they lead to.
-    pub(super) fn of_events(events: &'static [Event], seed: u64, sabotage: Option<Sabotage>) -> Self {
-        let mut world = Self::of_failovers(seed, sabotage, Trace::default());
-        if events.contains(&Scale) {
-            (world.weather, world.events_left) = (Weather::Crashes, 6);
-        }
-        Self { only_events: events, ..world }
-    }
-
-    /// Makes one thing happen, of the kinds that this run's weather allows.
-    pub(super) fn strike(&mut self) {
-        let kinds: &[&[Event]] = match self.weather {
-            _ if !self.only_events.is_empty() => &[self.only_events],
-            _ if self.wish.host_timeout.is_some() => &[&[Partition], &[Partition], HOSTS],
-            Weather::Planned => &[PLANNED],
-            Weather::Failovers => &[FAILOVERS],
-            Weather::Control => &[CONTROL],
-            Weather::Crashes => &[&[Scale], PLANNED, CONTROL, CRASHES, CRASHES, CRASHES],
-        };
-        let kind = kinds[self.net.dice.usize(..kinds.len())];
-        let event = kind[self.net.dice.usize(..kind.len())];
-        let Some(at) = self.victim(event) else { return };
-        self.net.note(format_args!("EVENT {event:?}, near {:?}", self.net[at].id));
-        self.tally.events += 1;
-        if self.net.chance(0.7) {
-            self.lay_ambush(event);
-        }
-        // Agents that act without their leader are otherwise seldom seen at work.
-        if self.weather.has_crashes() && self.net.chance(0.3) {
-            self.apply(StopConsul, at);
-        }
-        self.apply(event, at);
-    }
-
-    /// Now and then, another blow falls on a server's shard while that server is out of action.
-    fn overlap(&mut self, at: At, timer: Timer) {
-        let span = self.net.dice.u64(500..30_000);
-        self.after(at, span..span + 1, timer);
-        let others: Vec<_> = self.kin(at).into_iter().filter(|other| *other != at).collect();
-        if let Some(other) = self.net.dice.choice(others).filter(|_| self.events_left > 0 && self.net.dice.bool()) {
-            let blow = [KillBoth, KillBoth, KillRedis, Relocate, LoseHost, StopUnready][self.net.dice.usize(..6)];
-            self.after(other, span / 2..span, Timer::Strike(blow));
-        }
-    }
-
-    /// Trouble seeks out the leader and its shard, the ends of a move, and the rest of a shard that is in trouble already.
-    fn victim(&mut self, event: Event) -> Option<At> {
-        let mut running = self.running();
-        running.retain(|&at| !self.allocations[at].stranger);
-        let leads = |at: At| self.allocations[at].agent.as_ref().is_some_and(|agent| agent.status.borrow().leader);
-        let exposed = |at: &At| match event {
-            KillAgent | PauseAgent | EndSession | BlackHole => leads(*at),
-            PauseRedis | CutOff => self.net[*at].has_marks() || self.kin(*at).into_iter().any(leads),
-            StopUnready | Replace => !self.net[*at].slots().is_empty(),
-            _ => {
-                self.net[*at].has_marks()
-                    || (self.is_up(*at) && self.kin(*at).into_iter().any(|other| !self.is_up(other)))
-            }
-        };
-        let exposed: Vec<_> = running.iter().copied().filter(exposed).collect();
-        let among = if !exposed.is_empty() && self.net.chance(0.6) { exposed } else { running };
-        self.net.dice.choice(among)
-    }
-
-    pub(super) fn apply(&mut self, event: Event, at: At) {
+    pub fn apply(&mut self, event: Event, at: At) {
         let (now, runs) = (self.net.now, self.net[at].life == Life::Running);
         let is_at_rest = |world: &Self| world.is_undisturbed().and(world.is_converged()).is_ok();
         (self.disturbed_at, self.allocations[at].touched_at) = (now, now);
@@ -284,6 +103,37 @@ impl World {
         }
     }
 
+    /// Now and then, another blow falls on a server's shard while that server is out of action.
+    fn overlap(&mut self, at: At, timer: Timer) {
+        let span = self.net.dice.u64(500..30_000);
+        self.after(at, span..span + 1, timer);
+        let others: Vec<_> = self.kin(at).into_iter().filter(|other| *other != at).collect();
+        if let Some(other) = self.net.dice.choice(others).filter(|_| self.events_left > 0 && self.net.dice.bool()) {
+            let blow = [KillBoth, KillBoth, KillRedis, Relocate, LoseHost, StopUnready][self.net.dice.usize(..6)];
+            self.after(other, span / 2..span, Timer::Strike(blow));
+        }
+    }
+
+    /// Cuts a server's host, or some hosts with it, from one or all of the others, in one direction or both.
+    fn partition(&mut self, at: At) {
+        let (own, hosts, dice) = (self.net.hosts[at], self.job.hosts, &mut self.net.dice);
+        let more = if dice.u8(..3) == 0 { dice.u32(1..=hosts / 2) } else { 0 };
+        let near: BTreeSet<_> = (0..more).map(|_| dice.u32(..hosts)).chain([own]).collect();
+        let mut far: BTreeSet<_> = (0..hosts).filter(|host| !near.contains(host)).collect();
+        if dice.u8(..4) == 0 {
+            far = dice.choice(far).into_iter().collect();
+        } else if dice.bool() {
+            self.without_consul.clone_from(&near);
+        }
+        let ways = [[true, true], [true, false], [false, true]][self.net.dice.usize(..3)];
+        let most = [1_500, 5_000, 30_000][self.net.dice.usize(..3)];
+        let (since, until) = (self.net.now, self.net.now + self.net.up_to(most));
+        for ((from, to), _) in [(&near, &far), (&far, &near)].into_iter().zip(ways).filter(|(_, is_cut)| *is_cut) {
+            self.net.note(format_args!("network: drops {from:?} to {to:?} until {until:?}"));
+            self.net.cuts.push(Cut { from: from.clone(), to: to.clone(), since, until });
+        }
+    }
+
     /// A copy of a node's data folder is started on another port, with an agent, just as the counts change.
     fn copy_disk(&mut self, at: At) {
         let copy = self.place(self.allocations[at].index);
@@ -293,7 +143,7 @@ impl World {
     }
 
     /// An allocation dies with its disk, and the scheduler hears of it at once.
-    pub(super) fn lose(&mut self, at: At) {
+    pub fn lose(&mut self, at: At) {
         self.halt(at);
         self.ledger.destroyed(&self.net, &self.ours(), at);
         (self.allocations[at].state, self.allocations[at].timers) = (State::Ended, Vec::new());
@@ -304,7 +154,7 @@ impl World {
         self.stop(at, sticky);
     }
 
-    pub(super) fn some_disk(&mut self) -> Disk {
+    pub fn some_disk(&mut self) -> Disk {
         [Disk::Wiped, Disk::WithoutKeys, Disk::Old].get(self.net.dice.usize(..8)).copied().unwrap_or(Disk::Kept)
     }
 
@@ -374,12 +224,5 @@ impl World {
             self.net.add_slots(at, &SlotSet::all().take(9_000)).unwrap();
         }
         self.after(at, 5_000..30_000, Timer::Evict);
-    }
-
-    /// The time until the next event. They come in bursts, so that each strikes the repair of the last.
-    pub(super) fn lull(&mut self) -> Duration {
-        let most =
-            [1_000, 3_000, 8_000, 20_000][self.net.dice.usize(usize::from(self.weather == Weather::Failovers) * 2..4)];
-        self.net.up_to(most)
     }
 }

@@ -1,70 +1,29 @@
-//! A real agent as a process of the simulation, which can be frozen, killed and told to stop.
+//! Starts an agent, with the world in place of its network, its clock and its Consul.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
-use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::io::DuplexStream;
-use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::redis::{At, EPOCH, Port, address};
-use super::world::{GRACE, World, with};
-use super::{consul, wire};
+use super::transport::dial;
+use super::{Agent, CLUSTER, PAGE_PORT, Process};
 use crate::agent::{Config, Sidecar};
 use crate::consul::{Client, Settings, Store};
 use crate::environment::simulated::{self, Request, Response};
-use crate::model::{Address, AgentStatus, Plan, Snapshot, Step, Timestamp};
-
-pub const CLUSTER: &str = "cache";
-pub const PAGE_PORT: u16 = 8080;
-
-/// An agent that has been started. Dropping it kills it.
-pub struct Agent {
-    pub process: Arc<Process>,
-    pub status: watch::Receiver<AgentStatus>,
-    /// SIGTERM.
-    pub stop: CancellationToken,
-}
-
-pub struct Process {
-    /// The server that it sits beside.
-    pub at: At,
-    /// It works for another cluster.
-    pub is_foreign: bool,
-    me: Weak<Self>,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-pub struct State {
-    pub is_frozen: bool,
-    pub has_ended: bool,
-    /// Its requests to Consul go unanswered.
-    pub is_unheard: bool,
-    /// When it last began to read the nodes.
-    pub looked_at: Duration,
-    /// What it saw then, before a sabotage lied to it.
-    pub honest: Option<Snapshot>,
-    /// The index of the newest spec that it has been sent.
-    pub told: u64,
-    /// How many had taken the lock when it last did.
-    pub term: u32,
-    /// The servers whose hosts have answered its probes.
-    pub probed: BTreeSet<Port>,
-    waiting: Vec<Waker>,
-    tasks: Vec<AbortHandle>,
-}
+use crate::model::{Address, Plan, Snapshot, Step, Timestamp};
+use crate::sim::consul::api::ask;
+use crate::sim::redis::{At, EPOCH, address};
+use crate::sim::world::{GRACE, World, with};
 
 impl World {
     /// Starts an agent of `cluster` beside a server.
-    pub(super) fn start_agent(&self, at: At, cluster: &str) -> Agent {
+    pub fn start_agent(&self, at: At, cluster: &str) -> Agent {
         let (allocation, own) = (&self.allocations[at], address(self.net[at].port));
         let (url, tls) = ("http://consul".parse().unwrap(), Default::default());
         let client = Client::new(Settings { address: url, datacenter: None, token: None, tls });
@@ -92,44 +51,13 @@ impl World {
     }
 }
 
-impl Drop for Agent {
-    fn drop(&mut self) {
-        self.process.kill();
-    }
-}
-
-impl Process {
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap()
-    }
-
-    /// Its tasks wake in any order, so a timer may be noticed before an answer that came earlier.
-    pub fn thaw(&self, dice: &mut fastrand::Rng) {
-        let mut waiting = std::mem::take(&mut self.state().waiting);
-        self.state().is_frozen = false;
-        dice.shuffle(&mut waiting);
-        waiting.into_iter().for_each(Waker::wake);
-    }
-
-    fn kill(&self) {
-        let tasks = std::mem::take(&mut self.state().tasks);
-        self.state().has_ended = true;
-        self.state().waiting.clear();
-        tasks.iter().for_each(AbortHandle::abort);
-    }
-
-    fn shared(&self) -> Arc<Self> {
-        self.me.upgrade().unwrap()
-    }
-}
-
 impl simulated::Process for Process {
     fn dial(&self, address: &Address) -> BoxFuture<'static, io::Result<(DuplexStream, SocketAddr)>> {
-        wire::dial(self.shared(), address.clone()).boxed()
+        dial(self.shared(), address.clone()).boxed()
     }
 
     fn ask_consul(&self, request: Request) -> BoxFuture<'static, Response> {
-        consul::ask(self.shared(), request).boxed()
+        ask(self.shared(), request).boxed()
     }
 
     fn now(&self) -> Timestamp {

@@ -2,28 +2,18 @@
 
 use std::time::Duration;
 
-use super::redis::{At, Id, KEY_COUNT, Mark, Reply, holds, require, slot_of};
-use super::rules::{Rule, Verdict, describe};
-use super::world::World;
+use super::Reshard;
 use crate::model::{Plan, SlotSet, Step};
+use crate::sim::checks::rules::{Rule, Verdict, describe};
+use crate::sim::redis::{At, Id, KEY_COUNT, Mark, Reply, holds, require, slot_of};
+use crate::sim::world::World;
 
 /// A leader at rest has looked at every node within this time.
 const NOTICED_WITHIN: Duration = Duration::from_secs(1);
 
-/// `redis-cli --cluster reshard`, which sends one command in each tick.
-pub struct Reshard {
-    ends: [(At, Id); 2],
-    left: SlotSet,
-    /// How many of its first slot's commands it has sent.
-    sent: u8,
-    /// It is interrupted after so many more.
-    commands_left: u32,
-    began: Duration,
-}
-
 impl World {
     /// It starts only on a cluster at rest.
-    pub(super) fn move_by_hand(&mut self, from: At) {
+    pub fn move_by_hand(&mut self, from: At) {
         let key = (0..KEY_COUNT).find(|&key| holds(self.net[from].slots(), key));
         let others =
             self.ours().into_iter().filter(|&to| self.net.linked(from, to) && !self.net[to].slots().is_empty());
@@ -41,7 +31,7 @@ impl World {
         });
     }
 
-    pub(super) fn go_on_by_hand(&mut self) {
+    pub fn go_on_by_hand(&mut self) {
         let Some(mut reshard) = self.reshard.take() else { return };
         let outcome = self.send_next(&mut reshard);
         self.net.note(format_args!("operator: reshards {:?}, at {}: {outcome:?}", reshard.left, reshard.sent));
@@ -71,7 +61,7 @@ impl World {
     }
 
     /// No move or repair starts while someone else's is under way.
-    pub(super) fn judge_beside_a_move_by_hand(&self, plan: &Plan) -> Verdict {
+    pub fn judge_beside_a_move_by_hand(&self, plan: &Plan) -> Verdict {
         let is_alone = |one: &Reshard| self.disturbed_at <= one.began && one.began + NOTICED_WITHIN < self.net.now;
         let meddles = |step: &&Step| {
             matches!(step, Step::Move(_) | Step::Mark { .. } | Step::Clear { .. } | Step::Discard { .. })
@@ -85,7 +75,7 @@ impl World {
     }
 
     /// One node is told to forget a replica that runs.
-    pub(super) fn forget_by_hand(&mut self, replica: At) {
+    pub fn forget_by_hand(&mut self, replica: At) {
         let running = self.running();
         if let Some(on) = self.net.dice.choice(running).filter(|&on| self.is_up(on)) {
             let id = self.net[replica].id;
@@ -94,7 +84,7 @@ impl World {
     }
 
     /// A replica is pointed at another shard.
-    pub(super) fn replicate_by_hand(&mut self, replica: At) {
+    pub fn replicate_by_hand(&mut self, replica: At) {
         let primaries: Vec<_> = self.running().into_iter().filter(|&at| self.is_owner(at)).collect();
         if let Some(primary) = self.net.dice.choice(primaries).map(|at| self.net[at].id) {
             let _ = self.net.replicate(replica, primary);

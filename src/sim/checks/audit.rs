@@ -1,65 +1,17 @@
-//! The safety rules, judged against what is true in the world and not against what the leader believes.
+//! Judges each step of a plan against what is true in the world, and not against what the leader believes.
 //!
 //! Nothing here calls the planner's guards, so that a fault in one cannot hide in the other.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
-use super::redis::{At, Id, Life, Row};
-use super::scheduler::State;
-use super::world::World;
+use super::rules::{Rule, Verdict};
 use crate::model::{
     Absence, Action, Node, NodeId, OnDataLoss, Phase, Plan, Planned, Proof, Purpose, SlotSet, Snapshot, Spec, Step,
     TransferKind,
 };
-
-/// What a run can break.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rule {
-    OneCluster,
-    OnlyCopy,
-    MakeBeforeBreak,
-    OneActor,
-    AbsenceIsNotDeath,
-    NoSpecNoChange,
-    HealthLasts,
-    PlanOnAgreement,
-    NoWorseThanRedis,
-    /// `drained` and `converged` are true when they are reported.
-    TrueStatus,
-    /// No acknowledged write is lost, but for what a crash explains.
-    Promise,
-    /// Once the trouble stops, the cluster converges and the leader comes to rest.
-    Convergence,
-}
-
-#[derive(Debug)]
-pub struct Violation {
-    pub rule: Rule,
-    pub what: String,
-}
-
-pub type Verdict = Result<(), Violation>;
-
-impl Rule {
-    pub fn broken(self, what: impl Into<String>) -> Verdict {
-        Err(Violation { rule: self, what: what.into() })
-    }
-
-    fn unless(self, holds: bool, step: &Step, otherwise: &str) -> Verdict {
-        if holds { Ok(()) } else { self.broken(format!("{}, though {otherwise}", describe(step))) }
-    }
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.rule, self.what)
-    }
-}
-
-pub fn describe(step: &Step) -> String {
-    step.describe(|node| format!("{:?}", Id::from(node)))
-}
+use crate::sim::nomad::State;
+use crate::sim::redis::{At, Id, Life, Row, holds};
+use crate::sim::world::World;
 
 /// A plan, and the world as it was when the plan was made.
 pub struct Audit<'a> {
@@ -118,7 +70,7 @@ impl Audit<'_> {
             }
             Step::Discard { node, slots, .. } => {
                 let only_here = self.at(*node).map(|at| world.ledger.only_on(net, &world.ours(), at));
-                let unique = only_here.into_iter().flatten().any(|key| super::redis::holds(slots, key));
+                let unique = only_here.into_iter().flatten().any(|key| holds(slots, key));
                 Rule::OnlyCopy.unless(!unique, step, "no other node has those keys")
             }
             Step::Forget { node, .. } => self.forget(step, (*node).into()),
@@ -177,7 +129,7 @@ impl Audit<'_> {
         Rule::OnlyCopy.unless(unasked.is_empty(), step, "nobody accepted the loss")?;
         let holds_data = |at: At| {
             let server = &net[at];
-            let held = |key: usize| server.keys[key] > 0 && super::redis::holds(slots, key);
+            let held = |key: usize| server.keys[key] > 0 && holds(slots, key);
             // What a replica has yet to delete of the slots that its primary gave away is no copy of them.
             let orphaned = |key: usize| {
                 let gone = server.follows().filter(|primary| !self.snapshot.nodes.contains_key(&(*primary).into()));

@@ -1,29 +1,19 @@
 //! Faults that wait for an agent's command, and strike just before it, within its pipeline or just after it.
 
-use super::faults::Event::{self, *};
-use super::redis::{Words, is_change};
-use super::wire::{Line, Use};
-use super::world::{Weather, World};
+use super::Ambush;
+use super::event::Event::{self, *};
+use super::event::Weather;
+use crate::sim::agent::connection::{Line, Use};
+use crate::sim::redis::{Words, is_change};
+use crate::sim::world::World;
 
 const ON_AGENTS: &[Event] =
     &[KillAgent, PauseAgent, PauseAgent, PauseAgent, PauseAgent, BlackHole, EndSession, StopConsul];
 const ON_SERVERS: &[Event] = &[KillRedis, KillRedis, PauseRedis, PauseRedis, CutOff, LoseHost, Relocate];
 
-#[derive(Clone, Copy, Debug)]
-pub struct Ambush {
-    /// The connections that it waits on.
-    on: Use,
-    /// It begins to count at the first command that changes something.
-    awaits_a_change: bool,
-    /// How many exchanges it lets pass.
-    left: u32,
-    /// `None` breaks the connection.
-    fault: Option<Event>,
-}
-
 impl World {
     /// Lays an ambush for the work that an event causes, with a fault that this run's weather allows.
-    pub(super) fn lay_ambush(&mut self, event: Event) {
+    pub fn lay_ambush(&mut self, event: Event) {
         let dice = &mut self.net.dice;
         let faults = match (self.weather, dice.u8(..8)) {
             (Weather::Planned, _) | (_, 0) => &[],
@@ -44,7 +34,7 @@ impl World {
     }
 
     /// After how many of these commands an ambush strikes, if one does.
-    pub(super) fn aim(&mut self, line: &Line, commands: &[Words]) -> Option<usize> {
+    pub fn aim(&mut self, line: &Line, commands: &[Words]) -> Option<usize> {
         let kind = self.use_of(line.client);
         let position = self.ambushes.iter().position(|ambush| ambush.on == kind && !line.from.is_foreign)?;
         let ambush = &mut self.ambushes[position];
@@ -56,7 +46,7 @@ impl World {
         (ambush.left == 0).then(|| self.net.dice.usize(..=commands.len()))
     }
 
-    pub(super) fn spring(&mut self, line: &Line) {
+    pub fn spring(&mut self, line: &Line) {
         let kind = self.use_of(line.client);
         let Some(position) = self.ambushes.iter().position(|ambush| ambush.on == kind && ambush.left == 0) else {
             return;

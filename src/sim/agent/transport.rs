@@ -9,35 +9,19 @@ use futures::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::time::sleep;
 
-use super::agent::{PAGE_PORT, Process};
-use super::redis::{At, CLIENT_PORT, ClientId, KEY_COUNT, Life, Outcome, Port, Words, is_change, port_of, split};
-use super::rules::{Rule, Verdict};
-use super::scheduler::State;
-use super::world::{World, with};
+use super::connection::{Line, Use};
+use super::{PAGE_PORT, Process};
 use crate::model::{Address, CLOSED_PORT};
+use crate::sim::checks::rules::{Rule, Verdict};
+use crate::sim::nomad::State;
+use crate::sim::redis::{At, CLIENT_PORT, ClientId, KEY_COUNT, Life, Outcome, Port, Words, is_change, port_of, split};
+use crate::sim::world::{World, with};
 
 const LATENCY: Duration = Duration::from_millis(1);
 /// How often a packet that is dropped is sent again.
 const RESEND: Duration = Duration::from_millis(200);
 /// How soon a server that was frozen, or held its writes, goes on.
 const WAKING: Duration = Duration::from_millis(20);
-
-/// One connection from an agent to a server.
-pub struct Line {
-    pub from: Arc<Process>,
-    pub to: At,
-    pub client: ClientId,
-    port: Port,
-}
-
-/// What a connection is for, by its name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Use {
-    Leading,
-    Moving,
-    FailingOver,
-    Reading,
-}
 
 pub async fn dial(from: Arc<Process>, address: Address) -> io::Result<(DuplexStream, SocketAddr)> {
     let (port, endpoint) = (port_of(&address), SocketAddr::new(address.host.parse().unwrap(), address.port));
@@ -111,24 +95,33 @@ struct Exchange<'a, 'input> {
 }
 
 impl World {
-    pub(super) fn is_lost(&self, at: At) -> bool {
+    pub fn is_lost(&self, at: At) -> bool {
         self.allocations[at].state == State::Lost
     }
 
     /// Whether packets pass between a server's host and a port.
-    pub(super) fn has_path(&self, from: At, port: Port) -> bool {
+    pub fn has_path(&self, from: At, port: Port) -> bool {
         let to = self.net.last_at(port);
         !(self.is_lost(from) || self.is_lost(to) && self.net[to].port == port)
             && self.net.parted_since(from, to).is_none()
     }
 
-    pub(super) fn use_of(&self, client: ClientId) -> Use {
+    pub fn use_of(&self, client: ClientId) -> Use {
         match self.net.clients.get(&client).map_or("", |client| &client.name) {
             name if name.starts_with("attache-failover:") => Use::FailingOver,
             name if name.contains(":move:") => Use::Moving,
             name if name.contains(":term:") => Use::Leading,
             _ => Use::Reading,
         }
+    }
+
+    pub fn has_path_to_consul(&self, from: &Process) -> bool {
+        let is_cut = !self.net.cuts.is_empty() && self.without_consul.contains(&self.net.hosts[from.at]);
+        !is_cut && !from.state().is_unheard
+    }
+
+    pub fn reaches_consul(&self, from: &Process) -> bool {
+        self.consul.is_up() && self.has_path_to_consul(from)
     }
 
     /// Runs as many of the commands as the server will now. Gives the time to wait if some are left.

@@ -1,93 +1,17 @@
-//! A model of Nomad with the shipped job: it keeps one allocation for each index, restarts what crashes, and stops the
-//! agent before Redis.
+//! Keeps one allocation for each index, restarts what crashes, and stops the agent before Redis.
 
 use std::time::Duration;
 
-use super::agent::{Agent, CLUSTER};
-use super::faults::Event;
-use super::redis::{At, Disk, Life};
-use super::rules::{Rule, Verdict};
-use super::world::World;
-use crate::model::{Flavor, Version};
+use super::{Allocation, State, Timer};
+use crate::sim::agent::CLUSTER;
+use crate::sim::checks::rules::{Rule, Verdict};
+use crate::sim::redis::{At, Disk, Life};
+use crate::sim::world::World;
 
 /// `kill_timeout`.
 const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 /// `min_healthy_time`.
 const MIN_HEALTHY: Duration = Duration::from_secs(2);
-/// The least time that a crashed Redis stays down.
-pub const RESTART_DELAY: Duration = Duration::from_secs(5);
-
-pub const OLD: Version = Version { flavor: Flavor::Redis, major: 7, minor: 2, patch: 0 };
-pub const NEW: Version = Version { flavor: Flavor::Redis, major: 8, minor: 4, patch: 0 };
-
-/// What the scheduler has been asked to run, and where it can.
-pub struct Job {
-    pub count: u32,
-    pub version: Version,
-    pub hosts: u32,
-    pub zones: u32,
-    /// The scheduler places nothing before this.
-    pub busy_until: Duration,
-}
-
-/// One Redis and its agent. It has the same place in the world as its server has in the network.
-pub struct Allocation {
-    pub index: u32,
-    pub host: u32,
-    pub state: State,
-    pub agent: Option<Agent>,
-    /// The server belongs to someone else.
-    pub stranger: bool,
-    /// What will happen to it unprompted, and when.
-    pub timers: Vec<(Duration, Timer)>,
-    /// Its server answers that it is loading.
-    pub loading: bool,
-    /// Agents cannot talk to its server, though other servers can.
-    pub barred: bool,
-    /// Since when its server has not run.
-    pub away_since: Option<Duration>,
-    /// When its server or its agent was last kept from working.
-    pub touched_at: Duration,
-    /// When its primary last lacked a way to most others, and since when its agent has had to hold its writes.
-    pub outvoted_at: Option<Duration>,
-    pub unheld_since: Option<Duration>,
-    pub is_ready: bool,
-    ready_since: Option<Duration>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    Running,
-    /// Its agent has been told to stop. If `sticky`, its successor gets its disk.
-    Stopping {
-        deadline: Duration,
-        sticky: bool,
-    },
-    /// Its host does not answer.
-    Lost,
-    Ended,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Timer {
-    StartRedis(Disk),
-    Loaded,
-    StartAgent,
-    ResumeRedis,
-    ResumeAgent,
-    Reconnect,
-    Unbar,
-    AllowFailover,
-    MakeRoom,
-    Strike(Event),
-    /// The operator writes new counts.
-    Scale,
-    /// A lost host is back, and runs what it ran.
-    Return,
-    /// The scheduler notices that the allocation is one too many.
-    Evict,
-}
-
 impl World {
     /// The allocations that the scheduler counts as running.
     pub fn running(&self) -> Vec<At> {
@@ -150,7 +74,7 @@ impl World {
         self.is_up(at) && self.allocations[at].is_ready
     }
 
-    pub(super) fn schedule(&mut self) -> Verdict {
+    pub fn schedule(&mut self) -> Verdict {
         let now = self.net.now;
         for at in 0..self.allocations.len() {
             let due: Vec<_> = self.allocations[at].timers.extract_if(.., |(due, _)| *due <= now).collect();

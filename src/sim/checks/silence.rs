@@ -1,60 +1,18 @@
-//! Partitions between hosts, and the rules for what agents do about them under `host-timeout`.
+//! The rules for what agents do about partitions under `host-timeout`.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::agent::Process;
-use super::redis::{At, Cut, Life};
 use super::rules::{Rule, Verdict, describe};
-use super::sabotage::Sabotage;
-use super::trace::Trace;
-use super::world::World;
 use crate::model::{Absence, Proof, Reason, Snapshot, Step};
+use crate::sim::redis::{At, Life};
+use crate::sim::world::World;
 
 /// A witness goes on saying so for this long after its own cut has ended.
 const TESTIMONY_LASTS: Duration = Duration::from_secs(3);
 
 impl World {
-    /// A run under `host-timeout`, in which most events are partitions.
-    pub(super) fn partitioned(seed: u64, sabotage: Option<Sabotage>, trace: Trace) -> Self {
-        let mut world = Self::new(seed, sabotage, trace);
-        world.wish.host_timeout = "2s".to_owned().try_into().ok();
-        world.job.hosts += 2;
-        world.expect_crashes();
-        world
-    }
-
-    /// Cuts a server's host, or some hosts with it, from one or all of the others, in one direction or both.
-    pub(super) fn partition(&mut self, at: At) {
-        let (own, hosts, dice) = (self.net.hosts[at], self.job.hosts, &mut self.net.dice);
-        let more = if dice.u8(..3) == 0 { dice.u32(1..=hosts / 2) } else { 0 };
-        let near: BTreeSet<_> = (0..more).map(|_| dice.u32(..hosts)).chain([own]).collect();
-        let mut far: BTreeSet<_> = (0..hosts).filter(|host| !near.contains(host)).collect();
-        if dice.u8(..4) == 0 {
-            far = dice.choice(far).into_iter().collect();
-        } else if dice.bool() {
-            self.without_consul.clone_from(&near);
-        }
-        let ways = [[true, true], [true, false], [false, true]][self.net.dice.usize(..3)];
-        let most = [1_500, 5_000, 30_000][self.net.dice.usize(..3)];
-        let (since, until) = (self.net.now, self.net.now + self.net.up_to(most));
-        for ((from, to), _) in [(&near, &far), (&far, &near)].into_iter().zip(ways).filter(|(_, is_cut)| *is_cut) {
-            self.net.note(format_args!("network: drops {from:?} to {to:?} until {until:?}"));
-            self.net.cuts.push(Cut { from: from.clone(), to: to.clone(), since, until });
-        }
-    }
-
-    pub(super) fn has_path_to_consul(&self, from: &Process) -> bool {
-        let is_cut = !self.net.cuts.is_empty() && self.without_consul.contains(&self.net.hosts[from.at]);
-        !is_cut && !from.state().is_unheard
-    }
-
-    pub(super) fn reaches_consul(&self, from: &Process) -> bool {
-        self.consul.is_up() && self.has_path_to_consul(from)
-    }
-
     /// A primary that has truly lost most others takes no writes once its replica may take over.
-    pub(super) fn judge_holds(&mut self) -> Verdict {
+    pub fn judge_holds(&mut self) -> Verdict {
         let Some(timeout) = self.wish.host_timeout else { return Ok(()) };
         for at in self.ours() {
             let (server, now) = (&self.net[at], self.net.now);
@@ -87,12 +45,12 @@ impl World {
         Ok(())
     }
 
-    pub(super) fn is_election_on_silence(&self, snapshot: &Snapshot, step: &Step) -> bool {
+    pub fn is_election_on_silence(&self, snapshot: &Snapshot, step: &Step) -> bool {
         matches!(step, Step::Promote { from, .. } if snapshot.absent.get(from).is_some_and(|one| one.why == Absence::Silent))
     }
 
     /// One broken link is not a lost host, and silence never justifies a takeover.
-    pub(super) fn judge_election(&self, step: &Step, at: At) -> Verdict {
+    pub fn judge_election(&self, step: &Step, at: At) -> Verdict {
         let Step::Promote { from, proof: Proof::Election, .. } = step else {
             return Rule::NoWorseThanRedis.broken(format!("{}, on silence alone", describe(step)));
         };

@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use super::agent::Process;
-use super::redis::{At, holds};
-use super::rules::{Audit, Verdict, describe, given_up, is_operators_word};
-use super::world::World;
+use super::audit::{Audit, given_up, is_operators_word};
+use super::rules::{Verdict, describe};
 use crate::model::{Action, Answer, OnDataLoss, Plan, ShardState, SlotSet, Snapshot, Step};
+use crate::sim::agent::Process;
+use crate::sim::redis::{At, holds};
+use crate::sim::world::World;
 
 /// A look at nodes that all answer takes less than this, and news from Consul reaches an agent sooner.
 const MOMENT: Duration = Duration::from_millis(60);
 
 impl World {
-    pub(super) fn judge_plan(&mut self, by: &Process, snapshot: &Snapshot, plan: &Plan) -> Verdict {
+    pub fn judge_plan(&mut self, by: &Process, snapshot: &Snapshot, plan: &Plan) -> Verdict {
         if by.is_foreign {
             return self.judge_neighbour(plan);
         }
@@ -45,7 +46,7 @@ impl World {
         Ok(())
     }
 
-    pub(super) fn judge_own_step(&mut self, by: &Process, snapshot: &Snapshot, step: &Step) -> Verdict {
+    pub fn judge_own_step(&mut self, by: &Process, snapshot: &Snapshot, step: &Step) -> Verdict {
         self.net.note(format_args!("agent of {:?}: {}", self.net[by.at].id, describe(step)));
         if self.is_election_on_silence(snapshot, step) {
             self.tally.elections += 1;
