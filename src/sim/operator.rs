@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::agent::CLUSTER;
 use super::consul::{PAUSED, REQUEST, SCALING};
-use super::faults::event::Weather;
+use super::faults::event::EventMix;
 use super::nomad::State;
 use super::redis::{EPOCH, Life, address};
 use super::world::{GRACE, World};
@@ -16,39 +16,39 @@ const PATIENCE: Duration = Duration::from_secs(60);
 impl World {
     /// Writes new counts. The job's count follows when the leader reports that it has drained.
     pub fn scale(&mut self) {
-        let primaries = self.net.dice.usize(if self.wish.host_timeout.is_some() { 3..=5 } else { 1..=4 });
-        let primaries = if self.weather == Weather::Failovers { 3 } else { primaries };
+        let primaries = self.net.dice.usize(if self.spec.host_timeout.is_some() { 3..=5 } else { 1..=4 });
+        let primaries = if self.mix == EventMix::Failovers { 3 } else { primaries };
         let replicas = match self.net.dice.u8(..4) {
-            0 if self.weather != Weather::Failovers => self.net.dice.usize(0..=5),
+            0 if self.mix != EventMix::Failovers => self.net.dice.usize(0..=5),
             _ => primaries,
         };
-        (self.wish.primaries, self.wish.replicas) = (primaries, replicas);
+        (self.spec.primaries, self.spec.replicas) = (primaries, replicas);
         self.write_spec();
     }
 
     pub fn write_spec(&mut self) {
-        let Spec { primaries, replicas, on_data_loss, .. } = self.wish;
+        let Spec { primaries, replicas, on_data_loss, .. } = self.spec;
         let policy = if on_data_loss == OnDataLoss::Recreate { "recreate" } else { "wait" };
         self.net.note(format_args!("operator: asks for {primaries}+{replicas}, on loss {policy}"));
         self.backup = self.consul.store.clone();
-        self.consul.write_spec(CLUSTER, &self.wish.document().unwrap());
-        (self.wish_index, self.disturbed_at) = (self.consul.store.index(SCALING), self.net.now);
-        self.wishes.insert(self.wish_index, self.wish);
-        self.job.count = self.job.count.max(self.wished_count());
+        self.consul.write_spec(CLUSTER, &self.spec.document().unwrap());
+        (self.spec_index, self.disturbed_at) = (self.consul.store.index(SCALING), self.net.now);
+        self.specs.insert(self.spec_index, self.spec);
+        self.job.count = self.job.count.max(self.wanted_count());
     }
 
-    /// The fewest primaries, and the fewest replicas, that the wish with this index or a later one asks for.
-    pub fn least_wish_since(&self, index: u64) -> Option<Spec> {
-        let least = |least: Spec, (_, wish): (_, &Spec)| Spec {
-            primaries: least.primaries.min(wish.primaries),
-            replicas: least.replicas.min(wish.replicas),
+    /// The fewest primaries, and the fewest replicas, that the spec with this index or a later one asks for.
+    pub fn least_spec_since(&self, index: u64) -> Option<Spec> {
+        let least = |least: Spec, (_, spec): (_, &Spec)| Spec {
+            primaries: least.primaries.min(spec.primaries),
+            replicas: least.replicas.min(spec.replicas),
             ..least
         };
-        Some(self.wishes.range(index..).fold(*self.wishes.get(&index)?, least))
+        Some(self.specs.range(index..).fold(*self.specs.get(&index)?, least))
     }
 
-    pub fn wished_count(&self) -> u32 {
-        (self.wish.primaries + self.wish.replicas) as u32 + self.spares
+    pub fn wanted_count(&self) -> u32 {
+        (self.spec.primaries + self.spec.replicas) as u32 + self.spares
     }
 
     pub fn request(&mut self, action: Action) {
@@ -61,7 +61,7 @@ impl World {
     }
 
     /// The commands withdraw a request that gets no answer.
-    pub fn lose_patience(&mut self) {
+    pub fn withdraw_old_request(&mut self) {
         let request = self.consul.store.read::<Request>(REQUEST);
         if request.is_some_and(|one| one.answer.is_none() && self.clock().since(one.made_at) > PATIENCE) {
             self.consul.remove(REQUEST);
@@ -74,8 +74,8 @@ impl World {
 
     /// Reads a status that was computed for the spec with this index.
     pub fn read_status(&mut self, plan: &Plan, spec_index: u64) {
-        if plan.drained && spec_index == self.wish_index && self.job.count != self.wished_count() {
-            self.job.count = self.wished_count();
+        if plan.drained && spec_index == self.spec_index && self.job.count != self.wanted_count() {
+            self.job.count = self.wanted_count();
             self.net.note(format_args!("operator: sets the job's count to {}", self.job.count));
         }
         // The operator takes seconds to read a status and act on it.
@@ -179,9 +179,9 @@ impl World {
     /// Undoes what only the operator can undo.
     pub fn tidy_up(&mut self) {
         self.net.note(format_args!("the trouble stops"));
-        self.ambushes.clear();
+        self.armed_faults.clear();
         self.consul.remove(PAUSED);
-        if self.consul.store.index(SCALING) != self.wish_index {
+        if self.consul.store.index(SCALING) != self.spec_index {
             self.write_spec();
         }
     }

@@ -47,7 +47,7 @@ impl World {
         self.judge_health()?;
         self.judge_holds()?;
         self.schedule()?;
-        self.lose_patience();
+        self.withdraw_old_request();
         self.go_on_by_hand();
         self.tend_neighbour();
         if self.is_restless() || self.net.chance(0.3) {
@@ -95,7 +95,7 @@ async fn play() -> Verdict {
         let next = with(|world| {
             world.strike();
             world.events_left -= 1;
-            world.net.now + world.lull()
+            world.net.now + world.time_to_next_event()
         });
         // The next event is likelier while slots are open.
         let is_due = |world: &mut World| {
@@ -106,9 +106,9 @@ async fn play() -> Verdict {
             tick().await?;
         }
     }
-    // An ambush still waits for the work that the last event has caused.
+    // An armed fault still waits for the work that the last event has caused.
     let end = with(|world| world.net.now + RESTLESS);
-    while with(|world| !world.ambushes.is_empty() && world.net.now < end) {
+    while with(|world| !world.armed_faults.is_empty() && world.net.now < end) {
         tick().await?;
     }
     with(World::tidy_up);

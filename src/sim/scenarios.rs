@@ -1,6 +1,6 @@
 //! The kinds of run, beside the one of all events that [`World::new`] makes.
 
-use super::faults::event::{Event, Weather};
+use super::faults::event::{Event, EventMix};
 use super::redis::{KEY_COUNT, slot_of};
 use super::sabotage::Sabotage;
 use super::trace::Trace;
@@ -12,7 +12,7 @@ impl World {
     pub fn of_failovers(seed: u64, sabotage: Option<Sabotage>, trace: Trace) -> Self {
         let mut world = Self::new(seed, sabotage, trace);
         world.expect_crashes();
-        (world.weather, world.events_left) = (Weather::Failovers, 12);
+        (world.mix, world.events_left) = (EventMix::Failovers, 12);
         world
     }
 
@@ -20,7 +20,7 @@ impl World {
     pub fn of_events(events: &'static [Event], seed: u64, sabotage: Option<Sabotage>) -> Self {
         let mut world = Self::of_failovers(seed, sabotage, Trace::default());
         if events.contains(&Event::Scale) {
-            (world.weather, world.events_left) = (Weather::Crashes, 6);
+            (world.mix, world.events_left) = (EventMix::Crashes, 6);
         }
         Self { only_events: events, ..world }
     }
@@ -28,7 +28,7 @@ impl World {
     /// A run under `host-timeout`, in which most events are partitions.
     pub fn partitioned(seed: u64, sabotage: Option<Sabotage>, trace: Trace) -> Self {
         let mut world = Self::new(seed, sabotage, trace);
-        world.wish.host_timeout = "2s".to_owned().try_into().ok();
+        world.spec.host_timeout = "2s".to_owned().try_into().ok();
         world.job.hosts += 2;
         world.expect_crashes();
         world
@@ -42,7 +42,7 @@ impl World {
         let portion = |slots, bytes| Portion { slots, keys: 1, bytes, ..Portion::default() };
         let portions = heavy.iter().map(|slot| portion(SlotSet::from_iter([slot]), dice.u64(20 << 20..40 << 20)));
         world.sizes.portions = portions.chain([portion(SlotSet::all().minus(&heavy), 1 << 30)]).collect();
-        world.wish.balance = Balance::Memory;
+        world.spec.balance = Balance::Memory;
         world
     }
 }

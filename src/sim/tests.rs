@@ -46,7 +46,7 @@ fn every_seed_keeps_the_rules_and_comes_to_rest() {
 fn every_seed_of_failovers_keeps_the_rules_and_comes_to_rest() {
     let seeds = seeds();
     let tally = run_all(World::of_failovers, seeds.start..seeds.start + (seeds.end - seeds.start).div_ceil(3));
-    assert!(tally.events < 100 || tally.ambushes > 0, "no ambush was sprung");
+    assert!(tally.events < 100 || tally.armed_faults > 0, "no armed fault struck");
 }
 
 #[test]

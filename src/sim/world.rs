@@ -12,8 +12,8 @@ use super::checks::excuse::Excuse;
 use super::checks::ledger::Ledger;
 use super::checks::rules::{Verdict, Violation};
 use super::consul::{Consul, REQUEST, Store};
-use super::faults::event::{Event, Weather};
-use super::faults::{Ambush, Neighbour, Reshard};
+use super::faults::event::{Event, EventMix};
+use super::faults::{ArmedFault, Neighbour, Reshard};
 use super::nomad::{Allocation, Job, NEW, OLD, State};
 use super::redis::{At, Network, Server, Settings};
 use super::sabotage::Sabotage;
@@ -49,7 +49,7 @@ pub fn with<T>(work: impl FnOnce(&mut World) -> T) -> T {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub events: u64,
-    pub ambushes: u64,
+    pub armed_faults: u64,
     pub seconds: u64,
     pub commands: u64,
     pub plans: u64,
@@ -67,7 +67,7 @@ pub struct Tally {
 impl std::ops::AddAssign for Tally {
     fn add_assign(&mut self, other: Self) {
         self.events += other.events;
-        self.ambushes += other.ambushes;
+        self.armed_faults += other.armed_faults;
         self.seconds += other.seconds;
         self.commands += other.commands;
         self.plans += other.plans;
@@ -92,20 +92,20 @@ pub struct World {
     pub allocations: Vec<Allocation>,
     pub neighbour: Option<Neighbour>,
     pub ledger: Ledger,
-    pub weather: Weather,
+    pub mix: EventMix,
     /// What the operator last asked for, and the index of that write.
-    pub wish: Spec,
-    pub wish_index: u64,
+    pub spec: Spec,
+    pub spec_index: u64,
     /// What each slot holds, in a run that is balanced by memory.
     pub sizes: Sizes,
-    /// Every wish so far, by index.
-    pub wishes: BTreeMap<u64, Spec>,
+    /// Every spec so far, by index.
+    pub specs: BTreeMap<u64, Spec>,
     /// How many allocations the job has beyond the spec's total.
     pub spares: u32,
     pub events_left: u32,
     /// If there are any, the events are drawn from these alone.
     pub only_events: &'static [Event],
-    pub ambushes: Vec<Ambush>,
+    pub armed_faults: Vec<ArmedFault>,
     pub reshard: Option<Reshard>,
     /// When something last befell the cluster that its leader did not plan.
     pub disturbed_at: Duration,
@@ -136,7 +136,7 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, sabotage: Option<Sabotage>, trace: Trace) -> Self {
         let mut dice = Rng::with_seed(seed);
-        let weather = [Weather::Planned, Weather::Control, Weather::Crashes, Weather::Crashes][(seed % 4) as usize];
+        let mix = [EventMix::Planned, EventMix::Control, EventMix::Crashes, EventMix::Crashes][(seed % 4) as usize];
         let settings = Settings {
             persistent: dice.u8(..3) != 0,
             dumps: dice.bool(),
@@ -147,10 +147,8 @@ impl World {
         let on_data_loss = if dice.u8(..4) == 0 { OnDataLoss::Recreate } else { OnDataLoss::Wait };
         let (hosts, zones) = (dice.u32(1..=12), dice.u32(0..=3));
         let lateness = [0.0, 0.05, 0.3, 0.7][dice.usize(..4)];
-        trace.note(
-            Duration::ZERO,
-            format_args!("{weather:?}, {hosts} hosts, {zones} zones, {lateness} late, {settings:?}"),
-        );
+        trace
+            .note(Duration::ZERO, format_args!("{mix:?}, {hosts} hosts, {zones} zones, {lateness} late, {settings:?}"));
         Self {
             consul: Consul::default(),
             backup: Store::default(),
@@ -165,21 +163,21 @@ impl World {
             },
             allocations: Vec::new(),
             neighbour: None,
-            ledger: Ledger::new(weather != Weather::Crashes),
-            weather,
+            ledger: Ledger::new(mix != EventMix::Crashes),
+            mix,
             // Under a limit, slots stay open for seconds.
-            wish: Spec {
+            spec: Spec {
                 on_data_loss,
                 max_keys_per_second: NonZeroU32::new([0, 0, 0, 2, 10][dice.usize(..5)]),
                 ..Spec::new(1, 0).unwrap()
             },
             sizes: Sizes::default(),
-            wish_index: 0,
-            wishes: BTreeMap::new(),
+            spec_index: 0,
+            specs: BTreeMap::new(),
             spares: u32::from(dice.u8(..5) == 0),
             events_left: dice.u32(1..=10),
             only_events: &[],
-            ambushes: Vec::new(),
+            armed_faults: Vec::new(),
             reshard: None,
             disturbed_at: Duration::ZERO,
             struck_at: Duration::ZERO,
@@ -220,10 +218,10 @@ impl World {
         (0..self.allocations.len()).filter(|&at| counts(&self.allocations[at])).collect()
     }
 
-    /// Something has happened that is as bad as a crash, whatever the weather was.
+    /// Something has happened that is as bad as a crash, whatever the mix of events was.
     pub fn expect_crashes(&mut self) {
-        self.weather = Weather::Crashes;
-        self.ledger.relent();
+        self.mix = EventMix::Crashes;
+        self.ledger.allow_excuses();
     }
 
     /// A client adds to a key, or now and then deletes it.
@@ -254,7 +252,7 @@ impl World {
             !allocation.timers.is_empty() || matches!(allocation.state, State::Stopping { .. })
         };
         let running = self.running();
-        let placed = running.len() as u32 == self.wished_count() && self.consul.members().count() == running.len();
+        let placed = running.len() as u32 == self.wanted_count() && self.consul.members().count() == running.len();
         let upgraded = running.iter().all(|&at| self.net[at].version == self.job.version) || !self.can_spare_one();
         let answered = self.consul.store.read::<Request>(REQUEST).is_none_or(|request| request.answer.is_some());
         match (

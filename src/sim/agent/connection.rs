@@ -6,7 +6,7 @@ use super::Process;
 use crate::sim::redis::{At, ClientId, Port};
 
 /// One connection from an agent to a server.
-pub struct Line {
+pub struct Connection {
     pub from: Arc<Process>,
     pub to: At,
     pub client: ClientId,
@@ -15,7 +15,7 @@ pub struct Line {
 
 /// What a connection is for, by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Use {
+pub enum ConnectionKind {
     Leading,
     Moving,
     FailingOver,

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::time::sleep;
 
-use super::connection::{Line, Use};
+use super::connection::{Connection, ConnectionKind};
 use super::{PAGE_PORT, Process};
 use crate::model::{Address, CLOSED_PORT};
 use crate::sim::checks::rules::{Rule, Verdict};
@@ -34,12 +34,12 @@ pub async fn dial(from: Arc<Process>, address: Address) -> io::Result<(DuplexStr
         match (address.port, world.net.listener(port)) {
             (CLIENT_PORT, Some(to)) => {
                 let (client, closed) = world.net.accept(to);
-                let line = Line { from, to, client, port };
+                let connection = Connection { from, to, client, port };
                 tokio::spawn(async move {
                     let mut far = far;
-                    closed.run_until_cancelled(serve(&line, &mut far)).await;
+                    closed.run_until_cancelled(serve(&connection, &mut far)).await;
                     // Neither end hears of the close while packets are dropped.
-                    travel(&line.from, port).await;
+                    travel(&connection.from, port).await;
                     with(|world| world.net.close(client));
                 });
                 return Ok((near, endpoint));
@@ -63,19 +63,19 @@ async fn travel(from: &Process, port: Port) -> bool {
     has_host
 }
 
-async fn serve(line: &Line, stream: &mut DuplexStream) -> Option<()> {
+async fn serve(connection: &Connection, stream: &mut DuplexStream) -> Option<()> {
     let (mut input, mut output) = (Vec::with_capacity(512), String::new());
     loop {
         stream.read_buf(&mut input).await.ok().filter(|count| *count > 0)?;
-        travel(&line.from, line.port).await.then_some(())?;
+        travel(&connection.from, connection.port).await.then_some(())?;
         while stream.read_buf(&mut input).now_or_never().is_some_and(|read| read.is_ok_and(|count| count > 0)) {}
         let (commands, used) = split(str::from_utf8(&input).unwrap());
-        let mut exchange = Exchange { line, commands: &commands, done: 0, strike_at: None };
-        exchange.strike_at = with(|world| world.aim(line, &commands));
+        let mut exchange = Exchange { connection, commands: &commands, done: 0, strike_at: None };
+        exchange.strike_at = with(|world| world.strike_point(connection, &commands));
         while let Some(wait) = with(|world| world.carry_out(&mut exchange, &mut output)) {
             sleep(wait).await;
         }
-        while !with(|world| world.has_path(line.from.at, line.port)) {
+        while !with(|world| world.has_path(connection.from.at, connection.port)) {
             sleep(RESEND).await;
         }
         stream.write_all(output.as_bytes()).await.ok()?;
@@ -87,10 +87,10 @@ async fn serve(line: &Line, stream: &mut DuplexStream) -> Option<()> {
 
 /// Commands that have arrived together.
 struct Exchange<'a, 'input> {
-    line: &'a Line,
+    connection: &'a Connection,
     commands: &'a [Words<'input>],
     done: usize,
-    /// An ambush strikes once so many are done.
+    /// An armed fault strikes once so many are done.
     strike_at: Option<usize>,
 }
 
@@ -106,12 +106,12 @@ impl World {
             && self.net.parted_since(from, to).is_none()
     }
 
-    pub fn use_of(&self, client: ClientId) -> Use {
+    pub fn kind_of(&self, client: ClientId) -> ConnectionKind {
         match self.net.clients.get(&client).map_or("", |client| &client.name) {
-            name if name.starts_with("attache-failover:") => Use::FailingOver,
-            name if name.contains(":move:") => Use::Moving,
-            name if name.contains(":term:") => Use::Leading,
-            _ => Use::Reading,
+            name if name.starts_with("attache-failover:") => ConnectionKind::FailingOver,
+            name if name.contains(":move:") => ConnectionKind::Moving,
+            name if name.contains(":term:") => ConnectionKind::Leading,
+            _ => ConnectionKind::Reading,
         }
     }
 
@@ -126,16 +126,16 @@ impl World {
 
     /// Runs as many of the commands as the server will now. Gives the time to wait if some are left.
     fn carry_out(&mut self, exchange: &mut Exchange, output: &mut String) -> Option<Duration> {
-        let (Line { to, client, .. }, kind) = (exchange.line, self.use_of(exchange.line.client));
+        let (Connection { to, client, .. }, kind) = (exchange.connection, self.kind_of(exchange.connection.client));
         let is_changing = exchange.commands.iter().any(|words| is_change(words));
-        if is_changing && matches!(kind, Use::Leading | Use::Moving) && self.is_up(*to) {
-            let verdict = self.judge_actor(exchange.line);
+        if is_changing && matches!(kind, ConnectionKind::Leading | ConnectionKind::Moving) && self.is_up(*to) {
+            let verdict = self.judge_actor(exchange.connection);
             self.report(verdict);
         }
         loop {
             if exchange.strike_at.take_if(|at| *at == exchange.done).is_some() {
                 self.update_ledger();
-                self.spring(exchange.line);
+                self.fire_armed_fault(exchange.connection);
             }
             if self.net[*to].life != Life::Running || !self.net.clients.contains_key(client) {
                 return Some(WAKING);
@@ -147,7 +147,7 @@ impl World {
                 name if allocation.loading && !["HELLO", "CLIENT"].contains(&name) => {
                     Outcome::refusal("LOADING Redis is loading the dataset in memory", output)
                 }
-                _ if self.tamper(exchange.line, kind, words, output) => Outcome::Done,
+                _ if self.tamper(exchange.connection, kind, words, output) => Outcome::Done,
                 _ => self.net.run(*client, words, output),
             };
             match outcome {
@@ -160,23 +160,23 @@ impl World {
             }
         }
         self.tally.commands += exchange.commands.len() as u64;
-        if kind != Use::Reading && exchange.commands.iter().any(|words| words[0] == "INFO") {
-            self.net.clients.entry(*client).and_modify(|client| client.term = exchange.line.from.state().term);
+        if kind != ConnectionKind::Reading && exchange.commands.iter().any(|words| words[0] == "INFO") {
+            self.net.clients.entry(*client).and_modify(|client| client.term = exchange.connection.from.state().term);
         }
         if is_changing {
             self.net.note(format_args!(
                 "{:?} to {:?}: {}",
-                self.net[exchange.line.from.at].id,
+                self.net[exchange.connection.from.at].id,
                 self.net[*to].id,
-                gist(exchange.commands)
+                summary(exchange.commands)
             ));
             self.update_ledger();
         }
-        if kind == Use::FailingOver {
+        if kind == ConnectionKind::FailingOver {
             self.disturb();
         }
         // Clients press hardest on the nodes that are being changed.
-        if (kind == Use::FailingOver || is_changing) && self.net.chance(0.3) {
+        if (kind == ConnectionKind::FailingOver || is_changing) && self.net.chance(0.3) {
             let served: Vec<_> = (0..KEY_COUNT).filter(|&key| self.net[*to].has_stake_in(key)).collect();
             self.net.dice.choice(served).into_iter().for_each(|key| self.write(key));
         }
@@ -184,12 +184,15 @@ impl World {
     }
 
     /// A leader changes no node that a later one has read.
-    fn judge_actor(&self, line: &Line) -> Verdict {
-        let term = line.from.state().term;
-        let mut others =
-            self.net.clients.iter().filter(|(id, other)| other.server == line.to && self.use_of(**id) == Use::Leading);
-        match others.find(|(_, other)| other.term > term && !line.from.is_foreign) {
-            Some((_, later)) if self.net.clients.contains_key(&line.client) => {
+    fn judge_actor(&self, connection: &Connection) -> Verdict {
+        let term = connection.from.state().term;
+        let mut others = self
+            .net
+            .clients
+            .iter()
+            .filter(|(id, other)| other.server == connection.to && self.kind_of(**id) == ConnectionKind::Leading);
+        match others.find(|(_, other)| other.term > term && !connection.from.is_foreign) {
+            Some((_, later)) if self.net.clients.contains_key(&connection.client) => {
                 Rule::OneActor.broken(format!("leader {term} acts beside leader {}", later.term))
             }
             _ => Ok(()),
@@ -198,7 +201,7 @@ impl World {
 }
 
 /// The first and the last of the commands that change something.
-fn gist(commands: &[Words]) -> impl std::fmt::Display {
+fn summary(commands: &[Words]) -> impl std::fmt::Display {
     std::fmt::from_fn(move |f| {
         let changes: Vec<_> = commands.iter().filter(|words| is_change(words)).collect();
         let line = |words: &Words| words.iter().take(9).map(|word| format!("{word:.12}")).collect::<Vec<_>>().join(" ");

@@ -19,16 +19,16 @@ impl World {
         }
         self.tally.plans += 1;
         self.tally.steps += plan.steps.len() as u64;
-        self.narrate(plan);
+        self.trace_plan(plan);
         // Its news is old, and its writes to Consul fail. What it does to the nodes all the same is judged there.
         if by.state().term != self.consul.terms || !self.consul.is_led() || !self.reaches_consul(by) {
             return Ok(());
         }
         if self.has_seen_the_truth(by) {
             // A doubted document may bring back the counts that were kept when it was doubted before.
-            let later = snapshot.spec.doubt().and_then(|doubt| self.wishes.range(doubt.index + 1..).next());
+            let later = snapshot.spec.doubt().and_then(|doubt| self.specs.range(doubt.index + 1..).next());
             let told = by.state().told;
-            let told = self.least_wish_since(later.map_or(told, |(index, _)| told.min(*index)));
+            let told = self.least_spec_since(later.map_or(told, |(index, _)| told.min(*index)));
             self.tally.audits += 1;
             Audit { world: self, snapshot, plan, told }.check()?;
             self.judge_beside_a_move_by_hand(plan)?;
@@ -115,7 +115,7 @@ impl World {
         (self.ledger.writes() > 0 || !owners.is_empty()) && !owners.iter().any(is_telling)
     }
 
-    fn narrate(&mut self, plan: &Plan) {
+    fn trace_plan(&mut self, plan: &Plan) {
         if self.net.trace.is_kept() {
             let reasons: Vec<_> =
                 plan.conditions.iter().filter(|one| one.is_blocking()).map(|one| one.reason).collect();

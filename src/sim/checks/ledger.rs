@@ -313,7 +313,7 @@ impl Ledger {
     }
 
     /// From now on, excuses count.
-    pub fn relent(&mut self) {
+    pub fn allow_excuses(&mut self) {
         self.strict = false;
     }
 

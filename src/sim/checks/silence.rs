@@ -13,7 +13,7 @@ const TESTIMONY_LASTS: Duration = Duration::from_secs(3);
 impl World {
     /// A primary that has truly lost most others takes no writes once its replica may take over.
     pub fn judge_holds(&mut self) -> Verdict {
-        let Some(timeout) = self.wish.host_timeout else { return Ok(()) };
+        let Some(timeout) = self.spec.host_timeout else { return Ok(()) };
         for at in self.ours() {
             let (server, now) = (&self.net[at], self.net.now);
             let voters = || server.rows.values().filter(|row| !row.slots.is_empty());

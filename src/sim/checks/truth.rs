@@ -16,7 +16,7 @@ impl World {
     }
 
     /// The running allocations of a server's shard, its own included.
-    pub fn kin(&self, at: At) -> Vec<At> {
+    pub fn shard_of(&self, at: At) -> Vec<At> {
         let shard = |at: At| self.net[at].follows().unwrap_or(self.net[at].id);
         self.running()
             .into_iter()
@@ -90,19 +90,19 @@ impl World {
         (self.sizes.of(slots).bytes as f64 / mean - 1.0).abs() < 0.101
     }
 
-    /// Whether the servers are as the operator wishes, and if not, why.
+    /// Whether the servers are as the operator asks, and if not, why.
     pub fn is_converged(&self) -> Result<(), String> {
         let net = &self.net;
         let (members, outsiders): (Vec<_>, Vec<_>) =
             self.ours().into_iter().partition(|&at| net[at].rows.len() > 1 || !net[at].slots().is_empty());
         let (primaries, replicas): (Vec<At>, Vec<At>) = members.iter().partition(|&&at| net[at].is_primary());
         let fail = |at: At, what: &str| Err(format!("{:?} {what}", net[at].id));
-        if (primaries.len(), replicas.len()) != (self.wish.primaries, self.wish.replicas) {
+        if (primaries.len(), replicas.len()) != (self.spec.primaries, self.spec.replicas) {
             return Err(format!("the servers form {}+{}", primaries.len(), replicas.len()));
         }
         let even = |share, total: usize| (total / primaries.len()..=total.div_ceil(primaries.len())).contains(&share);
         for &at in &primaries {
-            let is_even = match self.wish.balance {
+            let is_even = match self.spec.balance {
                 Balance::Slots => even(net[at].slots().len(), SLOT_COUNT),
                 Balance::Memory => self.has_its_share_of_the_data(net[at].slots(), primaries.len()),
             };

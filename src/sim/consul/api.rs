@@ -35,7 +35,7 @@ pub async fn ask(from: Arc<Process>, request: Request) -> Response {
         match request.path.split('/').collect::<Vec<_>>()[..] {
             _ if !consul.is_up() => reply(500, "No cluster leader"),
             ["kv", ..] if request.is_read => {
-                if key == path(SCALING) && world.wishes.contains_key(&consul.store.index_of(key)) {
+                if key == path(SCALING) && world.specs.contains_key(&consul.store.index_of(key)) {
                     let mut state = from.state();
                     state.told = state.told.max(consul.store.index_of(key));
                 }

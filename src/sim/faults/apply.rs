@@ -88,7 +88,7 @@ impl World {
                 self.apply(EndSession, at);
                 self.after(at, 1_000..15_000, Timer::ResumeAgent);
             }
-            Misname if self.neighbour.is_none() => self.misname(at),
+            Misname if self.neighbour.is_none() => self.start_neighbour(at),
             ReuseAddress if runs && !self.net[at].is_primary() && self.neighbour.is_none() => self.reuse_address(at),
             CopyDisk if is_at_rest(self) => self.copy_disk(at),
             LockOut if !self.net[at].is_primary() => {
@@ -107,7 +107,7 @@ impl World {
     fn overlap(&mut self, at: At, timer: Timer) {
         let span = self.net.dice.u64(500..30_000);
         self.after(at, span..span + 1, timer);
-        let others: Vec<_> = self.kin(at).into_iter().filter(|other| *other != at).collect();
+        let others: Vec<_> = self.shard_of(at).into_iter().filter(|other| *other != at).collect();
         if let Some(other) = self.net.dice.choice(others).filter(|_| self.events_left > 0 && self.net.dice.bool()) {
             let blow = [KillBoth, KillBoth, KillRedis, Relocate, LoseHost, StopUnready][self.net.dice.usize(..6)];
             self.after(other, span / 2..span, Timer::Strike(blow));
@@ -197,7 +197,7 @@ impl World {
 
     /// All nodes of a shard die with their agents. Each returns in its own time, on some address and with some disk.
     fn lose_shard(&mut self, at: At) {
-        for member in self.kin(at) {
+        for member in self.shard_of(at) {
             self.halt(member);
             if self.net.chance(0.7) {
                 self.net.relocate(member);

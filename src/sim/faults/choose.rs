@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::event::Event::{self, *};
-use super::event::Weather;
+use super::event::EventMix;
 use crate::sim::redis::At;
 use crate::sim::world::World;
 
@@ -75,15 +75,15 @@ const FAILOVERS: &[Event] = &[
 ];
 
 impl World {
-    /// Makes one thing happen, of the kinds that this run's weather allows.
+    /// Makes one thing happen, of the kinds that this run's mix allows.
     pub fn strike(&mut self) {
-        let kinds: &[&[Event]] = match self.weather {
+        let kinds: &[&[Event]] = match self.mix {
             _ if !self.only_events.is_empty() => &[self.only_events],
-            _ if self.wish.host_timeout.is_some() => &[&[Partition], &[Partition], HOSTS],
-            Weather::Planned => &[PLANNED],
-            Weather::Failovers => &[FAILOVERS],
-            Weather::Control => &[CONTROL],
-            Weather::Crashes => &[&[Scale], PLANNED, CONTROL, CRASHES, CRASHES, CRASHES],
+            _ if self.spec.host_timeout.is_some() => &[&[Partition], &[Partition], HOSTS],
+            EventMix::Planned => &[PLANNED],
+            EventMix::Failovers => &[FAILOVERS],
+            EventMix::Control => &[CONTROL],
+            EventMix::Crashes => &[&[Scale], PLANNED, CONTROL, CRASHES, CRASHES, CRASHES],
         };
         let kind = kinds[self.net.dice.usize(..kinds.len())];
         let event = kind[self.net.dice.usize(..kind.len())];
@@ -91,10 +91,10 @@ impl World {
         self.net.note(format_args!("EVENT {event:?}, near {:?}", self.net[at].id));
         self.tally.events += 1;
         if self.net.chance(0.7) {
-            self.lay_ambush(event);
+            self.arm_fault(event);
         }
         // Agents that act without their leader are otherwise seldom seen at work.
-        if self.weather.has_crashes() && self.net.chance(0.3) {
+        if self.mix.has_crashes() && self.net.chance(0.3) {
             self.apply(StopConsul, at);
         }
         self.apply(event, at);
@@ -107,11 +107,11 @@ impl World {
         let leads = |at: At| self.allocations[at].agent.as_ref().is_some_and(|agent| agent.status.borrow().leader);
         let exposed = |at: &At| match event {
             KillAgent | PauseAgent | EndSession | BlackHole => leads(*at),
-            PauseRedis | CutOff => self.net[*at].has_marks() || self.kin(*at).into_iter().any(leads),
+            PauseRedis | CutOff => self.net[*at].has_marks() || self.shard_of(*at).into_iter().any(leads),
             StopUnready | Replace => !self.net[*at].slots().is_empty(),
             _ => {
                 self.net[*at].has_marks()
-                    || (self.is_up(*at) && self.kin(*at).into_iter().any(|other| !self.is_up(other)))
+                    || (self.is_up(*at) && self.shard_of(*at).into_iter().any(|other| !self.is_up(other)))
             }
         };
         let exposed: Vec<_> = running.iter().copied().filter(exposed).collect();
@@ -120,9 +120,9 @@ impl World {
     }
 
     /// The time until the next event. They come in bursts, so that each strikes the repair of the last.
-    pub fn lull(&mut self) -> Duration {
+    pub fn time_to_next_event(&mut self) -> Duration {
         let most =
-            [1_000, 3_000, 8_000, 20_000][self.net.dice.usize(usize::from(self.weather == Weather::Failovers) * 2..4)];
+            [1_000, 3_000, 8_000, 20_000][self.net.dice.usize(usize::from(self.mix == EventMix::Failovers) * 2..4)];
         self.net.up_to(most)
     }
 }

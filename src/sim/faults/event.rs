@@ -42,7 +42,7 @@ pub enum Event {
 
 /// Which events a run has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Weather {
+pub enum EventMix {
     /// Scaling, replacements, upgrades and the operator's commands. No write may be lost.
     Planned,
     /// Scaling, while agents and Consul fail and Redis does not. No write may be lost.
@@ -53,7 +53,7 @@ pub enum Weather {
     Failovers,
 }
 
-impl Weather {
+impl EventMix {
     pub fn has_crashes(self) -> bool {
         matches!(self, Self::Crashes | Self::Failovers)
     }

@@ -11,15 +11,15 @@ use std::time::Duration;
 
 use self::event::Event;
 use super::agent::Agent;
-use super::agent::connection::Use;
+use super::agent::connection::ConnectionKind;
 use super::redis::{At, Id};
 use crate::model::SlotSet;
 
 /// A fault that waits for an agent's command.
 #[derive(Clone, Copy, Debug)]
-pub struct Ambush {
+pub struct ArmedFault {
     /// The connections that it waits on.
-    on: Use,
+    on: ConnectionKind,
     /// It begins to count at the first command that changes something.
     awaits_a_change: bool,
     /// How many exchanges it lets pass.

@@ -10,7 +10,7 @@ use crate::sim::world::World;
 
 impl World {
     /// An agent with the wrong `--cluster` is started beside one of our nodes.
-    pub fn misname(&mut self, beside: At) {
+    pub fn start_neighbour(&mut self, beside: At) {
         let cluster = format!("other-{}", self.tally.events);
         self.consul.write_spec(&cluster, &Spec::new(1, 0).unwrap().document().unwrap());
         let until = self.net.now + self.net.up_to(30_000);
@@ -25,7 +25,7 @@ impl World {
         self.net.take_port(other, at);
         let allocation = &mut self.allocations[other];
         (allocation.stranger, allocation.state, allocation.timers) = (true, State::Ended, Vec::new());
-        self.misname(other);
+        self.start_neighbour(other);
     }
 
     /// Stops the neighbour when its time is up.

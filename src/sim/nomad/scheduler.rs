@@ -120,7 +120,7 @@ impl World {
     pub fn can_spare_one(&self) -> bool {
         let joined =
             self.running().into_iter().filter(|&at| self.net[at].rows.len() > 1 && self.member(at).is_some()).count();
-        self.weather.has_crashes() || joined > 1
+        self.mix.has_crashes() || joined > 1
     }
 
     fn finish_stop(&mut self, at: At, sticky: bool, began: Duration) -> Verdict {
@@ -128,11 +128,11 @@ impl World {
         let (id, keys) = (self.net[at].id, self.net[at].key_count());
         let holds_data = !self.net[at].slots().is_empty() && keys > 0 && !self.allocations[at].stranger;
         let was_frozen = self.allocations[at].touched_at > began;
-        if !self.weather.has_crashes() && holds_data && was_frozen {
+        if !self.mix.has_crashes() && holds_data && was_frozen {
             self.net.note(format_args!("nomad: the agent of {id:?} was frozen, so its stop is a crash"));
             self.expect_crashes();
         }
-        if !self.weather.has_crashes() && holds_data {
+        if !self.mix.has_crashes() && holds_data {
             return Rule::Promise.broken(format!("{id:?} was stopped as planned, and still owns slots"));
         }
         self.net.note(format_args!("nomad: {id:?} has ended"));

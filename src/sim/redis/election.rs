@@ -8,7 +8,7 @@ use super::happening::Grounds;
 use super::network::Network;
 use super::server::{Id, Life, Order, Row};
 use super::settings::NODE_TIMEOUT;
-use super::stream::Wire;
+use super::stream::LinkState;
 
 /// A replica gives up an order to fail over after this long.
 const ORDER_LASTS: Duration = Duration::from_secs(5);
@@ -81,7 +81,7 @@ impl Network {
     /// Whether a replica whose primary has failed has waited its turn. The one with the most data goes first.
     fn is_due(&mut self, at: At, primary: Id) -> bool {
         let (now, server) = (self.now, &self[at]);
-        let fresh = server.replication.wire == Wire::Up
+        let fresh = server.replication.link == LinkState::Up
             || server.replication.lost_at.is_some_and(|then| now - then < DATA_VALID_FOR);
         if !fresh || server.no_failover || server.rows[&primary].failed_at.is_none() {
             self[at].candidacy.due = None;

@@ -6,7 +6,7 @@ use super::address::{At, address};
 use super::network::Network;
 use super::server::{Life, Row, Server};
 use super::settings::EPOCH;
-use super::stream::Wire;
+use super::stream::LinkState;
 use crate::model::NodeId;
 
 /// The memory of an empty server, and of each key.
@@ -19,7 +19,7 @@ impl Network {
         let is_attached = |other: &&Server| {
             other.life != Life::Down
                 && other.replication.source == Some(server.port)
-                && other.replication.wire != Wire::Down
+                && other.replication.link != LinkState::Down
         };
         let (version, keys) = (server.version, server.key_count());
         let (parent, branched_at) = replication.parent.map_or((0, -1), |(stream, offset)| (stream, offset as i64 + 1));
@@ -54,9 +54,9 @@ impl Network {
         if let Some(source) = replication.source.map(address) {
             write!(text, "master_host:{}\r\nmaster_port:{}\r\n", source.host, source.port).unwrap();
         }
-        let is_syncing = u8::from(matches!(replication.wire, Wire::Syncing(_)));
-        match (replication.wire, replication.lost_at.filter(|_| replication.has_synced)) {
-            (Wire::Up, _) => write!(
+        let is_syncing = u8::from(matches!(replication.link, LinkState::Syncing(_)));
+        match (replication.link, replication.lost_at.filter(|_| replication.has_synced)) {
+            (LinkState::Up, _) => write!(
                 text,
                 "master_link_status:up\r\nmaster_last_io_seconds_ago:{}\r\n",
                 (now - replication.heard_at).as_secs()

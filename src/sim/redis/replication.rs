@@ -4,7 +4,7 @@ use super::address::At;
 use super::happening::Happening;
 use super::network::Network;
 use super::server::{KEY_COUNT, Life};
-use super::stream::{Replication, Wire};
+use super::stream::{LinkState, Replication};
 
 impl Network {
     pub(super) fn replicate_data(&mut self) {
@@ -27,7 +27,7 @@ impl Network {
     }
 
     fn is_streaming(&self, at: At, source: At) -> bool {
-        self[at].replication.wire == Wire::Up && self[at].replication.stream == self[source].replication.stream
+        self[at].replication.link == LinkState::Up && self[at].replication.stream == self[source].replication.stream
     }
 
     pub(super) fn pull(&mut self, at: At) {
@@ -37,7 +37,7 @@ impl Network {
         let broken = source.is_none_or(|source| self[at].in_sync() && !self.is_streaming(at, source));
         if broken {
             let replication = &mut self[at].replication;
-            if std::mem::replace(&mut replication.wire, Wire::Down) == Wire::Up {
+            if std::mem::replace(&mut replication.link, LinkState::Down) == LinkState::Up {
                 replication.lost_at = Some(now);
             }
         }
@@ -47,14 +47,14 @@ impl Network {
         if self.is_late() {
             return;
         }
-        match self[at].replication.wire {
-            Wire::Down if !self[source].replication.continues(&self[at].replication) => {
+        match self[at].replication.link {
+            LinkState::Down if !self[source].replication.continues(&self[at].replication) => {
                 let end = now + self.up_to(2_000);
-                self[at].replication.wire = Wire::Syncing(end);
+                self[at].replication.link = LinkState::Syncing(end);
             }
-            Wire::Syncing(end) if end > now => {}
-            Wire::Syncing(_) if !self[source].version.can_send_to(self[at].version) => {
-                self[at].replication.wire = Wire::Down
+            LinkState::Syncing(end) if end > now => {}
+            LinkState::Syncing(_) if !self[source].version.can_send_to(self[at].version) => {
+                self[at].replication.link = LinkState::Down
             }
             _ => self.copy(source, at),
         }
@@ -66,10 +66,10 @@ impl Network {
             let lost = Box::new(std::array::from_fn(|key| self[to].keys[key] & !self[from].keys[key]));
             self.happenings.push(Happening::Overwritten { replica: to, lost, was_told });
         }
-        let is_full = matches!(self[to].replication.wire, Wire::Syncing(_));
+        let is_full = matches!(self[to].replication.link, LinkState::Syncing(_));
         (self[to].keys, self[to].left_on_disk) = (self[from].keys, [0; KEY_COUNT]);
         self[to].replication = Replication {
-            wire: Wire::Up,
+            link: LinkState::Up,
             has_synced: true,
             source,
             heard_at,

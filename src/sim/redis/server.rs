@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::address::Port;
 use super::clients::ClientId;
 use super::settings::Settings;
-use super::stream::{Replication, Wire};
+use super::stream::{LinkState, Replication};
 use crate::model::{NodeId, SLOT_COUNT, SlotSet, Version};
 
 /// A few keys stand for all data. They come two to a slot, so that a slot can be half moved.
@@ -305,7 +305,7 @@ impl Server {
 
     /// It has finished a sync with its present primary, and the link is up.
     pub fn in_sync(&self) -> bool {
-        self.life != Life::Down && !self.is_primary() && self.replication.wire == Wire::Up
+        self.life != Life::Down && !self.is_primary() && self.replication.link == LinkState::Up
     }
 
     /// `cluster_state`.
@@ -395,7 +395,7 @@ impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} port {} v{} {:?}, ", self.id, self.port, self.version.major, self.life)?;
         match self.follows() {
-            Some(primary) => write!(f, "replica of {primary:?} ({:?})", self.replication.wire)?,
+            Some(primary) => write!(f, "replica of {primary:?} ({:?})", self.replication.link)?,
             None => write!(f, "primary of {:?} in epoch {}", self.slots(), self.own().epoch)?,
         }
         write!(f, ", {} keys", self.key_count())?;

@@ -6,7 +6,7 @@ use super::address::Port;
 
 /// The state of a replica's link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wire {
+pub enum LinkState {
     Down,
     /// A full sync, which ends at this time. Until then the replica keeps its old keys.
     Syncing(Duration),
@@ -16,7 +16,7 @@ pub enum Wire {
 /// A server's place in a stream of writes.
 #[derive(Clone, Debug)]
 pub struct Replication {
-    pub wire: Wire,
+    pub link: LinkState,
     pub offset: u64,
     /// It has been in sync since it started, and since it was last given a primary.
     pub has_synced: bool,
@@ -34,7 +34,7 @@ pub struct Replication {
 impl Replication {
     pub(super) fn new(stream: u32) -> Self {
         Self {
-            wire: Wire::Down,
+            link: LinkState::Down,
             offset: 0,
             has_synced: false,
             stream,
@@ -57,7 +57,7 @@ impl Replication {
     }
 
     pub(super) fn point_at(&mut self, source: Option<Port>) {
-        (self.source, self.wire, self.has_synced, self.was_told) = (source, Wire::Down, false, false);
+        (self.source, self.link, self.has_synced, self.was_told) = (source, LinkState::Down, false, false);
     }
 
     /// Starts a stream of its own, as a replica does when it is promoted.

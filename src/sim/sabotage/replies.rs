@@ -5,24 +5,32 @@ use std::fmt::Write;
 use super::Sabotage;
 use crate::model::NodeId;
 use crate::sim::agent::CLUSTER;
-use crate::sim::agent::connection::{Line, Use};
+use crate::sim::agent::connection::{Connection, ConnectionKind};
 use crate::sim::redis::{Words, address};
 use crate::sim::world::World;
 
 impl World {
     /// Answers a command in the server's place, if the sabotage is done that way. Tells whether it has.
-    pub fn tamper(&mut self, line: &Line, kind: Use, words: &Words, output: &mut String) -> bool {
+    pub fn tamper(
+        &mut self,
+        connection: &Connection,
+        kind: ConnectionKind,
+        words: &Words,
+        output: &mut String,
+    ) -> bool {
         let Some(sabotage) = self.sabotage else { return false };
-        let is_queued = self.net.clients[&line.client].queue.is_some();
+        let is_queued = self.net.clients[&connection.client].queue.is_some();
         match (sabotage, &words[..]) {
-            (Sabotage::SkipHold | Sabotage::NeverHold, ["CLIENT", "PAUSE", ..]) if kind == Use::FailingOver => {
+            (Sabotage::SkipHold | Sabotage::NeverHold, ["CLIENT", "PAUSE", ..])
+                if kind == ConnectionKind::FailingOver =>
+            {
                 *output += "+OK\r\n"
             }
-            (Sabotage::DropMarks, ["CLUSTER", "SETSLOT", ..]) if kind == Use::FailingOver => {
+            (Sabotage::DropMarks, ["CLUSTER", "SETSLOT", ..]) if kind == ConnectionKind::FailingOver => {
                 *output += if is_queued { "+QUEUED\r\n" } else { "+OK\r\n" }
             }
             (_, ["CLIENT", "LIST", ..]) => {
-                let list = self.forged_list(sabotage, line);
+                let list = self.forged_list(sabotage, connection);
                 write!(output, "${}\r\n{list}\r\n", list.len()).unwrap();
             }
             _ => return false,
@@ -30,8 +38,8 @@ impl World {
         true
     }
 
-    fn forged_list(&self, sabotage: Sabotage, line: &Line) -> String {
-        let (mut list, server) = (self.net.client_list(line.to), &self.net[line.to]);
+    fn forged_list(&self, sabotage: Sabotage, connection: &Connection) -> String {
+        let (mut list, server) = (self.net.client_list(connection.to), &self.net[connection.to]);
         let names: Vec<_> = match sabotage {
             Sabotage::IgnoreLaterLeader => return list.replace("attache-leader:", "hidden:"),
             Sabotage::TrustAddresses => {
