@@ -7,6 +7,7 @@ mod clock;
 mod consul;
 mod credentials;
 mod deploy;
+mod diagnose;
 mod dropin;
 mod environment;
 mod execute;

@@ -9,7 +9,8 @@ use super::node::own_node::OwnNode;
 use super::state::{Agent, ConsulTask, update};
 use crate::model::{AgentStatus, Condition, NodeName, Reason, Record, Recorded, SlotSet, Standing};
 use crate::observe::Reading;
-use crate::plan::readiness::{Footprint, Look, Own, Readiness};
+use crate::plan::facts::capacity::Footprint;
+use crate::plan::membership::readiness::{Look, Own, Readiness};
 use crate::redis::Fault;
 
 /// A large key on the move can block a node for seconds.

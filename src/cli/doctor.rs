@@ -255,5 +255,5 @@ fn surplus_nodes(status: &Status, _: Timestamp) -> Option<(String, String)> {
 
 /// The first few items; `None` if there are none.
 fn list(items: impl Iterator<Item = String>) -> Option<String> {
-    Some(crate::plan::list(items.collect(), |item| item)).filter(|text| !text.is_empty())
+    Some(crate::diagnose::list(items.collect(), |item| item)).filter(|text| !text.is_empty())
 }

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::connect::Target;
 use super::output::{Format, Text};
 use super::{Usage, read};
+use crate::diagnose::{self, Preview, PreviewMove};
 use crate::model::{Balance, NodeId, Spec, Status};
-use crate::plan::{self, Preview, PreviewMove};
 use crate::report::{self, name_of};
 
 /// Preview the present spec, or other counts, without changing anything.
@@ -52,7 +52,7 @@ pub async fn run(args: Args) -> Result<()> {
         (None, _) => read::spec(&store, &contents)?,
     };
     let spec = Spec { balance: args.balance.unwrap_or(spec.balance), ..spec };
-    let preview = plan::preview(status, spec);
+    let preview = diagnose::preview(status, spec);
     args.format.print(&document(spec, &preview), || text(status, spec, &preview))
 }
 

@@ -7,9 +7,11 @@ use anyhow::{Context, Result, bail};
 use super::change::{self, Change};
 use super::files::CLUSTER_JOB;
 use super::variables::Variables;
+use crate::diagnose::volume_awaited;
 use crate::model::{AllocationId, HostState, Schedule, VolumeState};
 use crate::nomad::{self, AGENT_TASK, Definition, Effect, ListedAllocation, REDIS_TASK};
-use crate::{plan, redis};
+use crate::plan::job::volumes::next_volume;
+use crate::redis;
 
 /// An agent that runs is in the roster long before this, unless it cannot use Consul.
 const ROSTER_WITHIN: Duration = Duration::from_secs(15);
@@ -63,9 +65,14 @@ impl<'a> Rollout<'a> {
         let Change { site, fleet, makes_volumes, .. } = self.change;
         loop {
             let schedule = site.api.schedule(job, fleet, *makes_volumes).await?;
-            let order = match plan::next_volume(&site.name(), &schedule, job.count(), site.contents.record.get()) {
+            let order = match next_volume(&schedule, job.count(), site.contents.record.get()) {
                 Ok(Some(order)) => order,
-                verdict => return Ok((schedule, verdict.err().map(|condition| condition.to_string()))),
+                verdict => {
+                    let awaited = schedule.storage.as_ref().zip(verdict.err());
+                    let why =
+                        awaited.map(|(storage, volume)| volume_awaited(&site.name(), storage, &volume).to_string());
+                    return Ok((schedule, why));
+                }
             };
             // A host is passed over only if it keeps refusing, and so does not just have the volume of another `up`.
             let alone = nomad::Fleet::default();

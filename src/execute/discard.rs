@@ -1,4 +1,5 @@
-//! Deletes the old copies that a restarted primary has read from its disk, of keys in slots that it has given away.
+//! Deletes a primary's old copies of keys in slots that another owns. It has read them from its disk, or had missed their
+//! move as a replica.
 
 use std::time::Duration;
 
@@ -16,7 +17,11 @@ const LONGEST: Duration = Duration::from_secs(1);
 
 pub async fn perform(observation: &Observation, node: NodeId, owner: NodeId, slots: &SlotSet) -> Result<(), StepError> {
     let start = Instant::now();
-    let (connection, vitals, now) = still_old(observation, node, slots).await?;
+    if is_recorded(observation, node, slots) {
+        // Only a node that imports a slot deletes its keys.
+        recheck(observation, node).await?.0.mark(slots, Mark::Importing(owner)).await?;
+    }
+    let (connection, vitals, now) = still_old(observation, node, owner, slots).await?;
     // A node ignores news of a slot that it imports, and takes no command while it names a dead node as an owner.
     let owner_in_view = now.view.peers.get(&owner).ok_or(StepError::Outdated)?;
     connection.mark(&slots.minus(&owner_in_view.slots), Mark::Owner(owner)).await?;
@@ -27,7 +32,7 @@ pub async fn perform(observation: &Observation, node: NodeId, owner: NodeId, slo
         let lists = connection.list_keys(&page.iter().map(|slot| (slot, KEYS_PER_SLOT)).collect::<Vec<_>>()).await?;
         // Keys that were listed before this look cannot have come by a move that has begun since.
         let connection = connection.until(look_ends());
-        still_old(observation, node, &page).await?;
+        still_old(observation, node, owner, &page).await?;
         if lists.iter().all(Vec::is_empty) {
             connection.mark(&page, Mark::Stable).await?;
             left = left.minus(&page);
@@ -38,12 +43,24 @@ pub async fn perform(observation: &Observation, node: NodeId, owner: NodeId, slo
     Ok(())
 }
 
+fn is_recorded(observation: &Observation, node: NodeId, slots: &SlotSet) -> bool {
+    observation.snapshot.old_copies.get(&node).is_some_and(|recorded| slots.minus(recorded).is_empty())
+}
+
+/// No move has brought the node keys of these slots: it has received none at all, or their owner has moved none.
 async fn still_old<'a>(
     observation: &'a Observation,
     node: NodeId,
+    owner: NodeId,
     slots: &SlotSet,
 ) -> Result<(&'a Connection, Vitals, Nodes), StepError> {
     let (connection, vitals, now) = recheck(observation, node).await?;
-    ensure(!vitals.has_received && slots.minus(&now.importing.values().collect()).is_empty())?;
+    ensure(slots.minus(&now.importing.values().collect()).is_empty())?;
+    if is_recorded(observation, node, slots) {
+        let owner = recheck(observation, owner).await?.2;
+        ensure(slots.minus(&owner.own.slots).is_empty() && !owner.migrating.values().any(|open| open.overlaps(slots)))?;
+    } else {
+        ensure(!vitals.has_received)?;
+    }
     Ok((connection, vitals, now))
 }

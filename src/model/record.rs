@@ -9,12 +9,13 @@ use super::{
     SlotSet, Spec, Transfer, TransferKind,
 };
 
-/// Which nodes are this cluster, and which shard owns each slot.
+/// Which nodes are this cluster, and which shard owns each slot. `consul/stored.rs` reads and writes it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Record {
     /// Tells this cluster from one formed anew under the same name: the ID of one of its first nodes.
     pub identity: NodeId,
-    /// Grows with every write. The first release writes neither this nor `shards`.
+    /// Grows with every write.
     #[serde(default)]
     pub generation: u64,
     pub phase: Phase,
@@ -81,6 +82,11 @@ impl Record {
         self.nodes.get(&node)?.member_of
     }
 
+    /// The primary of that shard.
+    pub fn primary_of(&self, node: NodeId) -> Option<NodeId> {
+        Some(self.shards.get(&self.shard_of(node)?)?.primary)
+    }
+
     /// The `maxmemory` under which a node's shard was filled.
     pub fn memory_limit(&self, node: NodeId) -> Option<&MemoryLimit> {
         self.shards.get(&self.shard_of(node)?)?.memory_limit.as_ref()
@@ -125,7 +131,7 @@ pub struct Recorded {
     /// Its host, if it ever had an agent. A node that never had one is run by someone else, such as the Go tool.
     pub host: Option<String>,
     pub zone: Option<String>,
-    /// Its shard's primary. The first release knows shards by nothing else.
+    /// Its shard's primary. Only the release before reads it, and cannot open a record without it.
     pub shard: NodeId,
     /// Written before the node is made a replica.
     #[serde(default, skip_serializing_if = "Option::is_none")]

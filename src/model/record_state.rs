@@ -19,20 +19,19 @@ impl RecordState {
     /// Takes in one read of the key: its `ModifyIndex` and value, or `None` when it is missing.
     pub fn read(&mut self, entry: Option<(u64, &Record)>) {
         let Some((index, stored)) = entry else { return self.outdated_at = Some(0) };
-        // The first release writes no generation. Consul's index grows with every write too, and at least as fast.
-        let generation = if stored.generation == 0 { index } else { stored.generation };
+        let generation = stored.generation;
         let is_outdated = self.newest.as_ref().is_some_and(|newest| {
             let is_same_cluster =
                 newest.identity == stored.identity || stored.nodes.keys().any(|id| newest.nodes.contains_key(id));
             let is_rewound = index < self.seen_at;
-            generation < newest.generation && (is_rewound || (is_same_cluster && stored.generation != 0))
+            generation < newest.generation && (is_rewound || is_same_cluster)
         });
         self.outdated_at = is_outdated.then_some(index);
         let is_known = self.seen_at == index && self.get().is_some_and(|newest| newest.generation == generation);
         if is_outdated {
             self.keep_resets_of(stored);
         } else if !is_known {
-            (self.newest, self.seen_at) = (Some(Arc::new(Record { generation, ..stored.clone() })), index);
+            (self.newest, self.seen_at) = (Some(Arc::new(stored.clone())), index);
         }
     }
 
@@ -92,13 +91,6 @@ mod tests {
         assert_eq!(believed(&[(90, 1, 9), (30, 1, 3), (95, 1, 4)]), (9, Some(95)));
         assert_eq!(believed(&[(90, 1, 9), (30, 2, 3)]), (9, Some(30)));
         assert_eq!(believed(&[(90, 1, 9), (30, 1, 3), (96, 1, 9)]), (9, None));
-    }
-
-    #[test]
-    fn a_later_write_of_the_first_release_counts_and_an_earlier_one_does_not() {
-        assert_eq!(believed(&[(90, 1, 41), (95, 1, 0)]), (95, None));
-        assert_eq!(believed(&[(9, 1, 41), (10, 1, 0)]), (10, None));
-        assert_eq!(believed(&[(40, 1, 0), (90, 1, 41), (40, 1, 0)]), (41, Some(40)));
     }
 
     #[test]

@@ -58,9 +58,21 @@ pub struct RecordedShard {
     /// Those of `slots` whose keys the primary has from its predecessor, and which it does not claim yet.
     #[serde(default, skip_serializing_if = "SlotSet::is_empty")]
     pub inherited: SlotSet,
+    /// Slots of other shards of which it may have old keys, since its primary was promoted after it had missed their
+    /// move. Were such a slot moved back, the keys that have been deleted since would return.
+    #[serde(default, skip_serializing_if = "SlotSet::is_empty")]
+    pub old_copies: SlotSet,
     /// That of the last primary that had room for its data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_limit: Option<MemoryLimit>,
+}
+
+impl RecordedShard {
+    /// A shard of which only the primary is known.
+    pub fn of(primary: NodeId) -> Self {
+        let (slots, epoch, inherited, old_copies, memory_limit) = Default::default();
+        Self { slots, primary, epoch, inherited, old_copies, memory_limit }
+    }
 }
 
 /// One server process's `maxmemory`.

@@ -41,6 +41,8 @@ pub struct Snapshot {
     pub past_resets: Vec<Reset>,
     /// Those of the [doubtful disks](Self::doubtful_disks) that have keys which the cluster has too.
     pub akin: BTreeSet<NodeId>,
+    /// Of each shard's recorded `old_copies`, those slots in which its primary still has keys or marks, by that primary.
+    pub old_copies: BTreeMap<NodeId, SlotSet>,
     pub sizes: Sizes,
     pub backups: Backups,
     pub pause: Option<Pause>,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Node, NodeId, SLOT_COUNT, Snapshot};
+use crate::model::{Node, NodeId, SLOT_COUNT, SlotSet, Snapshot};
 use crate::redis::{Connection, Error};
 
 const SLOTS_AT_ONCE: usize = 256;
@@ -20,6 +20,23 @@ pub async fn find(snapshot: &Snapshot, connections: &BTreeMap<NodeId, Connection
         }
     }
     akin
+}
+
+/// For [`Snapshot::old_copies`].
+pub async fn old_copies(snapshot: &Snapshot, connections: &BTreeMap<NodeId, Connection>) -> BTreeMap<NodeId, SlotSet> {
+    let mut found = BTreeMap::new();
+    for shard in snapshot.record.get().iter().flat_map(|record| record.shards.values()) {
+        let primary =
+            snapshot.nodes.get(&shard.primary).filter(|node| node.is_primary() && !shard.old_copies.is_empty());
+        let Some((primary, connection)) = primary.zip(connections.get(&shard.primary)) else { continue };
+        let left = connection
+            .count_keys(shard.old_copies.iter())
+            .await
+            .map(|counts| counts.into_iter().filter(|(_, keys)| *keys > 0).map(|(slot, _)| slot).collect::<SlotSet>());
+        let marked = shard.old_copies.intersect(&primary.open_slots());
+        found.insert(primary.id, left.map_or_else(|_| shard.old_copies.clone(), |left| left.union(&marked)));
+    }
+    found
 }
 
 /// Each owner of the node's slots must have its share: one of them may have restarted without its data.

@@ -160,6 +160,7 @@ impl Observer {
         if !self.is_hurried {
             snapshot.is_moved_by_hand = self.by_hand.see(&snapshot);
             snapshot.akin = kinship::find(&snapshot, &connections).await;
+            snapshot.old_copies = kinship::old_copies(&snapshot, &connections).await;
         }
 
         Observation { snapshot, connections, connector: self.connector.clone() }

@@ -1,58 +1,21 @@
-//! Decides what to do: a snapshot in, a plan out. No I/O, no clock, no memory of earlier plans.
+//! Decides what to do: a snapshot in, decisions out. No I/O, no clock, and no memory but the record.
+//!
+//! `facts` makes sense of the snapshot. `rules` then asks the rules of the other folders, in order, for their
+//! proposals, and `admission` says which go ahead. What an operator reads of all that is worded in `diagnose`.
 
-mod agreement;
-mod ailments;
-mod allocation;
-mod assignment;
-mod backup;
-mod balance;
-mod by_hand;
-mod capacity;
-mod cluster;
-mod consent;
-mod draft;
-mod exposure;
-mod form;
-mod freshness;
-mod guard;
-mod health;
-mod histories;
-mod join;
-mod likeness;
-pub mod local;
-mod location;
-mod loss;
-mod membership;
-mod old_disks;
-mod ownership;
-mod pause;
-mod placement;
-mod preview;
-mod primaries;
-mod promote;
-mod ranking;
-pub mod readiness;
+mod admission;
+pub mod facts;
+pub mod job;
+pub mod membership;
+pub mod moves;
+pub mod promotion;
+mod proposal;
 mod record;
-mod recreate;
-mod repair;
-mod replicas;
-mod report;
-mod request;
-mod retire;
-mod risks;
+pub mod replicas;
 mod rules;
-mod shard;
-pub mod shutdown;
-pub mod silence;
-mod slots;
-mod steer;
+pub mod safety;
 #[cfg(test)]
 mod tests;
-mod trade;
-mod volumes;
-mod waiting;
 
-pub use cluster::list;
-pub use preview::{Preview, PreviewMove, preview};
-pub use rules::plan;
-pub use volumes::next_volume;
+pub use proposal::{Refusal, Reply};
+pub use rules::{Decisions, decide};

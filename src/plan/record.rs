@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::capacity::Footprint;
-use super::cluster::Cluster;
-use super::draft::Draft;
-use super::freshness;
-use super::shard::Shard;
+use super::admission::Admitted;
+use super::facts::capacity::Footprint;
+use super::facts::cluster::Cluster;
+use super::facts::freshness;
+use super::facts::shard::Shard;
+use super::proposal::RecordChange;
 use crate::model::{
-    Holding, MemoryLimit, MoveIntent, NodeId, ProcessId, Record, Recorded, RecordedShard, Restart, ShardId, SlotSet,
-    Step, Transfer,
+    Holding, MemoryLimit, MoveIntent, NodeId, Planned, ProcessId, Proof, Record, Recorded, RecordedShard, Restart,
+    ShardId, SlotSet, Step, Transfer,
 };
 
 /// What to remember of a node that is in no shard.
@@ -31,19 +32,37 @@ pub fn entry(cluster: &Cluster, node: NodeId) -> Recorded {
     }
 }
 
-/// The record as it must be before the draft's steps are taken.
-pub fn update(cluster: &Cluster, record: &Record, draft: &Draft) -> Record {
-    let moves = moves(cluster, draft);
+/// The record as it must be before the plan's steps are taken. `None` while there is no cluster.
+pub fn next(cluster: &Cluster, plan: &Admitted) -> Option<Record> {
+    let founded = plan.record_changes().iter().find_map(|change| match change {
+        RecordChange::Found(record) => Some(&**record),
+        _ => None,
+    });
+    let record = founded.or(cluster.record)?;
+    Some(if cluster.is_running() { update(cluster, record, plan) } else { record.clone() })
+}
+
+/// The shards whose latest data is given up, each with the primary that goes on instead.
+fn overruled(plan: &Admitted) -> BTreeMap<NodeId, Option<NodeId>> {
+    let overruled = plan.record_changes().iter().filter_map(|change| match *change {
+        RecordChange::Overrule { shard, by } => Some((shard, by)),
+        _ => None,
+    });
+    overruled.collect()
+}
+
+fn update(cluster: &Cluster, record: &Record, plan: &Admitted) -> Record {
+    let moves = moves(cluster, plan);
     let names = names(cluster, record, &moves);
-    let shards = shards(cluster, record, draft, &names);
-    let joining = draft.steps.iter().filter_map(|planned| match planned.step {
+    let shards = shards(cluster, record, plan, &names);
+    let joining = plan.steps().iter().filter_map(|planned| match planned.step {
         // A newcomer is recorded before it is met, or a half-met one would look like a forgotten node that came back.
         Step::Meet { to, .. } => Some(to),
         _ => None,
     });
-    let remembered = cluster.missing.keys().filter(|id| !draft.forgotten.contains(id));
+    let remembered = cluster.missing.keys().filter(|id| !plan.has(RecordChange::Forget(**id)));
     let nodes = cluster.nodes.keys().chain(remembered).copied().chain(joining);
-    let attached = draft.steps.iter().filter_map(|planned| match planned.step {
+    let attached = plan.steps().iter().filter_map(|planned| match planned.step {
         Step::Replicate { node, primary } => Some((node, primary)),
         _ => None,
     });
@@ -59,9 +78,9 @@ pub fn update(cluster: &Cluster, record: &Record, draft: &Draft) -> Record {
         // In the middle of a failover the nodes can show no primary for a shard, which then stays as it was.
         let member_of = home.map_or(record.shard_of(id), |home| names.get(&home).copied());
         let (member_of, primary) = member_of.and_then(|name| Some((name, shards.get(&name)?.primary))).unzip();
-        let holding = member_of.map_or(Holding::Unknown, |_| holding(cluster, draft, id));
-        let held_back = draft.held_back.contains(&id);
-        let primary_restart = primary_restart(cluster, draft, id);
+        let holding = member_of.map_or(Holding::Unknown, |_| holding(cluster, plan, id));
+        let held_back = plan.has(RecordChange::HoldBack(id));
+        let primary_restart = primary_restart(cluster, plan, id);
         let shard = primary.or(home).unwrap_or(id);
         (id, Recorded { shard, member_of, holding, held_back, primary_restart, ..entry(cluster, id) })
     };
@@ -71,23 +90,27 @@ pub fn update(cluster: &Cluster, record: &Record, draft: &Draft) -> Record {
         phase: record.phase.clone(),
         nodes: nodes.map(member).collect(),
         shards,
-        spares: draft.spares.clone(),
+        spares: cluster.newcomers.keys().copied().filter(|id| plan.has(RecordChange::Spare(*id))).collect(),
         moves: moves.into_iter().map(intent).collect(),
         spec: cluster.spec(),
         doubt: cluster.snapshot.spec.doubt(),
         relocation: record.relocation.clone(),
         old_disks: record.old_disks.clone(),
-        last_loss: draft.overruled.keys().next().copied().or(record.last_loss),
-        chosen: draft.chosen.or(record.chosen).filter(|id| cluster.shards.contains_key(id)),
+        last_loss: overruled(plan).keys().next().copied().or(record.last_loss),
+        chosen: plan.chosen().or(record.chosen).filter(|id| cluster.shards.contains_key(id)),
     }
 }
 
-fn moves(cluster: &Cluster, draft: &Draft) -> Vec<Transfer> {
+fn moves(cluster: &Cluster, plan: &Admitted) -> Vec<Transfer> {
+    let abandoned = plan.record_changes().iter().filter_map(|change| match change {
+        RecordChange::Abandon(slots) => Some(slots),
+        _ => None,
+    });
+    let abandoned: SlotSet = abandoned.collect();
     // A repair that has to wait may be shown by one mark alone, which the next failover would take with it.
-    let waiting = draft.repairs.iter().chain(&cluster.unfinished);
-    let waiting =
-        waiting.map(|transfer| Transfer { slots: transfer.slots.minus(&draft.abandoned), ..transfer.clone() });
-    let moves = cluster.snapshot.moving.iter().chain(draft.transfers()).cloned().chain(waiting);
+    let waiting = plan.repairs().chain(&cluster.unfinished);
+    let waiting = waiting.map(|transfer| Transfer { slots: transfer.slots.minus(&abandoned), ..transfer.clone() });
+    let moves = plan.moves().cloned().chain(waiting);
     // The first that is named has the latest direction.
     let mut merged = BTreeMap::<_, Transfer>::new();
     for transfer in moves.filter(|transfer| !transfer.slots.is_empty()) {
@@ -111,7 +134,7 @@ fn names(cluster: &Cluster, record: &Record, moves: &[Transfer]) -> BTreeMap<Nod
 fn shards(
     cluster: &Cluster,
     record: &Record,
-    draft: &Draft,
+    plan: &Admitted,
     names: &BTreeMap<NodeId, ShardId>,
 ) -> BTreeMap<ShardId, RecordedShard> {
     let recorded: SlotSet = record.shards.values().map(|shard| &shard.slots).collect();
@@ -131,7 +154,7 @@ fn shards(
         let before = shards.get(&name);
         let slots = before.map_or(slots.clone(), |before| before.slots.union(&slots));
         let is_target = cluster.snapshot.moving.iter().any(|transfer| transfer.to == shard.id);
-        let (primary, epoch) = match (draft.overruled.get(&shard.id), before) {
+        let (primary, epoch) = match (overruled(plan).get(&shard.id), before) {
             (Some(chosen), _) => (chosen.unwrap_or(shard.id), 0),
             // A target's epoch rises with every slot that it takes, and every agent watches the record.
             (None, Some(before)) if is_target && before.primary == shard.id => (shard.id, before.epoch),
@@ -146,30 +169,43 @@ fn shards(
             Some(Footprint { memory, run_id, .. }) => Some(MemoryLimit { bytes: memory.max, run_id }),
             None => before.and_then(|before| before.memory_limit.clone()),
         };
-        shards.insert(name, RecordedShard { slots, primary, epoch, inherited, memory_limit });
+        let old_copies = old_copies(cluster, plan, shard, before).minus(&slots);
+        shards.insert(name, RecordedShard { slots, primary, epoch, inherited, old_copies, memory_limit });
     }
     let in_use: BTreeSet<_> = names.values().collect();
     shards.retain(|name, shard| in_use.contains(name) || !shard.slots.is_empty());
     shards
 }
 
+/// They are remembered until the shard's primary has been seen without them.
+fn old_copies(cluster: &Cluster, plan: &Admitted, shard: &Shard, before: Option<&RecordedShard>) -> SlotSet {
+    let left = cluster.snapshot.old_copies.get(&shard.id).or(before.map(|before| &before.old_copies));
+    let new = plan.record_changes().iter().filter_map(|change| match change {
+        RecordChange::KeepsOldCopies { shard: id, slots } if *id == shard.id => Some(slots),
+        _ => None,
+    });
+    left.into_iter().chain(new).collect()
+}
+
 /// It is remembered of a member that may hold data, until that is in sync or its data is given up.
-fn primary_restart(cluster: &Cluster, draft: &Draft, id: NodeId) -> Option<Restart> {
-    let shard =
-        cluster.home_of(id).filter(|shard| shard.serving && shard.id != id && !draft.outgrown.contains(&shard.id))?;
+fn primary_restart(cluster: &Cluster, plan: &Admitted, id: NodeId) -> Option<Restart> {
+    let shard = cluster
+        .home_of(id)
+        .filter(|shard| shard.serving && shard.id != id && !plan.has(RecordChange::GiveUpAhead(shard.id)))?;
     let both = shard.primary().zip(cluster.nodes.get(&id));
     let may_hold_more = both.is_none_or(|(primary, node)| !freshness::has_nothing_more(primary, node));
     freshness::primary_restart(cluster.snapshot, cluster.record, shard.primary(), id).filter(|_| may_hold_more)
 }
 
-fn holding(cluster: &Cluster, draft: &Draft, id: NodeId) -> Holding {
+fn holding(cluster: &Cluster, plan: &Admitted, id: NodeId) -> Holding {
     let before = cluster.recorded(id).map(|recorded| recorded.holding).unwrap_or_default();
     let Some(shard) = cluster.home_of(id) else { return before };
     let node = cluster.nodes.get(&id);
-    let has_same_primary = cluster.recorded(id).is_some_and(|recorded| recorded.shard == shard.id);
+    let has_same_primary = cluster.record.and_then(|record| record.primary_of(id)) == Some(shard.id);
+    let promotes_it = |planned: &Planned| matches!(planned.step, Step::Promote { to, proof, .. } if to == id && proof != Proof::WritesHeld);
     match (node, shard.primary()) {
-        _ if draft.promoted.contains(&id) => Holding::Copy,
-        (None, _) if before == Holding::GivenUp || matches!(draft.overruled.get(&shard.id), Some(Some(_))) => {
+        _ if plan.steps().iter().any(promotes_it) => Holding::Copy,
+        (None, _) if before == Holding::GivenUp || matches!(overruled(plan).get(&shard.id), Some(Some(_))) => {
             Holding::GivenUp
         }
         (Some(node), Some(_)) if id != shard.id && shard.is_copy(node) => Holding::Copy,

@@ -1,9 +1,9 @@
 //! Planner cases: a cluster written as text, and the steps or conditions that must follow.
 
+mod ailments;
 mod balance;
 mod cases;
 mod disks;
-mod everyday;
 mod freshness;
 mod hosts;
 mod losses;

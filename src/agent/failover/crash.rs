@@ -9,7 +9,7 @@ use super::local::{LocalFailover, Outcome, POLL};
 use crate::agent::state::Agent;
 use crate::model::{Purpose, Snapshot};
 use crate::observe::Reading;
-use crate::plan::local;
+use crate::plan::promotion::local;
 
 /// After this, a crash is left to the leader and to Redis.
 const CRASH_EFFORT: Duration = Duration::from_secs(5);

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use crate::agent::state::Agent;
 use crate::agent::store::history;
+use crate::diagnose;
 use crate::execute::{Driver, StepError};
 use crate::model::{Planned, Purpose, Snapshot, Step};
 use crate::observe::{Depth, Observation, Observer, Reading};
-use crate::plan::local::Decision;
+use crate::plan::promotion::local::Decision;
 
 pub const POLL: Duration = Duration::from_millis(20);
 /// A peer that is slower than this must not hold up a failover.
@@ -63,8 +64,8 @@ impl<'a> LocalFailover<'a> {
         let planned = match decision {
             Decision::Take(step) => Planned { step, purpose: self.purpose },
             Decision::Done => return Outcome::Settled,
-            Decision::Wait(condition) => return Outcome::Waiting(condition.message),
-            Decision::GiveUp(condition) => return Outcome::GivenUp(condition.message),
+            Decision::Wait(why) => return Outcome::Waiting(diagnose::why(&observation.snapshot, &why)),
+            Decision::GiveUp(why) => return Outcome::GivenUp(diagnose::why(&observation.snapshot, &why)),
         };
         #[cfg(test)]
         if let Some(process) = crate::environment::simulated::process() {

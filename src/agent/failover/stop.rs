@@ -15,8 +15,8 @@ use crate::consul::Contents;
 use crate::execute::StepError;
 use crate::model::{Member, Purpose, Snapshot};
 use crate::observe::Reading;
-use crate::plan::local;
-use crate::plan::shutdown::ShutdownWait;
+use crate::plan::promotion::local;
+use crate::plan::promotion::shutdown::ShutdownWait;
 use crate::timing::{LEADERS_TURN, LINGER};
 
 /// Between two looks at the whole cluster that find nothing to do.

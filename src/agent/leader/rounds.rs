@@ -13,12 +13,12 @@ use crate::agent::state::{Agent, ConsulTask};
 use crate::agent::store::record::RecordStore;
 use crate::agent::store::{follow, history};
 use crate::consul::{Contents, Session};
+use crate::diagnose::plan_and_explain;
 use crate::execute::Runner;
 use crate::execute::mover::Mover;
 use crate::lease::Lease;
 use crate::model::{Address, Backlog, Condition, Event, Plan, Snapshot, Step, StoredRecord};
 use crate::observe::{Depth, Observation, Observer, Sizer};
-use crate::plan::plan;
 use crate::redis::Connector;
 use crate::timing::ROUND_AT_REST;
 
@@ -178,7 +178,7 @@ impl Term<'_> {
         if let Some(process) = crate::environment::simulated::process() {
             process.has_seen(&mut observation.snapshot);
         }
-        let mut plan = plan(&observation.snapshot);
+        let mut plan = plan_and_explain(&observation.snapshot);
         let effort = began.elapsed();
         let changed = plan.conditions != self.conditions;
         let has_work = !plan.steps.is_empty() || plan.record.is_some() || plan.answer.is_some() || plan.order.is_some();

@@ -130,7 +130,7 @@ pub async fn note_leaving(agent: &Agent) -> Option<()> {
     let (store, node) = (&agent.config.store, agent.local.borrow().last.as_ref()?.nodes.id);
     loop {
         let stored = store.read::<Record>(Key::Record, 0).await.ok()?;
-        let mut record = stored.get().filter(|record| record.generation > 0)?.clone();
+        let mut record = stored.get()?.clone();
         let entry = record
             .nodes
             .get_mut(&node)

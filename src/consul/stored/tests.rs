@@ -56,6 +56,17 @@ fn what_any_release_stored_opens_whole() {
 }
 
 #[test]
+fn a_record_of_the_first_release_gets_a_shard_for_each_primary() {
+    let records = samples().into_iter().filter(|(name, _)| name.starts_with("record"));
+    let records = records.map(|(_, bytes)| decode::<Record>(&bytes).unwrap());
+    let old: Vec<_> = records.filter(|record| record.generation == 0 && record.phase == Phase::Formed).collect();
+    assert!(!old.is_empty());
+    for record in old {
+        assert!(record.nodes.iter().all(|(id, node)| record.primary_of(*id) == Some(node.shard)), "{record:?}");
+    }
+}
+
+#[test]
 fn unknown_fields_are_passed_over_and_an_unknown_version_is_refused() {
     for (name, bytes) in samples() {
         let mut value: Value = serde_json::from_slice(&bytes).unwrap();

@@ -1,7 +1,7 @@
 //! Seeded clusters with skewed data, balanced until they rest.
 
 use crate::model::{NodeId, Portion, SLOT_COUNT, Sizes, SlotSet};
-use crate::plan::balance::{ShardLoad, transfers};
+use crate::plan::moves::by_memory::{ShardLoad, transfers};
 
 fn sizes(background: u64, heavy: &[(u16, u64)]) -> Sizes {
     let portion = |slots, bytes| Portion { slots, bytes, keys: 1, ..Portion::default() };

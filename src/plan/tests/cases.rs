@@ -1,11 +1,11 @@
 use std::time::{Duration, Instant};
 
 use super::scenario::{cluster, crashed, has, node, steps};
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{
     Absence, Direction, Link, Memory, OnDataLoss, Pause, Reason, Role, SlotSet, Snapshot, StoredRecord, Timestamp,
     Transfer, TransferKind,
 };
-use crate::plan::plan;
 
 const THREE: &str = "0:primary 1:primary 2:primary 3:replica-of-0 4:replica-of-1 5:replica-of-2";
 const NOTHING: [&str; 0] = [];

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::scenario::{
     NOTHING, accept_losses, after, cluster, has, live, mislead, node, outwait, record_of, restart, steps, store,
 };
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Reason, Right, Snapshot, StoredRecord};
-use crate::plan::plan;
 
 /// The cluster `now`, under the record that follows from `before`.
 fn then(mut before: Snapshot, now: &str) -> Snapshot {

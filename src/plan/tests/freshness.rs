@@ -1,8 +1,8 @@
 //! No replica is promoted, and none made to drop its data, on what is only assumed.
 
 use super::scenario::*;
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Absence, Answer, Holding, Link, ProcessId, Reason, Role, ShardState, Snapshot, Start, Stream};
-use crate::plan::plan;
 
 const THREE: &str = "0:primary 1:primary 2:primary 3:replica-of-0";
 

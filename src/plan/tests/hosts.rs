@@ -1,8 +1,8 @@
 //! Where copies and primaries are, and how that heals.
 
 use super::scenario::{NOTHING, cluster, condition, steps};
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Pause, Reason, Snapshot, Timestamp};
-use crate::plan::plan;
 
 const BESIDE: &str = "0:primary,host=a 1:primary,host=b 2:replica-of-0,host=a 3:replica-of-1,host=c";
 

@@ -3,8 +3,8 @@
 use super::scenario::{
     NOTHING, accept_losses, ask_for_failover, cluster, live, mislead, node, outwait, record_move, steps,
 };
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Action, Answer, SlotSet};
-use crate::plan::plan;
 
 #[test]
 fn a_dead_source_whose_slots_no_view_remembers_is_neither_forgotten_nor_dispossessed() {

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::scenario::{cluster, has, live, node, steps, store, word};
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Memory, Reason, Record, Snapshot, WhenFull};
-use crate::plan::local::{self, Decision};
-use crate::plan::plan;
-use crate::plan::readiness::{Footprint, Lack, Look, Own, Readiness};
+use crate::plan::facts::capacity::Footprint;
+use crate::plan::membership::readiness::{Lack, Look, Own, Readiness};
+use crate::plan::promotion::local::{self, Decision};
 
 fn cache(used: u64, max: u64) -> Memory {
     Memory { used, data: used, max: Some(max), evicts: true }

@@ -1,8 +1,8 @@
 //! Whose node it is.
 
 use super::scenario::{NOTHING, after, cluster, condition, crashed, kill, live, node, outwait, steps};
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Pause, Reason, Snapshot, StoredRecord, Timestamp};
-use crate::plan::plan;
 
 fn put_beside(snapshot: &mut Snapshot, index: u16) {
     live(snapshot, index).agents.beside.push("cache".parse().unwrap());

@@ -6,8 +6,8 @@ use super::scenario::{
     NOTHING, accept_losses, after, ask_for_failover, claim, cluster, condition, live, mislead, node, outwait,
     record_move, record_of, steps, store,
 };
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Answer, Holding, Link, Reason, Role, ShardId, ShardState, SlotSet, Snapshot, StoredRecord};
-use crate::plan::plan;
 
 fn states(snapshot: &Snapshot) -> Vec<(String, ShardState, usize)> {
     plan(snapshot).shards.iter().map(|shard| (shard.name.to_string(), shard.state, shard.slots.len())).collect()

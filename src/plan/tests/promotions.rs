@@ -6,9 +6,10 @@ use super::scenario::{
     NOTHING, accept_losses, after, ask_for_failover, cluster, condition, crashed, kill, live, mislead, node, outwait,
     record_move, steps,
 };
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Absence, Answer, Candidacy, Link, Reason, Role, SlotSet, Snapshot, Step, View};
-use crate::plan::local::{self, Decision};
-use crate::plan::plan;
+use crate::plan::promotion::local::{self, Decision};
+use crate::plan::safety::waiting::Waiting;
 
 const THREE: &str = "0:primary 1:primary 2:primary 3:replica-of-0";
 
@@ -99,9 +100,7 @@ fn a_replica_does_not_take_over_slots_that_may_have_gone_to_a_target_that_is_dow
     let moved = last.peers.get_mut(&node(0)).unwrap().slots.take(100);
     let target = last.peers.get_mut(&node(1)).unwrap();
     (target.slots, target.epoch) = (moved, 9);
-    assert!(
-        matches!(local::crashed(&snapshot, node(0), &last), Decision::Wait(why) if why.message.contains("take back"))
-    );
+    assert!(matches!(local::crashed(&snapshot, node(0), &last), Decision::Wait(Waiting::WouldTakeSlotsBack { .. })));
     record_move(&mut snapshot, 0, 1, "0-99");
     assert_eq!(crashed(&snapshot, 0), None);
 }

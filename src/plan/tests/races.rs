@@ -1,8 +1,8 @@
 //! Snapshots taken between two events, and what Redis leaves behind when it misses one.
 
 use super::scenario::{NOTHING, cluster, has, live, mislead, moves, node, outwait, record_of, resets, steps};
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Absence, Node, Reason, Snapshot, Step};
-use crate::plan::plan;
 
 #[test]
 fn a_replica_is_not_reset_while_another_follows_it() {

@@ -4,8 +4,8 @@ use super::scenario::{
     NOTHING, after, claim, cluster, has, live, mislead, moves, node, outwait, record_move, record_of, restart, steps,
     store,
 };
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Absence, Direction, Flavor, Node, Reason, Room, Transfer, TransferKind, Version};
-use crate::plan::plan;
 
 #[test]
 fn no_keys_are_moved_to_a_primary_that_has_not_heard_of_its_successor() {

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::diagnose::imagined::snapshot_of;
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{
     Absence, Action, Condition, Direction, Flavor, Link, Memory, MoveIntent, Node, NodeId, NodeStatus, OnDataLoss,
     Plan, ProcessId, Reason, Record, Request, Role, SLOT_COUNT, SlotSet, Snapshot, Spec, Standing, Step, StoredRecord,
     Timestamp, Transfer, TransferKind, Version, View,
 };
-use crate::plan::local::{self, Decision};
-use crate::plan::plan;
-use crate::plan::preview::snapshot_of;
+use crate::plan::promotion::local::{self, Decision};
 
 pub fn node(index: u16) -> NodeId {
     let mut id = [1; 20];

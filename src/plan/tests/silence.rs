@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::scenario::{claim, cluster, live, mislead, node, word};
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Absence, HostTimeout, Silence, Silences, Snapshot, Testimony};
-use crate::plan::local::Decision;
-use crate::plan::plan;
-use crate::plan::silence::{OwnView, election, may_let_go};
+use crate::plan::promotion::local::Decision;
+use crate::plan::promotion::silence::{OwnView, election, may_let_go};
 
 const THREE: &str = "0:primary 1:primary 2:primary 3:replica-of-0";
 const FIVE: &str = "0:primary 1:primary 2:primary 4:primary 5:primary 3:replica-of-0";

@@ -1,11 +1,11 @@
 //! What is asked of Nomad, and when.
 
 use super::scenario::{cluster, condition, record_of, steps, store};
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{
     Allocation, AllocationId, AllocationState, Job, JobName, Order, Pause, Reason, Schedule, Snapshot, Steering,
     Timestamp,
 };
-use crate::plan::plan;
 
 /// Three shards on two hosts, as a drain of the third leaves them.
 pub const DRAINED: &str = "0:primary,host=a 1:primary,host=a 2:primary,host=b \

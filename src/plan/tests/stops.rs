@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::scenario::{NOTHING, cluster, condition, has, live, mislead, moves, node, record_of, steps, store};
+use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Absence, Direction, Member, NodeId, Reason, Snapshot, Step, Transfer, TransferKind};
-use crate::plan::local::{self, Decision};
-use crate::plan::plan;
-use crate::plan::shutdown::ShutdownWait;
+use crate::plan::promotion::local::{self, Decision};
+use crate::plan::promotion::shutdown::ShutdownWait;
 
 const SHARDS: &str = "0:primary,leaving 1:primary 2:primary 3:replica-of-0 4:replica-of-0";
 

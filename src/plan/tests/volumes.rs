@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use super::scenario::{accept_losses, after, cluster, condition, has, moves, node, record_of};
 use super::steering::{DRAINED, order, schedule, steered};
+use crate::diagnose::{plan_and_explain as plan, volume_awaited};
 use crate::model::{
     Disk, Host, HostId, HostState, Order, Reason, Record, Schedule, Snapshot, Storage, Volume, VolumeState,
 };
-use crate::plan::local::{self, Decision};
-use crate::plan::{next_volume, plan};
+use crate::plan::job::volumes::next_volume;
+use crate::plan::promotion::local::{self, Decision};
 
 const EVEN: &str = "0:primary,host=a 1:primary,host=b 2:primary,host=c \
                     3:replica-of-0,host=b 4:replica-of-1,host=c 5:replica-of-2,host=a";
@@ -47,8 +48,8 @@ fn set_state(snapshot: &mut Snapshot, name: &str, state: HostState) {
 
 /// Carries out the orders of `up`, and gives each new volume's host.
 fn dealt(mut schedule: Schedule, count: usize, record: Option<&Record>) -> Vec<String> {
-    let (job, mut hosts) = (steered(EVEN, 3, 3).job.unwrap().name, Vec::new());
-    while let Ok(Some(Order::CreateVolume { name, host })) = next_volume(&job, &schedule, count, record) {
+    let mut hosts = Vec::new();
+    while let Ok(Some(Order::CreateVolume { name, host })) = next_volume(&schedule, count, record) {
         let index = name.volume.trim_start_matches("cache[").trim_end_matches(']').parse().unwrap();
         add(schedule.storage.as_mut().unwrap(), index, &host.0, 20, VolumeState::Pending);
         hosts.push(host.0);
@@ -114,7 +115,8 @@ fn after_a_stop_up_replaces_a_replicas_volume_on_a_host_that_has_gone_and_waits_
     // An empty one, made for a move that never happened.
     add(storage(&mut snapshot), 0, "gone", 20, VolumeState::Free);
     let job = snapshot.job.clone().unwrap().name;
-    let awaited = next_volume(&job, schedule(&mut snapshot), 6, Some(&record)).unwrap_err();
+    let awaited = next_volume(schedule(&mut snapshot), 6, Some(&record)).unwrap_err();
+    let awaited = volume_awaited(&job, schedule(&mut snapshot).storage.as_ref().unwrap(), &awaited);
     assert!(awaited.message.contains("cache[0] on a, which Nomad has lost"), "{awaited}");
 }
 

@@ -11,8 +11,8 @@ use crate::agent::failover::local::{LocalFailover, Outcome, POLL};
 use crate::execute::{Ballot, StepError};
 use crate::model::{NodeId, Purpose, Snapshot};
 use crate::observe::{self, Reading};
-use crate::plan::local::Decision;
-use crate::plan::silence;
+use crate::plan::promotion::local::Decision;
+use crate::plan::promotion::silence;
 
 /// So long after the timeout, a silence is left to Redis.
 const EFFORT: Duration = Duration::from_secs(5);

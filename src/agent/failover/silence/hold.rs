@@ -12,7 +12,7 @@ use crate::agent::failover::local::LocalFailover;
 use crate::agent::state::update;
 use crate::model::{NodeId, Purpose, Reason, Snapshot};
 use crate::observe::Observation;
-use crate::plan::silence::{self, OwnView};
+use crate::plan::promotion::silence::{self, OwnView};
 use crate::redis::{Connection, WriteHold};
 
 /// A hold is renewed with every tick. It outlasts a stall of the agent or of Redis, and ends soon if the agent dies.

@@ -3,7 +3,7 @@
 //! The probes go to a closed port, since a frozen server's queue fills up and then answers nothing. Redis's own port is
 //! tried only when that one is late. So a host whose closed port never answers is not judged at all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::time::Duration;
 
@@ -33,8 +33,8 @@ struct Host {
 }
 
 impl Host {
-    fn new() -> Self {
-        let (unanswered_for, unrefused_for, has_refused) = Default::default();
+    fn new(has_refused: bool) -> Self {
+        let (unanswered_for, unrefused_for) = Default::default();
         Self { unanswered_for, unrefused_for, has_refused, answered_at: Instant::now() }
     }
 
@@ -64,6 +64,8 @@ impl Host {
 /// Keeps the watch's silences up to date.
 pub async fn run(watch: &Watch<'_>) {
     let (mut hosts, mut probes) = (BTreeMap::<String, Host>::new(), FuturesUnordered::new());
+    // A node that is promoted again may be cut off before its agent has probed the others anew.
+    let mut have_refused = BTreeSet::new();
     let mut ticks = interval(watch.tick);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -79,9 +81,12 @@ pub async fn run(watch: &Watch<'_>) {
         }
         let watched: Vec<_> = watch.judge(|own, _| own.watched().map(|(id, at)| (id, at.clone())).collect());
         let ports: BTreeMap<_, _> = watched.iter().map(|(_, at)| (&at.host, at.port)).collect();
-        hosts.retain(|name, _| ports.contains_key(name));
+        for (name, host) in hosts.extract_if(.., |name, _| !ports.contains_key(name)) {
+            have_refused.extend(host.is_watched(watch.timeout).then_some(name));
+        }
         for (name, port) in ports {
-            let host = hosts.entry(name.clone()).and_modify(|host| host.wait(watch.tick)).or_insert_with(Host::new);
+            let host = hosts.entry(name.clone()).and_modify(|host| host.wait(watch.tick));
+            let host = host.or_insert_with(|| Host::new(have_refused.remove(name)));
             let is_late = host.is_watched(watch.timeout) && host.unrefused_for > watch.tick;
             for port in [CLOSED_PORT].into_iter().chain(is_late.then_some(port)) {
                 probes.push(probe(Address { host: name.clone(), port }, watch.timeout.half().min(watch.tick * 8)));
@@ -114,7 +119,7 @@ mod tests {
     /// How long a host has been silent after these ticks of an eighth of the timeout. In each, its closed port answers
     /// (`c`), only Redis's does (`r`), or neither (`.`).
     fn silence_after(ticks: &str) -> Option<u128> {
-        let (timeout, mut host) = (HostTimeout::try_from("1s".to_owned()).unwrap(), Host::new());
+        let (timeout, mut host) = (HostTimeout::try_from("1s".to_owned()).unwrap(), Host::new(false));
         for tick in ticks.chars() {
             match tick {
                 'c' => host.hear(Answer::FromTheClosedPort),

@@ -7,7 +7,7 @@ use tokio::sync::watch::Sender;
 use crate::agent::state::Agent;
 use crate::model::{HostTimeout, Silences};
 use crate::observe::Reading;
-use crate::plan::silence::OwnView;
+use crate::plan::promotion::silence::OwnView;
 
 /// So many probes must go unanswered in a row, at the least, before a host counts as lost.
 const TICKS_IN_A_TIMEOUT: u32 = 8;

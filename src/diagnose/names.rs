@@ -1,0 +1,40 @@
+//! How a message names nodes and shards.
+
+use crate::model::NodeId;
+use crate::plan::facts::cluster::Cluster;
+
+impl Cluster<'_> {
+    pub(super) fn name(&self, node: NodeId) -> String {
+        self.snapshot.name(node)
+    }
+
+    pub(super) fn names(&self, nodes: impl IntoIterator<Item = NodeId>) -> String {
+        list(nodes.into_iter().collect(), |node| self.name(node))
+    }
+
+    pub(super) fn shard_name(&self, primary: NodeId) -> String {
+        match self.shards.get(&primary).and_then(|shard| shard.name) {
+            Some(name) => format!("shard {name}"),
+            None => format!("the shard of {}", self.name(primary)),
+        }
+    }
+
+    pub(super) fn shard_names(&self, primaries: impl IntoIterator<Item = NodeId>) -> String {
+        let mut names: Vec<_> = primaries.into_iter().map(|primary| self.shard_name(primary)).collect();
+        names.sort();
+        list(names, |name| name)
+    }
+
+    /// The command that promotes a node.
+    pub(super) fn failover_command(&self, node: NodeId) -> String {
+        format!("`attache failover {}`", self.address(node).map_or(node.short(), ToString::to_string))
+    }
+}
+
+/// The first few items and a count of the rest, so that a message stays short in a large cluster.
+pub fn list<T>(items: Vec<T>, name: impl Fn(T) -> String) -> String {
+    const SHOWN: usize = 4;
+    let rest = items.len().saturating_sub(SHOWN);
+    let shown = items.into_iter().take(SHOWN).map(name).collect::<Vec<_>>().join(", ");
+    if rest == 0 { shown } else { format!("{shown} and {rest} more") }
+}

@@ -1,0 +1,4 @@
+//! What the leader orders from Nomad.
+
+pub mod steer;
+pub mod volumes;

@@ -1,0 +1,5 @@
+//! Which node follows which primary.
+
+pub mod assignment;
+pub mod attach;
+pub mod trade;
