@@ -59,10 +59,7 @@ pub enum Flaw {
          or less busy"
     )]
     Written(String),
-    #[error(
-        "shard {0} took writes, and they cannot be held while the cluster has the condition writes-paused or its leader \
-         is of the first release"
-    )]
+    #[error("shard {0} took writes, and they cannot be held while the cluster has the condition writes-paused")]
     Unheld(String),
 }
 

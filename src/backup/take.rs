@@ -111,10 +111,8 @@ impl Taking<'_> {
         ensure_no_restore(access).await?;
         self.hold.take(access, Work::Backup).await?;
         let (shards, status) = access.still_shards(&access.connector.for_backup(), can_fork).await?;
-        // Agents of the first release do not close a backup's connections before they hold writes.
-        let is_risky =
-            status.generation.is_none() || status.conditions.iter().any(|one| one.reason == Reason::WritesPaused);
-        let writes = if is_risky { Writes::Leave } else { Writes::Hold };
+        let is_paused = status.conditions.iter().any(|one| one.reason == Reason::WritesPaused);
+        let writes = if is_paused { Writes::Leave } else { Writes::Hold };
         let cut = cut::take(access, &shards, writes, &mut self.lessons).await.context(Spoilt(None))?;
         match cut.flaw.clone() {
             Some(flaw) if self.tries_left > 0 && self.lessons.may_avoid(&flaw) => {

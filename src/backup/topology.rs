@@ -144,6 +144,8 @@ impl Access {
         let report = report.ok_or_else(|| anyhow!("no leader has published a status"))?;
         report.stale.map_or(Ok(()), |stale| Err(anyhow!("the status is stale: {stale}")))?;
         let status = &*report.status;
+        // A backup's files are named by their shards, and would overwrite each other.
+        ensure!(status.generation.is_some(), "the leader is too old to name its shards; update the agents");
         ensure!(status.progress.is_none(), "a move has yet to reach a slot boundary");
         if let Some(shard) = status.shards.iter().find(|shard| shard.state != ShardState::Serving) {
             return Err(anyhow!("shard {} is {}; see `attache status`", shard.name, shard.state));

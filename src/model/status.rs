@@ -13,7 +13,7 @@ pub struct Status {
     pub cluster: ClusterName,
     /// The record's identity, once there is one.
     pub identity: Option<NodeId>,
-    /// The record's generation. A leader of the first release gives none.
+    /// The record's generation. A status that the first release stored has none.
     #[serde(default)]
     pub generation: Option<u64>,
     pub leader: Leader,
@@ -63,8 +63,6 @@ pub struct Status {
     #[serde(default)]
     pub nodes_omitted: usize,
 }
-
-impl Status {}
 
 /// The agent that holds the lock.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

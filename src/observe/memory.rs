@@ -140,7 +140,7 @@ impl Memory {
     }
 }
 
-/// Whose agents are connected to a node. Those of the first release do not say whose they are, and count as ours.
+/// Whose agents are connected to a node.
 fn agents(reading: &Reading, ours: Option<&ClusterName>) -> Agents {
     let Some((clients, _)) = &reading.clients else { return Agents::default() };
     let mut agents = Agents { is_unattended: true, ..Agents::default() };
@@ -148,7 +148,7 @@ fn agents(reading: &Reading, ours: Option<&ClusterName>) -> Agents {
         match &client.caller {
             Caller::Agent(cluster, _) if Some(cluster) != ours => agents.beside.push(cluster.clone()),
             Caller::Leader(cluster, _) if Some(cluster) != ours => agents.leaders.push(cluster.clone()),
-            Caller::Agent(..) | Caller::Unnamed => agents.is_unattended = false,
+            Caller::Agent(..) => agents.is_unattended = false,
             _ => {}
         }
     }

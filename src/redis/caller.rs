@@ -9,7 +9,7 @@ use crate::timing::ABANDONED;
 /// Who has opened a connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Caller {
-    /// `attache-check`, or any connection of the first release but a leader's.
+    /// `attache-check`, which knows no cluster.
     Unnamed,
     /// An agent that looks at another's node.
     Visitor(ClusterName),
@@ -30,18 +30,12 @@ pub enum Caller {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Term(pub u64);
 
-impl Term {
-    /// Leaders of the first release give none, so any of them may be the later one.
-    pub(super) const UNKNOWN: Self = Self(u64::MAX);
-}
-
 impl fmt::Display for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unnamed => write!(f, "attache"),
             Self::Visitor(cluster) => write!(f, "attache:{cluster}"),
             Self::Agent(cluster, agent) => write!(f, "attache-agent:{cluster}:{agent}"),
-            // A leader of the first release closes all connections whose names start like these.
             Self::Leader(cluster, Term(term)) => write!(f, "attache-leader:{cluster}:term:{term}"),
             Self::Mover(cluster, Term(term)) => write!(f, "attache-leader:{cluster}:move:{term}"),
             Self::Failover(cluster, number) => write!(f, "attache-failover:{cluster}:{number}"),
@@ -61,7 +55,6 @@ impl Caller {
             ["attache-agent", cluster, agent] => Self::Agent(cluster.parse().ok()?, AgentId(agent.to_owned())),
             ["attache-leader", cluster, "term", term] => Self::Leader(cluster.parse().ok()?, Term(term.parse().ok()?)),
             ["attache-leader", cluster, "move", term] => Self::Mover(cluster.parse().ok()?, Term(term.parse().ok()?)),
-            ["attache-leader", cluster, _] => Self::Leader(cluster.parse().ok()?, Term::UNKNOWN),
             ["attache-failover", cluster, number] => Self::Failover(cluster.parse().ok()?, number.parse().ok()?),
             ["attache-backup", cluster] => Self::Backup(cluster.parse().ok()?),
             ["attache-witness", cluster, by, about, millis] => {
@@ -176,7 +169,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_name_is_read_back_and_so_is_that_of_the_first_releases_leader() {
+    fn every_name_is_read_back() {
         let cache: ClusterName = "cache.1".parse().unwrap();
         let [by, about] = [1, 2].map(|byte| crate::model::NodeId([byte; 20]));
         for caller in [
@@ -192,7 +185,6 @@ mod tests {
             let list = format!("id=1 name=app idle=0\nid=4 addr=[::1]:1 name={caller} age=9 idle=3 lib-name=\n");
             assert_eq!(clients(&list), [Client { id: 4, caller, idle: Duration::from_secs(3) }]);
         }
-        assert_eq!(Caller::read("attache-leader:cache.1:12345678"), Some(Caller::Leader(cache, Term::UNKNOWN)));
         assert_eq!(Caller::read("attache-app"), None);
     }
 }

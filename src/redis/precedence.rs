@@ -56,8 +56,7 @@ impl Connection {
                 Caller::Failover(..) if matches!(me, Caller::Leader(..)) => false,
                 Caller::Failover(..) if idle < ABANDONED => return Err(self.error(Fault::FailingOver)),
                 Caller::Failover(..) => true,
-                // A leader of the first release moves slots on connections that have its own name.
-                Caller::Mover(..) | Caller::Leader(_, Term::UNKNOWN) if is_failover => true,
+                Caller::Mover(..) if is_failover => true,
                 _ => term.is_some() && caller.term().is_some() && caller.term() != term,
             };
             if is_closed {

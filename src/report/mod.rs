@@ -171,12 +171,11 @@ mod tests {
             node(6, Standing::Replica, Some(99), ""),
         ];
         let status = Status { nodes, ..status() };
-        let status = Status { generation: None, ..status };
         let Layout { shards, outside } = Layout::of(&status);
         let indexes =
             |nodes: &[&crate::model::NodeStatus]| nodes.iter().filter_map(|node| node.index).collect::<Vec<_>>();
         let shards: Vec<_> = shards.iter().map(|shard| (&*shard.label, indexes(&shard.nodes))).collect();
-        assert_eq!(shards, [("A", vec![5, 0]), ("B", vec![1]), ("C", vec![2]), ("D", vec![6])]);
+        assert_eq!(shards, [("new", vec![5, 0]), ("new", vec![1]), ("new", vec![2]), ("new", vec![6])]);
         assert_eq!(indexes(&outside), [3, 4]);
     }
 }

@@ -45,16 +45,14 @@ impl<'a> Layout<'a> {
             Group::Named(name) => (false, Some(name.0)),
             Group::Unnamed(_) => (true, nodes.iter().map(|node| node.index.unwrap_or(u32::MAX)).min()),
         });
-        let shard = |(position, (group, nodes)): (u32, (Group, Vec<&'a NodeStatus>))| {
+        let shard = |(group, nodes): (Group, Vec<&'a NodeStatus>)| {
             let label = match group {
                 Group::Named(name) => name.to_string(),
-                // A leader of the first release names no shard.
-                Group::Unnamed(_) if status.generation.is_none() => ShardId(position).to_string(),
                 Group::Unnamed(_) => "new".to_owned(),
             };
             Shard { label, slots: nodes.iter().map(|node| &node.slots).collect(), nodes }
         };
-        Self { shards: (0..).zip(groups).map(shard).collect(), outside }
+        Self { shards: groups.into_iter().map(shard).collect(), outside }
     }
 }
 
