@@ -4,8 +4,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::connect::Target;
+use super::exit::with_remedy;
 use super::output::{self, Text};
-use super::up::with_remedy;
 use crate::deploy::{Door, Site, Variables};
 use crate::model::{Address, NodeStatus, Standing, Status};
 

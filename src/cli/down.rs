@@ -4,7 +4,8 @@ use anyhow::{Result, bail, ensure};
 use tokio::time::timeout;
 
 use super::connect::Target;
-use super::up::{Waiting, with_remedy};
+use super::exit::with_remedy;
+use super::up::Waiting;
 use super::{output, read};
 use crate::consul::Key;
 use crate::deploy::{self, Site};

@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 
 use super::output;
+use crate::nomad;
 use crate::redis::Fault;
 
 /// A mistake in the flags or variables that shows only once they are put together.
@@ -40,5 +41,16 @@ fn remedy(error: &crate::redis::Error) -> String {
         Fault::Permission(_) => "Give the command's user the rights in example/redis/backup-users.conf".to_owned(),
         Fault::Reply { code, .. } if code == "OOM" => "Raise maxmemory, or add primaries".to_owned(),
         _ => error.condition().remedy,
+    }
+}
+
+/// Adds what to do to an error of Nomad's.
+pub fn with_remedy(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(nomad::Error::Unreachable { .. }) => {
+            anyhow!("{error:#}. Check NOMAD_ADDR, and that Nomad runs and has a leader")
+        }
+        Some(nomad::Error::Denied { .. }) => anyhow!("{error:#}. Set NOMAD_TOKEN to a token that may"),
+        _ => error,
     }
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::up::with_remedy;
+use super::exit::with_remedy;
 use crate::consul::{Key, Store};
 use crate::credentials::{Tls, TlsFiles};
 use crate::deploy::{Door, Site, Trust, Variables};

@@ -8,8 +8,8 @@ use clap::builder::FalseyValueParser;
 use tokio::process::Command;
 
 use super::connect::Target;
+use super::exit::with_remedy;
 use super::login::Keyring;
-use super::up::with_remedy;
 use super::{credentials, interrupt, output, read};
 use crate::deploy::{Door, Site, Trust};
 use crate::model::{Address, Standing};

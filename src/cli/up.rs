@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use clap::builder::FalseyValueParser;
 use tokio::time::{sleep, timeout};
 
 use super::connect::Target;
+use super::exit::with_remedy;
 use super::wait::{self, Meter};
 use super::{Usage, credentials, output, read, scale};
 use crate::consul::Key;
-use crate::deploy::{self, Change, Mode, Progress, Site, Variables, Wish};
+use crate::deploy::{self, Change, Mode, Progress, Rollout, Site, Variables, Wish};
 use crate::model::Spec;
 use crate::nomad;
 
@@ -138,7 +139,7 @@ async fn apply(change: &Change, mode: Mode, counts: Option<Spec>, waiting: &mut 
         waiting.until(async || deploy::stop_job(&change.site).await).await?;
     }
     for stage in &change.stages {
-        let mut rollout = change.rollout(stage);
+        let mut rollout = Rollout::new(change, stage);
         waiting.until(async || rollout.make_volumes().await).await?;
         if mode == Mode::Prepare {
             return Ok(());
@@ -149,7 +150,7 @@ async fn apply(change: &Change, mode: Mode, counts: Option<Spec>, waiting: &mut 
     change.schedule_backups().await?;
     let spec = wait::until_converged(store, &mut waiting.now).await?;
     // The leader's change of the count is a deployment too, during which Nomad refuses much.
-    let mut rollout = change.rollout(change.variables());
+    let mut rollout = Rollout::new(change, change.variables());
     waiting.until(async || rollout.look().await).await?;
     output::say(format!("{} is converged: {spec}.", store.cluster))?;
     let status = read::latest(store).await.context("the cluster is up, but its status cannot be read")?.0.status;
@@ -188,15 +189,4 @@ fn is_passing(error: &anyhow::Error) -> bool {
     let nomad = error.downcast_ref::<nomad::Error>();
     nomad.is_some_and(|error| matches!(error, nomad::Error::Unreachable { .. }) || error.says("No cluster leader"))
         || matches!(error.downcast_ref(), Some(crate::consul::Error::Unreachable { .. }))
-}
-
-/// Adds what to do to an error of Nomad's.
-pub fn with_remedy(error: anyhow::Error) -> anyhow::Error {
-    match error.downcast_ref() {
-        Some(nomad::Error::Unreachable { .. }) => {
-            anyhow!("{error:#}. Check NOMAD_ADDR, and that Nomad runs and has a leader")
-        }
-        Some(nomad::Error::Denied { .. }) => anyhow!("{error:#}. Set NOMAD_TOKEN to a token that may"),
-        _ => error,
-    }
 }

@@ -8,7 +8,6 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::checks::{self, Update};
 use super::choice::{self, Gate, Mode, Wish};
 use super::files::CLUSTER_JOB;
-use super::rollout::Rollout;
 use super::schedule::BackupJob;
 use super::secrets::Needs;
 use super::site::Site;
@@ -55,7 +54,7 @@ impl Change {
         let nodes = api.nodes().await?;
         let next = choice::variables(&site, wish, &nodes, &fleet).await?;
         if wish.mode == Mode::Run {
-            checks::has_no_secret(&next)?;
+            next.ensure_public()?;
         }
         check_update(&site, wish, &next).await?;
         let stages = if site.is_running() { choice::stages(&site.variables, &next) } else { vec![next.clone()] };
@@ -224,11 +223,6 @@ impl Change {
         }
         let cluster = self.secrets[0].provide(site, None).await?;
         self.secrets[1].provide(site, Some(&cluster)).await.map(drop)
-    }
-
-    /// One update of the job.
-    pub fn rollout<'a>(&'a self, stage: &'a Variables) -> Rollout<'a> {
-        Rollout::new(self, stage)
     }
 
     /// Runs or stops the backup job.

@@ -16,29 +16,6 @@ pub struct Update<'a> {
     pub is_running: bool,
 }
 
-/// The variables are stored in Consul, and shown by Nomad to all who may read the job.
-pub fn has_no_secret(variables: &Variables) -> Result<()> {
-    for line in variables.list("redis_config").into_iter().flat_map(str::lines) {
-        let name = line.split_whitespace().next().unwrap_or_default().to_lowercase();
-        ensure!(
-            !["user", "requirepass", "masterauth", "primaryauth"].contains(&name.as_str()),
-            "redis_config has a line for {name}, and variables are not secret. Put it in the item redis_conf of the job's \
-             Nomad variable"
-        );
-    }
-    for variable in ["agent_env", "backup_env"] {
-        let is_secret = |key: &&str| ["_TOKEN", "_PASSWORD", "_SECRET_ACCESS_KEY"].iter().any(|end| key.ends_with(end));
-        if let Some(key) = variables.list(variable).into_iter().find(is_secret) {
-            bail!("{variable} has {key}, and variables are not secret. Put it in the job's Nomad variable");
-        }
-    }
-    for variable in ["attache_url", "consul_addr", "backup_to"] {
-        let has_login = url::Url::parse(variables.text(variable)).is_ok_and(|url| url.password().is_some());
-        ensure!(!has_login, "{variable} has a password in it, and variables are not secret");
-    }
-    Ok(())
-}
-
 impl Update<'_> {
     pub fn check(&self) -> Result<()> {
         self.keeps_its_secrets()?;
@@ -204,9 +181,9 @@ mod tests {
             r#"agent_env={ ATTACHE_CONSUL_TOKEN = "hunter2" }"#,
             "attache_url=https://me:hunter2@files/attache",
         ] {
-            let said = has_no_secret(&variables(&[assignment])).unwrap_err().to_string();
+            let said = variables(&[assignment]).ensure_public().unwrap_err().to_string();
             assert!(said.contains("not secret") && !said.contains("hunter2"), "{said}");
         }
-        has_no_secret(&variables(&[r#"agent_env={ ATTACHE_CONSUL_TOKEN_FILE = "/token" }"#])).unwrap();
+        variables(&[r#"agent_env={ ATTACHE_CONSUL_TOKEN_FILE = "/token" }"#]).ensure_public().unwrap();
     }
 }

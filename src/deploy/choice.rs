@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 
 use super::secrets::{self, CONSUL_ITEMS, TLS_ITEMS, USERS_ITEMS};
-use super::site::{Site, backup_id, name_namespace};
+use super::site::{Site, backup_id, default_secrets_path, name_namespace};
 use super::variables::Variables;
 use crate::model::Spec;
 use crate::nomad::{Fleet, Node};
@@ -62,7 +62,7 @@ pub async fn variables(site: &Site, wish: &Wish, nodes: &[Node], fleet: &Fleet) 
         "--tls makes no certificate in Vault. Put redis_ca, redis_cert and redis_key there, and list them in `secrets`"
     );
     if !next.text("backup_to").is_empty() && !given.is_set("backup_secrets") {
-        let stored = site.api.items(&secrets::default_path(&backup_id(&cluster))).await?;
+        let stored = site.api.items(&default_secrets_path(&backup_id(&cluster))).await?;
         let keys = ["aws_access_key_id", "aws_secret_access_key"].into_iter().filter(|item| stored.has(item));
         let shared =
             TLS_ITEMS.into_iter().chain(CONSUL_ITEMS).chain(["redis_password"]).filter(|item| next.has_secret(item));

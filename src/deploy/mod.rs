@@ -16,7 +16,7 @@ mod variables;
 pub use change::Change;
 pub use choice::{Mode, Wish};
 pub use down::{check_deletion, delete, stop, stop_job};
-pub use rollout::Progress;
+pub use rollout::{Progress, Rollout};
 pub use secrets::{Door, Trust};
 pub use site::Site;
 pub use variables::Variables;

@@ -32,7 +32,7 @@ pub enum Progress {
 }
 
 impl<'a> Rollout<'a> {
-    pub(super) fn new(change: &'a Change, variables: &'a Variables) -> Self {
+    pub fn new(change: &'a Change, variables: &'a Variables) -> Self {
         Self { change, variables, failures: 0, unheard_since: None }
     }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ring::rand::{SystemRandom, generate};
 
 use super::certificate;
-use super::site::{Site, backup_id};
+use super::site::{Site, backup_id, default_secrets_path};
 use super::variables::Variables;
 use crate::consul::Grant;
 use crate::credentials::Secret;
@@ -23,15 +23,10 @@ const BACKUP_RULES: &str = include_str!("../../example/consul/backup.hcl");
 /// How many times a variable is written while others keep changing it.
 const ATTEMPTS: usize = 5;
 
-/// The variable that a job may read with no policy.
-pub fn default_path(job: &str) -> String {
-    format!("nomad/jobs/{job}")
-}
-
 /// That of the cluster's job.
 pub fn path(site: &Site, variables: &Variables) -> String {
     let own = Some(variables.text("secrets_path")).filter(|path| !path.is_empty());
-    own.map_or_else(|| default_path(&site.store.cluster.to_string()), str::to_owned)
+    own.map_or_else(|| default_secrets_path(&site.store.cluster.to_string()), str::to_owned)
 }
 
 /// One job's variable, and what the job reads from it.
@@ -60,7 +55,7 @@ impl Needs {
         let (job, is_on) = (backup_id(&site.store.cluster.to_string()), !variables.text("backup_to").is_empty());
         let items = variables.list("backup_secrets").into_iter().filter(|_| is_on).map(str::to_owned).collect();
         let (name, rules) = (format!("attache-{job}"), rules(site, BACKUP_RULES));
-        Self { path: default_path(&job), name, rules, items, user: "backup", hosts: Vec::new() }
+        Self { path: default_secrets_path(&job), name, rules, items, user: "backup", hosts: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -6,7 +6,6 @@ use anyhow::{Result, bail, ensure};
 
 use super::files::BACKUP_PREFIX;
 use super::variables::Variables;
-use super::{checks, secrets};
 use crate::consul::{Contents, Key, Store, Stored};
 use crate::model::{JobName, Status};
 use crate::nomad::{self, Api, Authority, Definition};
@@ -123,7 +122,7 @@ impl Site {
     /// Stores those that the job was run with by another, since Nomad forgets a job some hours after it has stopped.
     /// Tells whether `attache up` will know them.
     pub async fn remember_present(&self) -> Result<bool> {
-        if self.job.is_none() || self.is_obscure || checks::has_no_secret(&self.variables).is_err() {
+        if self.job.is_none() || self.is_obscure || self.variables.ensure_public().is_err() {
             return Ok(self.stored.get().is_some());
         }
         let mut variables = self.variables.clone();
@@ -150,7 +149,7 @@ impl Site {
         let id = self.store.cluster.to_string();
         let has_volumes =
             self.api.nodes().await?.iter().any(|node| node.volumes_named(&id).any(|is_dynamic| is_dynamic));
-        Ok(has_volumes || self.api.items(&secrets::default_path(&id)).await?.has("redis_conf"))
+        Ok(has_volumes || self.api.items(&default_secrets_path(&id)).await?.has("redis_conf"))
     }
 
     /// The last that a leader published, however old.
@@ -177,6 +176,11 @@ pub fn name_namespace(site: &Site, variables: &mut Variables) {
 
 pub fn own_namespace(cluster: &str) -> String {
     format!("attache-{cluster}")
+}
+
+/// The variable that a job may read with no policy.
+pub fn default_secrets_path(job: &str) -> String {
+    format!("nomad/jobs/{job}")
 }
 
 pub fn backup_id(cluster: &str) -> String {

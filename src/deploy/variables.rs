@@ -113,6 +113,30 @@ impl Variables {
         self.list("secrets").contains(&item)
     }
 
+    /// Fails if one holds a secret. They are stored in Consul, and shown by Nomad to all who may read the job.
+    pub fn ensure_public(&self) -> Result<()> {
+        for line in self.list("redis_config").into_iter().flat_map(str::lines) {
+            let name = line.split_whitespace().next().unwrap_or_default().to_lowercase();
+            ensure!(
+                !["user", "requirepass", "masterauth", "primaryauth"].contains(&name.as_str()),
+                "redis_config has a line for {name}, and variables are not secret. Put it in the item redis_conf of the job's \
+             Nomad variable"
+            );
+        }
+        for variable in ["agent_env", "backup_env"] {
+            let is_secret =
+                |key: &&str| ["_TOKEN", "_PASSWORD", "_SECRET_ACCESS_KEY"].iter().any(|end| key.ends_with(end));
+            if let Some(key) = self.list(variable).into_iter().find(is_secret) {
+                bail!("{variable} has {key}, and variables are not secret. Put it in the job's Nomad variable");
+            }
+        }
+        for variable in ["attache_url", "consul_addr", "backup_to"] {
+            let has_login = url::Url::parse(self.text(variable)).is_ok_and(|url| url.password().is_some());
+            ensure!(!has_login, "{variable} has a password in it, and variables are not secret");
+        }
+        Ok(())
+    }
+
     /// Adds to a list what it lacks.
     pub fn include(&mut self, name: &str, items: &[&str]) {
         let mut all: Vec<_> = self.list(name).into_iter().chain(items.iter().copied()).map(str::to_owned).collect();

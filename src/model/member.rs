@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, AgentId, AllocationId, Condition, NodeId, ProcessId, RestoredSpec, Timestamp};
+use super::{Address, AgentId, AllocationId, Condition, NodeId, ProcessId, Reset, RestoredSpec, Timestamp, split_host};
 
 /// One entry of the roster. It lives as long as its agent's session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,5 +56,22 @@ pub struct DiskSpace {
 impl DiskSpace {
     pub fn free(self) -> u64 {
         self.bytes / 100 * u64::from(100_u8.saturating_sub(self.percent_used))
+    }
+}
+
+impl Reset {
+    /// The place of a member, one of the `roster`.
+    pub fn beside(member: &Member, roster: &[Member]) -> Self {
+        let host = split_host(&member.host).0.to_owned();
+        let place = Self { host, index: member.index, address: Some(member.address.clone()), was: None, node: None };
+        let is_shared = roster.iter().any(|other| other.agent != member.agent && place.is_at(other));
+        Self { index: place.index.filter(|_| !is_shared), ..place }
+    }
+
+    /// Whether the member runs in its place. A disk stays with its host and index, and the port may change.
+    pub fn is_at(&self, member: &Member) -> bool {
+        let has_its_address = || self.address.as_ref() == Some(&member.address);
+        self.host == split_host(&member.host).0
+            && self.index.map_or_else(has_its_address, |_| self.index == member.index)
     }
 }

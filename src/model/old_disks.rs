@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Member, NodeId, split_host};
+use super::{Address, NodeId};
 
 /// The only proof that a node outside the cluster holds an old copy, and not somebody's data. The oldest come first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,21 +28,4 @@ pub struct Reset {
     pub was: Option<NodeId>,
     /// The ID that the reset gave it, once a leader has seen that.
     pub node: Option<NodeId>,
-}
-
-impl Reset {
-    /// The place of a member, one of the `roster`.
-    pub fn beside(member: &Member, roster: &[Member]) -> Self {
-        let host = split_host(&member.host).0.to_owned();
-        let place = Self { host, index: member.index, address: Some(member.address.clone()), was: None, node: None };
-        let is_shared = roster.iter().any(|other| other.agent != member.agent && place.is_at(other));
-        Self { index: place.index.filter(|_| !is_shared), ..place }
-    }
-
-    /// Whether the member runs in its place. A disk stays with its host and index, and the port may change.
-    pub fn is_at(&self, member: &Member) -> bool {
-        let has_its_address = || self.address.as_ref() == Some(&member.address);
-        self.host == split_host(&member.host).0
-            && self.index.map_or_else(has_its_address, |_| self.index == member.index)
-    }
 }

@@ -1,6 +1,7 @@
 //! The operator's wish, and the `scaling` document that holds it.
 
 mod document;
+mod error;
 
 use std::fmt;
 use std::num::NonZeroU32;
@@ -10,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::document::Settings;
+pub use self::error::SpecError;
+use self::error::clip;
 use super::HostTimeout;
 
 /// The most nodes that a spec may ask for, which is also Redis's advice.
@@ -52,6 +55,14 @@ fn stored_count<'de, const LEAST: usize, D: serde::Deserializer<'de>>(source: D)
     (LEAST..=MAX_NODES).contains(&count).then_some(count).ok_or_else(|| serde::de::Error::custom("count out of range"))
 }
 
+/// A spec that came back with a restore of Consul and is not obeyed, and the one that is kept instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RestoredSpec {
+    /// The `ModifyIndex` of the doubted document. Any new write ends the doubt.
+    pub index: u64,
+    pub keep: Spec,
+}
+
 /// What to do when every copy of some slots is gone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -86,33 +97,6 @@ pub enum WhenUnlike {
     #[default]
     Wait,
     Proceed,
-}
-
-/// Why a document is not a spec.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum SpecError {
-    #[error("the document has {0} bytes, over the limit of 64 KiB")]
-    TooLarge(usize),
-    #[error(
-        "the document is nested over 32 deep, or has over 10,000 values or 1 MiB of text with its aliases written out"
-    )]
-    TooComplex,
-    #[error("the document is not UTF-8 text")]
-    NotText,
-    #[error("the document is not YAML: {0}")]
-    NotYaml(String),
-    #[error("the document is not a set of \"name: value\" lines")]
-    NotMapping,
-    #[error("{written:?} is not a setting; did you mean {meant:?}?")]
-    Misspelt { written: String, meant: &'static str },
-    #[error("{0:?} is missing")]
-    Missing(&'static str),
-    #[error("{setting:?} is {value}, but must be {expected}")]
-    BadValue { setting: &'static str, value: String, expected: &'static str },
-    #[error("\"primary-count\" is 0, but must be at least 1")]
-    NoPrimaries,
-    #[error("the counts add up to {0} nodes, over the limit of 1000")]
-    TooManyNodes(usize),
 }
 
 impl Spec {
@@ -273,10 +257,6 @@ fn bad_value(setting: &'static str, value: &Value, expected: &'static str) -> Sp
         _ => clip(&serde_json::to_string(value).unwrap_or_default(), 60),
     };
     SpecError::BadValue { setting, value, expected }
-}
-
-fn clip(text: &str, most: usize) -> String {
-    text.chars().take(most).collect()
 }
 
 #[cfg(test)]

@@ -1,16 +1,6 @@
 //! Which spec to believe when the `scaling` document is missing, invalid, or back from a restore of Consul.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Condition, Reason, Record, Spec};
-
-/// A spec that came back with a restore of Consul and is not obeyed, and the one that is kept instead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RestoredSpec {
-    /// The `ModifyIndex` of the doubted document. Any new write ends the doubt.
-    pub index: u64,
-    pub keep: Spec,
-}
+use super::{Condition, Reason, Record, RestoredSpec, Spec};
 
 /// What an agent believes about the spec, after all that it has read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
+use super::transfer::{Direction, Transfer};
 use super::{Answer, Condition, NodeId, NodeStatus, Order, Record, Right, Risk, ShardStatus, SlotSet, WhenFull};
 
 /// What to do now, and what stands in the way of the rest.
@@ -218,50 +219,6 @@ impl fmt::Display for StepKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
-}
-
-/// Slots on their way from one primary to another.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Transfer {
-    pub from: NodeId,
-    pub to: NodeId,
-    pub slots: SlotSet,
-    pub kind: TransferKind,
-    #[serde(default, skip_serializing_if = "Direction::is_forward")]
-    pub direction: Direction,
-}
-
-/// At which end a move's open slots are closed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Direction {
-    #[default]
-    Forward,
-    /// The target has no room, or runs an older server, so the keys that it has go back to the source.
-    Back,
-}
-
-impl Direction {
-    pub fn is_forward(&self) -> bool {
-        *self == Self::Forward
-    }
-}
-
-impl Transfer {
-    /// If the node is one end, the other.
-    pub fn other_end(&self, node: NodeId) -> Option<NodeId> {
-        [(self.from, self.to), (self.to, self.from)].into_iter().find(|(end, _)| *end == node).map(|(_, other)| other)
-    }
-}
-
-/// Whether a move starts from closed slots.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum TransferKind {
-    /// The source holds all the keys.
-    Fresh,
-    /// Either side may have marks, and the target may hold keys already. Only `MIGRATE` can finish it.
-    Repair,
 }
 
 /// Why a replica can be promoted with no write lost that Redis alone would keep.

@@ -11,33 +11,19 @@ use object_store::MultipartId;
 use object_store::aws::AmazonS3;
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Bucket, Effort, Outcome, failure};
+use super::bucket::{Bucket, Effort, MEMORY_MIB, Outcome};
+use super::transport::failure;
 
 const MIB: usize = 1 << 20;
 /// S3 takes at most 10,000 parts, of at least 5 MiB. Some stores want them all of one size.
 const LEAST_PART: usize = 5 * MIB;
 const PLANNED_PARTS: u64 = 5_000;
-const MEMORY_MIB: usize = 60;
-const SENT_AT_ONCE: usize = 4;
 /// A node gives up on a reader that is stuck for a minute. So a part that has no memory by then goes to a disk.
 const ROOM_WITHIN: Duration = Duration::from_secs(15);
-
-/// What all uploads share.
-pub struct Room {
-    /// In MiB.
-    memory: Arc<Semaphore>,
-    senders: Semaphore,
-}
-
-impl Default for Room {
-    fn default() -> Self {
-        Self { memory: Arc::new(Semaphore::new(MEMORY_MIB)), senders: Semaphore::new(SENT_AT_ONCE) }
-    }
-}
 
 /// Where a part is kept until it is sent.
 enum Part {
@@ -115,7 +101,7 @@ impl Parts {
 
     async fn new_part(&mut self) -> Outcome<Part> {
         let share = self.part_size.div_ceil(MIB).min(MEMORY_MIB / 2) as u32;
-        let mut room = std::pin::pin!(self.bucket.room.memory.clone().acquire_many_owned(share));
+        let mut room = std::pin::pin!(self.bucket.memory.clone().acquire_many_owned(share));
         let room = match timeout(ROOM_WITHIN, &mut room).await {
             Ok(room) => room,
             Err(_) => match self.part_on_disk() {
@@ -137,7 +123,7 @@ impl Parts {
         let (bucket, path, id) = (self.bucket.clone(), self.path.clone(), self.id.clone());
         let number = self.sent.len() + self.sending.len();
         self.sending.spawn(async move {
-            let _turn = bucket.room.senders.acquire().await.map_err(failure)?;
+            let _turn = bucket.senders.acquire().await.map_err(failure)?;
             let (bytes, _room) = part.into_bytes()?;
             let (path, id, bytes) = (&path, &id, &bytes);
             let put = |client: AmazonS3| async move { client.put_part(path, id, number, bytes.clone().into()).await };

@@ -70,7 +70,7 @@ impl HttpConnector for Transport {
                 region: self.region.clone(),
             }))
         };
-        build().map_err(|error| super::failure(format!("{error:#}")))
+        build().map_err(|error| failure(format!("{error:#}")))
     }
 }
 
@@ -96,7 +96,7 @@ impl HttpService for Sender {
         let silence = self.silence;
         let frames = futures::stream::try_unfold(body, move |mut body| async move {
             let frame = timeout(silence, body.frame()).await.map_err(|_| silent(silence))?;
-            Ok(frame.transpose().map_err(failure)?.map(|frame| (frame, body)))
+            Ok(frame.transpose().map_err(http_error)?.map(|frame| (frame, body)))
         });
         let body = HttpResponseBody::new(StreamBody::new(frames.fuse()));
         if !(is_listing && head.status.is_success()) {
@@ -112,14 +112,14 @@ impl Sender {
         let (bytes, (moved, mut moves)) = (request.body().content_length() as u64, watch::channel(()));
         let request =
             request.map(|body| reqwest::Body::wrap(Watched { body, rest: Bytes::new(), moved: moved.clone() }));
-        let mut response = std::pin::pin!(self.client.execute(request.try_into().map_err(failure)?));
+        let mut response = std::pin::pin!(self.client.execute(request.try_into().map_err(http_error)?));
         // Buffers on the way can swallow megabytes, and draining them looks like silence. So uploads that have timed out
         // earn later ones more time.
         let earned = self.silence.saturating_mul((1 << self.silent_uploads.load(Ordering::Relaxed).min(16)) - 1);
         let silence = self.silence.saturating_add(earned.min(Duration::from_secs(bytes / SLOWEST_LINK)));
         loop {
             tokio::select! {
-                response = &mut response => return response.map_err(failure),
+                response = &mut response => return response.map_err(http_error),
                 moved = timeout(silence, moves.changed()) => if moved.is_err() {
                     self.silent_uploads.fetch_add(u32::from(bytes >= SLOWEST_LINK), Ordering::Relaxed);
                     return Err(silent(silence));
@@ -189,7 +189,7 @@ fn silent(silence: Duration) -> HttpError {
     HttpError::new_boxed(HttpErrorKind::Request, words.into())
 }
 
-fn failure(error: reqwest::Error) -> HttpError {
+fn http_error(error: reqwest::Error) -> HttpError {
     let kind = match () {
         () if error.is_timeout() => HttpErrorKind::Timeout,
         () if error.is_connect() => HttpErrorKind::Connect,
@@ -199,6 +199,10 @@ fn failure(error: reqwest::Error) -> HttpError {
     };
     // A URL that fetches credentials has a token in its query.
     HttpError::new_boxed(kind, format!("{:#}", anyhow::Error::from(error.without_url())).into())
+}
+
+pub fn failure(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> object_store::Error {
+    object_store::Error::Generic { store: "S3", source: cause.into() }
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use serde_saphyr::{Error, NonFiniteFloatPolicy};
 
-use super::{SpecError, clip};
+use super::error::{SpecError, clip};
 
 pub const MAX_BYTES: usize = 64 * 1024;
 const MAX_DEPTH: usize = 32;
