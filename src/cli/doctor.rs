@@ -66,7 +66,7 @@ struct Finding {
 
 /// The name of every finding.
 pub fn names() -> impl Iterator<Item = String> {
-    let leaders = RiskName::ALL.iter().map(RiskName::to_string).chain(Reason::ALL.iter().map(Reason::to_string));
+    let leaders = RiskName::ALL.iter().map(RiskName::to_string).chain(Reason::all().map(|one| one.to_string()));
     CHECKS.iter().chain(&CAUTIONS).map(|(name, _)| (*name).to_owned()).chain(leaders)
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::text::display_as_serialized;
 use super::{Census, Fall, NodeId, SlotSet, Timestamp};
 
 /// The latest backup that was finished.
@@ -55,11 +56,7 @@ pub enum Work {
     Command,
 }
 
-impl std::fmt::Display for Work {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(Work);
 
 /// A restore that has begun and not ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

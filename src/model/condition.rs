@@ -1,11 +1,12 @@
 //! Named reasons why the cluster is not as wished, each with its remedy.
 
-use std::fmt;
-
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::text::display_as_serialized;
+
 /// Why the cluster is not as wished. The names are public: they appear in JSON and as a metric label.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
     /// No copy of some slots is left; only the operator's word gives them a new owner.
@@ -112,74 +113,15 @@ pub enum Reason {
     NomadDenied,
     /// A reason that a newer release added.
     #[serde(other)]
+    #[value(skip)]
     Unknown,
 }
 
 impl Reason {
     /// Every reason that this release raises, the gravest first.
-    pub const ALL: [Self; 61] = [
-        Self::SlotsLost,
-        Self::SlotsUnavailable,
-        Self::VolumeAwaited,
-        Self::StalePrimary,
-        Self::NoQuorum,
-        Self::PrimaryDown,
-        Self::CutOff,
-        Self::ConsulUnreachable,
-        Self::ConsulDenied,
-        Self::ConsulDatacenter,
-        Self::ConsulTls,
-        Self::UnreadableValue,
-        Self::SpecMissing,
-        Self::SpecInvalid,
-        Self::SpecRewound,
-        Self::RedisUnreachable,
-        Self::RedisTls,
-        Self::RedisAuth,
-        Self::RedisPermission,
-        Self::ClusterModeOff,
-        Self::NodeRefused,
-        Self::DuplicateNode,
-        Self::OtherCluster,
-        Self::SeveralClusters,
-        Self::CannotPersist,
-        Self::MemoryFull,
-        Self::MaxmemoryTooLow,
-        Self::MinReplicas,
-        Self::WritesPaused,
-        Self::ClientsRefused,
-        Self::NodeBusy,
-        Self::NodeLoading,
-        Self::SyncFailing,
-        Self::LibrariesDiffer,
-        Self::NodesDiffer,
-        Self::WouldNotFit,
-        Self::VersionOrder,
-        Self::MoveFailed,
-        Self::StepFailed,
-        Self::Stalled,
-        Self::Paused,
-        Self::RestoreUnfinished,
-        Self::HeldForBackup,
-        Self::LockHeld,
-        Self::TooFewNodes,
-        Self::NodeMissing,
-        Self::NodeLeaving,
-        Self::SlotsOpen,
-        Self::Disagreement,
-        Self::ClusterDown,
-        Self::Syncing,
-        Self::ReplicasMissing,
-        Self::Measuring,
-        Self::NoAgent,
-        Self::SharedLocation,
-        Self::CrowdedPrimaries,
-        Self::UnevenHosts,
-        Self::AllocationPending,
-        Self::DeploymentRunning,
-        Self::NomadUnreachable,
-        Self::NomadDenied,
-    ];
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::value_variants().iter().copied()
+    }
 
     /// A condition that keeps the cluster from being converged.
     pub fn blocks(self, message: impl Into<String>, remedy: impl Into<String>) -> Condition {
@@ -192,11 +134,7 @@ impl Reason {
     }
 }
 
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(Reason);
 
 /// Whether a condition keeps the cluster from being converged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::text::display_as_serialized;
 use super::{Address, Reset, ShardId, StepKind, Timestamp};
 
 /// The latest events, the oldest first.
@@ -77,8 +78,4 @@ pub enum EventOutcome {
     Unknown,
 }
 
-impl std::fmt::Display for EventOutcome {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(EventOutcome);

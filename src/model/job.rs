@@ -1,10 +1,10 @@
 //! The job that runs the agents, as the scheduler describes it, and what the leader may ask of the scheduler.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::text::display_as_serialized;
 use super::{Condition, HostId, Storage, Volume, VolumeName};
 
 /// The first eight characters of an allocation's ID, as Nomad prints and takes them.
@@ -17,11 +17,7 @@ impl AllocationId {
     }
 }
 
-impl fmt::Display for AllocationId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
+display_as_serialized!(AllocationId);
 
 /// The task group that an agent runs in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -29,6 +29,7 @@ mod spec_state;
 mod status;
 mod step;
 mod storage;
+mod text;
 mod transfer;
 
 pub use ailment::{Ailment, Flaw, Health, SyncFault};
@@ -62,4 +63,5 @@ pub use spec_state::SpecState;
 pub use status::{AgentStatus, Leader, NodeStatus, Progress, Pulse, Standing, Status};
 pub use step::{Backlog, MoveLimits, Plan, Planned, Proof, Purpose, Step, StepKind};
 pub use storage::{Host, HostId, HostState, Storage, Volume, VolumeName, VolumeState};
+pub(crate) use text::display_as_serialized;
 pub use transfer::{Direction, Transfer, TransferKind};

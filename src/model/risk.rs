@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::text::display_as_serialized;
+
 /// One finding of `doctor` that the leader has worked out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Risk {
@@ -32,8 +34,4 @@ impl RiskName {
     }
 }
 
-impl std::fmt::Display for RiskName {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(RiskName);

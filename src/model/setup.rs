@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::text::display_as_serialized;
+
 /// Stands for a text that may be long or secret. It can be compared within one process, and is never shown or stored.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Digest(pub u64);
@@ -49,7 +51,7 @@ pub struct User {
 }
 
 /// A setting that attache reads. None holds a secret.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Setting {
     MaxmemoryPolicy,
@@ -72,7 +74,7 @@ pub enum Setting {
 }
 
 impl Setting {
-    /// Those that change what clients see.
+    /// Those that change what clients see. The others explain or foretell trouble.
     pub const COMPARED: [Self; 12] = [
         Self::MaxmemoryPolicy,
         Self::NotifyKeyspaceEvents,
@@ -87,21 +89,9 @@ impl Setting {
         Self::MinReplicasToWrite,
         Self::ReplicaServeStaleData,
     ];
-    /// Those that explain or foretell trouble.
-    pub const WATCHED: [Self; 5] = [
-        Self::Save,
-        Self::StopWritesOnBgsaveError,
-        Self::ClientOutputBufferLimit,
-        Self::ReplTimeout,
-        Self::ReplPingReplicaPeriod,
-    ];
 }
 
-impl std::fmt::Display for Setting {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(Setting);
 
 /// A right that the agent can do without. Each is written as an ACL rule names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -147,8 +137,4 @@ impl Right {
     }
 }
 
-impl std::fmt::Display for Right {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(Right);

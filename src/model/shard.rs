@@ -5,11 +5,11 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::text::{display_as_serialized, serialize_as_displayed};
 use super::{NodeId, SlotSet};
 
 /// A shard's name for as long as it has slots: A, B, … Z, AA. It is in letters so that it is not taken for an index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ShardId(pub u32);
 
 impl fmt::Display for ShardId {
@@ -32,19 +32,7 @@ impl FromStr for ShardId {
     }
 }
 
-impl TryFrom<String> for ShardId {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<ShardId> for String {
-    fn from(shard: ShardId) -> Self {
-        shard.to_string()
-    }
-}
+serialize_as_displayed!(ShardId);
 
 /// What the record remembers of a shard. Its members name it in their own entries.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,11 +76,7 @@ pub enum ShardState {
     Unknown,
 }
 
-impl fmt::Display for ShardState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(ShardState);
 
 /// One shard in the status.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,8 +4,9 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
+
+use super::text::serialize_as_displayed;
 
 /// How many hash slots a cluster has.
 pub const SLOT_COUNT: usize = 16_384;
@@ -19,8 +20,7 @@ pub fn slot_of(key: &[u8]) -> u16 {
 }
 
 /// A set of slots, written as `0-99,200`.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SlotSet {
     /// Inclusive and ascending, with a gap between any two.
     ranges: Ranges,
@@ -171,19 +171,7 @@ impl FromStr for SlotSet {
     }
 }
 
-impl TryFrom<String> for SlotSet {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<SlotSet> for String {
-    fn from(slots: SlotSet) -> Self {
-        slots.to_string()
-    }
-}
+serialize_as_displayed!(SlotSet);
 
 impl fmt::Display for SlotSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::text::display_as_serialized;
 use super::{
     Address, AgentId, AllocationId, ClusterName, Condition, JobStatus, LastBackup, Load, Memory, NodeId, Pause, Reason,
     Right, Risk, ShardId, ShardStatus, Sizes, SlotSet, Spec, Timestamp, Version,
@@ -109,11 +110,7 @@ pub enum Standing {
     Unknown,
 }
 
-impl std::fmt::Display for Standing {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(Standing);
 
 /// One node, or one member whose node has never answered.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use clap::ValueEnum;
 use redis::{Cmd, FromRedisValue, Value};
 
 use super::{Connection, Error, Fault, Vitals};
@@ -91,7 +92,7 @@ impl Asker<'_> {
         if self.ask::<Value>(Right::ConfigGet, &command("CONFIG GET timeout")).await?.is_none() {
             return Ok(BTreeMap::new());
         }
-        let (settings, mut commands) = (Setting::COMPARED.into_iter().chain(Setting::WATCHED), redis::pipe());
+        let (settings, mut commands) = (Setting::value_variants().iter().copied(), redis::pipe());
         // Redis 6.2 takes one name at a time.
         settings.clone().for_each(|setting| _ = commands.cmd("CONFIG").arg("GET").arg(setting.to_string()));
         let replies = self.connection.pipeline(&commands).await?;

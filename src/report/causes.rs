@@ -58,7 +58,7 @@ mod tests {
 
     #[test]
     fn any_two_conditions_are_both_shown_and_neither_hides_its_own_cause() {
-        for (first, second) in Reason::ALL.into_iter().flat_map(|first| Reason::ALL.map(|second| (first, second))) {
+        for (first, second) in Reason::all().flat_map(|first| Reason::all().map(move |second| (first, second))) {
             assert!(!(explains(first, second) && explains(second, first)), "{first} and {second}");
             let both = [first.blocks("one", ""), second.blocks("other", "")];
             assert_eq!(causes(&both).iter().map(|cause| 1 + cause.effects.len()).sum::<usize>(), 2);

@@ -18,14 +18,17 @@ pub use words::{
 };
 
 use crate::consul::Contents;
-use crate::model::{Reason, Status, Timestamp};
+use crate::model::{Reason, Status, Timestamp, display_as_serialized};
 use crate::timing::STALE_AFTER;
 
-/// A status, and whether it still stands.
-#[derive(Clone, Debug)]
+/// A status, and whether it still stands. In JSON it is the fields of the status, and `stale`.
+#[derive(Clone, Debug, Serialize)]
 pub struct Report {
+    #[serde(flatten)]
     pub status: Arc<Status>,
+    #[serde(skip)]
     pub age: Duration,
+    #[serde(serialize_with = "is_some")]
     pub stale: Option<Stale>,
 }
 
@@ -60,11 +63,7 @@ pub enum Verdict {
     NotConverged,
 }
 
-impl std::fmt::Display for Verdict {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(Verdict);
 
 impl Report {
     /// A status that comes straight from the leader, so that only its age can speak against it.
@@ -122,17 +121,8 @@ impl Report {
     }
 }
 
-/// The fields of the status, and `stale`.
-impl Serialize for Report {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Public<'a> {
-            #[serde(flatten)]
-            status: &'a Status,
-            stale: bool,
-        }
-        Public { status: &self.status, stale: self.stale.is_some() }.serialize(serializer)
-    }
+fn is_some<S: serde::Serializer>(stale: &Option<Stale>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bool(stale.is_some())
 }
 
 #[cfg(test)]
