@@ -22,7 +22,7 @@ mod unpack;
 mod upload;
 
 pub use archive::Archive;
-pub use catalog::{list, named};
+pub use catalog::{Entry, list, named};
 pub use inspect::verify;
 pub use location::Location;
 pub use manifest::Manifest;

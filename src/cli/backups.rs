@@ -9,7 +9,7 @@ use serde_json::json;
 use super::backup::{Stillness, progress_bar};
 use super::interrupt;
 use super::output::{Format, Text, cell};
-use crate::backup::{self, Archive, Location, Manifest};
+use crate::backup::{self, Archive, Entry, Location, Manifest};
 use crate::{clock, report};
 
 /// List backups, the newest first, and check them.
@@ -67,12 +67,8 @@ async fn list(args: Args) -> Result<()> {
         None => backup::list(&archive).await?,
     };
     for entry in entries {
-        let mut row = Row {
-            id: entry.id.clone(),
-            manifest: entry.manifest.clone(),
-            verified_keys: None,
-            fault: entry.fault.clone(),
-        };
+        let Entry { id, manifest, fault, .. } = entry.clone();
+        let mut row = Row { id, manifest, verified_keys: None, fault };
         if args.verify && row.fault.is_none() {
             match backup::verify(&archive, entry, &loader).await {
                 Ok(keys) => row.verified_keys = Some(keys),

@@ -4,9 +4,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::connect::Target;
-use super::exit::with_remedy;
+use super::login;
 use super::output::{self, Text};
-use crate::deploy::{Door, Site, Variables};
+use crate::deploy::Variables;
 use crate::model::{Address, NodeStatus, Standing, Status};
 
 /// Print the addresses, the user and the password with which to connect.
@@ -36,8 +36,7 @@ struct Credentials<'a> {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let site = Site::read(args.target.store()?, None).await.map_err(with_remedy)?;
-    let door = Door::for_user(&site, &args.user).await.map_err(with_remedy)?;
+    let (site, door) = login::look_up(args.target.store()?, &args.user).await?;
     let status = site.status().filter(|_| site.is_running());
     let found = Credentials {
         seeds: status.into_iter().flat_map(members).map(|(_, address)| address.to_string()).collect(),

@@ -52,6 +52,13 @@ impl Keyring {
     }
 }
 
+/// The cluster as `attache up` has made it, and how `user` gets in.
+pub async fn look_up(store: Store, user: &str) -> Result<(Site, Door)> {
+    let site = Site::read(store, None).await.map_err(with_remedy)?;
+    let door = Door::for_user(&site, user).await.map_err(with_remedy)?;
+    Ok((site, door))
+}
+
 impl RedisFlags {
     /// If no flag is given, logs in as `user` with the secrets that `attache up` has made.
     pub async fn complete(&mut self, store: &Store, user: &str) -> Result<Option<Keyring>> {
@@ -63,8 +70,8 @@ impl RedisFlags {
         if !stored.get().is_some_and(|variables| variables.has_secret("redis_ca") || !variables.flag("insecure")) {
             return Ok(None);
         }
-        let door = async { Door::for_user(&Site::read(store.clone(), None).await?, user).await };
-        let door = door.await.map_err(with_remedy).context("no --redis-password-file is given, so Nomad is asked")?;
+        let (_, door) =
+            look_up(store.clone(), user).await.context("no --redis-password-file is given, so Nomad is asked")?;
         let keyring = Keyring::new()?;
         if let Some(password) = &door.password {
             self.redis_username = Some(user.to_owned());

@@ -8,10 +8,9 @@ use clap::builder::FalseyValueParser;
 use tokio::process::Command;
 
 use super::connect::Target;
-use super::exit::with_remedy;
-use super::login::Keyring;
+use super::login::{self, Keyring};
 use super::{credentials, interrupt, output, read};
-use crate::deploy::{Door, Site, Trust};
+use crate::deploy::{Door, Trust};
 use crate::model::{Address, Standing};
 
 const PROGRAMS: [&str; 2] = ["redis-cli", "valkey-cli"];
@@ -37,8 +36,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let site = Site::read(args.target.store()?, None).await.map_err(with_remedy)?;
-    let door = Door::for_user(&site, &args.user).await.map_err(with_remedy)?;
+    let (site, door) = login::look_up(args.target.store()?, &args.user).await?;
     ensure!(site.is_running(), "the job of {} is stopped; run `attache up`", site.store.cluster);
     let status = read::report(&site.store, &site.contents)?.status;
     let mut nodes: Vec<_> = credentials::members(&status).collect();

@@ -2,7 +2,7 @@
 
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::client::Request;
 use super::{Client, Error, Settings, Token};
@@ -24,10 +24,6 @@ struct ListedPolicy {
     #[serde(rename = "ID")]
     id: String,
     name: String,
-}
-
-fn with_body(method: Method, path: &str, body: &Value) -> Request {
-    Request { body: body.to_string().into_bytes(), ..Request::new(method, path.to_owned()) }
 }
 
 impl Client {
@@ -53,7 +49,7 @@ impl Client {
 
     /// Fails if this client may not make tokens. It changes nothing: a policy needs a name.
     pub async fn may_grant(&self) -> Result<(), Error> {
-        match self.send("its ACLs", with_body(Method::PUT, "acl/policy", &json!({}))).await {
+        match self.send("its ACLs", Request::with_json(Method::PUT, "acl/policy", &json!({}))).await {
             Err(Error::Unexpected { status, .. }) if status != 401 => Ok(()),
             reply => reply.map(drop),
         }
@@ -68,7 +64,10 @@ impl Client {
             "Policies": [{ "Name": name }],
         });
         for (path, body) in [("acl/policy", json!({ "Name": name, "Rules": rules })), ("acl/token", token)] {
-            match self.send(&format!("the policy {name} and its token"), with_body(Method::PUT, path, &body)).await {
+            match self
+                .send(&format!("the policy {name} and its token"), Request::with_json(Method::PUT, path, &body))
+                .await
+            {
                 Err(Error::Unexpected { cause, .. }) if cause.contains("already") => {}
                 reply => drop(reply?),
             }

@@ -75,6 +75,10 @@ impl Request {
         Self { method, path, query: Vec::new(), body: Vec::new(), wait: Duration::ZERO }
     }
 
+    pub fn with_json(method: Method, path: &str, body: &serde_json::Value) -> Self {
+        Self { body: body.to_string().into_bytes(), ..Self::new(method, path.to_owned()) }
+    }
+
     /// The request that a consulrs endpoint stands for.
     pub fn of<E: Endpoint>(endpoint: &E) -> Self {
         let method = match endpoint.method() {

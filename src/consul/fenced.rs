@@ -1,54 +1,53 @@
-//! Transactions that take effect only while a session holds a lock.
+//! Transactions that take effect only while a session holds the lock.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use reqwest::{Method, StatusCode};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::client::{Reply, Request};
-use super::{Client, Error, Session};
+use super::stored::encode;
+use super::{Error, Key, Session, Store};
+use crate::model::Pulse;
 
-/// A lock's key, and the session that must hold it.
-type Fence<'a> = (&'a str, &'a Session);
-
-impl Client {
-    /// Writes the key if its `ModifyIndex` is still `index`. Gives the new one if it wrote.
-    pub(super) async fn put_fenced(
+impl Store {
+    /// Like [`Self::write`], and only while the session holds the lock. Gives the new `ModifyIndex` if it wrote.
+    pub async fn write_as_leader<T: Serialize>(
         &self,
-        fence: Fence<'_>,
-        key: &str,
-        value: &[u8],
+        session: &Session,
+        key: Key,
+        value: &T,
         index: u64,
     ) -> Result<Option<u64>, Error> {
-        let write = json!({ "Verb": "cas", "Key": key, "Value": BASE64_STANDARD.encode(value), "Index": index });
-        let Some(reply) = self.fenced(fence, key, [write]).await? else { return Ok(None) };
+        let (key, value) = (self.path(key), BASE64_STANDARD.encode(encode(value)));
+        let write = json!({ "Verb": "cas", "Key": key, "Value": value, "Index": index });
+        let Some(reply) = self.fenced(session, &key, vec![write]).await? else { return Ok(None) };
         let written = reply.json::<Value>()?["Results"][1]["KV"]["ModifyIndex"].as_u64();
         written.map(Some).ok_or_else(|| reply.unexpected())
     }
 
-    /// Writes the key, and tells whether it did.
-    pub(super) async fn set_fenced(&self, fence: Fence<'_>, key: &str, value: &[u8]) -> Result<bool, Error> {
-        let write = json!({ "Verb": "set", "Key": key, "Value": BASE64_STANDARD.encode(value) });
-        Ok(self.fenced(fence, key, [write]).await?.is_some())
+    /// Writes the leader's sign of life, whatever the key held. Tells whether the session still holds the lock.
+    pub async fn pulse(&self, session: &Session, pulse: &Pulse) -> Result<bool, Error> {
+        let key = self.path(Key::Pulse);
+        let write = json!({ "Verb": "set", "Key": key, "Value": BASE64_STANDARD.encode(encode(pulse)) });
+        Ok(self.fenced(session, &key, vec![write]).await?.is_some())
     }
 
-    /// Deletes the lock if the `ModifyIndex` of `key` is still `index`, and tells whether it did. No lock delay follows.
-    pub(super) async fn break_lock(&self, fence: Fence<'_>, key: &str, index: u64) -> Result<bool, Error> {
+    /// Takes the lock from a session, if the pulse's `ModifyIndex` is still `index`. Tells whether it did. The lock is
+    /// deleted, so no lock delay follows.
+    pub async fn depose(&self, session: &Session, index: u64) -> Result<bool, Error> {
+        let key = self.path(Key::Pulse);
         let check = json!({ "Verb": "check-index", "Key": key, "Index": index });
-        Ok(self.fenced(fence, key, [check, json!({ "Verb": "delete", "Key": fence.0 })]).await?.is_some())
+        let delete = json!({ "Verb": "delete", "Key": self.path(Key::Leader) });
+        Ok(self.fenced(session, &key, vec![check, delete]).await?.is_some())
     }
 
     /// Gives `None` if a check failed.
-    async fn fenced<const N: usize>(
-        &self,
-        (lock, session): Fence<'_>,
-        key: &str,
-        operations: [Value; N],
-    ) -> Result<Option<Reply>, Error> {
-        let check = json!({ "Verb": "check-session", "Key": lock, "Session": session.id() });
+    async fn fenced(&self, session: &Session, key: &str, operations: Vec<Value>) -> Result<Option<Reply>, Error> {
+        let check = json!({ "Verb": "check-session", "Key": self.path(Key::Leader), "Session": session.id() });
         let all: Value = [check].into_iter().chain(operations).map(|operation| json!({ "KV": operation })).collect();
-        let request = Request { body: all.to_string().into(), ..Request::new(Method::PUT, "txn".into()) };
-        let reply = self.send(key, request).await?;
+        let reply = self.client.send(key, Request::with_json(Method::PUT, "txn", &all)).await?;
         if reply.status != StatusCode::CONFLICT {
             return Ok(Some(reply));
         }

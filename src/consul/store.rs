@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::stored::{decode, encode};
 use super::{Client, Entry, Error, Session};
 use crate::model::{
-    AgentId, ClusterName, History, Hold, LastBackup, Leader, Member, Pause, Pulse, Record, Request, Restore, Status,
+    AgentId, ClusterName, History, Hold, LastBackup, Leader, Member, Pause, Record, Request, Restore, Status,
 };
 
 /// A key under `service/<cluster>/`.
@@ -193,27 +193,6 @@ impl Store {
             self.client.delete_if(&entry.key, entry.modify_index).await?;
         }
         Ok(())
-    }
-
-    /// Like [`Self::write`], and only while the session holds the lock. Gives the new `ModifyIndex` if it wrote.
-    pub async fn write_as_leader<T: Serialize>(
-        &self,
-        session: &Session,
-        key: Key,
-        value: &T,
-        index: u64,
-    ) -> Result<Option<u64>, Error> {
-        self.client.put_fenced((&self.path(Key::Leader), session), &self.path(key), &encode(value), index).await
-    }
-
-    /// Writes the leader's sign of life, whatever the key held. Tells whether the session still holds the lock.
-    pub async fn pulse(&self, session: &Session, pulse: &Pulse) -> Result<bool, Error> {
-        self.client.set_fenced((&self.path(Key::Leader), session), &self.path(Key::Pulse), &encode(pulse)).await
-    }
-
-    /// Takes the lock from a session, if the pulse's `ModifyIndex` is still `index`. Tells whether it did.
-    pub async fn depose(&self, session: &Session, index: u64) -> Result<bool, Error> {
-        self.client.break_lock((&self.path(Key::Leader), session), &self.path(Key::Pulse), index).await
     }
 
     /// Enters a member in the roster, or updates its entry. Tells whether the session still exists.

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::checks::{self, Update};
 use super::choice::{self, Gate, Mode, Wish};
@@ -60,7 +60,7 @@ impl Change {
         let stages = if site.is_running() { choice::stages(&site.variables, &next) } else { vec![next.clone()] };
         let count = count(&site, site.job.as_ref(), wish.spec);
         let job = api.parse(CLUSTER_JOB, &next.for_cluster(&name.id, count)).await?;
-        api.validate(&job).await?.map_or(Ok(()), |objection| Err(anyhow!("Nomad refuses the job: {objection}")))?;
+        api.validate(&job, "the job").await?;
 
         let lacks_namespace = !api.has_namespace().await?;
         let lacks_policy = next.flag("steer") && lacks_policy(&site).await?;

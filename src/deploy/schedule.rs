@@ -1,6 +1,6 @@
 //! The periodic job that takes a cluster's backups.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 
 use super::files::BACKUP_JOB;
 use super::site::{Site, backup_id};
@@ -20,11 +20,8 @@ impl BackupJob {
         let is_running = site.backup_job.as_ref().is_some_and(|job| !job.is_stopped());
         if to.is_empty() {
             // One whose variables are not known is not ours to stop.
-            return Ok(if is_running && !site.variables.text("backup_to").is_empty() {
-                Self::Stop
-            } else {
-                Self::None
-            });
+            let is_ours = !site.variables.text("backup_to").is_empty();
+            return Ok(if is_running && is_ours { Self::Stop } else { Self::None });
         }
         let is_in_s3 = url::Url::parse(to).is_ok_and(|url| url.scheme() == "s3" && url.has_host());
         ensure!(
@@ -45,9 +42,7 @@ impl BackupJob {
         );
         let variables = next.for_backup(&cluster);
         let job = api.parse(BACKUP_JOB, &variables).await?;
-        api.validate(&job)
-            .await?
-            .map_or(Ok(()), |objection| Err(anyhow!("Nomad refuses the backup job: {objection}")))?;
+        api.validate(&job, "the backup job").await?;
         if is_running && !lacks_namespace && api.effect(&job).await? == Effect::None {
             return Ok(Self::None);
         }

@@ -1,6 +1,7 @@
 //! The values of the jobs' variables. Nomad passes over a name that it does not know, so they are checked here.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
@@ -33,10 +34,7 @@ impl Variables {
     pub fn read(&mut self, path: &Path) -> Result<()> {
         let mut read = || {
             let mut text = String::new();
-            std::io::Read::read_to_string(
-                &mut std::io::Read::take(std::fs::File::open(path)?, LARGEST as u64 + 1),
-                &mut text,
-            )?;
+            std::fs::File::open(path)?.take(LARGEST as u64 + 1).read_to_string(&mut text)?;
             // The files of `nomad job run` have these two.
             let values =
                 from_file(&text)?.into_iter().filter(|(name, _)| !["cluster", "count"].contains(&name.as_str()));

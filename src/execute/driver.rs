@@ -1,13 +1,25 @@
 //! Takes steps and keeps account of them, for the leader and for an agent that fails over without it. So every
 //! promotion is driven here, from its first command to its line in the history.
 
-use super::attempt::Attempt;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::{debug, info, warn};
+
 use super::recheck::StepError;
 use super::step::perform;
+use crate::clock;
 use crate::metrics::Metrics;
-use crate::model::{Address, Event, EventOutcome, Planned, Snapshot, StepKind};
+use crate::model::{Address, Event, EventOutcome, Planned, Snapshot, Step, StepKind};
 use crate::observe::Observation;
 use crate::timing::MANUAL_FAILOVER;
+
+/// A step that has begun.
+pub struct Attempt {
+    pub(super) step: Step,
+    pub(super) event: Event,
+    pub(super) began: Instant,
+}
 
 pub struct Driver {
     /// The node of the agent that acts.
@@ -31,8 +43,23 @@ impl Driver {
         result
     }
 
-    pub(super) fn begin(&self, planned: &Planned, snapshot: &Snapshot) -> Attempt {
-        Attempt::begin(planned, snapshot, &self.own)
+    /// Starts a step's clock.
+    pub(super) fn begin(&self, Planned { step, purpose }: &Planned, snapshot: &Snapshot) -> Attempt {
+        let mut shards: Vec<_> =
+            step.names().into_iter().filter_map(|node| snapshot.record.get()?.shard_of(node)).collect();
+        shards.dedup();
+        let event = Event {
+            started_at: clock::now(),
+            duration_ms: 0,
+            by: self.own.clone(),
+            kind: step.kind(),
+            shards,
+            what: step.describe(|node| snapshot.name(node)),
+            why: purpose.to_string(),
+            outcome: EventOutcome::Done,
+            error: None,
+        };
+        Attempt { step: step.clone(), event, began: Instant::now() }
     }
 
     /// A step that was passed over leaves no trace, and an undecided election ends when a snapshot shows its outcome.
@@ -52,7 +79,11 @@ impl Driver {
     }
 
     pub(super) fn end(&mut self, attempt: Attempt, outcome: Result<EventOutcome, String>) {
-        let event = attempt.end(outcome, &self.metrics);
+        let took = attempt.began.elapsed();
+        let (outcome, error) =
+            outcome.map_or_else(|error| (EventOutcome::Failed, Some(error)), |outcome| (outcome, None));
+        let event = Event { duration_ms: took.as_millis() as u64, outcome, error, ..attempt.event };
+        log_and_count(&event, took, &self.metrics);
         if event.kind != StepKind::Meet || event.outcome == EventOutcome::Failed {
             self.events.push(event);
         }
@@ -74,5 +105,16 @@ impl Driver {
     /// What has been done since the last call.
     pub fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.events)
+    }
+}
+
+/// Makes a log line and a metric of a step or an order that has ended.
+pub fn log_and_count(event: &Event, took: Duration, metrics: &Metrics) {
+    let Event { kind, what, why, duration_ms, outcome, error, .. } = event;
+    metrics.step(*kind, *outcome, took);
+    match error {
+        Some(error) => warn!(why, duration_ms, "could not {what}: {error}"),
+        None if *kind == StepKind::Meet => debug!(why, duration_ms, "{outcome}: {what}"),
+        None => info!(why, duration_ms, "{outcome}: {what}"),
     }
 }

@@ -1,6 +1,5 @@
 //! Carries out steps under a lease, and makes no choices.
 
-mod attempt;
 mod ballot;
 mod discard;
 mod driver;
@@ -16,6 +15,6 @@ mod step;
 mod wipe;
 
 pub use ballot::Ballot;
-pub use driver::Driver;
+pub use driver::{Driver, log_and_count};
 pub use recheck::StepError;
 pub use runner::Runner;

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{join_all, select_all};
-use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::driver::Attempt;
 use super::mover::{Ended, Job, MoveError, Mover, Tally};
 use crate::environment;
 use crate::metrics::Metrics;
@@ -19,41 +20,30 @@ use crate::model::{Backlog, NodeId, Progress, Snapshot, Transfer};
 /// The rate follows what was moved in about this long.
 const RECENT: Duration = Duration::from_secs(4);
 
-/// Each move carries a `T` of its starter's, which comes back with its end.
-pub struct Moves<T> {
+pub struct Moves {
     pub mover: Mover,
     metrics: Metrics,
-    running: Vec<Running<T>>,
+    running: Vec<Running>,
     /// How much all moves of the present resharding have done, and what that was at some recent times.
     done: Backlog,
     trail: VecDeque<(Instant, Backlog)>,
 }
 
-struct Running<T> {
+struct Running {
     transfer: Transfer,
-    label: T,
+    attempt: Attempt,
     halt: CancellationToken,
     suspend: CancellationToken,
     tally: Arc<Tally>,
     /// How much of the tally has been counted.
     counted: Backlog,
     expected_keys: u64,
-    task: Task,
-}
-
-/// A mover's task, which ends with the term of its leader.
-struct Task {
-    handle: JoinHandle<Result<Ended, MoveError>>,
+    /// It ends with the term of its leader.
+    task: AbortOnDropHandle<Result<Ended, MoveError>>,
     ended: CancellationToken,
 }
 
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.handle.abort();
-    }
-}
-
-impl<T> Moves<T> {
+impl Moves {
     pub fn new(mover: Mover, metrics: Metrics) -> Self {
         Self { mover, metrics, running: Vec::new(), done: Backlog::default(), trail: VecDeque::new() }
     }
@@ -66,7 +56,7 @@ impl<T> Moves<T> {
         self.running.is_empty()
     }
 
-    pub fn start(&mut self, transfer: Transfer, snapshot: &Snapshot, label: T) {
+    pub fn start(&mut self, transfer: Transfer, snapshot: &Snapshot, attempt: Attempt) {
         let Some((source, target)) = snapshot.nodes.get(&transfer.from).zip(snapshot.nodes.get(&transfer.to)) else {
             return;
         };
@@ -94,13 +84,14 @@ impl<T> Moves<T> {
         }
         self.running.push(Running {
             transfer,
-            label,
+            attempt,
             halt,
             suspend,
             tally,
             counted: Backlog::default(),
             expected_keys,
-            task: Task { handle, ended },
+            task: AbortOnDropHandle::new(handle),
+            ended,
         });
     }
 
@@ -113,11 +104,11 @@ impl<T> Moves<T> {
     }
 
     /// Stops the moves of which an end is `chosen`, leaving their slots open. The future ends when they have.
-    pub fn suspend<F: Fn(NodeId) -> bool>(&self, chosen: F) -> impl Future<Output = ()> + use<T, F> {
+    pub fn suspend<F: Fn(NodeId) -> bool>(&self, chosen: F) -> impl Future<Output = ()> + use<F> {
         let moves = self.running.iter().filter(|running| chosen(running.transfer.from) || chosen(running.transfer.to));
         let ends = moves.map(|running| {
             running.suspend.cancel();
-            running.task.ended.clone().cancelled_owned()
+            running.ended.clone().cancelled_owned()
         });
         join_all(ends).map(drop)
     }
@@ -126,11 +117,11 @@ impl<T> Moves<T> {
         if self.running.is_empty() {
             return std::future::pending().await;
         }
-        select_all(self.running.iter().map(|running| Box::pin(running.task.ended.cancelled()))).await;
+        select_all(self.running.iter().map(|running| Box::pin(running.ended.cancelled()))).await;
     }
 
     /// Counts what has been moved, and removes the moves that have ended.
-    pub fn reap(&mut self) -> Vec<(T, Result<Ended, MoveError>)> {
+    pub fn reap(&mut self) -> Vec<(Attempt, Result<Ended, MoveError>)> {
         for running in &mut self.running {
             let now = Backlog { slots: running.tally.slots.load(Relaxed), keys: running.tally.keys.load(Relaxed) };
             let (slots, keys) =
@@ -139,10 +130,8 @@ impl<T> Moves<T> {
             self.done = Backlog { slots: self.done.slots + slots, keys: self.done.keys + keys };
             running.counted = now;
         }
-        let ended = self.running.extract_if(.., |running| running.task.handle.is_finished());
-        ended
-            .filter_map(|mut running| Some((running.label, (&mut running.task.handle).now_or_never()?.ok()?)))
-            .collect()
+        let ended = self.running.extract_if(.., |running| running.task.is_finished());
+        ended.filter_map(|running| Some((running.attempt, running.task.now_or_never()?.ok()?))).collect()
     }
 
     /// How far the resharding is, unless it has ended. `unstarted` is what no running move has in hand.

@@ -7,8 +7,7 @@ use futures::future::{OptionFuture, join_all};
 use tokio::time::{Instant, timeout};
 use tracing::{debug, info};
 
-use super::attempt::Attempt;
-use super::driver::Driver;
+use super::driver::{Attempt, Driver};
 use super::fence::Fence;
 use super::mover::{Ended, Mover};
 use super::moves::Moves;
@@ -69,7 +68,7 @@ impl Pace {
 /// One leader's hands, for one term.
 pub struct Runner {
     driver: Driver,
-    moves: Moves<Attempt>,
+    moves: Moves,
     paces: BTreeMap<StepKey, Pace>,
     last_move_ended: Option<Instant>,
     fence: Fence,

@@ -87,7 +87,7 @@ impl Api {
             "Rules": rules,
             "JobACL": { "Namespace": job.namespace, "JobID": job.id, "Group": job.group, "Task": super::AGENT_TASK },
         });
-        let request = self.request(Method::POST, &["acl", "policy", name]).json(&body);
+        let request = self.post(&["acl", "policy", name], &body);
         self.send(request, &format!("write the policy {name}")).await.map(drop)
     }
 
@@ -111,7 +111,7 @@ impl Api {
 
     pub async fn create_namespace(&self) -> Result<(), Error> {
         let name = self.namespace();
-        let request = self.request(Method::POST, &["namespace", name]).json(&json!({ "Name": name }));
+        let request = self.post(&["namespace", name], &json!({ "Name": name }));
         self.send(request, &format!("create the namespace {name}")).await.map(drop)
     }
 

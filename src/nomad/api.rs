@@ -124,6 +124,10 @@ impl Api {
         self.json(self.request(Method::GET, path), &format!("read /v1/{}", path.join("/"))).await
     }
 
+    pub(super) fn post(&self, path: &[&str], body: &serde_json::Value) -> RequestBuilder {
+        self.request(Method::POST, path).json(body)
+    }
+
     pub(super) fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {

@@ -86,7 +86,7 @@ pub async fn carry_out(api: &Api, job: &JobName, fleet: &Fleet, order: &Order) -
         Order::Scale { count, index } => {
             let message = format!("attache: {why}");
             let body = json!({ "Count": count, "Target": { "Group": job.group }, "JobModifyIndex": index, "Message": message });
-            (api.request(Method::POST, &["job", &job.id, "scale"]).json(&body), None)
+            (api.post(&["job", &job.id, "scale"], &body), None)
         }
         Order::Relocate(allocation) => (api.request(Method::POST, &["allocation", &allocation.id, "stop"]), None),
         Order::CreateVolume { name, host } => {
@@ -104,9 +104,9 @@ pub async fn carry_out(api: &Api, job: &JobName, fleet: &Fleet, order: &Order) -
         }
     };
     let sent = api.send(request, &what).await.map(drop);
-    host.filter(|_| sent.as_ref().is_err_and(|error| !error.is_denied()))
-        .into_iter()
-        .for_each(|host| fleet.blame(host));
+    if let Some(host) = host.filter(|_| sent.as_ref().is_err_and(|error| !error.is_denied())) {
+        fleet.blame(host);
+    }
     sent
 }
 

@@ -143,22 +143,22 @@ impl Api {
     /// `variables` is a JSON object.
     pub async fn parse(&self, source: &str, variables: &str) -> Result<Definition, Error> {
         let body = json!({ "JobHCL": source, "Variables": variables, "Canonicalize": true });
-        self.json(self.request(Method::POST, &["jobs", "parse"]).json(&body), "read the job with these variables").await
+        self.json(self.post(&["jobs", "parse"], &body), "read the job with these variables").await
     }
 
-    /// Nomad's objection to the job, if it has one other than that its namespace is still to be made.
-    pub async fn validate(&self, job: &Definition) -> Result<Option<String>, Error> {
-        let request = self.request(Method::POST, &["validate", "job"]).json(&json!({ "Job": job.0 }));
+    /// Fails if Nomad objects to the job, other than that its namespace is still to be made. `what` names the job.
+    pub async fn validate(&self, job: &Definition, what: &str) -> anyhow::Result<()> {
+        let request = self.post(&["validate", "job"], &json!({ "Job": job.0 }));
         let verdict: Value = self.json(request, "check the job").await?;
         let objections = each(&verdict["ValidationErrors"]).filter_map(Value::as_str);
         let objections: Vec<_> = objections.filter(|objection| !objection.contains("nonexistent namespace")).collect();
         let words = objections.join("; ").split_whitespace().collect::<Vec<_>>().join(" ");
-        Ok(Some(words).filter(|words| !words.is_empty()))
+        anyhow::ensure!(words.is_empty(), "Nomad refuses {what}: {words}");
+        Ok(())
     }
 
     pub async fn effect(&self, job: &Definition) -> Result<Effect, Error> {
-        let request =
-            self.request(Method::POST, &["job", job.id(), "plan"]).json(&json!({ "Job": job.0, "Diff": true }));
+        let request = self.post(&["job", job.id(), "plan"], &json!({ "Job": job.0, "Diff": true }));
         let plan: Value = self.json(request, &format!("plan the job {}", job.id())).await?;
         if plan["Diff"]["Type"] == "None" {
             return Ok(Effect::None);
@@ -166,11 +166,8 @@ impl Api {
         // The first step of an update replaces one allocation, and counts the rest as ignored.
         let updates = &plan["Annotations"]["DesiredTGUpdates"][GROUP];
         let count = |field: &str| updates[field].as_u64().unwrap_or(0);
-        Ok(Effect::Replaces(if count("DestructiveUpdate") > 0 {
-            count("DestructiveUpdate") + count("Ignore")
-        } else {
-            0
-        }))
+        let replaced = count("DestructiveUpdate");
+        Ok(Effect::Replaces(if replaced > 0 { replaced + count("Ignore") } else { 0 }))
     }
 
     /// Runs the job, if the one in Nomad is still `present`. Tells whether it did.
@@ -191,7 +188,7 @@ impl Api {
             "JobModifyIndex": index,
         });
         let what = format!("run the job {}, which takes submit-job and the right to mount its volumes", job.id());
-        match self.send(self.request(Method::POST, &["jobs"]).json(&body), &what).await {
+        match self.send(self.post(&["jobs"], &body), &what).await {
             Err(error) if error.says("Enforcing job modify index") => Ok(false),
             registered => registered.map(|_| true),
         }

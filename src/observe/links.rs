@@ -84,21 +84,7 @@ impl Links {
                 };
                 let mut result = read(connector, &address, last, reuse).await;
                 if let Ok(reading) = &mut result {
-                    let MaxAge { clients, setup, is_outside } = max_age(reading);
-                    if let Some(interval) = clients {
-                        Self::list_clients(reading, interval).await;
-                    }
-                    if let Some(interval) = setup {
-                        setup::refresh(
-                            &mut reading.setup,
-                            connector,
-                            &reading.connection,
-                            &reading.vitals,
-                            interval,
-                            is_outside,
-                        )
-                        .await;
-                    }
+                    refresh(connector, max_age(reading), reading).await;
                 }
                 let link = match &result {
                     Ok(reading) => Some(Link::Open(Box::new(reading.clone()))),
@@ -113,21 +99,6 @@ impl Links {
             (address, result)
         };
         results.into_iter().map(keep).collect()
-    }
-
-    /// Lists attache's connections to a node that has just been read, unless that was done within `interval`. A node
-    /// with many clients is asked less often.
-    async fn list_clients(reading: &mut Reading, interval: Duration) {
-        let interval = if reading.held_since.is_some() { interval.min(LASTING_HOLD) } else { interval };
-        let interval =
-            interval + (interval / 1_000).max(Duration::from_micros(500)) * reading.vitals.clients.saturating_sub(100);
-        if reading.clients.as_ref().is_none_or(|(_, at)| at.elapsed() >= interval)
-            && let Ok(clients) = reading.connection.clients().await
-        {
-            let now = Instant::now();
-            reading.held_since = reading.held_since.or(Some(now)).filter(|_| clients.is_any_held);
-            reading.clients = Some((clients.into(), now));
-        }
     }
 
     /// Closes the connections that are no longer of use.
@@ -153,6 +124,31 @@ impl Links {
             return std::future::pending().await;
         }
         select_all(closings).await;
+    }
+}
+
+/// Reads again those parts of a fresh reading that are too old.
+async fn refresh(connector: &Connector, MaxAge { clients, setup, is_outside }: MaxAge, reading: &mut Reading) {
+    if let Some(interval) = clients {
+        list_clients(reading, interval).await;
+    }
+    if let Some(interval) = setup {
+        setup::refresh(&mut reading.setup, connector, &reading.connection, &reading.vitals, interval, is_outside).await;
+    }
+}
+
+/// Lists attache's connections to a node that has just been read, unless that was done within `interval`. A node
+/// with many clients is asked less often.
+async fn list_clients(reading: &mut Reading, interval: Duration) {
+    let interval = if reading.held_since.is_some() { interval.min(LASTING_HOLD) } else { interval };
+    let interval =
+        interval + (interval / 1_000).max(Duration::from_micros(500)) * reading.vitals.clients.saturating_sub(100);
+    if reading.clients.as_ref().is_none_or(|(_, at)| at.elapsed() >= interval)
+        && let Ok(clients) = reading.connection.clients().await
+    {
+        let now = Instant::now();
+        reading.held_since = reading.held_since.or(Some(now)).filter(|_| clients.is_any_held);
+        reading.clients = Some((clients.into(), now));
     }
 }
 

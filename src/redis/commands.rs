@@ -25,9 +25,7 @@ impl Mark {
             Self::Owner(node) => ("NODE", Some(node)),
             Self::Stable => ("STABLE", None),
         };
-        let mut command = cluster("SETSLOT");
-        command.arg(slot).arg(word).arg(node.map(|node| node.to_string()));
-        command
+        cluster("SETSLOT").arg(slot).arg(word).arg(node.map(|node| node.to_string())).take()
     }
 }
 
@@ -42,9 +40,7 @@ pub struct Takeover<'a> {
 }
 
 pub(super) fn cluster(subcommand: &str) -> Cmd {
-    let mut command = redis::cmd("CLUSTER");
-    command.arg(subcommand);
-    command
+    redis::cmd("CLUSTER").arg(subcommand).take()
 }
 
 impl Connection {

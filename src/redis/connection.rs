@@ -135,28 +135,27 @@ impl Connector {
         if self.settings.password_file.is_none() {
             return Ok(true);
         }
-        let opened = timeout(self.timeout, self.open(address)).await.unwrap_or(Err(Fault::TimedOut));
-        let connection = opened.map_err(|fault| Error { address: address.clone(), fault })?;
-        match connection.call::<()>(&redis::cmd("PING")).await {
+        match self.open(address).await?.call::<()>(&redis::cmd("PING")).await {
             Err(Error { fault: Fault::Auth(_) | Fault::Permission(_), .. }) => Ok(false),
             reply => reply.map(|()| true),
         }
     }
 
     async fn log_in(&self, address: &Address) -> Result<Connection, Error> {
-        let at = |fault| Error { address: address.clone(), fault };
-        let opened = timeout(self.timeout, self.open(address)).await.unwrap_or(Err(Fault::TimedOut));
-        let connection = opened.map_err(at)?;
-        if let Some((user, password)) = self.login().map_err(at)? {
+        let connection = self.open(address).await?;
+        if let Some((user, password)) = self.login().map_err(|fault| connection.error(fault))? {
             connection.call::<()>(redis::cmd("AUTH").arg(user).arg(password.expose())).await?;
         }
         connection.go_by(&self.caller).await?;
         Ok(connection)
     }
 
-    async fn open(&self, address: &Address) -> Result<Connection, Fault> {
-        let (stream, endpoint) = self.dial(address).await?;
-        self.start(stream, address, endpoint).await
+    async fn open(&self, address: &Address) -> Result<Connection, Error> {
+        let opening = async {
+            let (stream, endpoint) = self.dial(address).await?;
+            self.start(stream, address, endpoint).await
+        };
+        open_within(self.timeout, address, opening).await
     }
 
     /// A stream to a server that has not turned us away.
@@ -213,6 +212,18 @@ async fn greet(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<(),
         _ if GREETED.iter().any(|start| line.starts_with(start.as_bytes())) => Ok(()),
         _ => Err(Fault::Broken("what answers there is not Redis".into())),
     }
+}
+
+/// Bounds the opening of a connection, and has its failure name the address.
+pub(super) async fn open_within<T>(
+    limit: Duration,
+    address: &Address,
+    opening: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Error> {
+    timeout(limit, opening)
+        .await
+        .unwrap_or(Err(Fault::TimedOut))
+        .map_err(|fault| Error { address: address.clone(), fault })
 }
 
 pub(super) fn io_fault(error: std::io::Error) -> Fault {

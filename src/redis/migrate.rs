@@ -5,6 +5,7 @@ use std::time::Duration;
 use redis::{Cmd, Pipeline, Value};
 
 use super::commands::cluster;
+use super::signs::calls;
 use super::{Connection, Error, Fault, Mark};
 use crate::model::{NodeId, SlotSet};
 
@@ -19,12 +20,8 @@ const SHORT_NODE_TIMEOUT: Duration = Duration::from_secs(5);
 const UPKEEP: &str = "acl auth client cluster config exec function hello info memory migrate multi ping replconf watch";
 
 fn for_clients(commandstats: &str) -> u64 {
-    let calls = |line: &str| {
-        let (name, figures) = line.strip_prefix("cmdstat_")?.split_once(":calls=")?;
-        let is_upkeep = UPKEEP.split(' ').any(|command| name.split('|').next() == Some(command));
-        figures.split(',').next()?.parse::<u64>().ok().filter(|_| !is_upkeep)
-    };
-    commandstats.lines().filter_map(calls).fold(0, u64::saturating_add)
+    let is_upkeep = |name: &str| UPKEEP.split(' ').any(|command| name.split('|').next() == Some(command));
+    calls(commandstats).filter(|(name, _)| !is_upkeep(name)).map(|(_, count)| count).fold(0, u64::saturating_add)
 }
 
 /// How long a `MIGRATE` of so many bytes may block its two ends.

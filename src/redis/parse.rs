@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::Signs;
+use super::signs::{Signs, part};
 use crate::model::{Address, Flavor, Memory, NodeId, Peer, SlotSet, Stream, Timestamp, Version, View};
 
 /// A node's reply to `CLUSTER NODES`.
@@ -259,8 +259,7 @@ pub(super) fn received(stats: &str) -> (u64, bool) {
     let count = |command: &str, field: &str| {
         let line =
             stats.lines().find_map(|line| line.strip_prefix("cmdstat_")?.strip_prefix(command)?.strip_prefix(':'));
-        line.and_then(|line| line.split(',').find_map(|part| part.strip_prefix(field)?.parse::<u64>().ok()))
-            .unwrap_or(0)
+        line.and_then(|line| part(line, field)?.parse::<u64>().ok()).unwrap_or(0)
     };
     // The agent itself says `ASKING` before each `UNLINK` of a copy.
     let unlinks = count("unlink", "calls=").saturating_add(count("unlink", "rejected_calls="));

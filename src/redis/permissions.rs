@@ -1,5 +1,6 @@
 //! Finds a missing permission at the start, rather than in the middle of a failover.
 
+use super::setup::command;
 use super::{Connection, Error, Fault};
 
 /// Each has the right number of arguments, so it reaches the ACL check, and one that is invalid, so it does nothing.
@@ -36,9 +37,7 @@ impl Connection {
     pub async fn check_permissions(&self) -> Result<(), Error> {
         let mut commands = redis::pipe();
         for line in HARMLESS {
-            let mut command = redis::Cmd::new();
-            command.arg(line.split(' ').collect::<Vec<_>>());
-            commands.add_command(command);
+            commands.add_command(command(line));
         }
         let denied: Vec<_> = std::iter::zip(HARMLESS, self.pipeline(&commands).await?)
             .filter_map(|(line, reply)| match self.decode::<()>(reply).err()?.fault {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
-
+use super::connection::open_within;
+use super::signs::calls;
 use super::wire::{Head, Wire};
 use super::{Connection, Connector, Error, Fault};
 use crate::model::{Address, Timestamp};
@@ -43,8 +43,7 @@ impl Connector {
             }
             wire.call(&[b"CLIENT", b"SETNAME", self.caller().to_string().as_bytes()]).await.map(|()| wire)
         };
-        let opened = timeout(HANDSHAKE, opening).await.unwrap_or(Err(Fault::TimedOut));
-        let wire = opened.map_err(|fault| Error { address: address.clone(), fault })?;
+        let wire = open_within(HANDSHAKE, address, opening).await?;
         Ok(Intake { address: address.clone(), wire, unanswered: 0 })
     }
 }
@@ -173,10 +172,7 @@ impl Connection {
     /// How often the node has run `FLUSHALL` or `FLUSHDB`, by its own statistics.
     pub async fn flushes(&self) -> Result<u64, Error> {
         let stats: String = self.call(redis::cmd("INFO").arg("commandstats")).await?;
-        let calls = |line: &str| {
-            let (command, counts) = line.strip_prefix("cmdstat_flush")?.split_once(":calls=")?;
-            counts.split(',').next()?.parse::<u64>().ok().filter(|_| ["all", "db"].contains(&command))
-        };
-        Ok(stats.lines().filter_map(calls).fold(0, u64::saturating_add))
+        let flushes = calls(&stats).filter(|(command, _)| ["flushall", "flushdb"].contains(command));
+        Ok(flushes.map(|(_, count)| count).fold(0, u64::saturating_add))
     }
 }

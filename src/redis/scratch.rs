@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::keyspace::failed;
 use super::parse::server_version;
+use super::signs::part;
 use super::wire::Wire;
 use super::{Caller, Connection, Connector, Database, Keyspace, Settings};
 use crate::model::{Address, Version};
@@ -112,7 +113,7 @@ impl Scratch {
         let keyspace: String = self.call(redis::cmd("INFO").arg("keyspace")).await?;
         let database = |line: &str| {
             let (number, counts) = line.strip_prefix("db")?.split_once(':')?;
-            let count = |name| counts.split(',').find_map(|part| part.strip_prefix(name)?.parse::<u64>().ok());
+            let count = |name| part(counts, name)?.parse::<u64>().ok();
             Some(Database {
                 number: number.parse().ok()?,
                 keys: count("keys=")?,

@@ -113,7 +113,7 @@ impl Asker<'_> {
     }
 }
 
-fn command(words: &str) -> Cmd {
+pub(super) fn command(words: &str) -> Cmd {
     Cmd::new().arg(words.split(' ').collect::<Vec<_>>()).take()
 }
 

@@ -149,6 +149,12 @@ impl Signs {
 }
 
 /// One value of a line such as `name=search,ver=80000`.
-fn part<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+pub(super) fn part<'a>(line: &'a str, name: &str) -> Option<&'a str> {
     line.split(',').find_map(|part| part.strip_prefix(name))
+}
+
+/// Each command of `INFO commandstats`, with how often it has run.
+pub(super) fn calls(stats: &str) -> impl Iterator<Item = (&str, u64)> {
+    let lines = stats.lines().filter_map(|line| line.strip_prefix("cmdstat_")?.split_once(':'));
+    lines.filter_map(|(command, figures)| Some((command, part(figures, "calls=")?.parse().ok()?)))
 }

@@ -6,7 +6,7 @@ use redis::{Cmd, Value};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
-use super::connection::{Stream, io_fault};
+use super::connection::{Stream, io_fault, open_within};
 use super::{Connector, Error, Fault};
 use crate::model::{Address, Flavor, Version};
 
@@ -70,8 +70,7 @@ impl Connector {
             }
             Ok(feed)
         };
-        let opened = timeout(HANDSHAKE, opening).await.unwrap_or(Err(Fault::TimedOut));
-        opened.map_err(|fault| Error { address: address.clone(), fault })
+        open_within(HANDSHAKE, address, opening).await
     }
 }
 

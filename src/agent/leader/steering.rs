@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
-use tracing::{info, warn};
 
 use crate::agent::state::{Agent, update};
 use crate::clock;
+use crate::execute::log_and_count;
 use crate::lease::Lease;
 use crate::model::{Event, EventOutcome, Job, Order, Steering, StepKind};
 use crate::nomad::Client;
@@ -78,12 +78,9 @@ impl<'a> NomadSteering<'a> {
         let ((what, why), took, error) = (order.describe(), began.elapsed(), error.map(|error| error.message));
         let (kind, duration_ms) = (StepKind::Steer, took.as_millis() as u64);
         let outcome = if error.is_some() { EventOutcome::Failed } else { EventOutcome::Done };
-        agent.metrics.step(kind, outcome, took);
-        match &error {
-            Some(error) => warn!(why, duration_ms, "could not {what}: {error}"),
-            None => info!(why, duration_ms, "{outcome}: {what}"),
-        }
         let (by, why) = (agent.config.address().clone(), why.to_owned());
-        Some(Event { started_at, duration_ms, by, kind, shards: Vec::new(), what, why, outcome, error })
+        let event = Event { started_at, duration_ms, by, kind, shards: Vec::new(), what, why, outcome, error };
+        log_and_count(&event, took, &agent.metrics);
+        Some(event)
     }
 }
