@@ -34,11 +34,11 @@ pub struct Config {
     pub migration: Method,
     pub spec_timeout: Option<Duration>,
     pub retry: RetryPolicy,
-    pub legacy: Option<Legacy>,
+    pub go_tool: Option<GoTool>,
 }
 
 /// How to get along with members that the Go tool runs.
-pub struct Legacy {
+pub struct GoTool {
     /// Its lock, which is held while acting.
     pub lock: String,
     /// The Consul services in which its nodes are found.
@@ -70,7 +70,7 @@ impl Config {
             migration: Method::Auto,
             spec_timeout: None,
             retry: RetryPolicy::default(),
-            legacy: None,
+            go_tool: None,
         }
     }
 

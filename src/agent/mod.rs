@@ -12,7 +12,7 @@ mod state;
 mod store;
 mod timer_grid;
 
-pub use config::{Config, Legacy};
+pub use config::{Config, GoTool};
 #[cfg(test)]
 pub use sidecar::Sidecar;
 pub use sidecar::run;

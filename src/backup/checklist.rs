@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow};
 use futures::future::try_join_all;
 use indicatif::ProgressBar;
 
-use super::pour::Owners;
+use super::owners::Owners;
 use crate::clock;
 use crate::model::{SlotSet, Timestamp, slot_of};
 
@@ -105,7 +105,7 @@ impl Checklist {
                 }
                 next = read(&mut file).map_err(failed)?;
             }
-            try_join_all(owners.intakes().iter_mut().map(|intake| intake.send())).await?;
+            try_join_all(owners.writers().iter_mut().map(|writer| writer.send())).await?;
             bar.inc(asked.len() as u64);
             // The nodes answer one batch while the next is read.
             tally.add(owners, std::mem::replace(&mut awaited, asked), ahead).await?;

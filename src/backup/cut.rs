@@ -78,16 +78,16 @@ pub enum Writes {
 
 /// What earlier attempts have shown.
 #[derive(Default)]
-pub struct Lessons {
+pub struct PastAttempts {
     /// A node, for each time that it has let the backup down.
-    letdowns: Vec<NodeId>,
+    failed_nodes: Vec<NodeId>,
     delays: usize,
 }
 
-impl Lessons {
+impl PastAttempts {
     /// Has later attempts do without this node, if it is a replica.
-    pub fn shun(&mut self, node: NodeId) {
-        self.letdowns.extend([node; TWICE]);
+    pub fn avoid(&mut self, node: NodeId) {
+        self.failed_nodes.extend([node; TWICE]);
     }
 
     /// Whether another attempt may be free of the flaw.
@@ -96,7 +96,7 @@ impl Lessons {
     }
 
     fn trusts(&self, node: &Seen) -> bool {
-        self.letdowns.iter().filter(|id| **id == node.nodes.id).count() < TWICE
+        self.failed_nodes.iter().filter(|id| **id == node.nodes.id).count() < TWICE
     }
 
     /// A replica's dump is replaced by every full sync anyway. A primary may be meant to have none, and would come back
@@ -116,10 +116,10 @@ struct Start {
     position: Position,
 }
 
-pub async fn take(access: &Access, shards: &[Shard], writes: Writes, lessons: &mut Lessons) -> Result<Cut> {
-    let sources = try_join_all(shards.iter().map(|shard| source(shard, lessons))).await?;
+pub async fn take(access: &Access, shards: &[Shard], writes: Writes, past_attempts: &mut PastAttempts) -> Result<Cut> {
+    let sources = try_join_all(shards.iter().map(|shard| source(shard, past_attempts))).await?;
     let feeds = sources.iter().map(|node| {
-        access.connector.snapshot_feed(node.connection.address(), node.vitals.version, lessons.route(node))
+        access.connector.snapshot_feed(node.connection.address(), node.vitals.version, past_attempts.route(node))
     });
     let mut feeds = try_join_all(feeds).await?;
 
@@ -147,10 +147,10 @@ pub async fn take(access: &Access, shards: &[Shard], writes: Writes, lessons: &m
     for (((shard, source), start), after) in shards.iter().zip(&sources).zip(&starts).zip(&after) {
         let name = shard.name.clone();
         if !start.reaches_the_hold() {
-            lessons.shun(source.nodes.id);
+            past_attempts.avoid(source.nodes.id);
             behind = Some(Behind(name));
         } else if shards.len() > 1 && !start.is_of_the_hold(after) {
-            lessons.letdowns.extend((start.caught_up_in > HOLD / 2).then_some(source.nodes.id));
+            past_attempts.failed_nodes.extend((start.caught_up_in > HOLD / 2).then_some(source.nodes.id));
             flaws.push(match is_held {
                 false => Flaw::Unheld(name),
                 true if start.begun_in > DELAYED => Flaw::Delayed(name),
@@ -160,7 +160,7 @@ pub async fn take(access: &Access, shards: &[Shard], writes: Writes, lessons: &m
     }
     behind.map_or(Ok(()), Err)?;
     let delay = flaws.iter().find(|flaw| matches!(flaw, Flaw::Delayed(_)));
-    lessons.delays += usize::from(delay.is_some());
+    past_attempts.delays += usize::from(delay.is_some());
     let snapshot = |((feed, source), start): ((_, &Seen), Start)| Snapshot {
         feed,
         node: source.nodes.id,
@@ -173,7 +173,7 @@ pub async fn take(access: &Access, shards: &[Shard], writes: Writes, lessons: &m
 }
 
 /// The node whose snapshot stands for a shard: the first replica that keeps up and can fork, or else the primary.
-async fn source<'a>(shard: &'a Shard, lessons: &Lessons) -> Result<&'a Seen, redis::Error> {
+async fn source<'a>(shard: &'a Shard, past_attempts: &PastAttempts) -> Result<&'a Seen, redis::Error> {
     let ahead = shard.primary.connection.vitals().await?;
     let ready = async |replica: &'a Seen| {
         while replica.catch_up(&ahead).await?.signs.has_child {
@@ -181,7 +181,8 @@ async fn source<'a>(shard: &'a Shard, lessons: &Lessons) -> Result<&'a Seen, red
         }
         Ok::<_, redis::Error>(replica)
     };
-    let replicas: Vec<_> = shard.replicas.iter().filter(|one| lessons.trusts(one)).map(ready).map(Box::pin).collect();
+    let replicas: Vec<_> =
+        shard.replicas.iter().filter(|one| past_attempts.trusts(one)).map(ready).map(Box::pin).collect();
     if replicas.is_empty() {
         return Ok(&shard.primary);
     }

@@ -84,8 +84,8 @@ fn longest<'s>(survey: &'s Survey, shard: &Shard) -> Option<&'s Key> {
 async fn length(access: &Access, survey: &Survey, shard: &Shard) -> Result<()> {
     let Some(key) = longest(survey, shard).filter(|key| key.bytes > ALWAYS_TAKEN) else { return Ok(()) };
     let address = shard.primary.connection.address();
-    let intake = access.connector.intake(address, access.patience).await?;
-    let Some(limit) = intake.limit_on(key.bytes as usize).await? else { return Ok(()) };
+    let writer = access.connector.key_writer(address, access.patience).await?;
+    let Some(limit) = writer.limit_on(key.bytes as usize).await? else { return Ok(()) };
     let (cause, also) = match limit {
         Limit::Bulk => ("its proto-max-bulk-len", "proto-max-bulk-len and client-query-buffer-limit"),
         Limit::Buffer => {
@@ -104,12 +104,12 @@ async fn length(access: &Access, survey: &Survey, shard: &Shard) -> Result<()> {
 
 /// A module's keys need that module.
 async fn types(access: &Access, survey: &Survey, shard: &Shard) -> Result<()> {
-    for (kind, dump) in &survey.specimens {
+    for (kind, dump) in &survey.module_samples {
         let mut names = std::iter::repeat_with(|| format!("attache-trial-{:016x}", fastrand::u64(..)));
         let name = names.find(|name| shard.slots().contains(slot_of(name.as_bytes()))).unwrap_or_default();
         let address = shard.primary.connection.address();
         ensure!(
-            access.connector.intake(address, access.patience).await?.can_read(name.as_bytes(), dump).await?,
+            access.connector.key_writer(address, access.patience).await?.can_read(name.as_bytes(), dump).await?,
             "there are keys of the type {kind:?}, which the primary of shard {} at {address} cannot read. Load the module \
              of that type on every node",
             shard.name

@@ -16,13 +16,13 @@ const RELEASE_WITHIN: Duration = Duration::from_millis(1_500);
 
 /// The hold, from before it is taken, so that it can be released whenever the command is stopped. It only spares
 /// retries: nothing is taken on trust because of it.
-pub struct Held {
+pub struct ClusterHold {
     store: Store,
     session: Option<Session>,
     renewal: JoinSet<()>,
 }
 
-impl Held {
+impl ClusterHold {
     pub fn new(store: &Store) -> Self {
         Self { store: store.clone(), session: None, renewal: JoinSet::new() }
     }

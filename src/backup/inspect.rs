@@ -36,7 +36,7 @@ pub struct Survey {
     /// For the slots of each shard the key with the longest dump, and that length.
     pub longest: Vec<(SlotSet, Option<Key>)>,
     /// For each type of a module, the dump of one small key.
-    pub specimens: BTreeMap<String, Vec<u8>>,
+    pub module_samples: BTreeMap<String, Vec<u8>>,
     pub libraries: BTreeSet<Vec<u8>>,
     pub indexes: BTreeSet<String>,
     pub weights: Weights,
@@ -64,10 +64,10 @@ impl Weights {
 impl Survey {
     /// `shards` are the slots of the shards that are to take the keys, as far as those are known.
     pub fn new(shards: impl Iterator<Item = SlotSet>) -> Result<Self> {
-        let (databases, specimens, libraries, indexes, weights) = Default::default();
+        let (databases, module_samples, libraries, indexes, weights) = Default::default();
         let (bytes, samples, checklist) = (vec![0; SLOT_COUNT], vec![None; SLOT_COUNT], Checklist::new()?);
         let longest = shards.chain([SlotSet::all()]).map(|slots| (slots, None)).collect();
-        Ok(Self { databases, bytes, samples, longest, specimens, libraries, indexes, weights, checklist })
+        Ok(Self { databases, bytes, samples, longest, module_samples, libraries, indexes, weights, checklist })
     }
 
     /// Takes in the keys of `slots` that a server has loaded from the file at position `part`.
@@ -81,7 +81,7 @@ impl Survey {
                 names.retain(|name| slots.contains(slot_of(name)));
                 let facts = keyspace.facts(&names, clock::now()).await?;
                 if has_modules {
-                    self.collect_specimens(&mut keyspace, &names, &facts).await?;
+                    self.collect_module_samples(&mut keyspace, &names, &facts).await?;
                 }
                 self.databases.extend(facts.iter().any(Option::is_some).then_some(database.number));
                 for (name, facts) in names.into_iter().zip(facts) {
@@ -123,7 +123,7 @@ impl Survey {
         Ok(())
     }
 
-    async fn collect_specimens(
+    async fn collect_module_samples(
         &mut self,
         keyspace: &mut Keyspace,
         names: &[Vec<u8>],
@@ -132,9 +132,10 @@ impl Survey {
         for ((name, kind), facts) in names.iter().zip(keyspace.types(names).await?).zip(facts) {
             // Any will do, and a small one is better.
             let is_small = facts.is_some_and(|facts| facts.bytes <= ALWAYS_TAKEN);
-            let is_better = self.specimens.get(&kind).is_none_or(|dump| is_small && dump.len() as u64 > ALWAYS_TAKEN);
+            let is_better =
+                self.module_samples.get(&kind).is_none_or(|dump| is_small && dump.len() as u64 > ALWAYS_TAKEN);
             if is_better && facts.is_some() && !CORE_TYPES.contains(&kind.as_str()) {
-                self.specimens.extend(keyspace.dump(name).await?.map(|dump| (kind, dump)));
+                self.module_samples.extend(keyspace.dump(name).await?.map(|dump| (kind, dump)));
             }
         }
         Ok(())

@@ -11,10 +11,10 @@ use tokio_util::sync::CancellationToken;
 use super::archive::Archive;
 use super::checklist::Tally;
 use super::fit;
-use super::hold::Held;
+use super::hold::ClusterHold;
 use super::inspect::Survey;
 use super::location::Location;
-use super::pour::{Evictions, Marks, Owners};
+use super::owners::{Evictions, Owners, ShardHistories};
 use super::resume::resumed;
 use super::source::{Loader, Source};
 use super::topology::{Access, Changed, Shard, is_lasting};
@@ -136,7 +136,7 @@ impl<'a> Restoration<'a> {
 
     /// Writes the keys. If it fails or `stop` is cancelled after the first, the same command goes on from there.
     pub async fn run(mut self, stop: &CancellationToken) -> Result<Restored> {
-        let (access, mut hold) = (self.access, Held::new(&self.access.store));
+        let (access, mut hold) = (self.access, ClusterHold::new(&self.access.store));
         let work = async {
             hold.take(access, Work::Restore).await?;
             self.write().await
@@ -184,14 +184,14 @@ impl<'a> Restoration<'a> {
             report::count(keys)
         );
         fit::check(self.access, &self.survey, &shards, &self.restore.scope.slots()).await?;
-        let marks = Marks::read(&shards).await?;
+        let histories = ShardHistories::read(&shards).await?;
         // That a key exists does not show that it was overwritten.
         // Nor does a path show that its file is still the same.
-        let is_same = self.restore.written_by == marks.primaries() && self.restore.id.is_some();
+        let is_same = self.restore.written_by == histories.primaries() && self.restore.id.is_some();
         if self.existing() == Existing::Replace && !is_same {
             self.restore.files_done.clear();
         }
-        self.restore.written_by = marks.primaries();
+        self.restore.written_by = histories.primaries();
         self.record().await?;
 
         let mut target = Target { evictions: Evictions::of(&shards), shards };
@@ -203,11 +203,11 @@ impl<'a> Restoration<'a> {
                 unwatched = unwatched.union(&slots);
                 continue;
             }
-            kept += self.pour(&mut target, position, &slots, self.existing()).await?;
+            kept += self.send_keys(&mut target, position, &slots, self.existing()).await?;
             self.restore.files_done.push(name);
             self.record().await?;
         }
-        let tally = self.prove(&mut target, marks, unwatched).await?;
+        let tally = self.prove(&mut target, histories, unwatched).await?;
         let store = &self.access.store;
         ensure!(
             store.client.delete_if(&store.path(Key::Restore), self.index).await?,
@@ -217,8 +217,13 @@ impl<'a> Restoration<'a> {
     }
 
     /// Asks the nodes for every key, and writes again what a shard has lost, until one whole check has passed in which
-    /// no shard was disturbed. `doubted` are the slots that may have been so before `marks` were read.
-    async fn prove(&mut self, target: &mut Target, mut marks: Marks, mut doubted: SlotSet) -> Result<Tally> {
+    /// no shard was disturbed. `doubted` are the slots that may have been so before `histories` were read.
+    async fn prove(
+        &mut self,
+        target: &mut Target,
+        mut histories: ShardHistories,
+        mut doubted: SlotSet,
+    ) -> Result<Tally> {
         let scope = self.restore.scope.slots();
         for _ in 0..ATTEMPTS {
             let check = async |shards: &[Shard], evictions: &Evictions| {
@@ -228,10 +233,10 @@ impl<'a> Restoration<'a> {
                 let mut owners = Owners::connect(self.access, shards, &scope, self.reply_within()).await?;
                 let tally = self.survey.checklist.check(&mut owners, &scope, &self.access.bar).await?;
                 evictions.ensure_none(shards, &scope).await?;
-                Ok((tally, Marks::read(shards).await?))
+                Ok((tally, ShardHistories::read(shards).await?))
             };
-            let (tally, now) = self.persist(target, "Checking the keys", check).await?;
-            let disturbed = now.disturbed_since(&marks).intersect(&scope);
+            let (tally, now) = self.with_retries(target, "Checking the keys", check).await?;
+            let disturbed = now.disturbed_since(&histories).intersect(&scope);
             doubted = doubted.union(&disturbed);
             let (to_replace, parts) = (self.existing() == Existing::Replace, self.parts());
             if disturbed.is_empty() && parts.iter().all(|(position, _)| !tally.gaps(*position).overlaps(&doubted)) {
@@ -249,12 +254,12 @@ impl<'a> Restoration<'a> {
                 let gaps = tally.gaps(position).intersect(&doubted).minus(&replaced);
                 for (slots, existing) in [(replaced, Existing::Replace), (gaps, Existing::Keep)] {
                     if !slots.is_empty() {
-                        self.pour(target, position, &slots, existing).await?;
+                        self.send_keys(target, position, &slots, existing).await?;
                     }
                 }
             }
             // A shard may have been disturbed just after its keys were seen.
-            (marks, doubted) = (now, disturbed);
+            (histories, doubted) = (now, disturbed);
         }
         bail!("shards keep restarting, failing over or being flushed, so the keys cannot be shown to be there")
     }
@@ -291,15 +296,21 @@ impl<'a> Restoration<'a> {
         if self.survey.libraries.is_empty() {
             Ok(())
         } else {
-            self.persist(target, "Sending the functions", load).await
+            self.with_retries(target, "Sending the functions", load).await
         }
     }
 
     /// Writes a file's keys of `slots`, and gives the number that were there already.
-    async fn pour(&mut self, target: &mut Target, position: usize, slots: &SlotSet, existing: Existing) -> Result<u64> {
+    async fn send_keys(
+        &mut self,
+        target: &mut Target,
+        position: usize,
+        slots: &SlotSet,
+        existing: Existing,
+    ) -> Result<u64> {
         let (scratch, name) = (self.load(position).await?, &self.source.parts[position].name);
         self.access.bar.set_message(format!("Writing the keys of {name}"));
-        let pour = async |shards: &[Shard], evictions: &Evictions| {
+        let send_keys = async |shards: &[Shard], evictions: &Evictions| {
             let mut owners = Owners::connect(self.access, shards, slots, self.reply_within()).await?;
             let watch = async {
                 loop {
@@ -309,17 +320,17 @@ impl<'a> Restoration<'a> {
             };
             let batch = |names: &[Vec<u8>]| self.survey.weights.batch(names);
             tokio::select! {
-                kept = owners.pour(&scratch, slots, existing, batch, &self.access.bar) => kept,
+                kept = owners.send_keys(&scratch, slots, existing, batch, &self.access.bar) => kept,
                 evicted = watch => evicted,
             }
         };
-        let kept = self.persist(target, &format!("Sending {name}"), pour).await?;
+        let kept = self.with_retries(target, &format!("Sending {name}"), send_keys).await?;
         self.loaded = Some((position, scratch));
         Ok(kept)
     }
 
     /// Does `work` again, on the shards as they then are, if a failover or a move may be what stopped it.
-    async fn persist<T>(
+    async fn with_retries<T>(
         &self,
         target: &mut Target,
         what: &str,

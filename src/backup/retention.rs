@@ -12,7 +12,7 @@ use crate::report;
 
 /// One cluster's backups in one place, the newest first. One that has been renamed, or whose manifest cannot be read,
 /// is somebody else's.
-pub struct Shelf(Vec<Backup>);
+pub struct BackupSeries(Vec<Backup>);
 
 struct Backup {
     id: String,
@@ -21,12 +21,12 @@ struct Backup {
     /// Its folder says that it is kept.
     is_marked: bool,
     /// What happened between it and the next whole one.
-    before: Option<Break>,
+    before: Option<Disruption>,
 }
 
 /// What makes a backup worth more than those that follow it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-enum Break {
+enum Disruption {
     #[error("the cluster was formed anew")]
     Formed,
     #[error("the keys fell {}", report::fall(.0))]
@@ -44,7 +44,7 @@ pub enum Kept {
     Stuck(anyhow::Error),
 }
 
-impl Break {
+impl Disruption {
     fn between(earlier: &Manifest, later: &Manifest) -> Option<Self> {
         let is_another = earlier.identity.zip(later.identity).is_some_and(|(one, other)| one != other);
         let has_lost = later.last_loss.is_some() && later.last_loss != earlier.last_loss;
@@ -60,7 +60,7 @@ impl Backup {
     }
 }
 
-impl Shelf {
+impl BackupSeries {
     pub async fn read(archive: &Archive, cluster: &ClusterName) -> Result<Self> {
         Ok(Self::of(&catalog::list(archive).await?, cluster))
     }
@@ -70,7 +70,7 @@ impl Shelf {
         for Entry { id, manifest, fault, is_kept } in entries.iter().cloned() {
             let Some(manifest) = manifest.filter(|one| one.cluster == *cluster && id == one.id()) else { continue };
             let next = backups.iter().rev().find(|later| later.is_whole && fault.is_none());
-            let before = next.and_then(|next| Break::between(&manifest, &next.manifest));
+            let before = next.and_then(|next| Disruption::between(&manifest, &next.manifest));
             backups.push(Backup { id, manifest, is_whole: fault.is_none(), is_marked: is_kept, before });
         }
         Self(backups)
@@ -148,15 +148,15 @@ mod tests {
         manifest
     }
 
-    fn shelf(oldest_first: &[Manifest]) -> Shelf {
+    fn series(oldest_first: &[Manifest]) -> BackupSeries {
         let entry = |one: &Manifest| Entry { id: one.id(), manifest: Some(one.clone()), fault: None, is_kept: false };
-        Shelf::of(&oldest_first.iter().rev().map(entry).collect::<Vec<_>>(), &oldest_first[0].cluster)
+        BackupSeries::of(&oldest_first.iter().rev().map(entry).collect::<Vec<_>>(), &oldest_first[0].cluster)
     }
 
     /// The seconds of those that go when the backup at position `own` is pruned for, at second 100.
     fn removed(oldest_first: &[Manifest], keep: usize, own: usize) -> Vec<u64> {
-        let shelf = shelf(oldest_first);
-        let surplus = shelf.surplus(keep.try_into().unwrap(), &oldest_first[own], Timestamp(100_000));
+        let series = series(oldest_first);
+        let surplus = series.surplus(keep.try_into().unwrap(), &oldest_first[own], Timestamp(100_000));
         surplus.filter(|one| one.why_kept().is_none()).map(|one| one.manifest.taken_at.0 / 1_000).collect()
     }
 
@@ -177,7 +177,7 @@ mod tests {
     fn the_last_backup_before_each_break_stays() {
         let wiped_twice = [(1, 1_000), (2, 1_000), (3, 0), (4, 10), (5, 0), (6, 0)].map(|(at, keys)| backup(at, keys));
         assert_eq!(removed(&wiped_twice, 1, 5), [5, 3, 1]);
-        assert_eq!(shelf(&wiped_twice).fuller_than(&wiped_twice[5]).unwrap().0.id, wiped_twice[1].id());
+        assert_eq!(series(&wiped_twice).fuller_than(&wiped_twice[5]).unwrap().0.id, wiped_twice[1].id());
 
         let node = |byte| Some(NodeId([byte; 20]));
         let of = |second, identity, last_loss| Manifest { identity, last_loss, ..backup(second, 1_000) };
@@ -189,6 +189,6 @@ mod tests {
             of(5, node(2), node(9)),
         ];
         assert_eq!(removed(&as_full, 1, 4), [4, 1]);
-        assert_eq!(shelf(&as_full).fuller_than(&as_full[4]), None);
+        assert_eq!(series(&as_full).fuller_than(&as_full[4]), None);
     }
 }

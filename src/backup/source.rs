@@ -12,7 +12,7 @@ use super::archive::{Archive, within};
 use super::catalog::{self, Entry};
 use super::foreign::{self, Files, Found};
 use super::manifest::{Manifest, ShardFile, cluster_of};
-use super::retention::Shelf;
+use super::retention::BackupSeries;
 use super::unpack;
 use crate::model::{ClusterName, SlotSet, quoted};
 use crate::redis::{Form, Scratch};
@@ -95,7 +95,7 @@ impl Source {
     /// The latest backup, unless it follows a steep fall in keys. If it has none at all, nothing speaks for it.
     fn unless_emptied(archive: Archive, latest: &Entry, entries: &[Entry]) -> Result<Self> {
         let Some(manifest) = &latest.manifest else { return Self::of(archive, latest.clone()) };
-        let fuller = Shelf::of(entries, &manifest.cluster).fuller_than(manifest);
+        let fuller = BackupSeries::of(entries, &manifest.cluster).fuller_than(manifest);
         let fuller =
             fuller.and_then(|(fuller, fall)| Some((entries.iter().find(|entry| entry.id == fuller.id)?, fall)));
         let Some((fuller, fall)) = fuller else { return Self::of(archive, latest.clone()) };

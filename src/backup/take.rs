@@ -8,8 +8,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::archive::Archive;
-use super::cut::{self, Cut, Lessons, Snapshot, Writes};
-use super::hold::Held;
+use super::cut::{self, Cut, PastAttempts, Snapshot, Writes};
+use super::hold::ClusterHold;
 use super::manifest::{Manifest, ShardFile, file_name};
 use super::topology::{Access, Shard, is_lasting};
 use super::upload::Upload;
@@ -21,7 +21,7 @@ const ATTEMPTS: usize = 8;
 /// For a store that has just failed to drop what it was sent. An operator who has pressed Ctrl-C is waiting.
 const CLEAN_UP: Duration = Duration::from_secs(3);
 /// Writers get this long between two holds.
-const BREATH: Duration = Duration::from_millis(300);
+const BETWEEN_HOLDS: Duration = Duration::from_millis(300);
 const BEGUN_AT_ONCE: usize = 16;
 
 /// What to do if the shards cannot be taken in one instant.
@@ -39,14 +39,14 @@ pub struct Taken {
 }
 
 /// A backup under way.
-struct Taking<'a> {
+struct BackupRun<'a> {
     access: &'a Access,
     archive: &'a Archive,
     skew: Skew,
     tries_left: usize,
-    lessons: Lessons,
+    past_attempts: PastAttempts,
     /// The rest is what the present attempt has left in Consul and in the archive.
-    hold: Held,
+    hold: ClusterHold,
     id: Option<String>,
     files: Vec<String>,
     uploads: Vec<Upload>,
@@ -55,31 +55,31 @@ struct Taking<'a> {
 /// Marks an error that came from the cluster, and that the next attempt may not meet. It may name the node at fault.
 #[derive(Debug, thiserror::Error)]
 #[error("the snapshots were spoilt")]
-struct Spoilt(Option<NodeId>);
+struct Retryable(Option<NodeId>);
 
 /// Takes a backup. If it fails or `stop` is cancelled, nothing of it stays.
 pub async fn take(access: &Access, archive: &Archive, skew: Skew, stop: &CancellationToken) -> Result<Taken> {
-    let (hold, (lessons, id, files, uploads)) = (Held::new(&access.store), Default::default());
-    let mut taking = Taking { access, archive, skew, tries_left: ATTEMPTS, lessons, hold, id, files, uploads };
+    let (hold, (past_attempts, id, files, uploads)) = (ClusterHold::new(&access.store), Default::default());
+    let mut run = BackupRun { access, archive, skew, tries_left: ATTEMPTS, past_attempts, hold, id, files, uploads };
     loop {
-        taking.tries_left -= 1;
-        let error = match stop.run_until_cancelled(taking.attempt()).await {
+        run.tries_left -= 1;
+        let error = match stop.run_until_cancelled(run.attempt()).await {
             Some(Ok(taken)) => return Ok(taken),
             Some(Err(error)) => error,
             None => anyhow!("interrupted"),
         };
-        taking.clear().await;
-        match error.downcast_ref::<Spoilt>().filter(|_| taking.tries_left > 0 && !is_lasting(&error)) {
-            Some(Spoilt(node)) => node.iter().for_each(|node| taking.lessons.shun(*node)),
+        run.clear().await;
+        match error.downcast_ref::<Retryable>().filter(|_| run.tries_left > 0 && !is_lasting(&error)) {
+            Some(Retryable(node)) => node.iter().for_each(|node| run.past_attempts.avoid(*node)),
             None => return Err(error.context("no backup was taken")),
         }
         let cause = error.root_cause().to_string();
         (access.say)(&format!("Trying again: {}.", cause.split("; ").next().unwrap_or_default()));
-        sleep(BREATH).await;
+        sleep(BETWEEN_HOLDS).await;
     }
 }
 
-impl Taking<'_> {
+impl BackupRun<'_> {
     async fn attempt(&mut self) -> Result<Taken> {
         let Self { access, archive, .. } = *self;
         // A store that refuses should do so before any node has forked.
@@ -113,10 +113,10 @@ impl Taking<'_> {
         let (shards, status) = access.still_shards(&access.connector.for_backup(), can_fork).await?;
         let is_paused = status.conditions.iter().any(|one| one.reason == Reason::WritesPaused);
         let writes = if is_paused { Writes::Leave } else { Writes::Hold };
-        let cut = cut::take(access, &shards, writes, &mut self.lessons).await.context(Spoilt(None))?;
+        let cut = cut::take(access, &shards, writes, &mut self.past_attempts).await.context(Retryable(None))?;
         match cut.flaw.clone() {
-            Some(flaw) if self.tries_left > 0 && self.lessons.may_avoid(&flaw) => {
-                return Err(flaw).context(Spoilt(None));
+            Some(flaw) if self.tries_left > 0 && self.past_attempts.may_avoid(&flaw) => {
+                return Err(flaw).context(Retryable(None));
             }
             Some(flaw) if self.skew == Skew::Refuse => {
                 bail!("it would not be of one instant: {flaw}. With --allow-several-instants it is taken all the same")
@@ -174,7 +174,7 @@ fn can_fork(shards: &[Shard]) -> Result<()> {
 async fn copy(access: &Access, shard: &Shard, from: &mut Snapshot, to: &mut Upload) -> Result<ShardFile> {
     let silent = |_| access.gave_up(format_args!("the node of shard {} sends no more of its snapshot", shard.name));
     while let Some(part) =
-        timeout(access.patience, from.feed.next()).await.map_err(silent)?.context(Spoilt(Some(from.node)))?
+        timeout(access.patience, from.feed.next()).await.map_err(silent)?.context(Retryable(Some(from.node)))?
     {
         to.write(&part).await?;
         access.bar.inc(part.len() as u64);

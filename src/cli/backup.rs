@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::connect::Target;
 use super::login::RedisFlags;
 use super::{interrupt, output, read};
-use crate::backup::{self, Access, Archive, Kept, Location, Shelf, Skew, Taken};
+use crate::backup::{self, Access, Archive, BackupSeries, Kept, Location, Skew, Taken};
 use crate::consul::Store;
 use crate::model::{LastBackup, quoted};
 use crate::redis::{Caller, Connector};
@@ -35,19 +35,19 @@ pub struct Args {
     #[arg(long, env = "ATTACHE_ALLOW_SEVERAL_INSTANTS", value_parser = clap::builder::FalseyValueParser::new())]
     allow_several_instants: bool,
     #[command(flatten)]
-    stillness: Stillness,
+    wait_limit: WaitLimit,
     #[command(flatten)]
     redis: RedisFlags,
 }
 
 #[derive(clap::Args)]
-pub struct Stillness {
+pub struct WaitLimit {
     /// The longest that any one wait may last: for the shards to stand still, another command, a node or the store
     #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "TIME", default_value = "5m", value_parser = super::time)]
     pub timeout: Duration,
 }
 
-impl Stillness {
+impl WaitLimit {
     /// Waits for a read of Consul.
     pub async fn consul<T>(&self, read: impl Future<Output = Result<T>>) -> Result<T> {
         let silent = || format!("gave up after {} of waiting (--timeout) for Consul", report::duration(self.timeout));
@@ -72,13 +72,13 @@ pub fn access(store: Store, redis: RedisFlags, patience: Duration) -> Access {
 
 pub async fn run(mut args: Args) -> Result<()> {
     let (store, start, stop) = (args.target.store()?, Instant::now(), interrupt::catch()?);
-    let patience = args.stillness.timeout;
+    let patience = args.wait_limit.timeout;
     let open = async {
-        args.stillness.consul(read::existing(&store)).await?;
-        let keyring = args.stillness.consul(args.redis.complete(&store, "backup")).await?;
-        Ok((Archive::create(args.to, patience).await?, keyring))
+        args.wait_limit.consul(read::existing(&store)).await?;
+        let secret_files = args.wait_limit.consul(args.redis.complete(&store, "backup")).await?;
+        Ok((Archive::create(args.to, patience).await?, secret_files))
     };
-    let (archive, _keyring) = interrupt::unless(&stop, open).await?;
+    let (archive, _secret_files) = interrupt::unless(&stop, open).await?;
     let access = access(store, args.redis, patience);
     let skew = if args.allow_several_instants { Skew::Accept } else { Skew::Refuse };
     let taken = backup::take(&access, &archive, skew, &stop).await?;
@@ -96,17 +96,21 @@ pub async fn run(mut args: Args) -> Result<()> {
     if let Some(why) = &manifest.not_one_instant_because {
         output::note(format!("warning: each shard is whole, but they are not of one instant: {why}."));
     }
-    let shelf = interrupt::unless(&stop, record(&access, &archive, &taken)).await;
-    let shelf = shelf.with_context(|| format!("the backup {} is whole, but Consul does not know of it", taken.id))?;
+    let series = interrupt::unless(&stop, record(&access, &archive, &taken)).await;
+    let series = series.with_context(|| format!("the backup {} is whole, but Consul does not know of it", taken.id))?;
     let Some(keep) = args.keep else { return Ok(()) };
-    let pruned = interrupt::unless(&stop, async { prune(&access, &archive, &shelf?, keep, &taken).await }).await;
+    let pruned = interrupt::unless(&stop, async { prune(&access, &archive, &series?, keep, &taken).await }).await;
     pruned.context("the backup is whole, but older ones are left")
 }
 
 /// Tells Consul of the backup, and the operator if it follows a steep fall in keys. Gives the backups beside it.
-async fn record(access: &Access, archive: &Archive, Taken { id, manifest, .. }: &Taken) -> Result<Result<Shelf>> {
-    let shelf = Shelf::read(archive, &manifest.cluster).await;
-    let fuller = shelf.as_ref().ok().and_then(|shelf| shelf.fuller_than(manifest));
+async fn record(
+    access: &Access,
+    archive: &Archive,
+    Taken { id, manifest, .. }: &Taken,
+) -> Result<Result<BackupSeries>> {
+    let series = BackupSeries::read(archive, &manifest.cluster).await;
+    let fuller = series.as_ref().ok().and_then(|series| series.fuller_than(manifest));
     let last = LastBackup {
         id: id.clone(),
         location: archive.location.to_string(),
@@ -126,13 +130,19 @@ async fn record(access: &Access, archive: &Archive, Taken { id, manifest, .. }: 
             manifest.cluster.complete(&remedy)
         ));
     }
-    Ok(shelf)
+    Ok(series)
 }
 
-async fn prune(access: &Access, archive: &Archive, shelf: &Shelf, keep: NonZeroUsize, taken: &Taken) -> Result<()> {
+async fn prune(
+    access: &Access,
+    archive: &Archive,
+    series: &BackupSeries,
+    keep: NonZeroUsize,
+    taken: &Taken,
+) -> Result<()> {
     backup::ensure_no_restore(access).await?;
     let mut stuck = Ok(());
-    for (id, kept) in shelf.prune(archive, keep, &taken.manifest, clock::now()).await? {
+    for (id, kept) in series.prune(archive, keep, &taken.manifest, clock::now()).await? {
         match kept {
             Kept::Not => output::say(format!("Removed {id}."))?,
             Kept::Because(why) => output::say(format!("Kept {id}: {why}. Delete its folder once you do not need it."))?,

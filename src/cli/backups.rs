@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::backup::{Stillness, progress_bar};
+use super::backup::{WaitLimit, progress_bar};
 use super::interrupt;
 use super::output::{Format, Text, cell};
 use crate::backup::{self, Archive, Entry, Location, Manifest};
@@ -32,7 +32,7 @@ pub struct Args {
     #[command(flatten)]
     loader: Loader,
     #[command(flatten)]
-    stillness: Stillness,
+    wait_limit: WaitLimit,
     #[command(flatten)]
     format: Format,
 }
@@ -40,6 +40,8 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct Loader {
     /// The server that loads a backup's files, on this machine; best of the cluster's release
+    ///
+    /// If the data needs modules, give a script that adds --loadmodule.
     #[arg(long, env = "ATTACHE_REDIS_SERVER", value_name = "PATH", default_value = "redis-server")]
     pub redis_server: PathBuf,
 }
@@ -59,9 +61,9 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 async fn list(args: Args) -> Result<()> {
-    let (archive, bar, mut rows) = (Archive::open(args.from, args.stillness.timeout)?, progress_bar(), Vec::new());
+    let (archive, bar, mut rows) = (Archive::open(args.from, args.wait_limit.timeout)?, progress_bar(), Vec::new());
     let loader =
-        backup::Loader { server: args.loader.redis_server, patience: args.stillness.timeout, bar: bar.clone() };
+        backup::Loader { server: args.loader.redis_server, patience: args.wait_limit.timeout, bar: bar.clone() };
     let entries = match &args.id {
         Some(id) => Vec::from_iter(backup::named(&archive, id).await),
         None => backup::list(&archive).await?,

@@ -36,14 +36,14 @@ struct Credentials<'a> {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (site, door) = login::look_up(args.target.store()?, &args.user).await?;
+    let (site, login) = login::look_up(args.target.store()?, &args.user).await?;
     let status = site.status().filter(|_| site.is_running());
     let found = Credentials {
         seeds: status.into_iter().flat_map(members).map(|(_, address)| address.to_string()).collect(),
-        username: door.password.as_ref().map(|_| args.user.as_str()),
-        password: door.password.as_ref().map(|password| password.expose()),
-        ca: door.tls.as_ref().map(|tls| tls.ca.as_str()),
-        server_name: door.tls.as_ref().and_then(|tls| tls.server_name.as_deref()),
+        username: login.password.as_ref().map(|_| args.user.as_str()),
+        password: login.password.as_ref().map(|password| password.expose()),
+        ca: login.tls.as_ref().map(|tls| tls.ca.as_str()),
+        server_name: login.tls.as_ref().and_then(|tls| tls.server_name.as_deref()),
     };
     args.format.print(&found, || {
         let mut text = Text::default();

@@ -37,7 +37,7 @@ async fn take_down(args: &Args) -> Result<()> {
     if !(is_known || (args.delete_data && site.has_leftovers().await?)) {
         bail!(read::unknown(&site.store).await);
     }
-    site.ensure_no_strays().await?;
+    site.ensure_no_unknown_agents().await?;
     ensure!(
         args.delete_data || !site.is_running() || !site.variables.text("volume").is_empty(),
         "{name} has no volumes, so a stop loses every key. Add --delete-data if you mean that, or first run `attache up \

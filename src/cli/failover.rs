@@ -6,7 +6,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, bail};
 
 use super::connect::Target;
-use super::request::{self, Patience};
+use super::request::{self, LeaderTimeout};
 use super::{output, read};
 use crate::model::{Action, Address, NodeId, NodeStatus, ShardState, Standing, Status};
 use crate::report::{name, name_of};
@@ -23,7 +23,7 @@ pub struct Args {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
-    patience: Patience,
+    patience: LeaderTimeout,
 }
 
 /// A node as the operator names it.

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use super::exit::with_remedy;
 use crate::consul::{Key, Store};
 use crate::credentials::{Tls, TlsFiles};
-use crate::deploy::{Door, Site, Trust, Variables};
+use crate::deploy::{ClientLogin, ClientTls, Site, Variables};
 use crate::redis::Settings;
 
 #[derive(clap::Args)]
@@ -37,9 +37,9 @@ pub struct RedisFlags {
 }
 
 /// Holds secrets for as long as a command runs. Only this user can enter it.
-pub struct Keyring(TempDir);
+pub struct SecretFiles(TempDir);
 
-impl Keyring {
+impl SecretFiles {
     pub fn new() -> Result<Self> {
         let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
         folder.map(Self).context("cannot make a temporary folder; set TMPDIR")
@@ -53,15 +53,15 @@ impl Keyring {
 }
 
 /// The cluster as `attache up` has made it, and how `user` gets in.
-pub async fn look_up(store: Store, user: &str) -> Result<(Site, Door)> {
+pub async fn look_up(store: Store, user: &str) -> Result<(Site, ClientLogin)> {
     let site = Site::read(store, None).await.map_err(with_remedy)?;
-    let door = Door::for_user(&site, user).await.map_err(with_remedy)?;
-    Ok((site, door))
+    let login = ClientLogin::for_user(&site, user).await.map_err(with_remedy)?;
+    Ok((site, login))
 }
 
 impl RedisFlags {
     /// If no flag is given, logs in as `user` with the secrets that `attache up` has made.
-    pub async fn complete(&mut self, store: &Store, user: &str) -> Result<Option<Keyring>> {
+    pub async fn complete(&mut self, store: &Store, user: &str) -> Result<Option<SecretFiles>> {
         if self.redis_password_file.is_some() || self.redis_ca_file.is_some() {
             return Ok(None);
         }
@@ -70,21 +70,21 @@ impl RedisFlags {
         if !stored.get().is_some_and(|variables| variables.has_secret("redis_ca") || !variables.flag("insecure")) {
             return Ok(None);
         }
-        let (_, door) =
+        let (_, login) =
             look_up(store.clone(), user).await.context("no --redis-password-file is given, so Nomad is asked")?;
-        let keyring = Keyring::new()?;
-        if let Some(password) = &door.password {
+        let secret_files = SecretFiles::new()?;
+        if let Some(password) = &login.password {
             self.redis_username = Some(user.to_owned());
-            self.redis_password_file = Some(keyring.keep("password", password.expose())?);
+            self.redis_password_file = Some(secret_files.keep("password", password.expose())?);
         }
-        if let Some(Trust { ca, server_name, identity }) = door.tls {
-            (self.redis_ca_file, self.redis_tls_server_name) = (Some(keyring.keep("ca", &ca)?), server_name);
+        if let Some(ClientTls { ca, server_name, identity }) = login.tls {
+            (self.redis_ca_file, self.redis_tls_server_name) = (Some(secret_files.keep("ca", &ca)?), server_name);
             if let Some((certificate, key)) = identity {
-                self.redis_cert_file = Some(keyring.keep("certificate", &certificate)?);
-                self.redis_key_file = Some(keyring.keep("key", key.expose())?);
+                self.redis_cert_file = Some(secret_files.keep("certificate", &certificate)?);
+                self.redis_key_file = Some(secret_files.keep("key", key.expose())?);
             }
         }
-        Ok(Some(keyring))
+        Ok(Some(secret_files))
     }
 
     pub fn settings(self) -> Settings {

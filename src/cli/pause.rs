@@ -7,8 +7,8 @@ use tokio::time::timeout;
 
 use super::connect::Target;
 use super::output;
-use super::read::{self, Feed};
-use super::request::Patience;
+use super::read::{self, KeyWatch};
+use super::request::LeaderTimeout;
 use crate::clock;
 use crate::consul::{Key, Store};
 use crate::model::{Pause, Reason, Status};
@@ -25,7 +25,7 @@ pub struct PauseArgs {
     #[arg(long, env = "ATTACHE_REASON", value_name = "TEXT", default_value = "no reason given", value_parser = reason)]
     reason: String,
     #[command(flatten)]
-    patience: Patience,
+    patience: LeaderTimeout,
 }
 
 /// End a pause.
@@ -35,7 +35,7 @@ pub struct ResumeArgs {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
-    patience: Patience,
+    patience: LeaderTimeout,
 }
 
 fn reason(text: &str) -> Result<String, String> {
@@ -81,10 +81,10 @@ pub async fn resume(args: ResumeArgs) -> Result<()> {
 async fn confirm(
     store: &Store,
     done: &str,
-    patience: &Patience,
+    patience: &LeaderTimeout,
     shows: impl Fn(&Status) -> bool,
 ) -> Result<Arc<Status>> {
-    let (mut feed, mut why) = (Feed::new(store), anyhow!("Consul has not answered"));
+    let (mut feed, mut why) = (KeyWatch::new(store), anyhow!("Consul has not answered"));
     let mut check = async || -> Result<Arc<Status>> {
         let report = read::report(store, &feed.next().await?)?;
         read::believe(&report)?;

@@ -8,9 +8,9 @@ use clap::builder::FalseyValueParser;
 use tokio::process::Command;
 
 use super::connect::Target;
-use super::login::{self, Keyring};
+use super::login::{self, SecretFiles};
 use super::{credentials, interrupt, output, read};
-use crate::deploy::{Door, Trust};
+use crate::deploy::{ClientLogin, ClientTls};
 use crate::model::{Address, Standing};
 
 const PROGRAMS: [&str; 2] = ["redis-cli", "valkey-cli"];
@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (site, door) = login::look_up(args.target.store()?, &args.user).await?;
+    let (site, login) = login::look_up(args.target.store()?, &args.user).await?;
     ensure!(site.is_running(), "the job of {} is stopped; run `attache up`", site.store.cluster);
     let status = read::report(&site.store, &site.contents)?.status;
     let mut nodes: Vec<_> = credentials::members(&status).collect();
@@ -46,9 +46,9 @@ pub async fn run(args: Args) -> Result<()> {
     }
     ensure!(!nodes.is_empty(), "no node of {} answers its leader; see `attache status`", status.cluster);
 
-    let keyring = Keyring::new()?;
-    let mut flags = door.tls.as_ref().map_or(Ok(Vec::new()), |tls| tls_flags(tls, &keyring))?;
-    flags.extend(door.password.iter().flat_map(|_| ["--user".into(), args.user.clone().into()]));
+    let secret_files = SecretFiles::new()?;
+    let mut flags = login.tls.as_ref().map_or(Ok(Vec::new()), |tls| tls_flags(tls, &secret_files))?;
+    flags.extend(login.password.iter().flat_map(|_| ["--user".into(), args.user.clone().into()]));
     // Follow redirections, and let an error reply be a failure.
     flags.extend((!args.all).then(|| "-c".into()).into_iter().chain((!args.arguments.is_empty()).then(|| "-e".into())));
     flags.extend(args.arguments);
@@ -63,7 +63,7 @@ pub async fn run(args: Args) -> Result<()> {
                 node.shard.map(|shard| format!(" of shard {shard}")).unwrap_or_default()
             ))?;
         }
-        if !succeeds(address, &door, &flags).await? {
+        if !succeeds(address, &login, &flags).await? {
             failed.push(address.to_string());
         }
     }
@@ -71,23 +71,23 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn tls_flags(tls: &Trust, keyring: &Keyring) -> Result<Vec<OsString>> {
+fn tls_flags(tls: &ClientTls, secret_files: &SecretFiles) -> Result<Vec<OsString>> {
     let identity =
         tls.identity.iter().flat_map(|(certificate, key)| [("--cert", certificate.as_str()), ("--key", key.expose())]);
     let mut flags = vec!["--tls".into()];
     for (flag, contents) in [("--cacert", tls.ca.as_str())].into_iter().chain(identity) {
-        flags.extend([flag.into(), keyring.keep(flag.trim_start_matches('-'), contents)?.into()]);
+        flags.extend([flag.into(), secret_files.keep(flag.trim_start_matches('-'), contents)?.into()]);
     }
     Ok(flags)
 }
 
 /// The password goes in the environment, which other users cannot read, and not in the arguments, which they can.
-async fn succeeds(address: &Address, door: &Door, flags: &[OsString]) -> Result<bool> {
+async fn succeeds(address: &Address, login: &ClientLogin, flags: &[OsString]) -> Result<bool> {
     for program in PROGRAMS {
         let mut command = Command::new(program);
         command.args(["-h", &address.host, "-p", &address.port.to_string()]).args(flags);
         for name in ["REDISCLI_AUTH", "VALKEYCLI_AUTH"] {
-            command.env_remove(name).envs(door.password.iter().map(|password| (name, password.expose())));
+            command.env_remove(name).envs(login.password.iter().map(|password| (name, password.expose())));
         }
         match command.status().await {
             Err(error) if error.kind() == ErrorKind::NotFound => {}

@@ -19,7 +19,7 @@ const CATCH_UP: Duration = Duration::from_secs(3);
 /// How often a status is judged again while no key changes, since it goes stale by age alone.
 const TICK: Duration = Duration::from_secs(1);
 /// The least time between two reads of a cluster whose keys change all the time.
-const BREATH: Duration = Duration::from_millis(100);
+const BETWEEN_READS: Duration = Duration::from_millis(100);
 const MEASURED_WITHIN: Duration = Duration::from_secs(30);
 const CLUSTERS_LISTED: usize = 20;
 
@@ -50,7 +50,7 @@ pub async fn existing(store: &Store) -> Result<Contents> {
 /// The leader's status, stale or not, and the keys beside it.
 pub async fn latest(store: &Store) -> Result<(Report, Contents)> {
     let mut contents = existing(store).await?;
-    let mut feed = Feed::new(store);
+    let mut feed = KeyWatch::new(store);
     let start = Instant::now();
     loop {
         let report = report(store, &contents)?;
@@ -63,7 +63,7 @@ pub async fn latest(store: &Store) -> Result<(Report, Contents)> {
 
 /// The same, once the leader has measured the slots, if it is doing so.
 pub async fn measured(store: &Store) -> Result<(Report, Contents)> {
-    let (mut latest, mut feed, start) = (latest(store).await?, Feed::new(store), Instant::now());
+    let (mut latest, mut feed, start) = (latest(store).await?, KeyWatch::new(store), Instant::now());
     let is_awaited = |report: &Report| report.stale.is_none() && report.status.sizes.outdated;
     if is_awaited(&latest.0) {
         output::note("The leader is measuring the slots.");
@@ -149,14 +149,14 @@ pub async fn others(store: &Store) -> Option<String> {
 }
 
 /// A cluster's keys, again and again.
-pub struct Feed<'a> {
+pub struct KeyWatch<'a> {
     store: &'a Store,
     last: Option<Contents>,
     /// The next read. It outlasts a tick, so that a slow Consul is not asked anew each second.
     pending: LocalBoxFuture<'a, Result<Contents, Error>>,
 }
 
-impl<'a> Feed<'a> {
+impl<'a> KeyWatch<'a> {
     pub fn new(store: &'a Store) -> Self {
         Self { store, last: None, pending: contents(store, 0).boxed_local() }
     }
@@ -171,7 +171,7 @@ impl<'a> Feed<'a> {
             },
         };
         let store = self.store;
-        let (pause, after) = read.as_ref().map_or((TICK, 0), |contents| (BREATH, contents.index));
+        let (pause, after) = read.as_ref().map_or((TICK, 0), |contents| (BETWEEN_READS, contents.index));
         self.pending = sleep(pause).then(move |()| contents(store, after)).boxed_local();
         self.last = read.as_ref().ok().cloned();
         read

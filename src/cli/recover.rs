@@ -5,7 +5,7 @@ use anyhow::{Result, bail, ensure};
 use super::backup::access;
 use super::connect::Target;
 use super::login::RedisFlags;
-use super::request::{self, Patience};
+use super::request::{self, LeaderTimeout};
 use super::restore::{self, Choice};
 use super::{interrupt, output, read};
 use crate::backup::{Location, Restoration, Wanted};
@@ -32,7 +32,7 @@ pub struct Args {
     #[command(flatten)]
     choice: Choice,
     #[command(flatten)]
-    patience: Patience,
+    patience: LeaderTimeout,
     #[command(flatten)]
     redis: RedisFlags,
 }
@@ -60,7 +60,7 @@ pub async fn run(mut args: Args) -> Result<()> {
             lost.describe()
         ));
     };
-    let _keyring = args.redis.complete(&store, "admin").await?;
+    let _secret_files = args.redis.complete(&store, "admin").await?;
     let access = access(store.clone(), args.redis, *args.patience.timeout);
     let wanted =
         Wanted { from, id: args.choice.id, scope: Scope::Lost(lost.clone()), server: args.choice.loader.redis_server };

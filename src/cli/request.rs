@@ -13,14 +13,14 @@ use crate::model::{Action, Answer, Request, Status};
 const RETRY: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
-pub struct Patience {
+pub struct LeaderTimeout {
     /// How long to wait for the leader, and with --from also for a node or the store
     #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "TIME", default_value = "1m")]
     pub timeout: humantime::Duration,
 }
 
 /// Succeeds once the leader has done it. A request that is given up on is withdrawn, so that it cannot strike later.
-pub async fn submit(store: &Store, status: &Status, action: Action, patience: &Patience) -> Result<()> {
+pub async fn submit(store: &Store, status: &Status, action: Action, patience: &LeaderTimeout) -> Result<()> {
     let key = store.path(Key::Request);
     let identity = status.identity.with_context(|| format!("{} has not been formed", store.cluster))?;
     let request = Request { identity, made_at: clock::now(), action, answer: None };

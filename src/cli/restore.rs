@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::backup::{Stillness, access};
+use super::backup::{WaitLimit, access};
 use super::backups::Loader;
 use super::connect::Target;
 use super::login::RedisFlags;
@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "replace")]
     missing: bool,
     #[command(flatten)]
-    stillness: Stillness,
+    wait_limit: WaitLimit,
     #[command(flatten)]
     redis: RedisFlags,
 }
@@ -52,7 +52,7 @@ pub struct Choice {
 pub async fn run(mut args: Args) -> Result<()> {
     let store = args.target.store()?;
     let stop = interrupt::catch()?;
-    let (report, contents) = interrupt::unless(&stop, args.stillness.consul(read::latest(&store))).await?;
+    let (report, contents) = interrupt::unless(&stop, args.wait_limit.consul(read::latest(&store))).await?;
     read::believe(&report)?;
     if !report.status.lost_slots.is_empty() {
         let remedy = match contents.restore.get().filter(|earlier| !matches!(earlier.scope, Scope::Lost(_))) {
@@ -70,8 +70,8 @@ pub async fn run(mut args: Args) -> Result<()> {
         _ => Scope::Fill,
     };
     let wanted = Wanted { from: args.from, id: args.choice.id, scope, server: args.choice.loader.redis_server };
-    let _keyring = interrupt::unless(&stop, args.stillness.consul(args.redis.complete(&store, "admin"))).await?;
-    let access = access(store, args.redis, args.stillness.timeout);
+    let _secret_files = interrupt::unless(&stop, args.wait_limit.consul(args.redis.complete(&store, "admin"))).await?;
+    let access = access(store, args.redis, args.wait_limit.timeout);
     let restoration = interrupt::unless(&stop, Restoration::prepare(&access, wanted, &report.status)).await?;
     let restored = restoration.run(&stop).await?;
     access.bar.finish_and_clear();

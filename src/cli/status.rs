@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::connect::Target;
 use super::output::{self, Format, Text, cell};
-use super::read::{self, Feed};
+use super::read::{self, KeyWatch};
 use crate::clock;
 use crate::consul::Store;
 use crate::model::{NodeStatus, Standing, Status};
@@ -48,7 +48,7 @@ async fn watch(store: &Store, format: &Format) -> Result<()> {
     const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
     read::existing(store).await?;
     let redraw = !format.json && output::is_screen(&io::stdout());
-    let (mut feed, mut shown) = (Feed::new(store), None);
+    let (mut feed, mut shown) = (KeyWatch::new(store), None);
     loop {
         let report = match feed.next().await {
             Ok(contents) => read::report(store, &contents).map_err(|error| error.to_string()),

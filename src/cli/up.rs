@@ -12,7 +12,7 @@ use super::exit::with_remedy;
 use super::wait::{self, Meter};
 use super::{Usage, credentials, output, read, scale};
 use crate::consul::Key;
-use crate::deploy::{self, Change, Mode, Progress, Rollout, Site, Variables, Wish};
+use crate::deploy::{self, Change, Mode, Progress, Rollout, Site, UpRequest, Variables};
 use crate::model::Spec;
 use crate::nomad;
 
@@ -89,9 +89,9 @@ pub async fn run(args: Args) -> Result<()> {
         site.store.may_write(Key::Scaling).await?;
     }
     let is_whole = args.prepare || !args.var_file.is_empty();
-    let wish =
-        Wish { spec, given, is_whole, tls: args.tls, mode: if args.prepare { Mode::Prepare } else { Mode::Run } };
-    let change = Change::work_out(site, &wish).await.map_err(with_remedy)?;
+    let request =
+        UpRequest { spec, given, is_whole, tls: args.tls, mode: if args.prepare { Mode::Prepare } else { Mode::Run } };
+    let change = Change::work_out(site, &request).await.map_err(with_remedy)?;
 
     let counts = new_counts.map(|spec| format!("ask for {spec} in {}", change.site.store.path(Key::Scaling)));
     let lines: Vec<_> = counts.iter().chain(&change.lines).collect();
@@ -105,7 +105,7 @@ pub async fn run(args: Args) -> Result<()> {
         return Ok(());
     }
     let mut waiting = Waiting::default();
-    match timeout(*args.timeout, apply(&change, wish.mode, new_counts, &mut waiting)).await {
+    match timeout(*args.timeout, apply(&change, request.mode, new_counts, &mut waiting)).await {
         Ok(applied) => applied.map_err(with_remedy),
         Err(_) => {
             bail!("timed out after {}: {}. Nomad goes on, and `attache up` follows it again", args.timeout, waiting.now)

@@ -13,7 +13,7 @@ use rustify::Endpoint;
 use serde::de::DeserializeOwned;
 
 use super::Error;
-use crate::credentials::{Dial, Secret, Tls, TlsFiles, tls_cause, unused_tls};
+use crate::credentials::{FixedHostResolver, Secret, Tls, TlsFiles, tls_cause, unused_tls};
 use crate::model::Timestamp;
 
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -237,7 +237,7 @@ impl Client {
             .pool_idle_timeout(Duration::from_millis(500))
             .pool_max_idle_per_host(2);
         if self.server_name().is_some() {
-            builder = builder.dns_resolver(Dial::host_of(&self.0.settings.address));
+            builder = builder.dns_resolver(FixedHostResolver::host_of(&self.0.settings.address));
         }
         let http = builder.build().map_err(|error| self.failure(&error))?;
         *pool = Some(Pool { tls, http: http.clone() });

@@ -6,7 +6,7 @@ mod tls;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-pub use dial::Dial;
+pub use dial::FixedHostResolver;
 pub use tls::{Tls, TlsFiles, tls_cause, unused_tls};
 
 /// A file that could not be used. It never quotes the contents.

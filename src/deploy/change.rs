@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::checks::{self, Update};
-use super::choice::{self, Gate, Mode, Wish};
+use super::choice::{self, AuthStage, Mode, UpRequest};
 use super::files::CLUSTER_JOB;
 use super::schedule::BackupJob;
-use super::secrets::Needs;
+use super::secrets::JobSecrets;
 use super::site::Site;
 use super::storage;
 use super::variables::Variables;
@@ -31,20 +31,20 @@ pub struct Change {
     mode: Mode,
     lacks_namespace: bool,
     lacks_policy: bool,
-    secrets: [Needs; 2],
+    secrets: [JobSecrets; 2],
     backup: BackupJob,
 }
 
 impl Change {
-    pub async fn work_out(mut site: Site, wish: &Wish) -> Result<Self> {
-        site.ensure_no_strays().await?;
-        if site.is_obscure {
+    pub async fn work_out(mut site: Site, request: &UpRequest) -> Result<Self> {
+        site.ensure_no_unknown_agents().await?;
+        if site.has_unknown_variables {
             ensure!(
-                wish.is_whole,
+                request.is_whole,
                 "{} has run before, and Nomad does not have the variables that it ran with. Give them all, once, with --var-file",
                 site.store.cluster
             );
-            site.assume(&wish.given);
+            site.assume(&request.given);
         }
         let (api, name, fleet) = (&site.api, site.name(), Fleet::default());
         ensure!(
@@ -52,20 +52,21 @@ impl Change {
             "a name that ends in -backup is a backup job's; choose another --cluster"
         );
         let nodes = api.nodes().await?;
-        let next = choice::variables(&site, wish, &nodes, &fleet).await?;
-        if wish.mode == Mode::Run {
+        let next = choice::variables(&site, request, &nodes, &fleet).await?;
+        if request.mode == Mode::Run {
             next.ensure_public()?;
         }
-        check_update(&site, wish, &next).await?;
+        check_update(&site, request, &next).await?;
         let stages = if site.is_running() { choice::stages(&site.variables, &next) } else { vec![next.clone()] };
-        let count = count(&site, site.job.as_ref(), wish.spec);
+        let count = count(&site, site.job.as_ref(), request.spec);
         let job = api.parse(CLUSTER_JOB, &next.for_cluster(&name.id, count)).await?;
         api.validate(&job, "the job").await?;
 
         let lacks_namespace = !api.has_namespace().await?;
         let lacks_policy = next.flag("steer") && lacks_policy(&site).await?;
-        let (secrets, backup) = ([Needs::of_cluster(&site, &next), Needs::of_backup(&site, &next)], BackupJob::None);
-        let (spec, mode, lines, makes_volumes) = (wish.spec, wish.mode, Vec::new(), false);
+        let (secrets, backup) =
+            ([JobSecrets::of_cluster(&site, &next), JobSecrets::of_backup(&site, &next)], BackupJob::None);
+        let (spec, mode, lines, makes_volumes) = (request.spec, request.mode, Vec::new(), false);
         let mut change = Self {
             site,
             fleet,
@@ -126,30 +127,30 @@ impl Change {
         addresses.truncate(500);
         self.secrets[0].hosts = name.into_iter().chain(addresses).collect();
         let (site, mut cluster) = (&self.site, None);
-        for needs in &self.secrets {
-            let stored = if needs.is_empty() { Default::default() } else { site.api.items(&needs.path).await? };
-            let lacking = needs.lacking(&stored);
+        for secrets in &self.secrets {
+            let stored = if secrets.is_empty() { Default::default() } else { site.api.items(&secrets.path).await? };
+            let lacking = secrets.lacking(&stored);
             let is_in_use = |item: &&&str| cluster.is_none() && site.is_running() && site.variables.has_secret(item);
             if let Some(item) = lacking.iter().find(is_in_use) {
                 bail!(
                     "the nodes run with the item {item}, which the Nomad variable {} does not have, and a new one would \
                      lock them out. Put it back, or run `attache down` first",
-                    needs.path
+                    secrets.path
                 );
             }
-            let filled = needs.filled(site, &stored, cluster.as_ref())?;
+            let filled = secrets.filled(site, &stored, cluster.as_ref())?;
             if !lacking.is_empty() {
-                site.api.may_put_items(&needs.path).await?;
-                self.lines.push(format!("make {} in the Nomad variable {}", lacking.join(", "), needs.path));
+                site.api.may_put_items(&secrets.path).await?;
+                self.lines.push(format!("make {} in the Nomad variable {}", lacking.join(", "), secrets.path));
             }
-            if needs.lacks_its_token(site, &filled).await? {
+            if secrets.lacks_its_token(site, &filled).await? {
                 site.store.client.may_grant().await.with_context(|| {
                     format!(
                         "give a Consul token that may make tokens, or put one in the Nomad variable {} as consul_token",
-                        needs.path
+                        secrets.path
                     )
                 })?;
-                self.lines.push(format!("make a Consul policy and token for {}", needs.path));
+                self.lines.push(format!("make a Consul policy and token for {}", secrets.path));
             }
             cluster = Some(filled);
         }
@@ -200,7 +201,10 @@ impl Change {
                 }
             },
         }
-        if !site.is_new() && Gate::of(&site.variables) < Gate::Closed && Gate::of(next) == Gate::Closed {
+        if !site.is_new()
+            && AuthStage::of(&site.variables) < AuthStage::Closed
+            && AuthStage::of(next) == AuthStage::Closed
+        {
             lines.push("turn away every client that does not log in".to_owned());
         }
         self.lines.extend(lines);
@@ -265,20 +269,21 @@ fn update<'a>(site: &'a Site, next: &'a Variables) -> Update<'a> {
     Update { before: &site.variables, next, nodes, is_running: site.is_running() }
 }
 
-async fn check_update(site: &Site, wish: &Wish, next: &Variables) -> Result<()> {
+async fn check_update(site: &Site, request: &UpRequest, next: &Variables) -> Result<()> {
     if site.is_new() {
         return Ok(());
     }
     let (update, before) = (update(site, next), &site.variables);
     update.check()?;
-    if let Some(server) = server(before, &wish.given, next).await {
+    if let Some(server) = server(before, &request.given, next).await {
         update.can_read_the_data(server)?;
     }
     // Its default is passwords, so leaving a variable out is no request for them.
-    let closes = site.job.is_some() && Gate::of(before) < Gate::of(next) && Gate::of(next) == Gate::Closed;
+    let closes =
+        site.job.is_some() && AuthStage::of(before) < AuthStage::of(next) && AuthStage::of(next) == AuthStage::Closed;
     let is_staged = choice::stages(before, next).len() > 1 && site.is_running();
     ensure!(
-        wish.mode == Mode::Run || !(is_staged || (closes && !wish.given.is_set("insecure"))),
+        request.mode == Mode::Run || !(is_staged || (closes && !request.given.is_set("insecure"))),
         "{} lets clients in without a password, and this would lock them out. Set insecure = true to go on as it is, or \
          first run `attache up --var insecure=false`, or take its three steps and end with insecure = false",
         site.store.cluster

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 
-use super::choice::Gate;
+use super::choice::AuthStage;
 use super::variables::Variables;
 use crate::model::{Flavor, NodeStatus, Spec, Standing, Version};
 
@@ -26,7 +26,7 @@ impl Update<'_> {
     fn keeps_its_secrets(&self) -> Result<()> {
         let Self { before, next, .. } = self;
         ensure!(
-            Gate::of(next) >= Gate::of(before)
+            AuthStage::of(next) >= AuthStage::of(before)
                 && (next.has_secret("redis_password") || !before.has_secret("redis_password")),
             "this would take the cluster's passwords away. Leave out --insecure, and keep redis_conf and redis_password \
              in `secrets`"

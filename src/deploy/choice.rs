@@ -14,7 +14,7 @@ use crate::nomad::{Fleet, Node};
 const OLDEST_CONSUL: &str = "1.7.0";
 
 /// What the operator has asked for.
-pub struct Wish {
+pub struct UpRequest {
     pub spec: Spec,
     pub given: Variables,
     /// They are all that the job has ever had set.
@@ -32,10 +32,10 @@ pub enum Mode {
 }
 
 /// The variables in force, with the given ones over them and all that follows from those.
-pub async fn variables(site: &Site, wish: &Wish, nodes: &[Node], fleet: &Fleet) -> Result<Variables> {
-    let (given, cluster) = (&wish.given, site.store.cluster.to_string());
-    let mut next = if wish.mode == Mode::Run { site.variables.clone().with(given) } else { given.clone() };
-    if wish.mode == Mode::Prepare {
+pub async fn variables(site: &Site, request: &UpRequest, nodes: &[Node], fleet: &Fleet) -> Result<Variables> {
+    let (given, cluster) = (&request.given, site.store.cluster.to_string());
+    let mut next = if request.mode == Mode::Run { site.variables.clone().with(given) } else { given.clone() };
+    if request.mode == Mode::Prepare {
         return says_all(site, &next).await.map(|()| next);
     }
     name_namespace(site, &mut next);
@@ -54,11 +54,11 @@ pub async fn variables(site: &Site, wish: &Wish, nodes: &[Node], fleet: &Fleet) 
         suit_consul(site, nodes, fleet, &mut next).await?;
     }
     if next.text("secrets_from") == "nomad" {
-        choose_secrets(site, wish, &mut next).await?;
+        choose_secrets(site, request, &mut next).await?;
     }
     next.include("secrets", &[]);
     ensure!(
-        !wish.tls || next.has_secret("redis_ca"),
+        !request.tls || next.has_secret("redis_ca"),
         "--tls makes no certificate in Vault. Put redis_ca, redis_cert and redis_key there, and list them in `secrets`"
     );
     if !next.text("backup_to").is_empty() && !given.is_set("backup_secrets") {
@@ -90,11 +90,11 @@ async fn says_all(site: &Site, given: &Variables) -> Result<()> {
     Ok(())
 }
 
-async fn choose_secrets(site: &Site, wish: &Wish, next: &mut Variables) -> Result<()> {
+async fn choose_secrets(site: &Site, request: &UpRequest, next: &mut Variables) -> Result<()> {
     if !next.flag("insecure") && (site.is_new() || site.variables.flag("insecure") || !next.has_secret("redis_conf")) {
         next.include("secrets", &USERS_ITEMS);
     }
-    if !site.is_new() && !wish.tls {
+    if !site.is_new() && !request.tls {
         return Ok(());
     }
     let stored = site.api.items(&secrets::path(site, next)).await?;
@@ -105,7 +105,8 @@ async fn choose_secrets(site: &Site, wish: &Wish, next: &mut Variables) -> Resul
         }
     }
     // The operator's own certificate is used as it is. Ours cannot know the addresses of hosts that come later.
-    if wish.tls && !next.has_secret("redis_ca") && (!stored.has("redis_ca") || stored.has(secrets::OUR_CERTIFICATE)) {
+    if request.tls && !next.has_secret("redis_ca") && (!stored.has("redis_ca") || stored.has(secrets::OUR_CERTIFICATE))
+    {
         let name = format!("{}.service.consul", site.store.cluster);
         for (variable, value) in [("tls_server_name", name.as_str()), ("tls_auth_clients", "optional")] {
             if !next.is_set(variable) {
@@ -113,7 +114,7 @@ async fn choose_secrets(site: &Site, wish: &Wish, next: &mut Variables) -> Resul
             }
         }
     }
-    next.include("secrets", if wish.tls { &TLS_ITEMS } else { &[] });
+    next.include("secrets", if request.tls { &TLS_ITEMS } else { &[] });
     Ok(())
 }
 
@@ -125,9 +126,9 @@ async fn suit_consul(site: &Site, nodes: &[Node], fleet: &Fleet, next: &mut Vari
     if !next.is_set("consul_addr") && ready.iter().all(|node| is_loopback(&node.address)) {
         next.set("consul_addr", site.store.client.settings().address.as_str().trim_end_matches('/'));
     }
-    let traits = fleet.traits(&site.api, &ready, next.text("zone_meta")).await?;
+    let details = fleet.details(&site.api, &ready, next.text("zone_meta")).await?;
     let has_old =
-        traits.iter().any(|own| own.consul_version.as_ref().is_some_and(|version| version.starts_with("1.7.")));
+        details.iter().any(|own| own.consul_version.as_ref().is_some_and(|version| version.starts_with("1.7.")));
     if has_old && !next.is_set("min_consul_version") {
         next.set("min_consul_version", OLDEST_CONSUL);
     }
@@ -137,7 +138,7 @@ async fn suit_consul(site: &Site, nodes: &[Node], fleet: &Fleet, next: &mut Vari
 /// How far a job is on the way from open to closed. Each step is an update of its own, since old and new nodes must
 /// get along during it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Gate {
+pub enum AuthStage {
     Open,
     /// Every node has the users.
     Known,
@@ -146,7 +147,7 @@ pub enum Gate {
     Closed,
 }
 
-impl Gate {
+impl AuthStage {
     pub fn of(variables: &Variables) -> Self {
         match (variables.has_secret("redis_conf"), variables.has_secret("redis_password")) {
             (true, _) if !variables.flag("insecure") => Self::Closed,
@@ -159,11 +160,12 @@ impl Gate {
 
 /// The variables of each update that leads from `before` to `next`, which is the last.
 pub fn stages(before: &Variables, next: &Variables) -> Vec<Variables> {
-    let between =
-        [Gate::Known, Gate::Used].into_iter().filter(|gate| Gate::of(before) < *gate && *gate < Gate::of(next));
-    let stage = |gate| {
+    let between = [AuthStage::Known, AuthStage::Used]
+        .into_iter()
+        .filter(|auth| AuthStage::of(before) < *auth && *auth < AuthStage::of(next));
+    let stage = |auth| {
         let mut stage = next.clone();
-        let kept = next.list("secrets").into_iter().filter(|item| gate == Gate::Used || *item != "redis_password");
+        let kept = next.list("secrets").into_iter().filter(|item| auth == AuthStage::Used || *item != "redis_password");
         stage.set("secrets", kept.collect::<Vec<_>>());
         stage.set("insecure", true);
         stage

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::rollout::Progress;
-use super::secrets::Needs;
+use super::secrets::JobSecrets;
 use super::site::{Site, backup_id, own_namespace};
 use super::storage;
 use crate::nomad::{Api, Authority, ListedVolume, Policy};
@@ -72,14 +72,14 @@ pub async fn delete(site: &Site) -> Result<Vec<String>> {
         ));
     }
     // Another job may have that name, or have had it.
-    let backup = Needs::of_backup(site, variables);
+    let backup = JobSecrets::of_backup(site, variables);
     let is_ours = site.backup_job.is_some() || !variables.text("backup_to").is_empty();
     if is_ours || (api.job(&backup_id(&name.id)).await?.is_none() && !api.items(&backup.path).await?.has("redis_conf"))
     {
         backup.delete(site).await?;
     }
     match variables.text("secrets_from") == "nomad" && variables.text("secrets_path").is_empty() {
-        true => Needs::of_cluster(site, variables).delete(site).await?,
+        true => JobSecrets::of_cluster(site, variables).delete(site).await?,
         false => left.push("its secrets, which other jobs may read".to_owned()),
     }
     for id in site.backup_job.iter().map(|_| backup_id(&name.id)).chain([name.id.clone()]) {

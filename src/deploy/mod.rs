@@ -14,9 +14,9 @@ mod storage;
 mod variables;
 
 pub use change::Change;
-pub use choice::{Mode, Wish};
+pub use choice::{Mode, UpRequest};
 pub use down::{check_deletion, delete, stop, stop_job};
 pub use rollout::{Progress, Rollout};
-pub use secrets::{Door, Trust};
+pub use secrets::{ClientLogin, ClientTls};
 pub use site::Site;
 pub use variables::Variables;

@@ -157,7 +157,7 @@ impl<'a> Rollout<'a> {
     }
 
     async fn check_tasks(&self, allocation: &ListedAllocation) -> Result<()> {
-        let Some(mishap) = allocation.mishap() else { return Ok(()) };
+        let Some(mishap) = allocation.failure() else { return Ok(()) };
         let words = if mishap.has_output { self.last_words(allocation, &mishap.task).await } else { None };
         bail!(
             "the task {} of the allocation {} on {} cannot run: {}. The update goes no further; run `attache up` again with \

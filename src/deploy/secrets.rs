@@ -30,7 +30,7 @@ pub fn path(site: &Site, variables: &Variables) -> String {
 }
 
 /// One job's variable, and what the job reads from it.
-pub struct Needs {
+pub struct JobSecrets {
     pub path: String,
     /// Of its Consul policy.
     name: String,
@@ -42,7 +42,7 @@ pub struct Needs {
     pub hosts: Vec<String>,
 }
 
-impl Needs {
+impl JobSecrets {
     pub fn of_cluster(site: &Site, variables: &Variables) -> Self {
         let is_ours = variables.text("secrets_from") == "nomad";
         let items = variables.list("secrets").into_iter().filter(|_| is_ours).map(str::to_owned).collect();
@@ -185,13 +185,13 @@ fn password_in(users: &str, user: &str) -> Option<Secret> {
 }
 
 /// What a client needs to get in.
-pub struct Door {
+pub struct ClientLogin {
     /// `None` for a cluster without users.
     pub password: Option<Secret>,
-    pub tls: Option<Trust>,
+    pub tls: Option<ClientTls>,
 }
 
-pub struct Trust {
+pub struct ClientTls {
     pub ca: String,
     /// What the certificate is for, if not for every node's address.
     pub server_name: Option<String>,
@@ -199,7 +199,7 @@ pub struct Trust {
     pub identity: Option<(String, Secret)>,
 }
 
-impl Door {
+impl ClientLogin {
     pub async fn for_user(site: &Site, user: &str) -> Result<Self> {
         let (variables, cluster) = (&site.variables, &site.store.cluster);
         ensure!(
@@ -224,7 +224,7 @@ impl Door {
         };
         let tls = || {
             let identity = (item("redis_cert")?.to_owned(), Secret::new(item("redis_key")?));
-            anyhow::Ok(Trust {
+            anyhow::Ok(ClientTls {
                 ca: item("redis_ca")?.to_owned(),
                 server_name: Some(variables.text("tls_server_name").to_owned()).filter(|name| !name.is_empty()),
                 identity: (variables.text("tls_auth_clients") == "yes").then_some(identity),

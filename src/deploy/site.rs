@@ -27,7 +27,7 @@ pub struct Site {
     /// The variables that the cluster runs with, or last ran with.
     pub variables: Variables,
     /// Nothing tells what those are, but for the few that the job itself shows.
-    pub is_obscure: bool,
+    pub has_unknown_variables: bool,
 }
 
 impl Site {
@@ -76,12 +76,12 @@ impl Site {
             (variables, is_known) = (variables.with(&submitted), is_known || prefix.is_empty());
         }
         job.iter().for_each(|job| take_facts(job, &mut variables));
-        let is_obscure = !is_known && (job.is_some() || contents.record.index != 0);
-        Ok(Self { store, api, authority, contents, stored, job, backup_job, variables, is_obscure })
+        let has_unknown_variables = !is_known && (job.is_some() || contents.record.index != 0);
+        Ok(Self { store, api, authority, contents, stored, job, backup_job, variables, has_unknown_variables })
     }
 
     /// Fails if agents run that this Nomad knows nothing of. Those of a job that was just purged are waited for.
-    pub async fn ensure_no_strays(&self) -> Result<()> {
+    pub async fn ensure_no_unknown_agents(&self) -> Result<()> {
         let (id, began, mut contents) = (self.store.cluster.to_string(), Instant::now(), self.contents.clone());
         while self.job.is_none() && !contents.members.is_empty() && self.api.job(&id).await?.is_none() {
             let is_ending = contents.members.iter().all(|member| member.leaving);
@@ -97,7 +97,7 @@ impl Site {
         Ok(())
     }
 
-    /// Takes the operator's word for the variables of an obscure cluster, but for what its job shows.
+    /// Takes the operator's word for variables that are unknown, but for what its job shows.
     pub fn assume(&mut self, given: &Variables) {
         self.variables = given.clone();
         self.variables.set("insecure", given.flag("insecure") || !given.has_secret("redis_conf"));
@@ -122,7 +122,7 @@ impl Site {
     /// Stores those that the job was run with by another, since Nomad forgets a job some hours after it has stopped.
     /// Tells whether `attache up` will know them.
     pub async fn remember_present(&self) -> Result<bool> {
-        if self.job.is_none() || self.is_obscure || self.variables.ensure_public().is_err() {
+        if self.job.is_none() || self.has_unknown_variables || self.variables.ensure_public().is_err() {
             return Ok(self.stored.get().is_some());
         }
         let mut variables = self.variables.clone();

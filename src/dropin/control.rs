@@ -9,7 +9,7 @@ use tracing::Level;
 use url::Url;
 
 use super::flags::{self, RedisFlags};
-use crate::agent::{self, Config, Legacy};
+use crate::agent::{self, Config, GoTool};
 use crate::cli::{dialable, place, run_to_exit, time};
 use crate::consul::{self, Store, Token};
 use crate::credentials::{Secret, TlsFiles};
@@ -103,7 +103,7 @@ impl Args {
         let client = consul::Client::new(self.consul.into_settings(|name| std::env::var(name).ok()));
         let store = Store { client, cluster: self.dest_service_name };
         let mut config = Config::new(store, self.redis.settings(), self.redis.redis_node_addr);
-        config.legacy = Some(Legacy { lock: self.lock_kv_path, services });
+        config.go_tool = Some(GoTool { lock: self.lock_kv_path, services });
         config.retry.max = self.attempt_interval;
         let Added { listen, host, zone, stop_timeout, grace } = self.added;
         let [host, zone] = [host, zone].map(|name| name.filter(|name| !name.is_empty()));
@@ -167,7 +167,7 @@ mod tests {
         let config = parse("").unwrap().into_config();
         assert!(config.stop_timeout < Duration::from_secs(5));
         assert_eq!(config.retry.max, Duration::from_secs(3));
-        assert_eq!(config.legacy.unwrap().lock, "service/attache/leader");
+        assert_eq!(config.go_tool.unwrap().lock, "service/attache/leader");
     }
 
     #[test]

@@ -26,7 +26,7 @@ pub struct Moves {
     running: Vec<Running>,
     /// How much all moves of the present resharding have done, and what that was at some recent times.
     done: Backlog,
-    trail: VecDeque<(Instant, Backlog)>,
+    samples: VecDeque<(Instant, Backlog)>,
 }
 
 struct Running {
@@ -45,7 +45,7 @@ struct Running {
 
 impl Moves {
     pub fn new(mover: Mover, metrics: Metrics) -> Self {
-        Self { mover, metrics, running: Vec::new(), done: Backlog::default(), trail: VecDeque::new() }
+        Self { mover, metrics, running: Vec::new(), done: Backlog::default(), samples: VecDeque::new() }
     }
 
     pub fn transfers(&self) -> Vec<Transfer> {
@@ -79,8 +79,8 @@ impl Moves {
             let _on_end = on_end;
             mover.run(job).await
         });
-        if self.trail.is_empty() {
-            self.trail.push_back((Instant::now(), self.done));
+        if self.samples.is_empty() {
+            self.samples.push_back((Instant::now(), self.done));
         }
         self.running.push(Running {
             transfer,
@@ -137,7 +137,7 @@ impl Moves {
     /// How far the resharding is, unless it has ended. `unstarted` is what no running move has in hand.
     pub fn progress(&mut self, unstarted: Backlog) -> Option<Progress> {
         if self.running.is_empty() {
-            self.trail.clear();
+            self.samples.clear();
             if unstarted.slots == 0 {
                 self.done = Backlog::default();
                 return None;
@@ -164,14 +164,14 @@ impl Moves {
     /// What was moved in the last seconds, and in how many. An atomic migration counts all at its end, so the span
     /// reaches back to when something was last counted.
     fn lately(&mut self) -> (f64, Backlog) {
-        let Some(last) = self.trail.back().copied() else { return (1.0, Backlog::default()) };
+        let Some(last) = self.samples.back().copied() else { return (1.0, Backlog::default()) };
         if last.1 != self.done {
-            self.trail.push_back((Instant::now(), self.done));
+            self.samples.push_back((Instant::now(), self.done));
         }
-        while self.trail.len() > 2 && self.trail[1].0.elapsed() >= RECENT {
-            self.trail.pop_front();
+        while self.samples.len() > 2 && self.samples[1].0.elapsed() >= RECENT {
+            self.samples.pop_front();
         }
-        let (since, then) = self.trail[0];
+        let (since, then) = self.samples[0];
         let lately = Backlog { slots: self.done.slots - then.slots, keys: self.done.keys - then.keys };
         (since.elapsed().as_secs_f64().max(0.001), lately)
     }

@@ -21,7 +21,7 @@ enum Goal {
     Done(Step),
 }
 
-struct Pursuit {
+struct OpenGoal {
     since: Instant,
     way_since: Instant,
     condition: Option<Condition>,
@@ -29,14 +29,14 @@ struct Pursuit {
 
 #[derive(Default)]
 pub struct Stalls {
-    pursuits: BTreeMap<Goal, Pursuit>,
+    open_goals: BTreeMap<Goal, OpenGoal>,
     setbacks: BTreeMap<NodeId, (u32, Instant)>,
 }
 
 impl Stalls {
     /// Takes in one plan's steps. A move watches its own progress.
     pub fn see(&mut self, steps: &[Planned], snapshot: &Snapshot) {
-        let (now, mut before) = (Instant::now(), std::mem::take(&mut self.pursuits));
+        let (now, mut before) = (Instant::now(), std::mem::take(&mut self.open_goals));
         self.setbacks.retain(|_, (_, at)| now - *at < REMEMBERED);
         for step in steps.iter().map(|planned| &planned.step) {
             let (goal, means) = match *step {
@@ -45,16 +45,16 @@ impl Stalls {
                 Step::Promote { from, to, .. } => (Goal::Succeeded(from), Some(to)),
                 _ => (Goal::Done(step.clone()), None),
             };
-            if self.pursuits.contains_key(&goal) {
+            if self.open_goals.contains_key(&goal) {
                 continue;
             }
-            let mut pursuit = before.remove(&goal).unwrap_or(Pursuit { since: now, way_since: now, condition: None });
-            if now - pursuit.since >= STALLED_AFTER && now - pursuit.way_since >= NEXT_WAY_AFTER {
-                pursuit.way_since = now;
-                pursuit.condition.get_or_insert_with(|| condition(step, snapshot));
+            let mut open = before.remove(&goal).unwrap_or(OpenGoal { since: now, way_since: now, condition: None });
+            if now - open.since >= STALLED_AFTER && now - open.way_since >= NEXT_WAY_AFTER {
+                open.way_since = now;
+                open.condition.get_or_insert_with(|| condition(step, snapshot));
                 means.into_iter().for_each(|node| self.set_back(node));
             }
-            self.pursuits.insert(goal, pursuit);
+            self.open_goals.insert(goal, open);
         }
     }
 
@@ -68,7 +68,7 @@ impl Stalls {
     }
 
     pub fn conditions(&self) -> impl Iterator<Item = Condition> + '_ {
-        self.pursuits.values().filter_map(|pursuit| pursuit.condition.clone())
+        self.open_goals.values().filter_map(|open| open.condition.clone())
     }
 }
 

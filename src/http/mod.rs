@@ -18,7 +18,7 @@ pub use server::serve_router;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use self::overview::Overviews;
+use self::overview::OverviewCache;
 use crate::clock;
 use crate::consul::Store;
 use crate::metrics::Metrics;
@@ -37,7 +37,7 @@ pub struct State {
 
 struct Shared {
     state: State,
-    overviews: Overviews,
+    overviews: OverviewCache,
 }
 
 /// Serves the routes until the future is dropped.
@@ -50,7 +50,7 @@ pub async fn serve(listener: TcpListener, state: State) {
         .route("/page.js", asset("text/javascript; charset=utf-8", include_str!("page/page.js")))
         .route("/status", get(status))
         .route("/metrics", get(metrics))
-        .with_state(Arc::new(Shared { overviews: Overviews::new(state.store.clone()), state }))
+        .with_state(Arc::new(Shared { overviews: OverviewCache::new(state.store.clone()), state }))
         .merge(health)
         .layer(map_response(with_headers));
     serve_router(listener, router).await;

@@ -28,12 +28,12 @@ pub(super) struct Overview {
 type Read = Shared<BoxFuture<'static, Overview>>;
 
 /// The latest read, finished or not.
-pub(super) struct Overviews {
+pub(super) struct OverviewCache {
     store: Store,
     latest: Mutex<Option<(Instant, Read)>>,
 }
 
-impl Overviews {
+impl OverviewCache {
     pub fn new(store: Store) -> Self {
         Self { store, latest: Mutex::default() }
     }

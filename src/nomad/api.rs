@@ -11,7 +11,7 @@ use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 
 use super::variable;
-use crate::credentials::{Dial, Tls, TlsFiles, tls_cause, unused_tls};
+use crate::credentials::{FixedHostResolver, Tls, TlsFiles, tls_cause, unused_tls};
 
 /// How much of an answer that is not a success a message repeats.
 const QUOTED: usize = 600;
@@ -175,7 +175,7 @@ fn with_tls(builder: reqwest::ClientBuilder, url: &Url) -> Result<(reqwest::Clie
     let (builder, mut base) = (builder.use_preconfigured_tls((*config).clone()), url.clone());
     let Some(name) = variable("NOMAD_TLS_SERVER_NAME") else { return Ok((builder, base)) };
     base.set_host(Some(&name)).context("NOMAD_TLS_SERVER_NAME is no host name")?;
-    Ok((builder.dns_resolver(Dial::host_of(url)), base))
+    Ok((builder.dns_resolver(FixedHostResolver::host_of(url)), base))
 }
 
 /// `None` for a thing that does not exist.

@@ -87,7 +87,7 @@ fn index_in(volume: &str, name: &str) -> Option<u32> {
 
 /// What only a client's own page tells.
 #[derive(Clone)]
-pub struct Traits {
+pub struct NodeDetails {
     pub zone: Option<String>,
     pub consul_version: Option<String>,
     pub makes_volumes: bool,
@@ -95,19 +95,19 @@ pub struct Traits {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Page {
+struct NodeReply {
     attributes: BTreeMap<String, String>,
     meta: Option<BTreeMap<String, String>>,
 }
 
-/// Remembers the clients' traits, since each costs a request, and which have failed to make or delete a volume.
+/// Remembers the clients' details, since each costs a request, and which have failed to make or delete a volume.
 #[derive(Default)]
 pub struct Fleet(Mutex<Memory>);
 
 #[derive(Default)]
 struct Memory {
     /// With the client's index, and the key of the zone, for which they hold.
-    traits: BTreeMap<String, ((u64, String), Traits)>,
+    details: BTreeMap<String, ((u64, String), NodeDetails)>,
     setbacks: BTreeMap<HostId, u32>,
     /// Since when each volume has been free while Nomad has looked for a client, and none has been pending.
     waiting: BTreeMap<String, Instant>,
@@ -144,23 +144,23 @@ impl Fleet {
     }
 
     /// In the order of `nodes`.
-    pub async fn traits(&self, api: &Api, nodes: &[&Node], zone_key: &str) -> Result<Vec<Traits>, Error> {
+    pub async fn details(&self, api: &Api, nodes: &[&Node], zone_key: &str) -> Result<Vec<NodeDetails>, Error> {
         let read = async |node: &&Node| {
             let version = (node.modify_index, zone_key.to_owned());
-            if let Some((_, known)) = self.memory().traits.get(&node.id).filter(|(known, _)| *known == version) {
+            if let Some((_, known)) = self.memory().details.get(&node.id).filter(|(known, _)| *known == version) {
                 return Ok(known.clone());
             }
-            let Page { mut attributes, meta } = api.get(&["node", &node.id]).await?;
-            let traits = Traits {
+            let NodeReply { mut attributes, meta } = api.get(&["node", &node.id]).await?;
+            let details = NodeDetails {
                 zone: meta.and_then(|mut meta| meta.remove(zone_key)),
                 consul_version: attributes.remove("consul.version"),
                 makes_volumes: attributes.contains_key(&format!("plugins.host_volume.{PLUGIN}.version")),
             };
-            self.memory().traits.insert(node.id.clone(), (version, traits.clone()));
-            Ok(traits)
+            self.memory().details.insert(node.id.clone(), (version, details.clone()));
+            Ok(details)
         };
         let all = futures::stream::iter(nodes).map(read).buffered(AT_ONCE).try_collect().await;
-        self.memory().traits.retain(|id, _| nodes.iter().any(|node| node.id == *id));
+        self.memory().details.retain(|id, _| nodes.iter().any(|node| node.id == *id));
         all
     }
 
@@ -172,9 +172,9 @@ impl Fleet {
         volumes: &[ListedVolume],
         zone_key: &str,
     ) -> Result<Vec<Host>, Error> {
-        let traits = self.traits(api, open, zone_key).await?;
-        let fit = std::iter::zip(open, traits).filter(|(_, own)| own.makes_volumes && own.consul_version.is_some());
-        let mut zones: BTreeMap<_, _> = fit.map(|(node, traits)| (&node.id, traits.zone)).collect();
+        let details = self.details(api, open, zone_key).await?;
+        let fit = std::iter::zip(open, details).filter(|(_, own)| own.makes_volumes && own.consul_version.is_some());
+        let mut zones: BTreeMap<_, _> = fit.map(|(node, details)| (&node.id, details.zone)).collect();
         let host = |node: &Node| {
             let (zone, id) = (zones.remove(&node.id), HostId(node.id.clone()));
             let state = match zone {

@@ -21,12 +21,12 @@ pub struct ListedAllocation {
     #[serde(default)]
     next_allocation: String,
     task_states: Option<BTreeMap<String, TaskState>>,
-    deployment_status: Option<Verdict>,
+    deployment_status: Option<DeploymentStatus>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Verdict {
+struct DeploymentStatus {
     healthy: Option<bool>,
 }
 
@@ -59,7 +59,7 @@ struct TaskEvent {
 }
 
 /// A task that does not run, and has ended or not begun for a reason of its own.
-pub struct Mishap {
+pub struct TaskFailure {
     pub task: String,
     /// In Nomad's words.
     pub event: String,
@@ -103,9 +103,9 @@ impl ListedAllocation {
         )
     }
 
-    pub fn mishap(&self) -> Option<Mishap> {
+    pub fn failure(&self) -> Option<TaskFailure> {
         let stopped = self.task_states.iter().flatten().filter(|(_, task)| task.state != "running" && self.is_wanted());
-        let mishaps = stopped.filter_map(|(task, state)| {
+        let failures = stopped.filter_map(|(task, state)| {
             let events = state.events.iter().flatten().rev();
             let mut own =
                 events.take_while(|event| !["Started", "Killing", "Restart Signaled"].contains(&&*event.kind));
@@ -117,9 +117,9 @@ impl ListedAllocation {
                 return None;
             }
             let (has_output, time) = (event.kind == "Terminated", event.time);
-            Some(Mishap { task: task.clone(), event: event.display_message.clone(), has_output, time })
+            Some(TaskFailure { task: task.clone(), event: event.display_message.clone(), has_output, time })
         });
-        mishaps.min_by_key(|mishap| mishap.time)
+        failures.min_by_key(|failure| failure.time)
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::links::Reading;
-use super::load::Meter;
+use super::load::LoadMeter;
 use crate::model::{Ailment, Health, Node, NodeId, Setting, Snapshot, SyncFault};
 use crate::redis::Counters;
 use crate::timing::LONG_PAUSE;
@@ -37,7 +37,7 @@ struct NodeHistory {
     evicted_clients: Option<Instant>,
     disk_trouble: Option<Instant>,
     attempt: Option<SyncAttempt>,
-    meter: Meter,
+    meter: LoadMeter,
 }
 
 /// A replica's time out of sync.

@@ -13,12 +13,12 @@ const SPAN: Duration = Duration::from_secs(2);
 
 /// The load of one process.
 #[derive(Default)]
-pub struct Meter {
+pub struct LoadMeter {
     since: Option<(Instant, Counters)>,
     load: Option<Load>,
 }
 
-impl Meter {
+impl LoadMeter {
     pub fn read(&mut self, Reading { vitals, at, .. }: &Reading) -> Option<Load> {
         let (now, clients) = (vitals.signs.counters, vitals.signs.clients);
         // A restart and `CONFIG RESETSTAT` both set the counters back.

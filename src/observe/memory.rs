@@ -14,7 +14,7 @@ use crate::redis::{Caller, Replication};
 use crate::timing::UNSEEN_AT_MOST;
 
 #[derive(Default)]
-pub struct Memory {
+pub struct PastReadings {
     seen: BTreeMap<NodeId, Seen>,
     missing_since: BTreeMap<NodeId, Instant>,
     unclaimed_since: Option<Instant>,
@@ -33,7 +33,7 @@ struct Seen {
     settled_offset: u64,
 }
 
-impl Memory {
+impl PastReadings {
     pub fn recall(&mut self, reading: &Reading) {
         if self.seen.get(&reading.nodes.id).is_none_or(|seen| seen.at < reading.at) {
             self.see(reading);

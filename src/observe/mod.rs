@@ -1,14 +1,14 @@
 //! Builds the snapshot: finds the nodes, reads them, and remembers since when each has been missing.
 
+mod busy_slots;
 mod by_hand;
 mod health;
-mod heat;
-mod kinship;
 mod links;
 mod load;
 mod memory;
 mod sample;
 mod setup;
+mod shared_keys;
 mod sizer;
 mod task;
 
@@ -20,7 +20,7 @@ use by_hand::MovesByHand;
 use health::HealthHistory;
 use links::{Links, MaxAge};
 pub use links::{Reading, read};
-use memory::Memory;
+use memory::PastReadings;
 pub use sizer::Sizer;
 
 use crate::model::{Absence, Address, Member, NodeId, Reason, Snapshot, View};
@@ -61,7 +61,7 @@ pub struct Observer {
     /// It looks at no more than a failover needs.
     is_hurried: bool,
     links: Links,
-    memory: Memory,
+    memory: PastReadings,
     health: HealthHistory,
     by_hand: MovesByHand,
     turn: usize,
@@ -87,7 +87,7 @@ struct Search {
 
 impl Observer {
     pub fn new(connector: Connector) -> Self {
-        let (links, memory, twins) = (Links::new(connector.clone()), Memory::default(), BTreeMap::new());
+        let (links, memory, twins) = (Links::new(connector.clone()), PastReadings::default(), BTreeMap::new());
         Self {
             connector,
             is_hurried: false,
@@ -159,7 +159,7 @@ impl Observer {
         let connections = search.found.into_iter().map(|(id, (reading, _))| (id, reading.connection)).collect();
         if !self.is_hurried {
             snapshot.is_moved_by_hand = self.by_hand.see(&snapshot);
-            snapshot.akin = kinship::find(&snapshot, &connections).await;
+            snapshot.akin = shared_keys::find(&snapshot, &connections).await;
         }
 
         Observation { snapshot, connections, connector: self.connector.clone() }

@@ -12,7 +12,7 @@ use crate::redis::{Connection, Error, SlotStats};
 pub const NODES_AT_ONCE: usize = 4;
 const SLOTS_AT_ONCE: usize = 64;
 const KEYS_AT_ONCE: u64 = 32;
-const BREATH: Duration = Duration::from_millis(1);
+const BETWEEN_EXCHANGES: Duration = Duration::from_millis(1);
 /// About how many keys the first pass weighs, beside one of each slot.
 const FIRST_PASS: u64 = 2_048;
 /// A server lists only a slot's first keys, and all in one reply.
@@ -25,7 +25,7 @@ const HEAVY: u64 = 4;
 const HEAVY_SLOTS: usize = 384;
 const RUNS: usize = 64;
 const BUSIEST: usize = 3;
-const HEAT_SPAN: Duration = Duration::from_secs(1);
+const BUSY_SPAN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
@@ -128,7 +128,7 @@ async fn count(connection: &Connection, node: &Node) -> Result<Vec<Slot>, Error>
     while !left.is_empty() {
         let counts = connection.count_keys(left.take(SLOTS_AT_ONCE).iter()).await?;
         slots.extend(counts.into_iter().map(|(number, keys)| Slot { number, keys, ..Slot::default() }));
-        sleep(BREATH).await;
+        sleep(BETWEEN_EXCHANGES).await;
     }
     Ok(slots)
 }
@@ -140,7 +140,7 @@ async fn stats(connection: &Connection, node: &Node) -> Option<Vec<SlotStats>> {
         let page = left.take(SLOTS_AT_ONCE);
         let (first, last) = page.iter().next().zip(page.iter().last())?;
         stats.extend(connection.slot_stats(first..=last).await.ok()?);
-        sleep(BREATH).await;
+        sleep(BETWEEN_EXCHANGES).await;
     }
     Some(stats)
 }
@@ -160,7 +160,7 @@ async fn weigh(connection: &Connection, slots: &mut [Slot], wanted: impl Fn(u64)
         let (names, mut sizes) = (lists.concat(), Vec::new());
         for names in names.chunks(KEYS_AT_ONCE as usize) {
             sizes.extend(connection.weigh_keys(names.iter().map(Vec::as_slice)).await?);
-            sleep(BREATH).await;
+            sleep(BETWEEN_EXCHANGES).await;
         }
         let mut sizes = sizes.into_iter().map(Option::unwrap_or_default);
         for (slot, names) in page.into_iter().zip(lists) {
@@ -180,7 +180,7 @@ pub async fn busiest(connection: &Connection, node: &Node) -> BTreeMap<u16, u8> 
     };
     let start = Instant::now();
     let Some(before) = times().await else { return BTreeMap::new() };
-    tokio::time::sleep_until(start + HEAT_SPAN).await;
+    tokio::time::sleep_until(start + BUSY_SPAN).await;
     let spent = |(slot, time): (u16, u64)| Some((time.checked_sub(*before.get(&slot)?)?, slot));
     let mut spent: Vec<_> = times().await.into_iter().flatten().filter_map(spent).collect();
     let all = spent.iter().map(|(time, _)| *time as f64).sum::<f64>().max(1.0);

@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use super::Observation;
-use super::heat::Heat;
+use super::busy_slots::BusySlots;
 use super::sample::{self, NODES_AT_ONCE};
 use super::task::Task;
 use crate::model::{Balance, Node, Portion, Sizes, SlotSet, Snapshot};
@@ -40,7 +40,7 @@ pub struct Sizer {
     measured_at: Option<Instant>,
     rests_until: Option<Instant>,
     measuring: Option<Task<Measurement>>,
-    heat: Heat,
+    busy_slots: BusySlots,
 }
 
 impl Sizer {
@@ -81,7 +81,7 @@ impl Sizer {
         let loads: Vec<_> = primaries.iter().filter_map(|node| node.health.load).collect();
         let is_hot = |node: &&Node| node.health.load.is_some_and(|load| load.is_hot_among(&loads));
         let hot: Vec<_> = primaries.iter().copied().filter(is_hot).filter(|_| is_still).collect();
-        let busiest = self.heat.busiest(reach(&hot));
+        let busiest = self.busy_slots.busiest(reach(&hot));
         // Data that never stands still must not keep moves waiting for ever.
         self.in_a_row *= u32::from(has_changed);
         let outdated = has_changed && self.in_a_row < MOST_IN_A_ROW;

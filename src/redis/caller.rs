@@ -147,7 +147,7 @@ impl Clients {
 }
 
 /// The IDs of the connections that are not attache's.
-pub(super) fn strangers(list: &str) -> impl Iterator<Item = &str> {
+pub(super) fn other_client_ids(list: &str) -> impl Iterator<Item = &str> {
     list.lines().filter(|line| clients(line).is_empty()).filter_map(|line| line.split(' ').next()?.strip_prefix("id="))
 }
 

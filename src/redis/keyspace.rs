@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 
 use super::wire::{Head, Wire};
-use super::{Existing, Fault, Intake};
+use super::{Existing, Fault, KeyWriter};
 use crate::model::{Timestamp, Version};
 
 const KEYS_A_SCAN: &[u8] = b"1000";
@@ -131,11 +131,11 @@ impl Keyspace {
         self.wire.skip(bytes).await.map(|()| bytes).map_err(failed)
     }
 
-    /// Passes each key that has not expired on to the one of `intakes` that `owner` names. None is ever held whole.
+    /// Passes each key that has not expired on to the one of `writers` that `owner` names. None is ever held whole.
     pub async fn pass_on(
         &mut self,
         names: &[Vec<u8>],
-        intakes: &mut [Intake],
+        writers: &mut [KeyWriter],
         owner: impl Fn(&[u8]) -> usize,
         existing: Existing,
         now: Timestamp,
@@ -145,14 +145,14 @@ impl Keyspace {
         self.wire.send().await.map_err(failed)?;
         for (name, expires_at) in names.iter().zip(self.expiries(names.len(), now).await.map_err(failed)?) {
             let Some(mut left) = self.next_dump().await? else { continue };
-            let intake = &mut intakes[owner(name)];
-            intake.begin_key(name, expires_at, left, existing);
+            let writer = &mut writers[owner(name)];
+            writer.begin_key(name, expires_at, left, existing);
             while left > 0 {
                 let piece = self.wire.piece(left).await.map_err(failed)?;
                 left -= piece.len();
-                intake.add(piece).await?;
+                writer.add(piece).await?;
             }
-            intake.end_key(existing);
+            writer.end_key(existing);
             self.wire.skip(0).await.map_err(failed)?;
         }
         Ok(())

@@ -34,7 +34,7 @@ pub use keyspace::{Database, Facts, Keyspace};
 pub use log::last_words;
 pub use migrate::{Key, LARGE_KEY, blocking_time};
 pub use parse::{Nodes, Replication, Vitals};
-pub use restore::{Existing, Intake, Limit};
+pub use restore::{Existing, KeyWriter, Limit};
 pub use scratch::{Form, Scratch};
 pub use signs::{Counters, Signs};
 pub use slot_stats::SlotStats;

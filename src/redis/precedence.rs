@@ -28,7 +28,8 @@ impl Connection {
     /// Closes every connection but attache's.
     pub async fn close_clients(&self) -> Result<(), Error> {
         let mut commands = redis::pipe();
-        caller::strangers(&self.client_list().await?).for_each(|id| _ = commands.cmd("CLIENT").arg(("KILL", "ID", id)));
+        caller::other_client_ids(&self.client_list().await?)
+            .for_each(|id| _ = commands.cmd("CLIENT").arg(("KILL", "ID", id)));
         self.all(&commands).await?;
         self.close_subscribers().await
     }

@@ -27,7 +27,7 @@ pub enum Limit {
 }
 
 /// A connection on which a node is sent many keys, or asked for many, before its replies are read.
-pub struct Intake {
+pub struct KeyWriter {
     address: Address,
     wire: Wire,
     unanswered: usize,
@@ -35,7 +35,7 @@ pub struct Intake {
 
 impl Connector {
     /// `patience` is the longest that the node may stand still.
-    pub async fn intake(&self, address: &Address, patience: Duration) -> Result<Intake, Error> {
+    pub async fn key_writer(&self, address: &Address, patience: Duration) -> Result<KeyWriter, Error> {
         let opening = async {
             let mut wire = Wire::new(self.dial(address).await?.0, patience);
             if let Some((user, password)) = self.login()? {
@@ -44,11 +44,11 @@ impl Connector {
             wire.call(&[b"CLIENT", b"SETNAME", self.caller().to_string().as_bytes()]).await.map(|()| wire)
         };
         let wire = open_within(HANDSHAKE, address, opening).await?;
-        Ok(Intake { address: address.clone(), wire, unanswered: 0 })
+        Ok(KeyWriter { address: address.clone(), wire, unanswered: 0 })
     }
 }
 
-impl Intake {
+impl KeyWriter {
     /// Only while no reply is awaited.
     pub async fn select(&mut self, database: u32) -> Result<(), Error> {
         self.wire.call(&[b"SELECT", database.to_string().as_bytes()]).await.map_err(|fault| self.error(fault))

@@ -20,30 +20,30 @@ impl Connection {
         libraries: Option<BTreeMap<String, Digest>>,
         is_outside: bool,
     ) -> Result<Setup, Error> {
-        let (mut asker, signs) = (Asker { connection: self, denied }, &vitals.signs);
+        let (mut reader, signs) = (SetupReader { connection: self, denied }, &vitals.signs);
         if is_outside {
-            let denied = self.denied_disk_rights(vitals.keys > 0, |right| asker.denied.contains(right)).await?;
-            asker.denied.extend(denied);
+            let denied = self.denied_disk_rights(vitals.keys > 0, |right| reader.denied.contains(right)).await?;
+            reader.denied.extend(denied);
         }
-        let mut settings = asker.settings().await?;
+        let mut settings = reader.settings().await?;
         settings.insert(Setting::MaxmemoryPolicy, signs.policy.clone());
         Ok(Setup {
-            users: asker.users().await?,
+            users: reader.users().await?,
             modules: Some(signs.modules.clone()),
             libraries: match libraries {
                 _ if signs.libraries == 0 => Some(BTreeMap::new()),
-                None => asker.libraries().await?,
+                None => reader.libraries().await?,
                 known => known,
             },
             library_count: signs.libraries,
             indexes: match signs.modules.contains_key("search") {
-                true => asker.ask(Right::IndexList, &redis::cmd("FT._LIST")).await?,
+                true => reader.ask(Right::IndexList, &redis::cmd("FT._LIST")).await?,
                 false => None,
             },
             settings,
             needs_replicas: signs.good_replicas.is_some(),
             is_open: false,
-            denied: asker.denied,
+            denied: reader.denied,
         })
     }
 
@@ -60,12 +60,12 @@ impl Connection {
     }
 }
 
-struct Asker<'a> {
+struct SetupReader<'a> {
     connection: &'a Connection,
     denied: BTreeSet<Right>,
 }
 
-impl Asker<'_> {
+impl SetupReader<'_> {
     /// `None` without the right, and if the server has no answer to give.
     async fn ask<T: FromRedisValue>(&mut self, right: Right, command: &Cmd) -> Result<Option<T>, Error> {
         if self.denied.contains(&right) {

@@ -14,13 +14,13 @@ const LOOK_EVERY: Duration = Duration::from_secs(3);
 
 /// Sends the addresses in the Go tool's services; none if there is no Go tool.
 pub async fn follow_services(agent: &Agent, seeds: &watch::Sender<Option<Vec<Address>>>) {
-    let Some(legacy) = &agent.config.legacy else {
+    let Some(go_tool) = &agent.config.go_tool else {
         seeds.send_replace(Some(Vec::new()));
         return std::future::pending().await;
     };
     let mut retry = ConsulRetry::new(agent, ConsulTask::Services);
     loop {
-        let lists = legacy.services.iter().map(|service| agent.config.store.client.service_addresses(service));
+        let lists = go_tool.services.iter().map(|service| agent.config.store.client.service_addresses(service));
         if let Some(lists) = retry.check(try_join_all(lists).await).await {
             let mut addresses = lists.concat();
             addresses.sort();
@@ -33,9 +33,9 @@ pub async fn follow_services(agent: &Agent, seeds: &watch::Sender<Option<Vec<Add
 
 /// Frees the Go tool's lock after a term, however that ended: the session may live on, and would keep it.
 pub async fn unlock(agent: &Agent, session: &Session) {
-    let Some(legacy) = &agent.config.legacy else { return };
+    let Some(go_tool) = &agent.config.go_tool else { return };
     let mut retry = ConsulRetry::new(agent, ConsulTask::Services);
-    while let Err(error) = agent.config.store.client.release(&legacy.lock, session).await
+    while let Err(error) = agent.config.store.client.release(&go_tool.lock, session).await
         && error.condition().reason == Reason::ConsulUnreachable
     {
         retry.check::<()>(Err(error)).await;
@@ -57,23 +57,23 @@ impl<'a> GoLock<'a> {
 
     /// Makes sure that it is held, and tells whether it was taken just now.
     pub async fn take(&mut self) -> Result<bool, Condition> {
-        let Some(legacy) = self.agent.config.legacy.as_ref().filter(|_| self.held != Some(true)) else {
+        let Some(go_tool) = self.agent.config.go_tool.as_ref().filter(|_| self.held != Some(true)) else {
             return Ok(false);
         };
-        let taken = self.agent.config.store.client.acquire(&legacy.lock, Vec::new(), self.session).await;
+        let taken = self.agent.config.store.client.acquire(&go_tool.lock, Vec::new(), self.session).await;
         self.held = taken.as_ref().ok().copied();
         match taken.map_err(|error| error.condition())? {
             true => Ok(true),
             false => Err(Reason::LockHeld.blocks(
-                format!("{} is held by the Go tool or for another cluster", legacy.lock),
+                format!("{} is held by the Go tool or for another cluster", go_tool.lock),
                 "Work goes on when it is free; give each cluster its own -lock-kv-path to avoid the wait",
             )),
         }
     }
 
     pub async fn release(&mut self) {
-        if let Some(legacy) = self.agent.config.legacy.as_ref().filter(|_| self.held != Some(false)) {
-            self.held = self.agent.config.store.client.release(&legacy.lock, self.session).await.ok().map(|()| false);
+        if let Some(go_tool) = self.agent.config.go_tool.as_ref().filter(|_| self.held != Some(false)) {
+            self.held = self.agent.config.store.client.release(&go_tool.lock, self.session).await.ok().map(|()| false);
         }
     }
 }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use super::pulse::{PulseState, Start};
-use super::succession::{self, Rival};
+use super::succession::{self, LockHolder};
 use crate::agent::leader::{go_tool, rounds};
 use crate::agent::state::{Agent, ConsulTask, LiveSession, update};
 use crate::agent::store::follow;
@@ -21,7 +21,7 @@ use crate::timing::LEASE;
 /// During the lock delay the lock looks free and cannot be taken.
 const TRY_EVERY: Duration = Duration::from_millis(250);
 /// An agent that cannot use its own node can hardly use the others, so it lets healthier ones go first.
-const HANDICAP: Duration = Duration::from_secs(1);
+const UNFIT_DELAY: Duration = Duration::from_secs(1);
 
 /// A leader that has met a later one, and gets no word from Consul within this time, takes the lock for lost.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(1);
@@ -36,16 +36,16 @@ enum Lock {
 
 pub async fn run(agent: &Agent) {
     let lock = watch::Sender::new(Lock::Unread);
-    let rival = watch::Sender::new(None);
+    let lock_holder = watch::Sender::new(None);
     let watch = follow::key(agent, ConsulTask::Lock, Key::Leader, |entry| {
         update(&agent.lock_index, entry.map_or(0, |entry| entry.modify_index));
         let holder = Stored::<Leader>::of(entry.filter(|entry| entry.session.is_some()));
         update(&agent.lock_problem, holder.error().map(|error| error.condition()));
         update(&lock, entry.and_then(|entry| entry.session.clone()).map_or(Lock::Free, Lock::Held));
         let held = holder.get().cloned().zip(entry.and_then(|entry| entry.session.clone()));
-        update(&rival, held.map(|(leader, session)| Rival { leader, session, term: Term(holder.index) }));
+        update(&lock_holder, held.map(|(leader, session)| LockHolder { leader, session, term: Term(holder.index) }));
     });
-    tokio::join!(watch, campaign(agent, &lock), succession::run(agent, rival.subscribe()));
+    tokio::join!(watch, campaign(agent, &lock), succession::run(agent, lock_holder.subscribe()));
 }
 
 async fn campaign(agent: &Agent, lock: &watch::Sender<Lock>) {
@@ -71,7 +71,7 @@ async fn campaign(agent: &Agent, lock: &watch::Sender<Lock>) {
             }
             (Lock::Free, Some(live)) if !agent.is_leaving() => {
                 if agent.is_unfit() {
-                    sleep(HANDICAP).await;
+                    sleep(UNFIT_DELAY).await;
                 }
                 retry.check(store.lock(&live.session, &agent.as_leader()).await).await;
                 let _ = timeout(TRY_EVERY, lock_changes.changed()).await;

@@ -23,30 +23,32 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 const ANSWER_WITHIN: Duration = Duration::from_millis(500);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// A port that has never answered is out of this agent's reach.
-const FIRST_KNOCKS: usize = 3;
+const FIRST_PROBES: usize = 3;
 
 /// The holder of the lock.
 #[derive(Clone, PartialEq)]
-pub struct Rival {
+pub struct LockHolder {
     pub leader: Leader,
     pub session: Session,
     pub term: Term,
 }
 
 /// Watches each holder of the lock in turn, for ever.
-pub async fn run(agent: &Agent, mut holders: watch::Receiver<Option<Rival>>) {
+pub async fn run(agent: &Agent, mut holders: watch::Receiver<Option<LockHolder>>) {
     loop {
         let holder = holders.borrow_and_update().clone();
         tokio::select! {
             biased;
             _ = holders.changed() => {}
-            () = outlive(agent, holder.as_ref()) => {}
+            () = watch_holder(agent, holder.as_ref()) => {}
         }
     }
 }
 
-async fn outlive(agent: &Agent, holder: Option<&Rival>) {
-    if let Some(Rival { leader, session, term }) = holder.filter(|rival| rival.leader.agent != agent.id) {
+async fn watch_holder(agent: &Agent, holder: Option<&LockHolder>) {
+    if let Some(LockHolder { leader, session, term }) =
+        holder.filter(|lock_holder| lock_holder.leader.agent != agent.id)
+    {
         tokio::join!(end_when_dead(agent, leader, session), depose_when_silent(agent, session, *term));
     }
     std::future::pending().await
@@ -100,7 +102,7 @@ async fn end_when_dead(agent: &Agent, leader: &Leader, session: &Session) {
 }
 
 async fn is_reachable(agent: &Agent, page: &Address) -> bool {
-    for _ in 0..FIRST_KNOCKS {
+    for _ in 0..FIRST_PROBES {
         if probe(page).await == Some(Answer::Accepted) {
             return true;
         }

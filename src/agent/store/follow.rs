@@ -13,7 +13,7 @@ use crate::consul::{Contents, Entry, Key, Stored};
 use crate::model::Record;
 
 /// Consul may answer a blocking query early, and must not be able to make a loop spin.
-const BREATH: Duration = Duration::from_millis(10);
+const BETWEEN_QUERIES: Duration = Duration::from_millis(10);
 /// A query that took this long was no part of a spin, and the next follows at once.
 const HELD: Duration = Duration::from_secs(1);
 const OPTIONAL_RETRY: Duration = Duration::from_secs(4);
@@ -43,7 +43,7 @@ async fn states(agent: &Agent, key: Key, mut retry: Option<ConsulRetry<'_>>, mut
             seen(listing.entries.first());
             if listing.index < index { 0 } else { listing.index }
         });
-        breathe(asked).await;
+        avoid_spinning(asked).await;
     }
 }
 
@@ -85,13 +85,13 @@ pub async fn contents(agent: &Agent, task: ConsulTask, channel: &watch::Sender<O
             channel.send_replace(Some(Arc::new(contents)));
             next
         });
-        breathe(asked).await;
+        avoid_spinning(asked).await;
     }
 }
 
 /// Keeps a loop whose query was `asked` then from spinning.
-async fn breathe(asked: Instant) {
+async fn avoid_spinning(asked: Instant) {
     if asked.elapsed() < HELD {
-        sleep(BREATH).await;
+        sleep(BETWEEN_QUERIES).await;
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout};
 
 pub use self::meter::Meter;
 use super::connect::Target;
-use super::read::{self, Feed};
+use super::read::{self, KeyWatch};
 use super::{Usage, output};
 use crate::consul::{self, Contents, Store};
 use crate::model::{Progress, Spec, Status, Timestamp};
@@ -38,6 +38,8 @@ struct Terms {
     #[arg(long = "for", env = "ATTACHE_FOR", value_name = "STATE", default_value = "converged")]
     goal: Goal,
     /// How long it must hold without a lapse; a lapse starts the time again
+    ///
+    /// It ends with the first status that the leader writes after that time, so up to 5 s later.
     #[arg(long, env = "ATTACHE_STABLE", value_name = "TIME", default_value = "0s")]
     stable: humantime::Duration,
     /// Exit with 1 at the first lapse within --stable
@@ -75,7 +77,7 @@ impl<E: std::fmt::Display> From<E> for Unmet {
 }
 
 /// What to tell if time runs out.
-struct Account<'a> {
+struct WaitLog<'a> {
     now: &'a mut String,
     last_lapse: Option<String>,
 }
@@ -86,16 +88,16 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let store = args.target.store()?;
     let state = if args.terms.goal == Goal::Converged { "converged" } else { "drained" };
-    let mut account = Account { now: &mut "Consul has not answered".to_owned(), last_lapse: None };
-    match timeout(*args.timeout, follow(&args.terms, &store, state, &mut account)).await {
+    let mut log = WaitLog { now: &mut "Consul has not answered".to_owned(), last_lapse: None };
+    match timeout(*args.timeout, follow(&args.terms, &store, state, &mut log)).await {
         Ok(spec) if args.format.json => {
             output::say(serde_json::json!({ "cluster": store.cluster, "state": state, "spec": spec? }))
         }
         Ok(spec) => output::say(format!("{} is {state}: {}.", store.cluster, spec?)),
         Err(_) => {
-            let lapse = account.last_lapse.map(|why| format!(". The stability window was last broken by: {why}"));
+            let lapse = log.last_lapse.map(|why| format!(". The stability window was last broken by: {why}"));
             let (limit, cluster, lapse) = (args.timeout, &store.cluster, lapse.unwrap_or_default());
-            bail!("timed out after {limit} waiting for {cluster} to be {state}: {}{lapse}", account.now)
+            bail!("timed out after {limit} waiting for {cluster} to be {state}: {}{lapse}", log.now)
         }
     }
 }
@@ -103,11 +105,11 @@ pub async fn run(args: Args) -> Result<()> {
 /// Until then, `now` says why not.
 pub async fn until_converged(store: &Store, now: &mut String) -> Result<Spec> {
     let terms = Terms { goal: Goal::Converged, stable: std::time::Duration::ZERO.into(), fail_on_lapse: false };
-    follow(&terms, store, "converged", &mut Account { now, last_lapse: None }).await
+    follow(&terms, store, "converged", &mut WaitLog { now, last_lapse: None }).await
 }
 
-async fn follow(args: &Terms, store: &Store, state: &str, account: &mut Account<'_>) -> Result<Spec> {
-    let (mut feed, mut meter) = (Feed::new(store), Meter::new());
+async fn follow(args: &Terms, store: &Store, state: &str, log: &mut WaitLog<'_>) -> Result<Spec> {
+    let (mut feed, mut meter) = (KeyWatch::new(store), Meter::new());
     let mut window: Option<(Instant, Met)> = None;
     loop {
         let judged = match feed.next().await {
@@ -118,8 +120,8 @@ async fn follow(args: &Terms, store: &Store, state: &str, account: &mut Account<
             Ok(_) => Err(read::unknown(store).await.into()),
             // Not a lapse: the next status tells whether there was one in the meantime.
             Err(error) => {
-                *account.now = Unmet::from(error.condition()).why;
-                meter.show(account.now, None);
+                *log.now = Unmet::from(error.condition()).why;
+                meter.show(log.now, None);
                 continue;
             }
         };
@@ -135,7 +137,7 @@ async fn follow(args: &Terms, store: &Store, state: &str, account: &mut Account<
                 bail!("{} did not stay {state} for {}: {why}", store.cluster, args.stable);
             }
             meter.show(&format!("no longer {state}: {why}"), None);
-            (window, account.last_lapse) = (None, Some(why));
+            (window, log.last_lapse) = (None, Some(why));
         }
         match judged {
             Ok(met) if args.stable.is_zero() => return Ok(met.spec),
@@ -146,12 +148,12 @@ async fn follow(args: &Terms, store: &Store, state: &str, account: &mut Account<
                     return Ok(met.spec);
                 }
                 window = Some((window.map_or_else(Instant::now, |(opened, _)| opened), met));
-                *account.now = format!("{state}; it must hold for {}", args.stable);
-                meter.show(account.now, None);
+                *log.now = format!("{state}; it must hold for {}", args.stable);
+                meter.show(log.now, None);
             }
             Err(Unmet { why, progress }) => {
                 meter.show(&why, progress.as_ref());
-                *account.now = progress.map(|moved| format!("{why} ({})", report::progress(&moved))).unwrap_or(why);
+                *log.now = progress.map(|moved| format!("{why} ({})", report::progress(&moved))).unwrap_or(why);
             }
         }
     }

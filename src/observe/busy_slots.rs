@@ -14,13 +14,13 @@ use crate::redis::Connection;
 const STANDS_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub(super) struct Heat {
+pub(super) struct BusySlots {
     busiest: BTreeMap<u16, u8>,
     measured_at: Option<Instant>,
     measuring: Option<Task<BTreeMap<u16, u8>>>,
 }
 
-impl Heat {
+impl BusySlots {
     /// The busiest slots of these primaries as last measured, with their percentages. Starts a measurement if one is due.
     pub fn busiest(&mut self, hot: Vec<(Node, Connection)>) -> BTreeMap<u16, u8> {
         if let Some((busiest, _)) = Task::reap(&mut self.measuring) {

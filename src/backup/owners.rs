@@ -10,14 +10,14 @@ use indicatif::ProgressBar;
 use super::topology::{Access, Shard};
 use crate::clock;
 use crate::model::{SLOT_COUNT, SlotSet, slot_of};
-use crate::redis::{self, Existing, Intake, Scratch};
+use crate::redis::{self, Existing, KeyWriter, Scratch};
 use crate::report;
 
 /// The primaries that keys are sent to.
 pub struct Owners<'a> {
     shards: Vec<&'a Shard>,
     /// One for each shard.
-    intakes: Vec<Intake>,
+    writers: Vec<KeyWriter>,
     /// For each slot, the position of its shard.
     positions: Vec<usize>,
 }
@@ -30,20 +30,21 @@ impl<'a> Owners<'a> {
         for (position, shard) in shards.iter().enumerate() {
             shard.slots().iter().for_each(|slot| positions[usize::from(slot)] = position);
         }
-        let intakes = shards.iter().map(|shard| access.connector.intake(shard.primary.connection.address(), patience));
-        Ok(Self { intakes: try_join_all(intakes).await?, shards, positions })
+        let writers =
+            shards.iter().map(|shard| access.connector.key_writer(shard.primary.connection.address(), patience));
+        Ok(Self { writers: try_join_all(writers).await?, shards, positions })
     }
 
-    pub fn of(&mut self, slot: u16) -> &mut Intake {
-        &mut self.intakes[self.positions[usize::from(slot)]]
+    pub fn of(&mut self, slot: u16) -> &mut KeyWriter {
+        &mut self.writers[self.positions[usize::from(slot)]]
     }
 
-    pub fn intakes(&mut self) -> &mut [Intake] {
-        &mut self.intakes
+    pub fn writers(&mut self) -> &mut [KeyWriter] {
+        &mut self.writers
     }
 
     pub async fn select(&mut self, database: u32) -> Result<(), redis::Error> {
-        try_join_all(self.intakes.iter_mut().map(|intake| intake.select(database))).await.map(drop)
+        try_join_all(self.writers.iter_mut().map(|writer| writer.select(database))).await.map(drop)
     }
 
     /// By how much the clock of any of them is ahead of this machine's.
@@ -60,7 +61,7 @@ impl<'a> Owners<'a> {
     }
 
     /// Writes the keys of `slots`, in batches as long as `batch` says, and gives the number that were kept as they were.
-    pub async fn pour(
+    pub async fn send_keys(
         &mut self,
         scratch: &Scratch,
         slots: &SlotSet,
@@ -86,7 +87,7 @@ impl<'a> Owners<'a> {
                     // The nodes work on one batch while the next is read, so their replies are one batch behind.
                     earlier = self.unanswered();
                     let owner = |name: &[u8]| self.positions[usize::from(slot_of(name))];
-                    keyspace.pass_on(names, &mut self.intakes, owner, existing, clock::now()).await?;
+                    keyspace.pass_on(names, &mut self.writers, owner, existing, clock::now()).await?;
                     kept += self.settle(earlier).await?;
                 }
             }
@@ -96,31 +97,31 @@ impl<'a> Owners<'a> {
     }
 
     fn unanswered(&self) -> Vec<usize> {
-        self.intakes.iter().map(Intake::unanswered).collect()
+        self.writers.iter().map(KeyWriter::unanswered).collect()
     }
 
     /// Sends what is queued, and reads so many replies of each owner.
     async fn settle(&mut self, counts: Vec<usize>) -> Result<u64, redis::Error> {
-        let settle = async |(intake, count): (&mut Intake, usize)| {
-            intake.send().await?;
-            intake.settle(count).await
+        let settle = async |(writer, count): (&mut KeyWriter, usize)| {
+            writer.send().await?;
+            writer.settle(count).await
         };
-        Ok(try_join_all(self.intakes.iter_mut().zip(counts).map(settle)).await?.into_iter().sum())
+        Ok(try_join_all(self.writers.iter_mut().zip(counts).map(settle)).await?.into_iter().sum())
     }
 }
 
 /// What tells whether a shard may have lost keys: its primary's process and epoch, and how often that was flushed.
-pub struct Marks(Vec<((String, u64), u64, SlotSet)>);
+pub struct ShardHistories(Vec<((String, u64), u64, SlotSet)>);
 
-impl Marks {
+impl ShardHistories {
     pub async fn read(shards: &[Shard]) -> Result<Self> {
-        let mark = async |shard: &Shard| {
+        let history = async |shard: &Shard| {
             let flushes = shard.primary.connection.flushes().await?;
             shard.ensure_unchanged().await?;
             let primary = (shard.primary.vitals.run_id.clone(), shard.primary.nodes.own.epoch);
             anyhow::Ok((primary, flushes, shard.slots().clone()))
         };
-        try_join_all(shards.iter().map(mark)).await.map(Self)
+        try_join_all(shards.iter().map(history)).await.map(Self)
     }
 
     pub fn primaries(&self) -> Vec<(String, u64)> {
@@ -129,7 +130,7 @@ impl Marks {
 
     /// The slots of the shards that have restarted, failed over, taken slots or been flushed.
     pub fn disturbed_since(&self, earlier: &Self) -> SlotSet {
-        self.0.iter().filter(|mark| !earlier.0.contains(mark)).map(|(.., slots)| slots).collect()
+        self.0.iter().filter(|history| !earlier.0.contains(history)).map(|(.., slots)| slots).collect()
     }
 }
 
