@@ -52,6 +52,7 @@ variable "redis_image" { default = "redis:8.4" }
 variable "attache_image" { default = "attache:0.1.0" }
 
 # Consul as an allocation reaches it.
+# If every client is on loopback, `attache up` sets this to its own address for Consul.
 variable "consul_addr" { default = "http://127.0.0.1:8500" }
 
 # Takes the place of the constraint that Nomad adds to a group with services.
@@ -155,6 +156,7 @@ variable "secrets" {
 
 # Under TLS: the name in the nodes' certificate, if it does not have their addresses; and Redis's tls-auth-clients.
 variable "tls_server_name" { default = "" }
+# `attache up --tls` makes it "optional".
 variable "tls_auth_clients" { default = "yes" }
 
 variable "secrets_from" {
@@ -597,6 +599,7 @@ job "redis" {
         SH
       }
 
+      # A disk keeps nodes.conf but not the ports, so Redis announces them at every start, by cluster-announce-*.
       template {
         destination = "local/redis.conf"
         change_mode = "noop"

@@ -1,4 +1,5 @@
 # The agents of the cluster "cache". They read the spec and cannot write it.
+# These policies work with enable_key_list_policy on or off.
 
 key_prefix "service/cache/" {
   policy = "list"

@@ -1,4 +1,7 @@
 //! One batch of keys: how long it may take, and what is done when the target does not confirm it.
+//!
+//! When a batch times out, or a client has just deleted its last key, the source holds writes and drops the batches
+//! behind it. That lasts one round trip, or about seven if the answer was lost too.
 
 use std::time::Duration;
 

@@ -24,6 +24,7 @@ const WINDOW_KEYS: u64 = 8_192;
 const WINDOW_BYTES: u64 = 32 << 20;
 const LEAST_REACH: usize = 64;
 /// The connections to one Valkey node, and to all nodes on one side of the running jobs.
+/// Valkey also looks up the marks of all 16,384 slots whenever it describes its nodes.
 const LANES: usize = 64;
 const ALL_LANES: usize = 256;
 
