@@ -4,9 +4,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::connect::Target;
+use super::login;
 use super::output::{self, Text};
-use super::up::with_remedy;
-use crate::deploy::{Door, Site, Variables};
+use crate::deploy::Variables;
 use crate::model::{Address, NodeStatus, Standing, Status};
 
 /// Print the addresses, the user and the password with which to connect.
@@ -36,15 +36,14 @@ struct Credentials<'a> {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let site = Site::read(args.target.store()?, None).await.map_err(with_remedy)?;
-    let door = Door::for_user(&site, &args.user).await.map_err(with_remedy)?;
+    let (site, login) = login::look_up(args.target.store()?, &args.user).await?;
     let status = site.status().filter(|_| site.is_running());
     let found = Credentials {
         seeds: status.into_iter().flat_map(members).map(|(_, address)| address.to_string()).collect(),
-        username: door.password.as_ref().map(|_| args.user.as_str()),
-        password: door.password.as_ref().map(|password| password.expose()),
-        ca: door.tls.as_ref().map(|tls| tls.ca.as_str()),
-        server_name: door.tls.as_ref().and_then(|tls| tls.server_name.as_deref()),
+        username: login.password.as_ref().map(|_| args.user.as_str()),
+        password: login.password.as_ref().map(|password| password.expose()),
+        ca: login.tls.as_ref().map(|tls| tls.ca.as_str()),
+        server_name: login.tls.as_ref().and_then(|tls| tls.server_name.as_deref()),
     };
     args.format.print(&found, || {
         let mut text = Text::default();

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ring::rand::{SystemRandom, generate};
 
 use super::certificate;
-use super::site::{Site, backup_id};
+use super::site::{Site, backup_id, default_secrets_path};
 use super::variables::Variables;
 use crate::consul::Grant;
 use crate::credentials::Secret;
@@ -23,19 +23,14 @@ const BACKUP_RULES: &str = include_str!("../../example/consul/backup.hcl");
 /// How many times a variable is written while others keep changing it.
 const ATTEMPTS: usize = 5;
 
-/// The variable that a job may read with no policy.
-pub fn default_path(job: &str) -> String {
-    format!("nomad/jobs/{job}")
-}
-
 /// That of the cluster's job.
 pub fn path(site: &Site, variables: &Variables) -> String {
     let own = Some(variables.text("secrets_path")).filter(|path| !path.is_empty());
-    own.map_or_else(|| default_path(&site.store.cluster.to_string()), str::to_owned)
+    own.map_or_else(|| default_secrets_path(&site.store.cluster.to_string()), str::to_owned)
 }
 
 /// One job's variable, and what the job reads from it.
-pub struct Needs {
+pub struct JobSecrets {
     pub path: String,
     /// Of its Consul policy.
     name: String,
@@ -47,7 +42,7 @@ pub struct Needs {
     pub hosts: Vec<String>,
 }
 
-impl Needs {
+impl JobSecrets {
     pub fn of_cluster(site: &Site, variables: &Variables) -> Self {
         let is_ours = variables.text("secrets_from") == "nomad";
         let items = variables.list("secrets").into_iter().filter(|_| is_ours).map(str::to_owned).collect();
@@ -60,7 +55,7 @@ impl Needs {
         let (job, is_on) = (backup_id(&site.store.cluster.to_string()), !variables.text("backup_to").is_empty());
         let items = variables.list("backup_secrets").into_iter().filter(|_| is_on).map(str::to_owned).collect();
         let (name, rules) = (format!("attache-{job}"), rules(site, BACKUP_RULES));
-        Self { path: default_path(&job), name, rules, items, user: "backup", hosts: Vec::new() }
+        Self { path: default_secrets_path(&job), name, rules, items, user: "backup", hosts: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -190,13 +185,13 @@ fn password_in(users: &str, user: &str) -> Option<Secret> {
 }
 
 /// What a client needs to get in.
-pub struct Door {
+pub struct ClientLogin {
     /// `None` for a cluster without users.
     pub password: Option<Secret>,
-    pub tls: Option<Trust>,
+    pub tls: Option<ClientTls>,
 }
 
-pub struct Trust {
+pub struct ClientTls {
     pub ca: String,
     /// What the certificate is for, if not for every node's address.
     pub server_name: Option<String>,
@@ -204,7 +199,7 @@ pub struct Trust {
     pub identity: Option<(String, Secret)>,
 }
 
-impl Door {
+impl ClientLogin {
     pub async fn for_user(site: &Site, user: &str) -> Result<Self> {
         let (variables, cluster) = (&site.variables, &site.store.cluster);
         ensure!(
@@ -229,7 +224,7 @@ impl Door {
         };
         let tls = || {
             let identity = (item("redis_cert")?.to_owned(), Secret::new(item("redis_key")?));
-            anyhow::Ok(Trust {
+            anyhow::Ok(ClientTls {
                 ca: item("redis_ca")?.to_owned(),
                 server_name: Some(variables.text("tls_server_name").to_owned()).filter(|name| !name.is_empty()),
                 identity: (variables.text("tls_auth_clients") == "yes").then_some(identity),

@@ -1,6 +1,7 @@
 //! The values of the jobs' variables. Nomad passes over a name that it does not know, so they are checked here.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
@@ -33,10 +34,7 @@ impl Variables {
     pub fn read(&mut self, path: &Path) -> Result<()> {
         let mut read = || {
             let mut text = String::new();
-            std::io::Read::read_to_string(
-                &mut std::io::Read::take(std::fs::File::open(path)?, LARGEST as u64 + 1),
-                &mut text,
-            )?;
+            std::fs::File::open(path)?.take(LARGEST as u64 + 1).read_to_string(&mut text)?;
             // The files of `nomad job run` have these two.
             let values =
                 from_file(&text)?.into_iter().filter(|(name, _)| !["cluster", "count"].contains(&name.as_str()));
@@ -111,6 +109,30 @@ impl Variables {
 
     pub fn has_secret(&self, item: &str) -> bool {
         self.list("secrets").contains(&item)
+    }
+
+    /// Fails if one holds a secret. They are stored in Consul, and shown by Nomad to all who may read the job.
+    pub fn ensure_public(&self) -> Result<()> {
+        for line in self.list("redis_config").into_iter().flat_map(str::lines) {
+            let name = line.split_whitespace().next().unwrap_or_default().to_lowercase();
+            ensure!(
+                !["user", "requirepass", "masterauth", "primaryauth"].contains(&name.as_str()),
+                "redis_config has a line for {name}, and variables are not secret. Put it in the item redis_conf of the job's \
+             Nomad variable"
+            );
+        }
+        for variable in ["agent_env", "backup_env"] {
+            let is_secret =
+                |key: &&str| ["_TOKEN", "_PASSWORD", "_SECRET_ACCESS_KEY"].iter().any(|end| key.ends_with(end));
+            if let Some(key) = self.list(variable).into_iter().find(is_secret) {
+                bail!("{variable} has {key}, and variables are not secret. Put it in the job's Nomad variable");
+            }
+        }
+        for variable in ["attache_url", "consul_addr", "backup_to"] {
+            let has_login = url::Url::parse(self.text(variable)).is_ok_and(|url| url.password().is_some());
+            ensure!(!has_login, "{variable} has a password in it, and variables are not secret");
+        }
+        Ok(())
     }
 
     /// Adds to a list what it lacks.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::text::display_as_serialized;
 use super::{
     Address, AgentId, AllocationId, ClusterName, Condition, JobStatus, LastBackup, Load, Memory, NodeId, Pause, Reason,
     Right, Risk, ShardId, ShardStatus, Sizes, SlotSet, Spec, Timestamp, Version,
@@ -13,7 +14,7 @@ pub struct Status {
     pub cluster: ClusterName,
     /// The record's identity, once there is one.
     pub identity: Option<NodeId>,
-    /// The record's generation. A leader of the first release gives none.
+    /// The record's generation. A status that the first release stored has none.
     #[serde(default)]
     pub generation: Option<u64>,
     pub leader: Leader,
@@ -64,8 +65,6 @@ pub struct Status {
     pub nodes_omitted: usize,
 }
 
-impl Status {}
-
 /// The agent that holds the lock.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Leader {
@@ -111,11 +110,7 @@ pub enum Standing {
     Unknown,
 }
 
-impl std::fmt::Display for Standing {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(Standing);
 
 /// One node, or one member whose node has never answered.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

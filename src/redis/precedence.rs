@@ -28,7 +28,8 @@ impl Connection {
     /// Closes every connection but attache's.
     pub async fn close_clients(&self) -> Result<(), Error> {
         let mut commands = redis::pipe();
-        caller::strangers(&self.client_list().await?).for_each(|id| _ = commands.cmd("CLIENT").arg(("KILL", "ID", id)));
+        caller::other_client_ids(&self.client_list().await?)
+            .for_each(|id| _ = commands.cmd("CLIENT").arg(("KILL", "ID", id)));
         self.all(&commands).await?;
         self.close_subscribers().await
     }
@@ -56,8 +57,7 @@ impl Connection {
                 Caller::Failover(..) if matches!(me, Caller::Leader(..)) => false,
                 Caller::Failover(..) if idle < ABANDONED => return Err(self.error(Fault::FailingOver)),
                 Caller::Failover(..) => true,
-                // A leader of the first release moves slots on connections that have its own name.
-                Caller::Mover(..) | Caller::Leader(_, Term::UNKNOWN) if is_failover => true,
+                Caller::Mover(..) if is_failover => true,
                 _ => term.is_some() && caller.term().is_some() && caller.term() != term,
             };
             if is_closed {

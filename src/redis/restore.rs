@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
-
+use super::connection::open_within;
+use super::signs::calls;
 use super::wire::{Head, Wire};
 use super::{Connection, Connector, Error, Fault};
 use crate::model::{Address, Timestamp};
@@ -27,7 +27,7 @@ pub enum Limit {
 }
 
 /// A connection on which a node is sent many keys, or asked for many, before its replies are read.
-pub struct Intake {
+pub struct KeyWriter {
     address: Address,
     wire: Wire,
     unanswered: usize,
@@ -35,7 +35,7 @@ pub struct Intake {
 
 impl Connector {
     /// `patience` is the longest that the node may stand still.
-    pub async fn intake(&self, address: &Address, patience: Duration) -> Result<Intake, Error> {
+    pub async fn key_writer(&self, address: &Address, patience: Duration) -> Result<KeyWriter, Error> {
         let opening = async {
             let mut wire = Wire::new(self.dial(address).await?.0, patience);
             if let Some((user, password)) = self.login()? {
@@ -43,13 +43,12 @@ impl Connector {
             }
             wire.call(&[b"CLIENT", b"SETNAME", self.caller().to_string().as_bytes()]).await.map(|()| wire)
         };
-        let opened = timeout(HANDSHAKE, opening).await.unwrap_or(Err(Fault::TimedOut));
-        let wire = opened.map_err(|fault| Error { address: address.clone(), fault })?;
-        Ok(Intake { address: address.clone(), wire, unanswered: 0 })
+        let wire = open_within(HANDSHAKE, address, opening).await?;
+        Ok(KeyWriter { address: address.clone(), wire, unanswered: 0 })
     }
 }
 
-impl Intake {
+impl KeyWriter {
     /// Only while no reply is awaited.
     pub async fn select(&mut self, database: u32) -> Result<(), Error> {
         self.wire.call(&[b"SELECT", database.to_string().as_bytes()]).await.map_err(|fault| self.error(fault))
@@ -173,10 +172,7 @@ impl Connection {
     /// How often the node has run `FLUSHALL` or `FLUSHDB`, by its own statistics.
     pub async fn flushes(&self) -> Result<u64, Error> {
         let stats: String = self.call(redis::cmd("INFO").arg("commandstats")).await?;
-        let calls = |line: &str| {
-            let (command, counts) = line.strip_prefix("cmdstat_flush")?.split_once(":calls=")?;
-            counts.split(',').next()?.parse::<u64>().ok().filter(|_| ["all", "db"].contains(&command))
-        };
-        Ok(stats.lines().filter_map(calls).fold(0, u64::saturating_add))
+        let flushes = calls(&stats).filter(|(command, _)| ["flushall", "flushdb"].contains(command));
+        Ok(flushes.map(|(_, count)| count).fold(0, u64::saturating_add))
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use clap::ValueEnum;
 use redis::{Cmd, FromRedisValue, Value};
 
 use super::{Connection, Error, Fault, Vitals};
@@ -19,30 +20,30 @@ impl Connection {
         libraries: Option<BTreeMap<String, Digest>>,
         is_outside: bool,
     ) -> Result<Setup, Error> {
-        let (mut asker, signs) = (Asker { connection: self, denied }, &vitals.signs);
+        let (mut reader, signs) = (SetupReader { connection: self, denied }, &vitals.signs);
         if is_outside {
-            let denied = self.denied_disk_rights(vitals.keys > 0, |right| asker.denied.contains(right)).await?;
-            asker.denied.extend(denied);
+            let denied = self.denied_disk_rights(vitals.keys > 0, |right| reader.denied.contains(right)).await?;
+            reader.denied.extend(denied);
         }
-        let mut settings = asker.settings().await?;
+        let mut settings = reader.settings().await?;
         settings.insert(Setting::MaxmemoryPolicy, signs.policy.clone());
         Ok(Setup {
-            users: asker.users().await?,
+            users: reader.users().await?,
             modules: Some(signs.modules.clone()),
             libraries: match libraries {
                 _ if signs.libraries == 0 => Some(BTreeMap::new()),
-                None => asker.libraries().await?,
+                None => reader.libraries().await?,
                 known => known,
             },
             library_count: signs.libraries,
             indexes: match signs.modules.contains_key("search") {
-                true => asker.ask(Right::IndexList, &redis::cmd("FT._LIST")).await?,
+                true => reader.ask(Right::IndexList, &redis::cmd("FT._LIST")).await?,
                 false => None,
             },
             settings,
             needs_replicas: signs.good_replicas.is_some(),
             is_open: false,
-            denied: asker.denied,
+            denied: reader.denied,
         })
     }
 
@@ -59,12 +60,12 @@ impl Connection {
     }
 }
 
-struct Asker<'a> {
+struct SetupReader<'a> {
     connection: &'a Connection,
     denied: BTreeSet<Right>,
 }
 
-impl Asker<'_> {
+impl SetupReader<'_> {
     /// `None` without the right, and if the server has no answer to give.
     async fn ask<T: FromRedisValue>(&mut self, right: Right, command: &Cmd) -> Result<Option<T>, Error> {
         if self.denied.contains(&right) {
@@ -91,7 +92,7 @@ impl Asker<'_> {
         if self.ask::<Value>(Right::ConfigGet, &command("CONFIG GET timeout")).await?.is_none() {
             return Ok(BTreeMap::new());
         }
-        let (settings, mut commands) = (Setting::COMPARED.into_iter().chain(Setting::WATCHED), redis::pipe());
+        let (settings, mut commands) = (Setting::value_variants().iter().copied(), redis::pipe());
         // Redis 6.2 takes one name at a time.
         settings.clone().for_each(|setting| _ = commands.cmd("CONFIG").arg("GET").arg(setting.to_string()));
         let replies = self.connection.pipeline(&commands).await?;
@@ -112,7 +113,7 @@ impl Asker<'_> {
     }
 }
 
-fn command(words: &str) -> Cmd {
+pub(super) fn command(words: &str) -> Cmd {
     Cmd::new().arg(words.split(' ').collect::<Vec<_>>()).take()
 }
 
