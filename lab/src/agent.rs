@@ -8,12 +8,13 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::addr::Addr;
 use crate::pki::{Identity, http_client};
+use crate::ports;
 use crate::process::{self, Process};
-use crate::redis::Addr;
-use crate::status::Condition;
+use crate::status::{Condition, Status};
 use crate::wait::eventually;
-use crate::{Status, Workspace, ports};
+use crate::workspace::Workspace;
 
 /// The flags and environment variables of a command. Setting one again replaces it.
 #[derive(Clone, Debug, Default)]

@@ -9,8 +9,10 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout};
 
+use crate::process;
+use crate::servers::Tool;
 use crate::wait::{PATIENCE, eventually};
-use crate::{Tool, Workspace, process};
+use crate::workspace::Workspace;
 
 const FLAGS: [&str; 10] = [
     "--headless",

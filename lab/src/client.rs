@@ -13,7 +13,8 @@ use redis::aio::MultiplexedConnection;
 use redis::{Cmd, FromRedisValue, Pipeline, Value};
 use tokio::time::{Instant, timeout};
 
-use crate::redis::{Access, Addr, SLOTS, View, slot_of};
+use crate::addr::Addr;
+use crate::redis::{Access, SLOTS, View, slot_of};
 use crate::wait::eventually;
 
 const MAX_REDIRECTS: usize = 8;

@@ -8,12 +8,14 @@ use futures::future::try_join_all;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
+use crate::addr::Addr;
 use crate::pki::{Identity, http_client};
+use crate::ports;
 use crate::process::{self, Process};
-use crate::redis::{Addr, Disk};
+use crate::redis::Disk;
 use crate::servers::Tool;
 use crate::wait::eventually;
-use crate::{Workspace, ports};
+use crate::workspace::Workspace;
 
 /// What sets a server apart from the plain one.
 #[derive(Clone, Debug, Default)]

@@ -3,6 +3,7 @@
 //! attache is a black box here: the lab knows only its binaries, its HTTP routes and its Consul keys. Start with
 //! [`Cluster`], which ties the other parts together.
 
+pub mod addr;
 pub mod agent;
 pub mod browser;
 pub mod chaos;
@@ -16,6 +17,7 @@ pub mod interrupt;
 pub mod ledger;
 pub mod libraries;
 pub mod nomad;
+mod password;
 pub mod pinned;
 pub mod pki;
 pub mod ports;
@@ -31,17 +33,19 @@ pub mod usage;
 pub mod wait;
 pub mod workspace;
 
+pub use crate::addr::Addr;
 pub use crate::agent::{Agent, Flags};
 pub use crate::client::Client;
 pub use crate::cluster::{BigSlot, Cluster, End, Node, NodeConfig, Shape, Shard};
 pub use crate::consul::{Consul, ConsulConfig};
 pub use crate::dataset::Dataset;
 pub use crate::ledger::{Ledger, Report, Workload};
+pub use crate::password::password;
 pub use crate::pinned::Pinned;
 pub use crate::pki::{Identity, KeyForm, Pki};
 pub use crate::process::{Output, Process, Signal};
 pub use crate::proxy::{Hardship, Proxy};
-pub use crate::redis::{Access, Addr, Disk, Host, Login, Redis, RedisConfig};
+pub use crate::redis::{Access, Disk, Host, Login, Redis, RedisConfig};
 pub use crate::s3::S3;
 pub use crate::servers::{Server, Tool};
 pub use crate::status::{Condition, Status};

@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::redis::tag_of;
+use crate::addr::Addr;
+use crate::redis::{Access, tag_of};
 use crate::wait::PATIENCE;
-use crate::{Access, Addr};
 
 const PAUSE: Duration = Duration::from_millis(5);
 

@@ -10,8 +10,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::addr::Addr;
 use crate::ports;
-use crate::redis::Addr;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Link {

@@ -5,8 +5,15 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use ring::{digest, hmac};
 
+use crate::addr::Addr;
+use crate::agent::Flags;
+use crate::password::password;
 use crate::pki::http_client;
-use crate::{Addr, Flags, Process, Tool, Workspace, eventually, ports, process};
+use crate::process::Process;
+use crate::servers::Tool;
+use crate::wait::eventually;
+use crate::workspace::Workspace;
+use crate::{ports, process};
 
 /// MinIO, on loopback.
 pub struct S3 {
@@ -27,7 +34,7 @@ impl S3 {
 
     /// The same, for a server that refuses requests which are signed for another region.
     pub async fn start_in(workspace: &Workspace, region: &str) -> Result<Self> {
-        let (addr, secret) = (Addr::loopback(ports::one()?), crate::secure::password()?);
+        let (addr, secret) = (Addr::loopback(ports::one()?), password()?);
         workspace.folder(&format!("minio/{}", Self::BUCKET))?;
         let mut command = process::command(Tool::Minio.path()?);
         command.args(["server", "--quiet", "--address", &addr.to_string()]).arg(workspace.path().join("minio"));

@@ -1,7 +1,6 @@
 //! The set-up in example/: mutual TLS everywhere, Consul at default-deny, and exactly the shipped policies.
 
 use std::fs;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -9,9 +8,14 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::cluster::Cluster;
+use crate::consul::{Consul, ConsulConfig};
 use crate::nomad::Job;
-use crate::servers::checkout;
-use crate::{Access, Cluster, Consul, ConsulConfig, Identity, Login, Pki, RedisConfig, Server, Workspace};
+use crate::password::password;
+use crate::pki::{Identity, Pki};
+use crate::redis::{Access, Login, RedisConfig};
+use crate::servers::{Server, checkout};
+use crate::workspace::Workspace;
 
 /// The cluster that the shipped policies name.
 pub const CLUSTER: &str = "cache";
@@ -176,14 +180,6 @@ impl Secure {
 /// A file under example/.
 pub fn example(path: &str) -> Result<String> {
     fs::read_to_string(checkout().join("example").join(path)).with_context(|| format!("reading example/{path}"))
-}
-
-/// A random password, in the form of a UUID so that Consul also takes it as a token.
-pub fn password() -> Result<String> {
-    let mut bytes = [0; 16];
-    fs::File::open("/dev/urandom")?.read_exact(&mut bytes)?;
-    let hex = format!("{:032x}", u128::from_ne_bytes(bytes));
-    Ok([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
 }
 
 async fn create_token(consul: &Consul, rules: &str) -> Result<Token> {

@@ -10,8 +10,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
+use crate::addr::Addr;
 use crate::ports;
-use crate::redis::Addr;
 use crate::wait::PATIENCE;
 
 /// What happens to the request.

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 
-use crate::{Cluster, Process, Redis};
+use crate::cluster::Cluster;
+use crate::process::Process;
+use crate::redis::Redis;
 
 impl Process {
     /// The resident memory, in bytes.

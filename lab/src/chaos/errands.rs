@@ -5,8 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use redis::Cmd;
 
-use super::Errand;
-use crate::{Cluster, Dataset, Process, eventually, process};
+use super::schedule::Errand;
+use crate::cluster::Cluster;
+use crate::dataset::Dataset;
+use crate::process;
+use crate::process::Process;
+use crate::wait::eventually;
 
 pub(super) struct Errands {
     dataset: Dataset,

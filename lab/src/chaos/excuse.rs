@@ -6,9 +6,9 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
+use crate::cluster::{Cluster, Shard};
 use crate::ledger::Loss;
 use crate::redis::slot_of;
-use crate::{Cluster, Shard};
 
 /// Where the keys of half-moved slots were when a primary crashed.
 #[derive(Debug)]

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use futures::future::try_join_all;
 
-use super::say;
+use super::log::say;
+use crate::dataset::Dataset;
 use crate::hosts::{Hosts, Machine, Way};
-use crate::ledger::Promise;
-use crate::{Dataset, Ledger, Workload};
+use crate::ledger::{Ledger, Promise, Workload};
 
 /// So many hosts, and as many shards. Any two can be cut off, and leave most primaries together.
 const HOSTS: usize = 5;

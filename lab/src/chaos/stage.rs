@@ -6,9 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::Fault;
 use super::excuse::Exposure;
-use crate::{Cluster, Disk, Proxy, Server, Shard, Signal, eventually, eventually_within};
+use super::schedule::Fault;
+use crate::cluster::{Cluster, Shard};
+use crate::process::Signal;
+use crate::proxy::Proxy;
+use crate::redis::Disk;
+use crate::servers::Server;
+use crate::wait::{eventually, eventually_within};
 
 /// Each has as many replicas as primaries, and a quorum that survives one crash.
 const SHARD_COUNTS: [usize; 3] = [3, 4, 5];

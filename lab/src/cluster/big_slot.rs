@@ -5,9 +5,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use redis::FromRedisValue;
 
-use super::{Cluster, Shard};
+use super::scheduler::Cluster;
+use super::shape::Shard;
+use crate::ledger::Workload;
 use crate::redis::{SLOTS, tag_of};
-use crate::{Workload, eventually};
+use crate::wait::eventually;
 
 const FILL: &str = "for number = ARGV[1], ARGV[2] do redis.call('SET', KEYS[1] .. number, number) end";
 const COUNT: &str = "local whole = 0

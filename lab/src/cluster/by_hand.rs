@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use super::{Cluster, Shape};
-use crate::Tap;
+use super::scheduler::Cluster;
+use super::shape::Shape;
 use crate::redis::SLOTS;
+use crate::tap::Tap;
 use crate::wait::eventually;
 
 impl Cluster {

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::{Agent, Flags, Redis, RedisConfig, Workspace};
+use crate::agent::{Agent, Flags};
+use crate::redis::{Redis, RedisConfig};
+use crate::workspace::Workspace;
 
 /// What a node is made with.
 #[derive(Clone, Debug)]

@@ -4,7 +4,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Cluster, Shape, Shard};
+use super::scheduler::Cluster;
+use super::shape::{Shape, Shard};
 use crate::process::{self, Output};
 use crate::status::{Condition, Status};
 use crate::wait::{PATIENCE, eventually};

@@ -6,7 +6,8 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 
-use crate::redis::{Access, Addr, Row, SLOTS, View};
+use crate::addr::Addr;
+use crate::redis::{Access, Row, SLOTS, View};
 
 /// What each of some nodes believes. Nodes are named by the numbers that the caller gave them.
 #[derive(Clone, Debug)]

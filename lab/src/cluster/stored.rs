@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Cluster;
+use super::scheduler::Cluster;
 
 /// One step in the history.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]

@@ -11,7 +11,8 @@ use nix::unistd::Pid;
 use crate::docker::{Engine, docker};
 use crate::nomad::{open_folder, unprivileged};
 use crate::process::{self, Process, Signal};
-use crate::{Workspace, eventually};
+use crate::wait::eventually;
+use crate::workspace::Workspace;
 
 /// What all machines of a lab are made from.
 pub(super) struct Site<'a> {
@@ -21,6 +22,16 @@ pub(super) struct Site<'a> {
     pub network: &'a str,
     /// Holds `bin` and `lib`, which every machine sees, and a folder for each machine, which only that one sees.
     pub folder: &'a Path,
+}
+
+/// Which of a machine's packets a cut drops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    /// It hears nothing, and is heard.
+    In,
+    /// It hears, and is not heard.
+    Out,
+    Both,
 }
 
 /// A second path to a machine's folder, short enough for the sockets of Nomad's Task API.
@@ -122,6 +133,24 @@ impl Machine {
         docker(["exec", &self.container, "sh", "-ec", script]).await
     }
 
+    /// Adds rules to an nftables table, for the packets that meet a condition. `PEER` in it is the other end.
+    pub(super) async fn drop_packets(&self, table: &str, way: Way, condition: &str) -> Result<()> {
+        let mut commands = format!("add table ip {table};");
+        for (spared, hook, link, end) in [(Way::Out, "input", "iif", "saddr"), (Way::In, "output", "oif", "daddr")] {
+            if way != spared {
+                let condition = condition.replace("PEER", end);
+                commands += &format!("add chain ip {table} {hook} {{ type filter hook {hook} priority 0; }};");
+                commands += &format!("add rule ip {table} {hook} {link} != lo {condition} drop;");
+            }
+        }
+        self.script(&format!("nft '{commands}'")).await.map(drop)
+    }
+
+    pub(super) async fn pass_packets(&self, table: &str) -> Result<()> {
+        // Adding it first makes it no error that there was none.
+        self.script(&format!("nft 'add table ip {table}; delete table ip {table}'")).await.map(drop)
+    }
+
     /// Stops every process where it is. The kernel goes on taking connections, as on a machine that hangs.
     pub async fn freeze(&self) -> Result<()> {
         self.signal_until(Signal::SIGSTOP, |state| state.starts_with('T')).await
@@ -134,7 +163,7 @@ impl Machine {
 
     /// Ends every process without a word to anyone: no connection is closed or refused. The disk is kept.
     pub async fn power_off(&self) -> Result<()> {
-        self.drop_packets("power", super::Way::Both, "").await?;
+        self.drop_packets("power", Way::Both, "").await?;
         self.signal_until(Signal::SIGKILL, |_| false).await
     }
 

@@ -4,17 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Machine;
-
-/// Which of a machine's packets a cut drops.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
-    /// It hears nothing, and is heard.
-    In,
-    /// It hears, and is not heard.
-    Out,
-    Both,
-}
+use super::machine::{Machine, Way};
 
 /// Not every kernel has netem, so the link is led through wirefilter: the address moves to the tap `near`, and the tap
 /// `far` is bridged to the real link. `near` takes the hardware address too, which the neighbours remember.
@@ -68,23 +58,5 @@ impl Machine {
             delay.as_millis()
         );
         self.script(&format!("{SPLICE}{wire}")).await.map(drop)
-    }
-
-    /// Adds rules to an nftables table, for the packets that meet a condition. `PEER` in it is the other end.
-    pub(super) async fn drop_packets(&self, table: &str, way: Way, condition: &str) -> Result<()> {
-        let mut commands = format!("add table ip {table};");
-        for (spared, hook, link, end) in [(Way::Out, "input", "iif", "saddr"), (Way::In, "output", "oif", "daddr")] {
-            if way != spared {
-                let condition = condition.replace("PEER", end);
-                commands += &format!("add chain ip {table} {hook} {{ type filter hook {hook} priority 0; }};");
-                commands += &format!("add rule ip {table} {hook} {link} != lo {condition} drop;");
-            }
-        }
-        self.script(&format!("nft '{commands}'")).await.map(drop)
-    }
-
-    pub(super) async fn pass_packets(&self, table: &str) -> Result<()> {
-        // Adding it first makes it no error that there was none.
-        self.script(&format!("nft 'add table ip {table}; delete table ip {table}'")).await.map(drop)
     }
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::Hosts;
-use crate::eventually;
+use super::fleet::Hosts;
 use crate::nomad::Allocation;
+use crate::wait::eventually;
 
 /// For each shard, the numbers of the hosts of its copies, the primary's first.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Hosts;
+use super::fleet::Hosts;
+use crate::cluster::Shard;
 use crate::nomad::Allocation;
-use crate::{Pinned, eventually};
+use crate::pinned::Pinned;
+use crate::wait::eventually;
 
 /// Where a shard's two copies run.
 #[derive(Clone, Debug)]
@@ -53,7 +55,7 @@ impl Hosts {
         self.job.operator.attache(&["wait", "--stable", "2s"]).await?.success()?;
         let (shape, allocations) = (self.job.converged_to(shards, shards).await?, self.job.allocations().await?);
         let find = |index| allocations.iter().find(|one| one.index == index).cloned().context("an allocation ended");
-        let place = |shard: &crate::Shard| {
+        let place = |shard: &Shard| {
             let (primary, replica) = (find(shard.primary)?, find(shard.replicas[0])?);
             let slot = *shard.slots.first().context("a shard has no slots")?;
             Ok(Placed { host: self.host_of(&primary)?, primary, replica, slot })

@@ -1,20 +1,29 @@
 //! One client of the ledger: it chooses a write, stays at it until it is acknowledged, and enters the outcome.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use redis::{Cmd, FromRedisValue, Value};
 use tokio::time::sleep;
 
 use super::entry::{Change, Entry, Outcome, Tokens, Write, token, tokens};
-use super::{Report, Shared, Workload};
+use super::report::Report;
+use super::workload::Workload;
 use crate::client::{Client, Failure};
 use crate::redis::tag_of;
 
 /// How long a client tries one write before it goes on to the next.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 const CONFIRM_WITHIN: Duration = Duration::from_millis(100);
+
+/// What the writers and their ledger tell each other.
+#[derive(Default)]
+pub(super) struct Shared {
+    pub stopping: AtomicBool,
+    pub untimed: AtomicBool,
+    pub acknowledged: AtomicU64,
+}
 
 pub(super) struct Writer {
     client: Client,

@@ -4,8 +4,8 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::eventually;
 use crate::hosts::Hosts;
+use crate::wait::eventually;
 
 /// In the order in which they can follow each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,9 +12,10 @@ use redis::{Cmd, Value};
 pub use self::event::Event;
 use self::writer::Writer;
 pub use self::writer::{Library, Settings};
+use crate::client::Client;
 use crate::hosts::Hosts;
 use crate::nomad::Job;
-use crate::{Client, eventually};
+use crate::wait::eventually;
 
 /// After so many more writes, a writer has been to every shard.
 const PROGRESS: usize = 50;

@@ -9,8 +9,11 @@ use redis::cluster::ClusterClient;
 use serde::Deserialize;
 use tokio::task::JoinSet;
 
-use crate::servers::checkout;
-use crate::{Addr, Process, Tool, Workspace, process};
+use crate::addr::Addr;
+use crate::process;
+use crate::process::Process;
+use crate::servers::{Tool, checkout};
+use crate::workspace::Workspace;
 
 /// How long a writer rests after each attempt.
 const PAUSE: Duration = Duration::from_millis(20);

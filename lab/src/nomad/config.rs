@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 
-use crate::{Addr, Consul, ConsulConfig, Identity, ports};
+use crate::addr::Addr;
+use crate::consul::{Consul, ConsulConfig};
+use crate::pki::Identity;
+use crate::ports;
 
 /// The name of the one client.
 pub const HOST: &str = "lab-host";

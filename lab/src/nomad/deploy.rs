@@ -6,10 +6,12 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::Job;
+use super::job::Job;
+use crate::pki::Identity;
 use crate::process::{self, Output};
+use crate::redis::Login;
+use crate::servers::Server;
 use crate::wait::{PATIENCE, eventually};
-use crate::{Identity, Login, Server};
 
 /// Shortens Nomad's wait for each new allocation, and the leader's for calm.
 const QUICK: [&str; 2] = ["--var=min_healthy_time=1s", r#"--var=agent_env={ ATTACHE_GRACE = "5s" }"#];

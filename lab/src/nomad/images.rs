@@ -4,10 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::Nomad;
-use crate::Server;
+use super::agents::Nomad;
 use crate::docker::{Engine, Image, docker};
-use crate::servers::checkout;
+use crate::servers::{Server, checkout};
 
 /// Keeps the rules of the official images' scripts: root's rights are dropped only for the server's own name, and /data
 /// is taken over only if every file in it is known.

@@ -10,12 +10,18 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-use super::{Acls, Nomad, images};
-use crate::client::Seeds;
+use super::agents::{Acls, Nomad};
+use super::images;
+use crate::addr::Addr;
+use crate::client::{Client, Seeds};
+use crate::cluster::{Cluster, Shape};
+use crate::consul::{Consul, ConsulConfig};
 use crate::docker::Engine;
+use crate::process::Signal;
+use crate::redis::Access;
 use crate::servers::checkout;
 use crate::wait::{PATIENCE, eventually};
-use crate::{Access, Addr, Client, Cluster, Consul, ConsulConfig, Shape, Signal, Workspace};
+use crate::workspace::Workspace;
 
 /// The shipped job.
 pub fn job_file() -> PathBuf {

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::programs::open_folder;
-use super::unprivileged;
+use super::user::unprivileged;
 
 /// The value for the job's variable `volume`.
 pub const VOLUME: &str = "data";

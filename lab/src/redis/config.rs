@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Access;
+use super::connection::Access;
 use crate::servers::Server;
 
 /// Which name of loopback a server goes by.

@@ -1,7 +1,5 @@
-//! Addresses of servers, and connections to them with or without TLS and a login.
+//! Connections to servers, with or without TLS and a login.
 
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,38 +10,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use crate::addr::Addr;
 use crate::pki::Identity;
-
-/// A host and a port.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Addr {
-    pub host: String,
-    pub port: u16,
-}
-
-impl Addr {
-    /// A port on 127.0.0.1.
-    pub fn loopback(port: u16) -> Self {
-        Self { host: "127.0.0.1".into(), port }
-    }
-}
-
-impl fmt::Display for Addr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
-    }
-}
-
-/// Takes an IPv6 address with brackets or, as Redis writes it, without.
-impl FromStr for Addr {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (host, port) = text.rsplit_once(':').with_context(|| format!("{text:?} has no port"))?;
-        Ok(Self { host: host.trim_matches(['[', ']']).into(), port: port.parse()? })
-    }
-}
 
 /// An ACL user.
 #[derive(Clone, Debug)]

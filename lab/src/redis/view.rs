@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
 
-use super::Addr;
+use crate::addr::Addr;
 
 /// How many hash slots a cluster has.
 pub const SLOTS: usize = 16_384;

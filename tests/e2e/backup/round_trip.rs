@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use lab::redis::slot_of;
-use lab::secure::{Secure, example, password};
-use lab::{Cluster, Dataset, Redis, RedisConfig, S3, Server, Workspace, eventually};
+use lab::secure::{Secure, example};
+use lab::{Cluster, Dataset, Redis, RedisConfig, S3, Server, Workspace, eventually, password};
 use redis::Value;
 
 use super::{back_up, folder, key_count, listed, run};

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use lab::nomad::{Acls, Job};
-use lab::secure::{example, password};
-use lab::{Consul, ConsulConfig, Dataset, Ledger, Workload, Workspace, process};
+use lab::secure::example;
+use lab::{Consul, ConsulConfig, Dataset, Ledger, Workload, Workspace, password, process};
 use reqwest::Method;
 use serde_json::{Value, json};
 

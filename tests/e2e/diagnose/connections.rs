@@ -105,7 +105,7 @@ async fn every_fault_on_the_way_to_the_spec_is_told_apart() -> Result<()> {
         anyhow::Ok(case("consul-denied", message, "policy", |flags| _ = flags.set("--consul-token-file", file)))
     };
     let policy = example("consul/agent.hcl")?;
-    let unknown = cluster.workspace().write("unknown-token", lab::secure::password()?)?;
+    let unknown = cluster.workspace().write("unknown-token", lab::password()?)?;
     let missing = cluster.workspace().path().join("missing-token");
     let mut cases = vec![
         denied(format!("{policy}\nkey {key:?} {{ policy = \"deny\" }}"), &[&url, &key]).await?,

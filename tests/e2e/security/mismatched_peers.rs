@@ -48,7 +48,7 @@ impl WebServer {
 
 #[tokio::test]
 async fn a_web_server_on_a_dead_nodes_port_is_never_sent_the_password() -> Result<()> {
-    let (mut cluster, password) = (Cluster::new(ATTACHE).await?, lab::secure::password()?);
+    let (mut cluster, password) = (Cluster::new(ATTACHE).await?, lab::password()?);
     cluster.defaults.redis.access.login = Some(Login { user: "default".into(), password: password.clone() });
     cluster.form_led_by(0, 2, 1).await?;
 

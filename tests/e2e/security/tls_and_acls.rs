@@ -4,9 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use lab::secure::{Secure, example, password};
-use lab::{Access, Cluster, Dataset, Disk, Host, KeyForm, Node, Pki, Redis, RedisConfig, Server};
-use lab::{Workload, Workspace, eventually, process};
+use lab::secure::{Secure, example};
+use lab::{
+    Access, Cluster, Dataset, Disk, Host, KeyForm, Node, Pki, Redis, RedisConfig, Server, Workload, Workspace,
+    eventually, password, process,
+};
 
 use crate::ATTACHE;
 use crate::scenario::life_cycle;

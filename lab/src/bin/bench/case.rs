@@ -1,19 +1,15 @@
 //! The cases that docs/performance.md reports, and their names.
 
 use std::fmt;
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
-use lab::Server;
-
-use crate::handover::Handover;
-use crate::leaders::Loss;
-use crate::results::Figures;
-use crate::{backup, leaders, life, reshard, sampling, silence};
+use lab::{End, Server};
 
 const SERVERS: [Server; 3] = [Server::Redis72, Server::Redis8, Server::Valkey9];
 pub const MILLION: usize = 1_000_000;
+/// The size of the cluster in [`Handover::Together`], and how many of its primaries are killed.
+pub const MANY_PRIMARIES: usize = 50;
+pub const KILLED: usize = 5;
 /// The proxy's timers add a millisecond to this, which makes 2 ms each way. Every run measures its round trip.
 pub const DELAY: Duration = Duration::from_millis(1);
 
@@ -55,6 +51,45 @@ pub enum Setting {
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// What becomes of the leader's process.
+#[derive(Clone, Copy, Debug)]
+pub enum Loss {
+    Dead,
+    Frozen,
+}
+
+/// One way in which a primary's role passes on.
+#[derive(Clone, Copy, Debug)]
+pub enum Handover {
+    /// Its agent is told to stop: at rest, or at one end of the move of a very large slot.
+    Stop { moving: Option<End>, delay_ms: u64 },
+    /// `attache failover`, to nodes that have just restarted.
+    Planned(Server),
+    /// Several primaries of a large cluster are killed with their agents.
+    Together,
+}
+
+impl Handover {
+    pub fn all() -> Vec<Self> {
+        let stops = |moving| [0, 10].map(|delay_ms| Self::Stop { moving, delay_ms });
+        let stops = [None, Some(End::Source), Some(End::Target)].into_iter().flat_map(stops);
+        stops.chain(Server::ALL.map(Self::Planned)).chain([Self::Together]).collect()
+    }
+}
+
+impl fmt::Display for Handover {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stop { moving, delay_ms } => {
+                let role = moving.map_or("idle".to_owned(), |end| format!("{end:?}").to_lowercase());
+                write!(f, "handover/sigterm/{role}/{delay_ms}ms")
+            }
+            Self::Planned(server) => write!(f, "handover/planned/{server}"),
+            Self::Together => write!(f, "handover/together/{KILLED}of{MANY_PRIMARIES}"),
+        }
     }
 }
 
@@ -149,21 +184,6 @@ impl Case {
     pub fn matches(&self, filter: &str) -> bool {
         let name = self.to_string();
         filter.split('/').all(|wanted| name.split('/').any(|part| part == wanted))
-    }
-
-    pub async fn run(self, binary: &Path) -> Result<Figures> {
-        match self {
-            Self::Move(change, contender) => reshard::run(change, contender, binary).await,
-            Self::Form { attache } => life::form(attache, binary).await,
-            Self::Outage { crash, attache } => life::outage(crash, attache, binary).await,
-            Self::SilentHost { attache } => silence::run(attache, binary).await,
-            Self::Leader(loss) => leaders::run(loss, binary).await,
-            Self::Handover(handover) => handover.run(binary).await,
-            Self::Backup { keys, attache } => backup::run(keys, attache, binary).await,
-            Self::Sampling => sampling::run(binary).await,
-            Self::Rest => life::rest(binary).await,
-            Self::Scale => life::scale(binary).await,
-        }
     }
 }
 

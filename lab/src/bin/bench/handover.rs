@@ -1,39 +1,18 @@
 //! How soon roles change hands, and how long clients wait for it.
 
-use std::fmt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use lab::{BigSlot, Cluster, Disk, End, Server, Workload, eventually_within};
 
-use crate::case::MILLION;
+use crate::case::{Handover, KILLED, MANY_PRIMARIES, MILLION};
 use crate::results::{Figures, figures};
 use crate::watch::until;
 
 const BIG_SLOT_KEYS: usize = 2 * MILLION;
 const FAILOVERS: usize = 20;
-const MANY_PRIMARIES: usize = 50;
-const KILLED: usize = 5;
-
-/// One way in which a primary's role passes on.
-#[derive(Clone, Copy, Debug)]
-pub enum Handover {
-    /// Its agent is told to stop: at rest, or at one end of the move of a very large slot.
-    Stop { moving: Option<End>, delay_ms: u64 },
-    /// `attache failover`, to nodes that have just restarted.
-    Planned(Server),
-    /// Several primaries of a large cluster are killed with their agents.
-    Together,
-}
-
 impl Handover {
-    pub fn all() -> Vec<Self> {
-        let stops = |moving| [0, 10].map(|delay_ms| Self::Stop { moving, delay_ms });
-        let stops = [None, Some(End::Source), Some(End::Target)].into_iter().flat_map(stops);
-        stops.chain(Server::ALL.map(Self::Planned)).chain([Self::Together]).collect()
-    }
-
     pub async fn run(self, binary: &Path) -> Result<Figures> {
         let mut cluster = Cluster::new(binary).await?;
         let measured = match self {
@@ -43,19 +22,6 @@ impl Handover {
         };
         cluster.finish()?;
         Ok(measured)
-    }
-}
-
-impl fmt::Display for Handover {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Stop { moving, delay_ms } => {
-                let role = moving.map_or("idle".to_owned(), |end| format!("{end:?}").to_lowercase());
-                write!(f, "handover/sigterm/{role}/{delay_ms}ms")
-            }
-            Self::Planned(server) => write!(f, "handover/planned/{server}"),
-            Self::Together => write!(f, "handover/together/{KILLED}of{MANY_PRIMARIES}"),
-        }
     }
 }
 

@@ -6,15 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use lab::Cluster;
 
+use crate::case::Loss;
 use crate::results::{Figures, figures};
 use crate::watch::until;
-
-/// What becomes of the leader's process.
-#[derive(Clone, Copy, Debug)]
-pub enum Loss {
-    Dead,
-    Frozen,
-}
 
 /// From the loss until another has read the nodes, made a plan and stored its status.
 pub async fn run(loss: Loss, binary: &Path) -> Result<Figures> {

@@ -16,14 +16,14 @@ mod silence;
 mod tables;
 mod watch;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 use crate::case::Case;
-use crate::results::Results;
+use crate::results::{Figures, Results};
 
 #[derive(Parser)]
 struct Args {
@@ -59,7 +59,7 @@ async fn main() -> Result<()> {
     // Round by round, so that a slow spell of the machine falls on all contenders alike.
     for case in (0..args.runs).flat_map(|_| &cases) {
         let start = Instant::now();
-        match case.run(&attache).await {
+        match run(*case, &attache).await {
             Ok(figures) => {
                 eprintln!("{case} ({:.0?}): {figures:.3?}", start.elapsed());
                 results.add(case, figures)?;
@@ -76,4 +76,19 @@ async fn main() -> Result<()> {
     std::fs::write(args.out.join("resharding.svg"), chart::render(&results))?;
     ensure!(failures == 0, "{failures} runs failed, and are not in the results");
     Ok(())
+}
+
+async fn run(case: Case, binary: &Path) -> Result<Figures> {
+    match case {
+        Case::Move(change, contender) => reshard::run(change, contender, binary).await,
+        Case::Form { attache } => life::form(attache, binary).await,
+        Case::Outage { crash, attache } => life::outage(crash, attache, binary).await,
+        Case::SilentHost { attache } => silence::run(attache, binary).await,
+        Case::Leader(loss) => leaders::run(loss, binary).await,
+        Case::Handover(handover) => handover.run(binary).await,
+        Case::Backup { keys, attache } => backup::run(keys, attache, binary).await,
+        Case::Sampling => sampling::run(binary).await,
+        Case::Rest => life::rest(binary).await,
+        Case::Scale => life::scale(binary).await,
+    }
 }

@@ -1,0 +1,153 @@
+//! Plays each episode, and reads every write back after it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::errands::Errands;
+use super::log::say;
+use super::schedule;
+use super::schedule::{Episode, Errand, Fault};
+use super::stage::Stage;
+use crate::dataset::Dataset;
+use crate::ledger::{Promise, Report, Workload};
+use crate::servers::Server;
+
+/// Enough keys that a move, at the spec's rate limit, lasts long enough to be struck.
+const KEYS: usize = 900;
+
+/// What a run did, and what its clients saw.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub faults: BTreeMap<Fault, usize>,
+    /// For each kind, how many ran, and how many of them succeeded among the faults.
+    pub errands: BTreeMap<Errand, (usize, usize)>,
+    pub episodes: usize,
+    pub acknowledged: u64,
+    /// Crashes that struck a primary while it had slots open.
+    pub crashes_in_moves: usize,
+    /// Keys of those slots that lost a promised write in a way that Redis alone does.
+    pub lost_in_open_slots: usize,
+    /// The longest time from the end of an episode's faults to convergence.
+    pub slowest_recovery: Duration,
+}
+
+/// The writes of one episode, which are read back again after every later one.
+struct Account {
+    report: Report,
+    promise: Promise,
+    /// The keys whose loss was excused. They are not read again.
+    excused: BTreeSet<String>,
+}
+
+/// Runs whole episodes until there are `enough`. Fails if a promised write is lost or the cluster does not converge.
+pub async fn run(attache: &Path, server: Server, seed: u64, enough: impl Fn(&Outcome) -> bool) -> Result<Outcome> {
+    let mut stage = Stage::new(attache, server).await?;
+    let dataset = stage.cluster.load(KEYS).await?;
+    let mut errands = Errands::new(attache, &stage.cluster, dataset).await?;
+    let (mut outcome, mut accounts) = (Outcome::default(), Vec::new());
+    for episode in schedule::episodes(seed) {
+        if enough(&outcome) {
+            break;
+        }
+        outcome.episodes += 1;
+        let context = format!("in episode {} of seed {seed}", outcome.episodes);
+        accounts.push(play(&mut stage, &mut errands, &episode, &mut outcome).await.context(context.clone())?);
+        let excused = audit(&mut stage, dataset, &mut accounts, &mut outcome).await.context(context.clone())?;
+        errands.audit(&excused).await.context(context)?;
+    }
+    errands.finish()?;
+    stage.cluster.finish()?;
+    Ok(outcome)
+}
+
+async fn play(stage: &mut Stage, errands: &mut Errands, episode: &Episode, outcome: &mut Outcome) -> Result<Account> {
+    let promise = episode.promise();
+    let workload = if promise == Promise::Confirmed { Workload::confirmed() } else { Workload::default() };
+    let ledger = stage.cluster.ledger(workload);
+    ledger.progress().await?;
+    let (errand, moment) = episode.errand;
+    errands.prepare(&stage.cluster, errand).await?;
+    for (position, strike) in episode.strikes.iter().enumerate() {
+        tokio::time::sleep(strike.after).await;
+        if position == moment {
+            errands.start(&stage.cluster, errand)?;
+            say(format_args!("{errand:?}: started"));
+        }
+        if let Some(victim) = stage.strike(strike.fault, strike.choice).await? {
+            *outcome.faults.entry(strike.fault).or_default() += 1;
+            say(format_args!("{:?}: {victim}", strike.fault));
+        }
+    }
+    tokio::time::sleep(episode.hold).await;
+    say(format_args!("the faults end"));
+    let start = Instant::now();
+    stage.heal().await?;
+    let (succeeded, (ran, successes)) =
+        (errands.end(&stage.cluster).await?, outcome.errands.entry(errand).or_default());
+    (*ran, *successes) = (*ran + 1, *successes + usize::from(succeeded));
+    stage.settle().await?;
+    outcome.slowest_recovery = outcome.slowest_recovery.max(start.elapsed());
+    ledger.progress().await?;
+    let report = ledger.stop().await;
+    ensure!(promise == Promise::Acknowledged || report.confirmed > 0, "no replica confirmed any write: {report}");
+    say(format_args!("episode {} converged after {:.1?}: {report}", outcome.episodes, start.elapsed()));
+    outcome.acknowledged += report.acknowledged;
+    Ok(Account { report, promise, excused: BTreeSet::new() })
+}
+
+/// Reads back every key that the run has written, and gives the old keys whose loss was excused.
+async fn audit(
+    stage: &mut Stage,
+    dataset: Dataset,
+    accounts: &mut [Account],
+    outcome: &mut Outcome,
+) -> Result<Vec<String>> {
+    let (exposure, client) = (stage.exposure.take(), &mut stage.cluster.client());
+    outcome.crashes_in_moves += usize::from(exposure.is_some());
+    let latest = accounts.len() - 1;
+    for (episode, Account { report, promise, excused }) in accounts.iter_mut().enumerate() {
+        let mut lost = Vec::new();
+        for loss in report.losses(client, *promise, |key| !excused.contains(key)).await? {
+            if exposure.as_ref().is_some_and(|exposure| exposure.excuses(&loss, episode == latest)) {
+                say(format_args!("excused: {}", loss.description));
+                outcome.lost_in_open_slots += 1;
+                excused.insert(loss.key);
+            } else {
+                lost.push(loss.description);
+            }
+        }
+        ensure!(lost.is_empty(), "{} keys lost a write:\n{}", lost.len(), lost[..lost.len().min(10)].join("\n"));
+    }
+    let damaged = dataset.damaged(client).await?;
+    let is_excused = |key: &str| exposure.as_ref().is_some_and(|exposure| exposure.was_only_on_target(key));
+    let unexplained: Vec<_> = damaged.iter().filter(|key| !is_excused(key)).collect();
+    ensure!(unexplained.is_empty(), "{} old keys are damaged, such as {}", unexplained.len(), unexplained[0]);
+    outcome.lost_in_open_slots += damaged.len();
+    if !damaged.is_empty() {
+        dataset.load(client).await?;
+    }
+    Ok(damaged)
+}
+
+impl Outcome {
+    /// How many faults have struck.
+    pub fn fault_count(&self) -> usize {
+        self.faults.values().sum()
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{} faults in {} episodes: {:?}", self.fault_count(), self.episodes, self.faults)?;
+        writeln!(f, "{} writes acknowledged; slowest recovery {:.1?}", self.acknowledged, self.slowest_recovery)?;
+        for (errand, (ran, succeeded)) in &self.errands {
+            writeln!(f, "{errand:?}: {ran} ran, and {succeeded} succeeded among the faults")?;
+        }
+        let Self { crashes_in_moves: crashes, lost_in_open_slots: lost, .. } = self;
+        write!(f, "{crashes} crashes found slots open, and {lost} keys of those slots lost a write; no other key did")
+    }
+}
