@@ -13,7 +13,7 @@ use crate::wait::PATIENCE;
 const PAUSE: Duration = Duration::from_millis(5);
 
 /// Dropping it stops it.
-pub struct Pinned {
+pub struct PinnedClient {
     pub key: String,
     seen: watch::Receiver<Seen>,
     _task: JoinSet<()>,
@@ -30,7 +30,7 @@ pub struct Seen {
     pub longest_gap: Duration,
 }
 
-impl Pinned {
+impl PinnedClient {
     /// Starts writing to a new key of `slot`.
     pub async fn start(addr: &Addr, slot: u16) -> Result<Self> {
         let mut connection = Access::default().connect(addr).await?;

@@ -22,7 +22,7 @@ enum Link {
 
 /// What a proxy does to each connection, in each direction.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Hardship {
+pub struct Impairment {
     /// Every byte is held back for so long.
     pub delay: Duration,
     pub bytes_per_second: Option<u32>,
@@ -50,18 +50,18 @@ impl Proxy {
 
     /// The same, with every byte held back for `delay` in each direction.
     pub async fn delaying(target: Addr, delay: Duration) -> Result<Self> {
-        Self::with(target, Hardship { delay, ..Hardship::default() }).await
+        Self::with(target, Impairment { delay, ..Impairment::default() }).await
     }
 
-    /// The same, with any hardship.
-    pub async fn with(target: Addr, hardship: Hardship) -> Result<Self> {
+    /// The same, with any impairment.
+    pub async fn with(target: Addr, impairment: Impairment) -> Result<Self> {
         let addr = Addr::loopback(ports::one()?);
         let listener = TcpListener::bind(addr.to_string()).await?;
         let (link, state) = watch::channel(Link::Open);
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(forward(client, target.clone(), hardship, state.clone()));
+                connections.spawn(forward(client, target.clone(), impairment, state.clone()));
                 while connections.try_join_next().is_some() {}
             }
         });
@@ -98,26 +98,26 @@ impl Drop for Proxy {
 async fn forward(
     mut client: TcpStream,
     target: Addr,
-    hardship: Hardship,
+    impairment: Impairment,
     mut link: watch::Receiver<Link>,
 ) -> Result<()> {
     let mut copy = std::pin::pin!(async {
         let mut server = TcpStream::connect(target.to_string()).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        if let Hardship {
+        if let Impairment {
             delay: Duration::ZERO,
             bytes_per_second: None,
             breaks_after: None,
             answer: None,
             holds: None,
-        } = hardship
+        } = impairment
         {
             tokio::io::copy_bidirectional(&mut client, &mut server).await?;
         } else {
             let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-            let down = copy_late(from_server, to_client, Hardship { answer: None, holds: None, ..hardship });
-            if let Err(error) = tokio::try_join!(copy_late(from_client, to_server, hardship), down) {
+            let down = copy_late(from_server, to_client, Impairment { answer: None, holds: None, ..impairment });
+            if let Err(error) = tokio::try_join!(copy_late(from_client, to_server, impairment), down) {
                 client.write_all(error.downcast::<Answered>()?.0.as_bytes()).await?;
             }
         }
@@ -147,22 +147,23 @@ impl std::fmt::Display for Answered {
 }
 
 /// Reads on while earlier bytes wait, so that the delay does not limit the throughput.
-async fn copy_late(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, hardship: Hardship) -> Result<()> {
+async fn copy_late(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, impairment: Impairment) -> Result<()> {
     let (sender, mut in_flight) = mpsc::channel(1_024);
     let read = async move {
         let (mut buffer, mut carried) = (vec![0; 64 * 1_024], 0);
         while let length @ 1.. = from.read(&mut buffer).await? {
             carried += length;
-            ensure!(hardship.breaks_after.is_none_or(|most| carried <= most), "the connection is broken on purpose");
-            if let Some(answer) = hardship.answer.and_then(|answer| answer(&String::from_utf8_lossy(&buffer[..length])))
+            ensure!(impairment.breaks_after.is_none_or(|most| carried <= most), "the connection is broken on purpose");
+            if let Some(answer) =
+                impairment.answer.and_then(|answer| answer(&String::from_utf8_lossy(&buffer[..length])))
             {
                 anyhow::bail!(Answered(answer));
             }
-            while hardship.holds.is_some_and(|holds| holds(&String::from_utf8_lossy(&buffer[..length.min(256)]))) {
+            while impairment.holds.is_some_and(|holds| holds(&String::from_utf8_lossy(&buffer[..length.min(256)]))) {
                 sleep(Duration::from_millis(20)).await;
             }
-            sender.send((Instant::now() + hardship.delay, buffer[..length].to_vec())).await?;
-            if let Some(rate) = hardship.bytes_per_second {
+            sender.send((Instant::now() + impairment.delay, buffer[..length].to_vec())).await?;
+            if let Some(rate) = impairment.bytes_per_second {
                 sleep(Duration::from_secs(length as u64) / rate).await;
             }
         }

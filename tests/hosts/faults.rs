@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use lab::hosts::{Hosts, Machine, Way};
+use lab::hosts::{Direction, Hosts, Machine};
 use lab::{Access, Addr, eventually};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -57,8 +57,8 @@ async fn a_host_can_be_delayed_cut_frozen_and_powered_off() -> Result<()> {
     assert!(start.elapsed() >= delay * 4, "the answer took {:?}", start.elapsed());
     machine.delay(Duration::ZERO).await?;
 
-    for way in [Way::In, Way::Out, Way::Both] {
-        machine.cut(way, [&hosts[0]]).await?;
+    for direction in [Direction::In, Direction::Out, Direction::Both] {
+        machine.cut(direction, [&hosts[0]]).await?;
         until_link(&near, false).await?;
         ping().await?;
         machine.mend().await?;

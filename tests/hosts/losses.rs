@@ -1,7 +1,7 @@
 //! The shipped job when a host falls silent, and when it returns.
 
 use anyhow::{Result, ensure};
-use lab::hosts::{Hosts, Way};
+use lab::hosts::{Direction, Hosts};
 use lab::nomad::Allocation;
 use lab::{Workload, eventually};
 
@@ -52,7 +52,7 @@ async fn nodes_that_serve_while_nomad_has_lost_every_host_are_kept() -> Result<(
     let ledger = traffic(&hosts, Workload::patient()).await?;
     let before = hosts.job.allocations().await?;
 
-    hosts.servers[0].cut(Way::Both, hosts.all()).await?;
+    hosts.servers[0].cut(Direction::Both, hosts.all()).await?;
     for host in 0..3 {
         hosts.seen_as(host, "disconnected").await?;
     }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, try_join_all};
-use lab::hosts::{Hosts, Placed, Way};
+use lab::hosts::{Direction, Hosts, Placed};
 use lab::nomad::Allocation;
 use lab::redis::calls_in;
 use lab::wait::PATIENCE;
-use lab::{Access, Pinned, Signal, eventually, throughout};
+use lab::{Access, PinnedClient, Signal, eventually, throughout};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -33,7 +33,7 @@ async fn holds(node: &Allocation) -> Result<u64> {
 }
 
 /// Waits until a primary's writes are held, and shows that they stay so.
-async fn are_held(primary: &Allocation, before: u64, client: &Pinned) -> Result<()> {
+async fn are_held(primary: &Allocation, before: u64, client: &PinnedClient) -> Result<()> {
     eventually("the writes to be held", async || (holds(primary).await? > before + 1).then_some(()).context("no"))
         .await?;
     let acknowledged = client.seen().acknowledged;
@@ -56,7 +56,7 @@ async fn both_primaries_of_a_host_that_loses_power_are_succeeded_without_consul(
     try_join_all(hosts.servers.iter().map(|server| server.freeze())).await?;
     hosts[host].power_off().await?;
 
-    try_join_all(successors.iter().map(Pinned::progress)).await?;
+    try_join_all(successors.iter().map(PinnedClient::progress)).await?;
     for bystander in &bystanders {
         assert_eq!(bystander.progress().await?.errors, 0);
     }
@@ -76,7 +76,7 @@ async fn a_primary_that_is_cut_off_takes_no_writes_until_it_is_confirmed_or_demo
     // With nobody to replace it, it goes on afterwards and has lost nothing.
     forbid("yes").await?;
     let before = holds(&shard.primary).await?;
-    hosts.cut_off(shard.host, Way::In).await?;
+    hosts.cut_off(shard.host, Direction::In).await?;
     are_held(&shard.primary, before, &stranded).await?;
     hosts[shard.host].mend().await?;
     let seen = stranded.progress().await?;
@@ -86,7 +86,7 @@ async fn a_primary_that_is_cut_off_takes_no_writes_until_it_is_confirmed_or_demo
     forbid("no").await?;
     hosts.spread(3).await?;
     let before = holds(&shard.primary).await?;
-    hosts.cut_off(shard.host, Way::Out).await?;
+    hosts.cut_off(shard.host, Direction::Out).await?;
     are_held(&shard.primary, before, &stranded).await?;
     successor.progress().await?;
     let acknowledged = stranded.seen().acknowledged;
@@ -144,7 +144,7 @@ async fn no_trouble_short_of_a_lost_host_fails_over_or_holds_a_write() -> Result
     agents().try_for_each(|agent| agent.signal(Signal::SIGCONT))?;
     stays_quiet("an agent that was starved", LONG_ENOUGH).await?;
 
-    hosts[*host].cut(Way::Both, [&hosts[hosts.host_of(replica)?]]).await?;
+    hosts[*host].cut(Direction::Both, [&hosts[hosts.host_of(replica)?]]).await?;
     stays_quiet("one broken link", LONG_ENOUGH).await?;
     hosts[*host].mend().await?;
 

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::errands::Errands;
-use super::log::say;
+use super::backups::BackupRunner;
+use super::injector::Injector;
+use super::log::log;
 use super::schedule;
-use super::schedule::{Episode, Errand, Fault};
-use super::stage::Stage;
+use super::schedule::{BackupCommand, Episode, Fault};
 use crate::dataset::Dataset;
 use crate::ledger::{Promise, Report, Workload};
 use crate::servers::Server;
@@ -24,7 +24,7 @@ const KEYS: usize = 900;
 pub struct Outcome {
     pub faults: BTreeMap<Fault, usize>,
     /// For each kind, how many ran, and how many of them succeeded among the faults.
-    pub errands: BTreeMap<Errand, (usize, usize)>,
+    pub backup_commands: BTreeMap<BackupCommand, (usize, usize)>,
     pub episodes: usize,
     pub acknowledged: u64,
     /// Crashes that struck a primary while it had slots open.
@@ -36,7 +36,7 @@ pub struct Outcome {
 }
 
 /// The writes of one episode, which are read back again after every later one.
-struct Account {
+struct EpisodeWrites {
     report: Report,
     promise: Promise,
     /// The keys whose loss was excused. They are not read again.
@@ -45,9 +45,9 @@ struct Account {
 
 /// Runs whole episodes until there are `enough`. Fails if a promised write is lost or the cluster does not converge.
 pub async fn run(attache: &Path, server: Server, seed: u64, enough: impl Fn(&Outcome) -> bool) -> Result<Outcome> {
-    let mut stage = Stage::new(attache, server).await?;
-    let dataset = stage.cluster.load(KEYS).await?;
-    let mut errands = Errands::new(attache, &stage.cluster, dataset).await?;
+    let mut injector = Injector::new(attache, server).await?;
+    let dataset = injector.cluster.load(KEYS).await?;
+    let mut backups = BackupRunner::new(attache, &injector.cluster, dataset).await?;
     let (mut outcome, mut accounts) = (Outcome::default(), Vec::new());
     for episode in schedule::episodes(seed) {
         if enough(&outcome) {
@@ -55,65 +55,70 @@ pub async fn run(attache: &Path, server: Server, seed: u64, enough: impl Fn(&Out
         }
         outcome.episodes += 1;
         let context = format!("in episode {} of seed {seed}", outcome.episodes);
-        accounts.push(play(&mut stage, &mut errands, &episode, &mut outcome).await.context(context.clone())?);
-        let excused = audit(&mut stage, dataset, &mut accounts, &mut outcome).await.context(context.clone())?;
-        errands.audit(&excused).await.context(context)?;
+        accounts.push(play(&mut injector, &mut backups, &episode, &mut outcome).await.context(context.clone())?);
+        let excused = audit(&mut injector, dataset, &mut accounts, &mut outcome).await.context(context.clone())?;
+        backups.audit(&excused).await.context(context)?;
     }
-    errands.finish()?;
-    stage.cluster.finish()?;
+    backups.finish()?;
+    injector.cluster.finish()?;
     Ok(outcome)
 }
 
-async fn play(stage: &mut Stage, errands: &mut Errands, episode: &Episode, outcome: &mut Outcome) -> Result<Account> {
+async fn play(
+    injector: &mut Injector,
+    backups: &mut BackupRunner,
+    episode: &Episode,
+    outcome: &mut Outcome,
+) -> Result<EpisodeWrites> {
     let promise = episode.promise();
     let workload = if promise == Promise::Confirmed { Workload::confirmed() } else { Workload::default() };
-    let ledger = stage.cluster.ledger(workload);
+    let ledger = injector.cluster.ledger(workload);
     ledger.progress().await?;
-    let (errand, moment) = episode.errand;
-    errands.prepare(&stage.cluster, errand).await?;
+    let (backup, moment) = episode.backup;
+    backups.prepare(&injector.cluster, backup).await?;
     for (position, strike) in episode.strikes.iter().enumerate() {
         tokio::time::sleep(strike.after).await;
         if position == moment {
-            errands.start(&stage.cluster, errand)?;
-            say(format_args!("{errand:?}: started"));
+            backups.start(&injector.cluster, backup)?;
+            log(format_args!("{backup:?}: started"));
         }
-        if let Some(victim) = stage.strike(strike.fault, strike.choice).await? {
+        if let Some(victim) = injector.strike(strike.fault, strike.choice).await? {
             *outcome.faults.entry(strike.fault).or_default() += 1;
-            say(format_args!("{:?}: {victim}", strike.fault));
+            log(format_args!("{:?}: {victim}", strike.fault));
         }
     }
     tokio::time::sleep(episode.hold).await;
-    say(format_args!("the faults end"));
+    log(format_args!("the faults end"));
     let start = Instant::now();
-    stage.heal().await?;
+    injector.heal().await?;
     let (succeeded, (ran, successes)) =
-        (errands.end(&stage.cluster).await?, outcome.errands.entry(errand).or_default());
+        (backups.end(&injector.cluster).await?, outcome.backup_commands.entry(backup).or_default());
     (*ran, *successes) = (*ran + 1, *successes + usize::from(succeeded));
-    stage.settle().await?;
+    injector.settle().await?;
     outcome.slowest_recovery = outcome.slowest_recovery.max(start.elapsed());
     ledger.progress().await?;
     let report = ledger.stop().await;
     ensure!(promise == Promise::Acknowledged || report.confirmed > 0, "no replica confirmed any write: {report}");
-    say(format_args!("episode {} converged after {:.1?}: {report}", outcome.episodes, start.elapsed()));
+    log(format_args!("episode {} converged after {:.1?}: {report}", outcome.episodes, start.elapsed()));
     outcome.acknowledged += report.acknowledged;
-    Ok(Account { report, promise, excused: BTreeSet::new() })
+    Ok(EpisodeWrites { report, promise, excused: BTreeSet::new() })
 }
 
 /// Reads back every key that the run has written, and gives the old keys whose loss was excused.
 async fn audit(
-    stage: &mut Stage,
+    injector: &mut Injector,
     dataset: Dataset,
-    accounts: &mut [Account],
+    accounts: &mut [EpisodeWrites],
     outcome: &mut Outcome,
 ) -> Result<Vec<String>> {
-    let (exposure, client) = (stage.exposure.take(), &mut stage.cluster.client());
-    outcome.crashes_in_moves += usize::from(exposure.is_some());
+    let (half_moved, client) = (injector.half_moved.take(), &mut injector.cluster.client());
+    outcome.crashes_in_moves += usize::from(half_moved.is_some());
     let latest = accounts.len() - 1;
-    for (episode, Account { report, promise, excused }) in accounts.iter_mut().enumerate() {
+    for (episode, EpisodeWrites { report, promise, excused }) in accounts.iter_mut().enumerate() {
         let mut lost = Vec::new();
         for loss in report.losses(client, *promise, |key| !excused.contains(key)).await? {
-            if exposure.as_ref().is_some_and(|exposure| exposure.excuses(&loss, episode == latest)) {
-                say(format_args!("excused: {}", loss.description));
+            if half_moved.as_ref().is_some_and(|half_moved| half_moved.excuses(&loss, episode == latest)) {
+                log(format_args!("excused: {}", loss.description));
                 outcome.lost_in_open_slots += 1;
                 excused.insert(loss.key);
             } else {
@@ -123,7 +128,7 @@ async fn audit(
         ensure!(lost.is_empty(), "{} keys lost a write:\n{}", lost.len(), lost[..lost.len().min(10)].join("\n"));
     }
     let damaged = dataset.damaged(client).await?;
-    let is_excused = |key: &str| exposure.as_ref().is_some_and(|exposure| exposure.was_only_on_target(key));
+    let is_excused = |key: &str| half_moved.as_ref().is_some_and(|half_moved| half_moved.was_only_on_target(key));
     let unexplained: Vec<_> = damaged.iter().filter(|key| !is_excused(key)).collect();
     ensure!(unexplained.is_empty(), "{} old keys are damaged, such as {}", unexplained.len(), unexplained[0]);
     outcome.lost_in_open_slots += damaged.len();
@@ -144,8 +149,8 @@ impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} faults in {} episodes: {:?}", self.fault_count(), self.episodes, self.faults)?;
         writeln!(f, "{} writes acknowledged; slowest recovery {:.1?}", self.acknowledged, self.slowest_recovery)?;
-        for (errand, (ran, succeeded)) in &self.errands {
-            writeln!(f, "{errand:?}: {ran} ran, and {succeeded} succeeded among the faults")?;
+        for (backup, (ran, succeeded)) in &self.backup_commands {
+            writeln!(f, "{backup:?}: {ran} ran, and {succeeded} succeeded among the faults")?;
         }
         let Self { crashes_in_moves: crashes, lost_in_open_slots: lost, .. } = self;
         write!(f, "{crashes} crashes found slots open, and {lost} keys of those slots lost a write; no other key did")

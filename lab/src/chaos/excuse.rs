@@ -12,7 +12,7 @@ use crate::redis::slot_of;
 
 /// Where the keys of half-moved slots were when a primary crashed.
 #[derive(Debug)]
-pub(super) struct Exposure {
+pub(super) struct HalfMovedKeys {
     at: SystemTime,
     /// The slots that it was importing.
     importing: BTreeSet<u16>,
@@ -22,11 +22,11 @@ pub(super) struct Exposure {
     sent: BTreeSet<String>,
 }
 
-impl Exposure {
+impl HalfMovedKeys {
     /// Asks the other nodes about a shard's frozen primary, whose ID is `id`. Gives `None` if it had no open slots.
     pub async fn of(cluster: &Cluster, shard: &Shard, id: &str) -> Result<Option<Self>> {
         let (importing, copied, sent) = Default::default();
-        let (mut exposure, mut any) = (Self { at: SystemTime::now(), importing, copied, sent }, false);
+        let (mut half_moved, mut any) = (Self { at: SystemTime::now(), importing, copied, sent }, false);
         for other in cluster.running().into_iter().filter(|node| !shard.replicas.contains(node)) {
             let (redis, view) = (&cluster[other].redis, cluster[other].redis.view().await?);
             let marks = view.myself().open_slots.iter().filter(|mark| view.myself().is("master") && mark.contains(id));
@@ -34,16 +34,16 @@ impl Exposure {
                 let slot = mark[1..].split('-').next().context("the mark has no slot")?.parse()?;
                 any = true;
                 if mark.contains("-<-") {
-                    exposure.sent.extend(redis.keys_in(slot).await?);
+                    half_moved.sent.extend(redis.keys_in(slot).await?);
                     continue;
                 }
-                exposure.importing.insert(slot);
+                half_moved.importing.insert(slot);
                 for holder in shard.replicas.iter().chain([&other]) {
-                    exposure.copied.extend(cluster[*holder].redis.keys_in(slot).await?);
+                    half_moved.copied.extend(cluster[*holder].redis.keys_in(slot).await?);
                 }
             }
         }
-        Ok(any.then_some(exposure))
+        Ok(any.then_some(half_moved))
     }
 
     /// A source deletes a key as soon as the target has it, so a key that no replica had yet dies with the target.
@@ -69,10 +69,10 @@ mod tests {
     fn only_the_keys_that_a_crash_exposed_are_excused() {
         let (at, second) = (SystemTime::now(), Duration::from_secs(1));
         let (copied, sent) = (["{in}copied".into()].into(), ["{out}sent".into()].into());
-        let exposure = Exposure { at, importing: [slot_of(b"in")].into(), copied, sent };
+        let half_moved = HalfMovedKeys { at, importing: [slot_of(b"in")].into(), copied, sent };
         let excuses = |key: &str, written_at, still_writing| {
             let loss = Loss { key: key.into(), written_at: Some(written_at), description: String::new() };
-            exposure.excuses(&loss, still_writing)
+            half_moved.excuses(&loss, still_writing)
         };
         assert!(excuses("{in}moved", at - second, false));
         assert!(!excuses("{in}moved", at + second, true));

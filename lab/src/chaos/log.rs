@@ -3,6 +3,6 @@
 use std::fmt;
 
 /// With the wall-clock time, to be laid beside the agents' logs.
-pub(super) fn say(line: fmt::Arguments) {
+pub(super) fn log(line: fmt::Arguments) {
     println!("{} {line}", humantime::format_rfc3339_millis(std::time::SystemTime::now()));
 }

@@ -1,12 +1,12 @@
 //! Runs a seeded schedule of faults on real servers, under clients that keep a ledger. docs/testing.md has the method.
 
+mod backups;
 mod episodes;
-mod errands;
 mod excuse;
+mod injector;
 mod log;
 pub mod partitions;
 mod schedule;
-mod stage;
 
 pub use self::episodes::{Outcome, run};
-pub use self::schedule::{Errand, Fault};
+pub use self::schedule::{BackupCommand, Fault};

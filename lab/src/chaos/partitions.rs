@@ -9,9 +9,9 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use futures::future::try_join_all;
 
-use super::log::say;
+use super::log::log;
 use crate::dataset::Dataset;
-use crate::hosts::{Hosts, Machine, Way};
+use crate::hosts::{Direction, Hosts, Machine};
 use crate::ledger::{Ledger, Promise, Workload};
 
 /// So many hosts, and as many shards. Any two can be cut off, and leave most primaries together.
@@ -52,7 +52,7 @@ pub async fn run(attache: &Path, seed: u64, count: usize) -> Result<Outcome> {
         ledger.progress().await?;
         let report = ledger.stop().await;
         ensure!(report.confirmed > 0, "no replica confirmed any write: {report}");
-        say(format_args!("converged: {report}"));
+        log(format_args!("converged: {report}"));
         outcome.acknowledged += report.acknowledged;
         reports.push(report);
         for report in &reports {
@@ -75,17 +75,17 @@ async fn strike(hosts: &Hosts, dice: &mut Rng, outcome: &mut Outcome) -> Result<
         Split::OneHost => (&order[..1], order[1..].to_vec()),
         Split::TwoHosts => (&order[..2], order[2..].to_vec()),
     };
-    let (way, loses_consul) = ([Way::In, Way::Out, Way::Both][dice.usize(..3)], dice.bool());
+    let (direction, loses_consul) = ([Direction::In, Direction::Out, Direction::Both][dice.usize(..3)], dice.bool());
     far.extend(hosts.servers.iter().filter(|_| loses_consul));
     // Some end before the hold, some between that and the election, and some outlast the node timeout.
     let span = Duration::from_millis(if dice.u8(..3) == 0 { dice.u64(200..1_500) } else { dice.u64(1_500..8_000) });
     let names = |machines: &[&Machine]| machines.iter().map(|one| one.name.clone()).collect::<Vec<_>>().join(" ");
-    say(format_args!("{} from {}, {way:?}, for {span:?}", names(near), names(&far)));
-    try_join_all(near.iter().map(|host| host.cut(way, far.iter().copied()))).await?;
+    log(format_args!("{} from {}, {direction:?}, for {span:?}", names(near), names(&far)));
+    try_join_all(near.iter().map(|host| host.cut(direction, far.iter().copied()))).await?;
     tokio::time::sleep(span).await;
     try_join_all(near.iter().map(|host| host.mend())).await?;
     *outcome.splits.entry(split).or_default() += 1;
-    outcome.one_way += usize::from(way != Way::Both);
+    outcome.one_way += usize::from(direction != Direction::Both);
     Ok(())
 }
 

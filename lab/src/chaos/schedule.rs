@@ -55,7 +55,7 @@ const CRASHES: [Fault; 7] =
 
 /// A command that runs among the faults.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Errand {
+pub enum BackupCommand {
     Backup,
     Restore,
 }
@@ -67,7 +67,7 @@ pub struct Episode {
     /// How long the faults last after the last has struck.
     pub hold: Duration,
     /// It starts just before the strike at this position.
-    pub errand: (Errand, usize),
+    pub backup: (BackupCommand, usize),
 }
 
 impl Episode {
@@ -90,10 +90,12 @@ pub struct Strike {
 /// The episodes of a seed, planned and crashing ones in turn. None strikes Redis twice, which could take both copies of
 /// a shard.
 pub fn episodes(seed: u64) -> impl Iterator<Item = Episode> {
-    let (mut dice, mut errand_dice) = (Rng::with_seed(seed), Rng::with_seed(!seed));
-    let errands = [Errand::Backup, Errand::Restore, Errand::Restore, Errand::Backup].into_iter().cycle();
-    [false, true].into_iter().cycle().zip(errands).map(move |(crashes, errand)| {
-        let moment = errand_dice.usize(..);
+    let (mut dice, mut backup_dice) = (Rng::with_seed(seed), Rng::with_seed(!seed));
+    let backups = [BackupCommand::Backup, BackupCommand::Restore, BackupCommand::Restore, BackupCommand::Backup]
+        .into_iter()
+        .cycle();
+    [false, true].into_iter().cycle().zip(backups).map(move |(crashes, backup)| {
+        let moment = backup_dice.usize(..);
         let mut faults: Vec<_> = (0..dice.usize(1..=10)).map(|_| CONTROL[dice.usize(..CONTROL.len())]).collect();
         if crashes {
             faults.push(CRASHES[dice.usize(..CRASHES.len())]);
@@ -106,10 +108,10 @@ pub fn episodes(seed: u64) -> impl Iterator<Item = Episode> {
         }
         let strike =
             |fault| Strike { fault, after: Duration::from_millis(dice.u64(..900)), choice: dice.u16(..).into() };
-        let errand = (errand, moment % faults.len());
+        let backup = (backup, moment % faults.len());
         let strikes = faults.into_iter().map(strike).collect();
         // One in four outlasts a session and a node timeout.
         let hold = Duration::from_millis(if dice.u8(..4) == 0 { dice.u64(12_000..22_000) } else { dice.u64(..3_000) });
-        Episode { strikes, hold, errand }
+        Episode { strikes, hold, backup }
     })
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 
 use super::config;
-use super::machine::{Machine, Site, Way};
+use super::machine::{Direction, Machine, Template};
 use crate::addr::Addr;
 use crate::consul::Consul;
 use crate::docker::{Engine, Image, docker};
@@ -52,10 +52,11 @@ impl Hosts {
         let network = engine.name("network");
         docker(["network", "create", "--internal", "--label", &engine.label(), &network]).await?;
 
-        let site = Site { engine: &engine, workspace, image: &image, network: &network, folder: nomad.folder() };
+        let template =
+            Template { engine: &engine, workspace, image: &image, network: &network, folder: nomad.folder() };
         let create = |kind, count| {
-            let site = &site;
-            try_join_all((0..count).map(move |number| Machine::create(site, format!("{kind}-{number}"))))
+            let template = &template;
+            try_join_all((0..count).map(move |number| Machine::create(template, format!("{kind}-{number}"))))
         };
         let (mut servers, mut hosts) = futures::try_join!(create("server", SERVERS), create("host", count))?;
 
@@ -73,9 +74,9 @@ impl Hosts {
     }
 
     /// Cuts a host off from all other hosts and servers. The test and its clients still reach it.
-    pub async fn cut_off(&self, host: usize, way: Way) -> Result<()> {
+    pub async fn cut_off(&self, host: usize, direction: Direction) -> Result<()> {
         let others = self.servers.iter().chain(&self.hosts).filter(|other| other.ip != self[host].ip);
-        self[host].cut(way, others).await
+        self[host].cut(direction, others).await
     }
 
     /// Ends a run that went well.

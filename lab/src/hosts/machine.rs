@@ -15,7 +15,7 @@ use crate::wait::eventually;
 use crate::workspace::Workspace;
 
 /// What all machines of a lab are made from.
-pub(super) struct Site<'a> {
+pub(super) struct Template<'a> {
     pub engine: &'a Engine,
     pub workspace: &'a Workspace,
     pub image: &'a str,
@@ -26,7 +26,7 @@ pub(super) struct Site<'a> {
 
 /// Which of a machine's packets a cut drops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum Direction {
     /// It hears nothing, and is heard.
     In,
     /// It hears, and is not heard.
@@ -56,8 +56,9 @@ pub struct Machine {
 
 impl Machine {
     /// Starts the container, with no agent in it yet.
-    pub(super) async fn create(site: &Site<'_>, name: String) -> Result<Self> {
-        let (container, folder, bin) = (site.engine.name(&name), site.folder.join(&name), site.folder.join("bin"));
+    pub(super) async fn create(template: &Template<'_>, name: String) -> Result<Self> {
+        let (container, folder, bin) =
+            (template.engine.name(&name), template.folder.join(&name), template.folder.join("bin"));
         let (uid, gid) = unprivileged();
         for path in [&folder, &folder.join("srv")] {
             open_folder(path)?;
@@ -70,7 +71,7 @@ impl Machine {
             "--pull=never",
             &format!("--name={container}"),
             &format!("--hostname={name}"),
-            &format!("--network={}", site.network),
+            &format!("--network={}", template.network),
             // No name is ever passed on to a real resolver.
             "--dns=127.0.0.1",
             // Faults are made in the container's own network namespace.
@@ -80,11 +81,11 @@ impl Machine {
             "--device=/dev/net/tun",
             "--tmpfs=/tmp",
             &mount(&bin, "ro"),
-            &mount(&site.folder.join("lib"), "ro"),
+            &mount(&template.folder.join("lib"), "ro"),
             &mount(&folder, "rw"),
             &format!("--volume={}:/srv", folder.join("srv").display()),
             &format!("--volume={}:{SHORT_FOLDER}", folder.display()),
-            site.image,
+            template.image,
             // A shell that waits also reaps the orphans.
             "sh",
             "-c",
@@ -92,7 +93,7 @@ impl Machine {
         ])
         .await?;
         let ip = docker(["inspect", "--format={{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}", &container]);
-        let (ip, workspace) = (ip.await?, site.workspace.clone());
+        let (ip, workspace) = (ip.await?, template.workspace.clone());
         Ok(Self { name, ip, container, folder, bin, agents: Vec::new(), attached: Mutex::default(), workspace })
     }
 
@@ -134,10 +135,12 @@ impl Machine {
     }
 
     /// Adds rules to an nftables table, for the packets that meet a condition. `PEER` in it is the other end.
-    pub(super) async fn drop_packets(&self, table: &str, way: Way, condition: &str) -> Result<()> {
+    pub(super) async fn drop_packets(&self, table: &str, direction: Direction, condition: &str) -> Result<()> {
         let mut commands = format!("add table ip {table};");
-        for (spared, hook, link, end) in [(Way::Out, "input", "iif", "saddr"), (Way::In, "output", "oif", "daddr")] {
-            if way != spared {
+        for (spared, hook, link, end) in
+            [(Direction::Out, "input", "iif", "saddr"), (Direction::In, "output", "oif", "daddr")]
+        {
+            if direction != spared {
                 let condition = condition.replace("PEER", end);
                 commands += &format!("add chain ip {table} {hook} {{ type filter hook {hook} priority 0; }};");
                 commands += &format!("add rule ip {table} {hook} {link} != lo {condition} drop;");
@@ -163,7 +166,7 @@ impl Machine {
 
     /// Ends every process without a word to anyone: no connection is closed or refused. The disk is kept.
     pub async fn power_off(&self) -> Result<()> {
-        self.drop_packets("power", Way::Both, "").await?;
+        self.drop_packets("power", Direction::Both, "").await?;
         self.signal_until(Signal::SIGKILL, |_| false).await
     }
 

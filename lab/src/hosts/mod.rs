@@ -23,7 +23,7 @@ mod operator;
 mod shards;
 
 pub use self::fleet::Hosts;
+pub use self::machine::Direction;
 pub use self::machine::Machine;
-pub use self::machine::Way;
 pub use self::operator::Placement;
 pub use self::shards::Placed;

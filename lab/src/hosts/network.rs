@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::machine::{Machine, Way};
+use super::machine::{Direction, Machine};
 
 /// Not every kernel has netem, so the link is led through wirefilter: the address moves to the tap `near`, and the tap
 /// `far` is bridged to the real link. `near` takes the hardware address too, which the neighbours remember.
@@ -32,14 +32,14 @@ const SPLICE: &str = r#"
 
 impl Machine {
     /// Drops the packets between this machine and those, in silence. Cuts add up until [`mend`](Self::mend).
-    pub async fn cut(&self, way: Way, from: impl IntoIterator<Item = &Self>) -> Result<()> {
+    pub async fn cut(&self, direction: Direction, from: impl IntoIterator<Item = &Self>) -> Result<()> {
         let ips: Vec<_> = from.into_iter().map(|machine| machine.ip.as_str()).collect();
-        self.drop_packets("cut", way, &format!("ip PEER {{ {} }}", ips.join(", "))).await
+        self.drop_packets("cut", direction, &format!("ip PEER {{ {} }}", ips.join(", "))).await
     }
 
     /// Drops what is sent to one TCP port of this machine, as a firewall does, until [`mend`](Self::mend).
     pub async fn filter(&self, port: u16) -> Result<()> {
-        self.drop_packets("cut", Way::In, &format!("tcp dport {port}")).await
+        self.drop_packets("cut", Direction::In, &format!("tcp dport {port}")).await
     }
 
     /// Ends this machine's cuts.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::fleet::Hosts;
 use crate::cluster::Shard;
 use crate::nomad::Allocation;
-use crate::pinned::Pinned;
+use crate::pinned::PinnedClient;
 use crate::wait::eventually;
 
 /// Where a shard's two copies run.
@@ -23,14 +23,14 @@ pub struct Placed {
 
 impl Placed {
     /// A client that stays with the primary, once that has taken a write.
-    pub async fn at_primary(&self) -> Result<Pinned> {
-        let client = Pinned::start(&self.primary.addr, self.slot).await?;
+    pub async fn at_primary(&self) -> Result<PinnedClient> {
+        let client = PinnedClient::start(&self.primary.addr, self.slot).await?;
         client.progress().await.map(|_| client)
     }
 
     /// A client that stays with the replica, and so gets no write through until that is a primary.
-    pub async fn at_replica(&self) -> Result<Pinned> {
-        Pinned::start(&self.replica.addr, self.slot).await
+    pub async fn at_replica(&self) -> Result<PinnedClient> {
+        PinnedClient::start(&self.replica.addr, self.slot).await
     }
 }
 

@@ -31,14 +31,14 @@ pub enum Disk {
 #[derive(Debug)]
 pub struct Redis {
     process: Process,
-    site: Site,
+    location: Location,
     /// Changes take effect at the next restart.
     pub config: RedisConfig,
 }
 
 /// Where a server keeps its files and listens.
 #[derive(Debug)]
-struct Site {
+struct Location {
     workspace: Workspace,
     name: String,
     addr: Addr,
@@ -46,7 +46,7 @@ struct Site {
     proxy: Option<Proxy>,
 }
 
-impl Site {
+impl Location {
     async fn new(workspace: &Workspace, name: String, config: &RedisConfig) -> Result<Self> {
         let (port, bus_port) = if config.server.has_free_bus_port() {
             (ports::one()?, ports::one()?)
@@ -74,29 +74,30 @@ impl Site {
 impl Redis {
     /// Starts an empty server on ports of its own, and waits until it answers.
     pub async fn start(workspace: &Workspace, config: RedisConfig) -> Result<Self> {
-        Self::start_on(Site::new(workspace, workspace.next_name("redis"), &config).await?, config).await
+        Self::start_on(Location::new(workspace, workspace.next_name("redis"), &config).await?, config).await
     }
 
     /// Starts another, empty server on the ports of this one, which must have ended.
     pub async fn start_another_here(&self) -> Result<Self> {
-        let Site { workspace, addr, bus_port, .. } = &self.site;
+        let Location { workspace, addr, bus_port, .. } = &self.location;
         let name = workspace.next_name("redis");
-        let site = Site { workspace: workspace.clone(), name, addr: addr.clone(), bus_port: *bus_port, proxy: None };
-        Self::start_on(site, self.config.clone()).await
+        let location =
+            Location { workspace: workspace.clone(), name, addr: addr.clone(), bus_port: *bus_port, proxy: None };
+        Self::start_on(location, self.config.clone()).await
     }
 
     /// Starts a server on ports of its own from a copy of this one's data folder, and so with the same node ID.
     pub async fn start_copy(&self) -> Result<Self> {
-        let workspace = &self.site.workspace;
-        let site = Site::new(workspace, workspace.next_name("redis"), &self.config).await?;
+        let workspace = &self.location.workspace;
+        let location = Location::new(workspace, workspace.next_name("redis"), &self.config).await?;
         let mut copy = process::command("cp");
-        copy.arg("-R").arg(self.folder()).arg(workspace.path().join(&site.name));
+        copy.arg("-R").arg(self.folder()).arg(workspace.path().join(&location.name));
         process::run(copy).await?.success()?;
-        Self::start_on(site, self.config.clone()).await
+        Self::start_on(location, self.config.clone()).await
     }
 
-    async fn start_on(site: Site, config: RedisConfig) -> Result<Self> {
-        let redis = Self { process: site.spawn(&config)?, site, config };
+    async fn start_on(location: Location, config: RedisConfig) -> Result<Self> {
+        let redis = Self { process: location.spawn(&config)?, location, config };
         redis.answering().await?;
         Ok(redis)
     }
@@ -107,18 +108,18 @@ impl Redis {
         if disk == Disk::Wiped {
             fs::remove_dir_all(self.folder())?;
         }
-        self.process = self.site.spawn(&self.config)?;
+        self.process = self.location.spawn(&self.config)?;
         self.answering().await
     }
 
     /// Kills the server if it still runs, and starts it again on new ports.
     pub async fn restart_elsewhere(&mut self, disk: Disk) -> Result<()> {
-        self.site = Site::new(&self.site.workspace, self.site.name.clone(), &self.config).await?;
+        self.location = Location::new(&self.location.workspace, self.location.name.clone(), &self.config).await?;
         self.restart(disk).await
     }
 
     async fn answering(&self) -> Result<()> {
-        eventually(&format!("{} to answer", self.site.name), async || match self.exit_status() {
+        eventually(&format!("{} to answer", self.location.name), async || match self.exit_status() {
             None => self.call(&["PING"]).await,
             Some(_) => Ok(()),
         })
@@ -135,12 +136,12 @@ impl Redis {
 
     /// Where clients reach the server.
     pub fn addr(&self) -> &Addr {
-        &self.site.addr
+        &self.location.addr
     }
 
     /// Where the cluster says that the server is, which differs under a delay.
     pub fn announced(&self) -> &Addr {
-        self.site.proxy.as_ref().map_or(self.addr(), Proxy::addr)
+        self.location.proxy.as_ref().map_or(self.addr(), Proxy::addr)
     }
 
     /// A new connection to that address.
@@ -150,7 +151,7 @@ impl Redis {
 
     /// The data folder.
     pub fn folder(&self) -> PathBuf {
-        self.site.workspace.path().join(&self.site.name)
+        self.location.workspace.path().join(&self.location.name)
     }
 
     /// A new connection, with the lab's credentials.
@@ -221,7 +222,7 @@ impl Redis {
 
     /// Introduces this server to another, as an operator would by hand.
     pub async fn meet(&self, other: &Self) -> Result<()> {
-        let (port, bus_port) = (other.addr().port.to_string(), other.site.bus_port.to_string());
+        let (port, bus_port) = (other.addr().port.to_string(), other.location.bus_port.to_string());
         self.run(&["CLUSTER", "MEET", other.config.host.ip(), &port, &bus_port]).await
     }
 }

@@ -4,14 +4,14 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lab::{Cluster, Dataset, Hardship, Output, Proxy, S3, eventually, process};
+use lab::{Cluster, Dataset, Impairment, Output, Proxy, S3, eventually, process};
 
 use super::{assert_ends, assert_fails, back_up, flush, listed, run, start};
 use crate::ATTACHE;
 
 /// Runs a command that reaches the store through a proxy.
-async fn through(cluster: &Cluster, s3: &S3, hardship: Hardship, args: &[&str]) -> Result<Output> {
-    let (proxy, mut command) = (Proxy::with(s3.addr.clone(), hardship).await?, cluster.command_with_server(args)?);
+async fn through(cluster: &Cluster, s3: &S3, impairment: Impairment, args: &[&str]) -> Result<Output> {
+    let (proxy, mut command) = (Proxy::with(s3.addr.clone(), impairment).await?, cluster.command_with_server(args)?);
     command.env("AWS_ENDPOINT_URL", format!("http://{}", proxy.addr())).env("AWS_TIMEOUT", "1s");
     process::run(command).await
 }
@@ -50,7 +50,7 @@ async fn a_bucket_in_another_region_under_object_lock_and_behind_a_bad_link_work
     let dump = std::fs::read(cluster[0].redis.folder().join("dump.rdb"))?;
 
     s3.make_locked_bucket("locked").await?;
-    let strict = Hardship { answer: Some(demand_checksums), ..Hardship::default() };
+    let strict = Impairment { answer: Some(demand_checksums), ..Impairment::default() };
     for _ in 0..2 {
         through(&cluster, &s3, strict, &["backup", "--to", "s3://locked/cache", "--keep", "1"]).await?.success()?;
     }
@@ -77,7 +77,7 @@ async fn a_bucket_in_another_region_under_object_lock_and_behind_a_bad_link_work
     }
     small.load(&mut cluster.client()).await?;
     back_up(&cluster, &url, &[]).await?;
-    let failing = Hardship { answer: Some(fail_two_manifests), ..Hardship::default() };
+    let failing = Impairment { answer: Some(fail_two_manifests), ..Impairment::default() };
     let pruned = through(&cluster, &s3, failing, &["backup", "--to", &url, "--keep", "1"]).await?.success()?;
     assert_eq!(pruned.matches("Removed").count(), 1, "{pruned}");
     flush(&cluster).await?;
@@ -89,10 +89,10 @@ async fn a_bucket_in_another_region_under_object_lock_and_behind_a_bad_link_work
     dataset.load(&mut cluster.client()).await?;
     let (delay, url) = (Duration::from_millis(20), format!("s3://{}/large", S3::BUCKET));
     let slow =
-        Hardship { delay, bytes_per_second: Some(2_000_000), answer: Some(fail_at_first), ..Hardship::default() };
+        Impairment { delay, bytes_per_second: Some(2_000_000), answer: Some(fail_at_first), ..Impairment::default() };
     through(&cluster, &s3, slow, &["backup", "--to", &url]).await?.success()?;
     flush(&cluster).await?;
-    let breaking = Hardship { breaks_after: Some(800_000), ..Hardship::default() };
+    let breaking = Impairment { breaks_after: Some(800_000), ..Impairment::default() };
     through(&cluster, &s3, breaking, &["restore", "--from", &url]).await?.success()?;
     dataset.verify(&mut cluster.client()).await?;
 
@@ -100,7 +100,7 @@ async fn a_bucket_in_another_region_under_object_lock_and_behind_a_bad_link_work
     static IS_STUCK: AtomicBool = AtomicBool::new(true);
     Dataset { keys: 6_800, value_size: 10_000 }.load(&mut cluster.client()).await?;
     let holds = |request: &str| request.starts_with("PUT /") && IS_STUCK.load(Ordering::Relaxed);
-    let proxy = Proxy::with(s3.addr.clone(), Hardship { holds: Some(holds), ..Hardship::default() }).await?;
+    let proxy = Proxy::with(s3.addr.clone(), Impairment { holds: Some(holds), ..Impairment::default() }).await?;
     cluster.consul_flags.env("AWS_ENDPOINT_URL", format!("http://{}", proxy.addr()));
     let (backup, temporary) =
         (start(&cluster, "stuck", &["backup", "--to", &url])?, cluster.workspace().folder("tmp")?);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lab::chaos::{self, Errand, Fault};
+use lab::chaos::{self, BackupCommand, Fault};
 use lab::ledger::Promise;
 use lab::redis::slot_of;
 use lab::{Cluster, Ledger, Server, Workload, eventually};
@@ -16,7 +16,7 @@ async fn a_planned_episode_and_a_crashing_one_lose_no_promised_write() -> Result
     for fault in [Fault::Replace, Fault::KillPrimary] {
         assert!(outcome.faults.contains_key(&fault), "{outcome}");
     }
-    assert_eq!(outcome.errands.keys().collect::<Vec<_>>(), [&Errand::Backup, &Errand::Restore]);
+    assert_eq!(outcome.backup_commands.keys().collect::<Vec<_>>(), [&BackupCommand::Backup, &BackupCommand::Restore]);
     Ok(())
 }
 

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
-use lab::hosts::{Hosts, Placed, Way};
-use lab::{Access, Pinned};
+use lab::hosts::{Direction, Hosts, Placed};
+use lab::{Access, PinnedClient};
 
 use crate::results::{Figures, figures};
 
@@ -29,7 +29,7 @@ pub async fn run(attache: bool, binary: &Path) -> Result<Figures> {
 /// How many writes a client on the host's side is told have succeeded, and are lost.
 async fn cut_off(hosts: &Hosts, shard: &Placed) -> Result<Figures> {
     let (stranded, successor) = (shard.at_primary().await?, shard.at_replica().await?);
-    hosts.cut_off(shard.host, Way::Both).await?;
+    hosts.cut_off(shard.host, Direction::Both).await?;
     successor.progress().await?;
     // The cut outlasts Redis's timeout in either case.
     crate::watch::until("the old primary to refuse writes", async || {
@@ -64,7 +64,7 @@ async fn power_off(hosts: &Hosts, shards: &[Placed]) -> Result<Figures> {
         (try_join_all(shards.iter().map(Placed::at_primary)).await?, shards[0].at_replica().await?);
     hosts[shards[0].host].power_off().await?;
     let (first, last) = successor.progress().await?.first_at.zip(clients[0].seen().last_at).context("no write")?;
-    let others = try_join_all(clients[1..].iter().map(Pinned::progress)).await?;
+    let others = try_join_all(clients[1..].iter().map(PinnedClient::progress)).await?;
     let longest = others.iter().map(|seen| seen.longest_gap).max().unwrap_or_default();
     Ok(figures([
         ("outage_s", (first - last).as_secs_f64()),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::excuse::Exposure;
+use super::excuse::HalfMovedKeys;
 use super::schedule::Fault;
 use crate::cluster::{Cluster, Shard};
 use crate::process::Signal;
@@ -22,10 +22,10 @@ const RATE_LIMIT: &str = "max-keys-per-second: 150";
 /// A guard against hangs. On a busy machine a move alone can take minutes.
 const RECOVERY: Duration = Duration::from_secs(300);
 
-pub(super) struct Stage {
+pub(super) struct Injector {
     pub cluster: Cluster,
     /// The keys that were half moved when a primary last crashed.
-    pub exposure: Option<Exposure>,
+    pub half_moved: Option<HalfMovedKeys>,
     shards: usize,
     /// Each node's way to Consul.
     proxies: Vec<Proxy>,
@@ -37,18 +37,18 @@ pub(super) struct Stage {
     crashed: Option<(usize, Option<Shard>, Disk)>,
 }
 
-impl Stage {
+impl Injector {
     pub async fn new(attache: &Path, server: Server) -> Result<Self> {
         let mut cluster = Cluster::new(attache).await?;
         cluster.defaults.redis.server = server;
         // A handover may have to wait for a frozen leader's session to end.
         cluster.defaults.flags.set("--stop-timeout", "80s");
-        let (exposure, proxies, placed) = Default::default();
+        let (half_moved, proxies, placed) = Default::default();
         let shards = SHARD_COUNTS[0];
-        let mut stage = Self { cluster, exposure, shards, proxies, placed, stopping: None, crashed: None };
-        stage.scale().await?;
-        stage.cluster.converged().await?;
-        Ok(stage)
+        let mut injector = Self { cluster, half_moved, shards, proxies, placed, stopping: None, crashed: None };
+        injector.scale().await?;
+        injector.cluster.converged().await?;
+        Ok(injector)
     }
 
     /// Deals one fault, and names its victim. Gives `None` if it has none at present.
@@ -144,7 +144,7 @@ impl Stage {
         let primary = &self.cluster[shard.primary].redis;
         let id = primary.id().await?;
         primary.pause();
-        self.exposure = Exposure::of(&self.cluster, shard, &id).await?;
+        self.half_moved = HalfMovedKeys::of(&self.cluster, shard, &id).await?;
         Ok(())
     }
 

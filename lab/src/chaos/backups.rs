@@ -5,14 +5,14 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use redis::Cmd;
 
-use super::schedule::Errand;
+use super::schedule::BackupCommand;
 use crate::cluster::Cluster;
 use crate::dataset::Dataset;
 use crate::process;
 use crate::process::Process;
 use crate::wait::eventually;
 
-pub(super) struct Errands {
+pub(super) struct BackupRunner {
     dataset: Dataset,
     /// A backup from before the first fault. It has none of the ledgers' keys, whose deletes a restore would undo.
     first: String,
@@ -20,12 +20,12 @@ pub(super) struct Errands {
     place: String,
     /// A cluster that no fault strikes, into which they are restored.
     drill: Cluster,
-    running: Option<(Errand, Process)>,
+    running: Option<(BackupCommand, Process)>,
     /// A backup has succeeded, and has not been restored yet.
     is_unproved: bool,
 }
 
-impl Errands {
+impl BackupRunner {
     pub async fn new(attache: &Path, cluster: &Cluster, dataset: Dataset) -> Result<Self> {
         let [first, place] = ["first", "later"].map(|name| cluster.workspace().path().join(name).display().to_string());
         cluster.attache(&["backup", "--to", &first]).await?.success()?;
@@ -36,35 +36,35 @@ impl Errands {
     }
 
     /// Before the faults: deletes the old keys that a restore is to bring back.
-    pub async fn prepare(&self, cluster: &Cluster, errand: Errand) -> Result<()> {
-        let keys = (0..self.dataset.keys).step_by(2).map(Dataset::key).filter(|_| errand == Errand::Restore);
+    pub async fn prepare(&self, cluster: &Cluster, backup: BackupCommand) -> Result<()> {
+        let keys = (0..self.dataset.keys).step_by(2).map(Dataset::key).filter(|_| backup == BackupCommand::Restore);
         cluster.client().pipeline(&keys.map(|key| (key.clone(), Cmd::del(key))).collect::<Vec<_>>()).await.map(drop)
     }
 
-    pub fn start(&mut self, cluster: &Cluster, errand: Errand) -> Result<()> {
-        let name = cluster.workspace().next_name("errand");
-        self.running = Some((errand, Process::spawn(cluster.workspace(), &name, self.command(cluster, errand)?)?));
+    pub fn start(&mut self, cluster: &Cluster, backup: BackupCommand) -> Result<()> {
+        let name = cluster.workspace().next_name("backup");
+        self.running = Some((backup, Process::spawn(cluster.workspace(), &name, self.command(cluster, backup)?)?));
         Ok(())
     }
 
-    fn command(&self, cluster: &Cluster, errand: Errand) -> Result<std::process::Command> {
-        cluster.command_with_server(&match errand {
-            Errand::Backup => ["backup", "--to", &self.place, "--keep=2", "--timeout=1m"],
-            Errand::Restore => ["restore", "--from", &self.first, "--missing", "--timeout=1m"],
+    fn command(&self, cluster: &Cluster, backup: BackupCommand) -> Result<std::process::Command> {
+        cluster.command_with_server(&match backup {
+            BackupCommand::Backup => ["backup", "--to", &self.place, "--keep=2", "--timeout=1m"],
+            BackupCommand::Restore => ["restore", "--from", &self.first, "--missing", "--timeout=1m"],
         })
     }
 
     /// After the faults: waits for the command, runs it again if it has failed, and tells whether it had succeeded. So
     /// the old keys must all be there on the word of an exit status alone.
     pub async fn end(&mut self, cluster: &Cluster) -> Result<bool> {
-        let (errand, command) = self.running.take().context("no errand was started")?;
+        let (backup, command) = self.running.take().context("no backup was started")?;
         let status = command.exited().await?;
-        ensure!(matches!(status.code(), Some(0 | 1)), "the {errand:?} ended with {status}: {}", command.log());
+        ensure!(matches!(status.code(), Some(0 | 1)), "the {backup:?} ended with {status}: {}", command.log());
         if !status.success() {
-            let again = async || process::run(self.command(cluster, errand)?).await?.success();
-            eventually(&format!("the {errand:?} to succeed without faults"), again).await?;
+            let again = async || process::run(self.command(cluster, backup)?).await?.success();
+            eventually(&format!("the {backup:?} to succeed without faults"), again).await?;
         }
-        self.is_unproved = errand == Errand::Backup;
+        self.is_unproved = backup == BackupCommand::Backup;
         Ok(status.success())
     }
 
