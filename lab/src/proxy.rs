@@ -1,4 +1,5 @@
-//! A TCP proxy whose connections can be cut, frozen, delayed or slowed, to stand between one process and a server.
+//! A TCP proxy whose connections can be cut, frozen, refused, delayed or slowed, to stand between one process and a
+//! server.
 
 use std::time::Duration;
 
@@ -12,12 +13,15 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::addr::Addr;
 use crate::ports;
+use crate::wait::eventually;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Link {
     Open,
     Frozen,
     Cut,
+    /// The port is closed, and the connections that were made go on.
+    Refusing,
 }
 
 /// What a proxy does to each connection, in each direction.
@@ -39,7 +43,7 @@ pub struct Impairment {
 pub struct Proxy {
     addr: Addr,
     link: watch::Sender<Link>,
-    task: JoinHandle<()>,
+    task: JoinHandle<Result<()>>,
 }
 
 impl Proxy {
@@ -58,13 +62,7 @@ impl Proxy {
         let addr = Addr::loopback(ports::one()?);
         let listener = TcpListener::bind(addr.to_string()).await?;
         let (link, state) = watch::channel(Link::Open);
-        let task = tokio::spawn(async move {
-            let mut connections = JoinSet::new();
-            while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(forward(client, target.clone(), impairment, state.clone()));
-                while connections.try_join_next().is_some() {}
-            }
-        });
+        let task = tokio::spawn(listen(listener, target, impairment, state));
         Ok(Self { addr, link, task })
     }
 
@@ -83,6 +81,16 @@ impl Proxy {
         self.link.send_replace(Link::Frozen);
     }
 
+    /// Refuses new connections and leaves the others alone, as a firewall that rejects does.
+    pub async fn refuse(&self) -> Result<()> {
+        self.link.send_replace(Link::Refusing);
+        eventually("the proxy's port to close", async || {
+            ensure!(TcpStream::connect(self.addr.to_string()).await.is_err(), "it is open");
+            Ok(())
+        })
+        .await
+    }
+
     /// Forwards again.
     pub fn mend(&self) {
         self.link.send_replace(Link::Open);
@@ -92,6 +100,29 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.task.abort();
+    }
+}
+
+async fn listen(
+    mut listener: TcpListener,
+    target: Addr,
+    impairment: Impairment,
+    mut link: watch::Receiver<Link>,
+) -> Result<()> {
+    let (addr, for_connections, mut connections) = (listener.local_addr()?, link.clone(), JoinSet::new());
+    loop {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => Some(accepted?.0),
+            _ = link.wait_for(|link| *link == Link::Refusing) => None,
+        };
+        if let Some(client) = accepted {
+            connections.spawn(forward(client, target.clone(), impairment, for_connections.clone()));
+            while connections.try_join_next().is_some() {}
+        } else {
+            drop(listener);
+            link.wait_for(|link| *link != Link::Refusing).await?;
+            listener = TcpListener::bind(addr).await?;
+        }
     }
 }
 
@@ -131,7 +162,7 @@ async fn forward(
         tokio::select! {
             biased;
             changed = link.changed() => changed?,
-            result = &mut copy, if state == Link::Open => return result,
+            result = &mut copy, if state != Link::Frozen => return result,
         }
     }
 }

@@ -144,7 +144,12 @@ impl Redis {
         self.location.proxy.as_ref().map_or(self.addr(), Proxy::addr)
     }
 
-    /// A new connection to that address.
+    /// The proxy at that address, under a delay.
+    pub fn proxy(&self) -> Result<&Proxy> {
+        self.location.proxy.as_ref().context("the server has no delay, and so no proxy")
+    }
+
+    /// A new connection to the announced address.
     pub async fn connect_from_afar(&self) -> Result<MultiplexedConnection> {
         self.config.access.connect(self.announced()).await
     }

@@ -1,11 +1,15 @@
 //! The shipped job with `steer`, on one Nomad client without ACLs. tests/hosts has the policy, and several hosts.
 
-use anyhow::{Result, ensure};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
 use lab::nomad::Job;
-use lab::{Ledger, Workload, eventually, ports};
+use lab::{Impairment, Ledger, Proxy, Workload, eventually, ports, throughout};
 use serde_json::json;
 
 use crate::ATTACHE;
+use crate::scenario::waits::A_WHILE;
 
 async fn scale(job: &Job, primaries: usize, replicas: usize) -> Result<String> {
     let (primaries, replicas) = (primaries.to_string(), replicas.to_string());
@@ -94,5 +98,55 @@ async fn when_nomad_cannot_be_reached_doctor_prints_the_commands_and_they_work()
         job.nomad.cli(&["job", "scale", "cache", "node", count]).await?.success()?;
         job.converged_to(1, replicas).await?;
     }
+    job.finish()
+}
+
+#[tokio::test]
+async fn a_leader_whose_lease_has_lapsed_sends_nomad_no_order() -> Result<()> {
+    /// A lease ends sooner than this after the leader's last pulse.
+    const SESSION_TTL: Duration = Duration::from_secs(10);
+    static DROPS_PULSES: AtomicBool = AtomicBool::new(false);
+    let drop_pulses = |request: &str| {
+        let is_pulse = !request.starts_with("GET") && request.contains("attache/pulse");
+        (is_pulse && DROPS_PULSES.load(Ordering::Relaxed)).then_some("")
+    };
+    let impairment = Impairment { answer: Some(drop_pulses), ..Impairment::default() };
+    let mut job = steered().await?;
+    let to_consul = Proxy::with(job.operator.consul.addr().clone(), impairment).await?;
+    let to_nomad = Proxy::start(job.nomad.url().trim_start_matches("http://").parse()?).await?;
+    job.variables.insert("consul_addr", format!("http://{}", to_consul.addr()));
+    let nomad_addr = format!("http://{}", to_nomad.addr());
+    job.variables.insert("agent_env", json!({ "ATTACHE_NOMAD_ADDR": nomad_addr }).to_string());
+    job.resize(1, 0).await?;
+    let count_is = async |expected: usize| {
+        let count = &job.nomad.json("job/cache").await?["TaskGroups"][0]["Count"];
+        ensure!(*count == expected, "it is {count}");
+        Ok(())
+    };
+
+    // The leader knows that the count must rise, and lacks only a way to Nomad.
+    to_nomad.cut();
+    scale(&job, 1, 1).await?;
+    eventually("the leader to have the spec, and to miss Nomad", async || {
+        let status = job.operator.status().await?;
+        ensure!(status.desired() == Some((1, 1)) && status.condition("nomad-unreachable").is_some(), "{status}");
+        Ok(())
+    })
+    .await?;
+    // Its session and its watches go on, so nothing but the lease tells it to stop.
+    DROPS_PULSES.store(true, Ordering::Relaxed);
+    eventually("the lease to have lapsed", async || {
+        let pulse = job.operator.consul.json(&format!("kv/{}?raw", job.operator.key("attache/pulse"))).await?;
+        let sent = UNIX_EPOCH + Duration::from_millis(pulse["at"].as_u64().context("there is no pulse")?);
+        ensure!(sent.elapsed()? > SESSION_TTL, "the last pulse is {pulse}");
+        Ok(())
+    })
+    .await?;
+
+    to_nomad.mend();
+    throughout(A_WHILE, "the count stays", async || count_is(1).await).await?;
+
+    DROPS_PULSES.store(false, Ordering::Relaxed);
+    eventually("the count to rise under a new lease", async || count_is(2).await).await?;
     job.finish()
 }

@@ -2,12 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use lab::redis::slot_of;
-use lab::{Cluster, Disk, Shape, Workload, eventually};
+use lab::redis::{SLOTS, slot_of};
+use lab::{Cluster, Disk, Shape, Workload, eventually, throughout};
 
+use super::FIRST;
 use crate::ATTACHE;
+use crate::scenario::keys::{ensure_served, fill_slot, replicated};
+use crate::scenario::waits::{A_WHILE, meanwhile};
 
 /// The commands by which `redis-cli` moves a slot from node 0 to node 1, and the slips that a person can add.
 #[derive(Clone, Copy, Debug)]
@@ -202,5 +206,63 @@ async fn a_stale_marker_on_a_replica_blocks_nothing() -> Result<()> {
     cluster.resize(3, 3).await?;
 
     ledger.verify().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn a_source_that_starts_from_its_disk_after_its_target_was_succeeded_serves_no_moved_key_as_missing() -> Result<()>
+{
+    let (source, target, heir, bystander) = (0, 1, 2, 3);
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.persistent = true;
+    cluster.defaults.redis.node_timeout = Duration::from_secs(2);
+    cluster.add_servers(4).await?;
+    let borders = [0, SLOTS * 2 / 3, SLOTS * 2 / 3 + 1, SLOTS];
+    let slots_of = |shard: usize| borders[shard]..borders[shard + 1];
+    cluster.join_by_hand_with(&[vec![source], vec![target, heir], vec![bystander]], slots_of).await?;
+    let keys = fill_slot(&cluster, FIRST, 400).await?;
+    cluster.start_agents_led_by(bystander).await?;
+    cluster.set_spec_with(3, 1, "max-keys-per-second: 10").await?;
+    let moved = eventually("the target's replica to have some keys", async || {
+        Some(cluster[heir].redis.keys_in(FIRST).await?).filter(|keys| keys.len() >= 10).context("it has too few")
+    })
+    .await?;
+    let shard = cluster.shape().await?.shard_of(target)?.clone();
+    let target_id = cluster[target].redis.id().await?;
+
+    cluster[source].kill();
+    cluster.end_session(source).await?;
+    replicated(&cluster, target, heir).await?;
+    cluster[target].redis.kill();
+    cluster.successor(&shard).await?;
+    // With this the old target is due to be forgotten, which would cost the source its mark as soon as it returned.
+    cluster[target].kill();
+    cluster.end_session(target).await?;
+    cluster.add_replacement(target).await?;
+    eventually("the old target to be marked failed", async || {
+        ensure!(cluster[bystander].redis.view().await?.row(&target_id).is_none_or(|row| row.is("fail")), "it is not");
+        Ok(())
+    })
+    .await?;
+    throughout(A_WHILE, "the successor keeps the moved keys", async || {
+        ensure!(cluster[heir].redis.keys_in(FIRST).await?.is_superset(&moved), "it has dropped some");
+        Ok(())
+    })
+    .await?;
+    cluster[source].redis.restart(Disk::Kept).await?;
+    cluster.start_agent(source)?;
+
+    // A client that found a key missing would write it anew, and the repair would put that over the moved one.
+    let mut client = cluster.client();
+    let none_is_missing = async || {
+        for key in &moved {
+            let reply = client.attempt(key.as_bytes(), &redis::Cmd::get(key)).await;
+            ensure!(reply != Ok(redis::Value::Nil), "{:?} served {key} as missing", client.last_used());
+        }
+        Ok(())
+    };
+    cluster.set_spec(3, 1).await?;
+    meanwhile(cluster.converged(), "no moved key reads as missing", none_is_missing).await?;
+    ensure_served(&cluster, &keys).await?;
     cluster.finish()
 }

@@ -2,5 +2,6 @@
 
 mod crashes;
 mod double_faults;
+mod firewalls;
 mod rival_copies;
 mod unfit_replicas;

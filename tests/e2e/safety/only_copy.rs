@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lab::{Cluster, Condition, Dataset, Disk, Server, eventually, throughout};
+use lab::redis::SLOTS;
+use lab::{BigSlot, Cluster, Condition, Dataset, Disk, End, Server, eventually, throughout};
 
 use crate::ATTACHE;
 use crate::scenario::by_hand::{adopt, migrate, open_slot, set_slot};
@@ -124,28 +125,62 @@ enum Lag {
 
 #[tokio::test]
 async fn an_atomic_shrink_waits_for_a_frozen_replica_of_its_target() -> Result<()> {
-    shrink_past_a_lagging_replica(Server::Redis8, Lag::FrozenBefore).await
+    shrink_past_a_lagging_replica(Server::Redis8, "atomic", Lag::FrozenBefore).await
 }
 
 #[tokio::test]
 async fn an_atomic_shrink_waits_for_a_replica_of_its_target_that_applies_nothing() -> Result<()> {
-    shrink_past_a_lagging_replica(Server::Redis8, Lag::PausedBefore).await
+    shrink_past_a_lagging_replica(Server::Redis8, "atomic", Lag::PausedBefore).await
 }
 
 #[tokio::test]
 async fn an_atomic_move_on_redis_8_hands_no_slot_over_once_its_targets_replica_has_frozen() -> Result<()> {
-    shrink_past_a_lagging_replica(Server::Redis8, Lag::FrozenInTheMove).await
+    shrink_past_a_lagging_replica(Server::Redis8, "atomic", Lag::FrozenInTheMove).await
 }
 
 #[tokio::test]
 async fn an_atomic_move_on_valkey_9_hands_no_slot_over_once_its_targets_replica_has_frozen() -> Result<()> {
-    shrink_past_a_lagging_replica(Server::Valkey9, Lag::FrozenInTheMove).await
+    shrink_past_a_lagging_replica(Server::Valkey9, "atomic", Lag::FrozenInTheMove).await
 }
 
-async fn shrink_past_a_lagging_replica(server: Server, lag: Lag) -> Result<()> {
+#[tokio::test]
+async fn a_shrink_by_migrate_waits_for_a_replica_of_its_target_that_applies_nothing() -> Result<()> {
+    shrink_past_a_lagging_replica(Server::Redis72, "keys", Lag::PausedBefore).await
+}
+
+#[tokio::test]
+async fn a_move_by_migrate_hands_no_slot_over_once_its_targets_replica_has_frozen() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.add_servers(4).await?;
+    let (slot, target, replica) =
+        (BigSlot::lay_out(&cluster, 300).await?, End::Target.primary(), End::Target.replica());
+    cluster.disable_redis_failover().await?;
+    cluster.start_agents_led_by(target).await?;
+    cluster.set_spec_with(1, 1, "max-keys-per-second: 20").await?;
+    eventually("some keys to have moved", async || {
+        ensure!(cluster[replica].redis.key_count().await? > 0, "none has");
+        Ok(())
+    })
+    .await?;
+
+    cluster[replica].redis.pause();
+    cluster.set_spec(1, 1).await?;
+    throughout(A_WHILE, "the target does not get the slot", async || {
+        ensure!(cluster[target].redis.view().await?.myself().slot_count() < SLOTS, "it has");
+        Ok(())
+    })
+    .await?;
+
+    cluster[replica].redis.resume();
+    cluster.converged().await?;
+    slot.verify(&cluster).await?;
+    cluster.finish()
+}
+
+async fn shrink_past_a_lagging_replica(server: Server, migration: &str, lag: Lag) -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.defaults.redis.server = server;
-    cluster.defaults.flags.set("--migration", "atomic");
+    cluster.defaults.flags.set("--migration", migration);
     cluster.add_servers(4).await?;
     cluster.join_by_hand(&[vec![0, 1], vec![2, 3]]).await?;
     let before = adopt(&mut cluster, 0, 2, 2).await?.shard_of(0)?.slots.len();

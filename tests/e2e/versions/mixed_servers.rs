@@ -1,7 +1,7 @@
 //! Servers of several releases in one cluster: data is sent only to one that can load it.
 
 use anyhow::{Result, ensure};
-use lab::{Cluster, Server, eventually, eventually_within, throughout};
+use lab::{Cluster, Server, Signal, eventually, eventually_within, throughout};
 
 use crate::ATTACHE;
 use crate::scenario::by_hand::{adopt, open_slot};
@@ -42,12 +42,7 @@ async fn a_slot_that_is_open_towards_an_older_server_is_closed_backwards() -> Re
     let mut cluster = primaries_of(&[Server::Redis8, Server::Redis72]).await?;
     let mut keys = fill_slot(&cluster, 7, 20).await?;
     open_slot(&cluster[0].redis, &cluster[1].redis, 7).await?;
-    // Clients are sent to the target for each new key.
-    for key in (0..10).map(|number| format!("{}:{number}", keys[0])).collect::<Vec<_>>() {
-        cluster.client().call::<()>(&["SET", &key, &key]).await?;
-        keys.push(key);
-    }
-    assert_eq!(cluster[1].redis.key_count_in(7).await?, 10);
+    keys.extend(write_at_the_target(&cluster, &keys[0]).await?);
 
     cluster.set_spec(2, 0).await?;
     cluster.start_agents(0..2)?;
@@ -90,4 +85,37 @@ async fn a_valkey_node_that_replaces_a_redis_8_replica_is_kept_out_with_advice_t
     assert!(condition.remedy.contains("Go back") && !condition.remedy.contains("Finish the upgrade"), "{condition}");
     dataset.verify(&mut cluster.client()).await?;
     cluster.finish()
+}
+
+#[tokio::test]
+async fn a_newer_primary_that_stops_with_a_slot_open_towards_an_older_server_loses_no_key() -> Result<()> {
+    let mut cluster = primaries_of(&[Server::Redis8, Server::Redis72, Server::Redis8]).await?;
+    let before = adopt(&mut cluster, 1, 3, 0).await?;
+    let (dataset, mut keys) = (cluster.load(600).await?, fill_slot(&cluster, 7, 20).await?);
+    // No leader closes the slot before the stop.
+    cluster[1].agent().pause();
+    open_slot(&cluster[0].redis, &cluster[1].redis, 7).await?;
+    keys.extend(write_at_the_target(&cluster, &keys[0]).await?);
+
+    cluster[0].agent().signal(Signal::SIGTERM);
+    cluster[1].agent().resume();
+    let status = cluster[0].agent().exited().await?;
+
+    let after = cluster.shape().await?;
+    ensure!(status.success(), "told to stop, the agent ended with {status}:\n{after}");
+    ensure!(before.shard_of(0)?.slots.is_subset(&after.shard_of(2)?.slots), "some went elsewhere:\n{after}");
+    cluster[0].redis.stop().await?;
+    dataset.verify(&mut cluster.client()).await?;
+    ensure_served(&cluster, &keys).await?;
+    cluster.finish()
+}
+
+/// Makes ten keys beside one of the open slot 7. Clients are sent to the target, node 1, for each.
+async fn write_at_the_target(cluster: &Cluster, beside: &str) -> Result<Vec<String>> {
+    let keys: Vec<_> = (0..10).map(|number| format!("{beside}:{number}")).collect();
+    for key in &keys {
+        cluster.client().call::<()>(&["SET", key, key]).await?;
+    }
+    assert_eq!(cluster[1].redis.key_count_in(7).await?, 10);
+    Ok(keys)
 }
