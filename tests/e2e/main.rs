@@ -1,5 +1,5 @@
 //! End-to-end tests: the built binaries beside real Consul, Redis and Nomad on loopback. They are one program, so that
-//! they link once and wait side by side. They start in the order of their names, so a long one should not sort last.
+//! they link once and wait side by side. They start in the order of their names; the Makefile's `LONG_TESTS` start apart.
 
 mod backup;
 mod cli;

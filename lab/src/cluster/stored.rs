@@ -53,4 +53,12 @@ impl Cluster {
         }
         Ok(())
     }
+
+    /// The same for several nodes.
+    pub async fn end_sessions(&self, nodes: impl IntoIterator<Item = usize>) -> Result<()> {
+        for node in nodes {
+            self.end_session(node).await?;
+        }
+        Ok(())
+    }
 }

@@ -141,6 +141,7 @@ async fn a_restore_outlasts_a_crash_and_goes_on_after_it_is_killed() -> Result<(
     dataset.verify(&mut cluster.client()).await?;
     cluster.add_replacement(second).await?;
     cluster[second].agent().kill();
+    cluster.end_session(second).await?;
     cluster.converged().await?;
     cluster.finish()
 }
@@ -152,6 +153,7 @@ async fn a_recovery_that_was_interrupted_goes_on_and_overwrites_no_newer_key() -
     let (dataset, folder) = (cluster.load(1_000).await?, folder(&cluster));
     run(&cluster, &["backup", "--to", &folder]).await?.success()?;
     cluster[2].kill();
+    cluster.end_session(2).await?;
     let heir = cluster.add_replacement(2).await?;
     cluster.condition("slots-lost").await?;
     cluster[heir].redis.run(&["ACL", "SETUSER", "default", "-restore"]).await?;

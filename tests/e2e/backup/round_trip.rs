@@ -189,6 +189,7 @@ async fn recover_puts_back_only_the_lost_slots_though_the_cluster_has_been_resha
     let remedy = cluster.condition("slots-unavailable").await?.remedy;
     assert!(remedy.contains(&offer), "{remedy}");
     cluster.add_replacement(2).await?;
+    cluster.end_session(2).await?;
     let remedy = cluster.condition("slots-lost").await?.remedy;
     assert!(remedy.contains("1m old") || remedy.contains("2m old"), "{remedy}");
     assert!(remedy.contains(&offer), "{remedy}");

@@ -101,6 +101,7 @@ async fn a_pause_ends_a_move_at_a_slot_boundary_and_leaves_handover_on() -> Resu
     cluster[crashed.primary].redis.kill();
     cluster.successor(crashed).await?;
     cluster[crashed.primary].kill();
+    cluster.end_session(crashed.primary).await?;
 
     // The dead are forgotten only once Redis marks them failed.
     cluster.configure("cluster-node-timeout", "2000").await?;

@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
+use futures::future::try_join_all;
 use lab::servers::checkout;
 use lab::{Access, Cluster, Login, Server};
 use serde_json::Value;
@@ -11,7 +12,7 @@ use crate::ATTACHE;
 
 #[tokio::test]
 async fn every_server_loads_them_and_forms_grows_and_shrinks_under_them() -> Result<()> {
-    for server in [Server::Redis62, Server::Redis72, Server::Redis8, Server::Valkey9] {
+    let run = async |server: Server| {
         let mut cluster = Cluster::new(ATTACHE).await?;
         let password = cluster.workspace().write("password", "AGENT_PASSWORD")?;
         cluster.defaults.flags.set("--redis-username", "attache").set("--redis-password-file", password);
@@ -32,7 +33,7 @@ async fn every_server_loads_them_and_forms_grows_and_shrinks_under_them() -> Res
             let was_slow = event["error"].as_str().is_some_and(|error| error.contains("take over a second to answer"));
             assert!(event["outcome"] != "failed" || was_slow, "{server}: {event}");
         }
-        cluster.finish()?;
-    }
-    Ok(())
+        cluster.finish()
+    };
+    try_join_all([Server::Redis62, Server::Redis72, Server::Redis8, Server::Valkey9].map(run)).await.map(drop)
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use lab::redis::tag_of;
 use lab::{Cluster, Server, Workload, eventually, throughout};
 
@@ -22,7 +23,7 @@ async fn persistent_pair(server: Server) -> Result<Cluster> {
 
 #[tokio::test]
 async fn a_primary_that_cannot_append_hands_over_and_loses_no_write() -> Result<()> {
-    for server in [Server::Redis72, Server::Valkey9] {
+    let run = async |server: Server| {
         let cluster = persistent_pair(server).await?;
         let ledger = cluster.traffic(500, Workload::default()).await?;
         let shard = cluster.shape().await?.shards.remove(0);
@@ -43,9 +44,9 @@ async fn a_primary_that_cannot_append_hands_over_and_loses_no_write() -> Result<
             Ok(())
         })
         .await?;
-        cluster.finish()?;
-    }
-    Ok(())
+        cluster.finish()
+    };
+    try_join_all([Server::Redis72, Server::Valkey9].map(run)).await.map(drop)
 }
 
 #[tokio::test]
@@ -78,7 +79,7 @@ async fn when_every_disk_is_full_the_role_stays_and_the_cause_is_named() -> Resu
 
 #[tokio::test]
 async fn each_refusal_of_a_write_is_named_until_its_cause_is_gone() -> Result<()> {
-    for server in [Server::Redis62, Server::Redis8] {
+    let run = async |server: Server| {
         let mut cluster = Cluster::new(ATTACHE).await?;
         cluster.defaults.redis.server = server;
         cluster.resize(1, 0).await?;
@@ -113,9 +114,9 @@ async fn each_refusal_of_a_write_is_named_until_its_cause_is_gone() -> Result<()
         redis.run(&["CLIENT", "UNPAUSE"]).await?;
         cluster.converged().await?;
         ledger.verify().await?;
-        cluster.finish()?;
-    }
-    Ok(())
+        cluster.finish()
+    };
+    try_join_all([Server::Redis62, Server::Redis8].map(run)).await.map(drop)
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use lab::secure::Secure;
 use lab::{Cluster, Server, Workload, Workspace, process, throughout};
 
@@ -25,7 +26,7 @@ async fn assert_every_shard_has_the_library(cluster: &Cluster) -> Result<()> {
 
 #[tokio::test]
 async fn libraries_reach_a_new_primary_by_every_way_of_moving_under_the_shipped_policies() -> Result<()> {
-    for server in [Server::Redis72, Server::Redis8, Server::Valkey9] {
+    let run = async |server: Server| {
         let secure = Secure::start(&Workspace::new()?, "dc1").await?;
         let mut cluster = secure.cluster(server, ATTACHE)?;
         cluster.resize(1, 0).await?;
@@ -37,9 +38,9 @@ async fn libraries_reach_a_new_primary_by_every_way_of_moving_under_the_shipped_
 
         assert_every_shard_has_the_library(&cluster).await?;
         cluster.converged().await?;
-        cluster.finish()?;
-    }
-    Ok(())
+        cluster.finish()
+    };
+    try_join_all([Server::Redis72, Server::Redis8, Server::Valkey9].map(run)).await.map(drop)
 }
 
 #[tokio::test]
@@ -48,6 +49,7 @@ async fn libraries_reach_the_owner_of_lost_slots_and_those_that_differ_are_named
     cluster.form_led_by(0, 3, 0).await?;
     load_library(&cluster).await?;
     cluster[2].kill();
+    cluster.end_session(2).await?;
     let heir = cluster.add_replacement(2).await?;
     cluster.condition("slots-lost").await?;
 
@@ -140,7 +142,7 @@ async fn modules_and_indexes_are_compared_and_the_operator_can_go_on_without() -
 
 #[tokio::test]
 async fn a_rolling_update_that_drops_a_user_ends_with_replicas_and_without() -> Result<()> {
-    for (primaries, replicas) in [(1, 1), (2, 0)] {
+    let run = async |(primaries, replicas)| {
         let mut cluster = Cluster::new(ATTACHE).await?;
         cluster.defaults.flags.set("--stop-timeout", "80s");
         cluster.defaults.redis.extra.push("user old on >secret ~* +@all".into());
@@ -156,7 +158,7 @@ async fn a_rolling_update_that_drops_a_user_ends_with_replicas_and_without() -> 
 
         assert_eq!(cluster.converged().await?.members(), [2, 3]);
         ledger.verify().await?;
-        cluster.finish()?;
-    }
-    Ok(())
+        cluster.finish()
+    };
+    try_join_all([(1, 1), (2, 0)].map(run)).await.map(drop)
 }

@@ -1,6 +1,7 @@
 //! Moves into nodes that are full, and the stops that must not wait for them.
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use lab::redis::{SLOTS, tag_of};
 use lab::{Cluster, Dataset, Server, Workload, eventually};
 
@@ -111,7 +112,7 @@ async fn assert_all_there(cluster: &Cluster, reads: &[(String, redis::Cmd)]) -> 
 
 #[tokio::test]
 async fn open_slots_are_closed_backwards_when_their_target_fills_up() -> Result<()> {
-    for server in [Server::Redis62, Server::Redis72, Server::Redis8] {
+    let run = async |server: Server| {
         let mut cluster = Cluster::new(ATTACHE).await?;
         cluster.defaults.redis.server = server;
         let (source, target, reads) = fill_the_target(&mut cluster).await?;
@@ -125,9 +126,9 @@ async fn open_slots_are_closed_backwards_when_their_target_fills_up() -> Result<
         cluster[target].redis.run(&["CONFIG", "SET", "maxmemory", "0"]).await?;
         cluster.resize(2, 2).await?;
         assert_all_there(&cluster, &reads).await?;
-        cluster.finish()?;
-    }
-    Ok(())
+        cluster.finish()
+    };
+    try_join_all([Server::Redis62, Server::Redis72, Server::Redis8].map(run)).await.map(drop)
 }
 
 #[tokio::test]

@@ -1,13 +1,14 @@
 //! An atomic migration that hangs is told from one that is only slow.
 
 use anyhow::Result;
+use futures::future::try_join_all;
 use lab::{Cluster, Server, Workload};
 
 use crate::ATTACHE;
 
 #[tokio::test]
 async fn an_atomic_migration_that_hangs_is_named_cancelled_and_done_by_key() -> Result<()> {
-    for server in [Server::Redis8, Server::Valkey9] {
+    let run = async |server: Server| {
         let mut cluster = Cluster::new(ATTACHE).await?;
         cluster.defaults.redis.server = server;
         cluster.resize(1, 0).await?;
@@ -22,14 +23,14 @@ async fn an_atomic_migration_that_hangs_is_named_cancelled_and_done_by_key() -> 
         assert!(cluster[0].agent().log().contains("reason=stalled"));
         assert_ne!(cluster.times_called("restore-asking").await?, 0);
         ledger.verify().await?;
-        cluster.finish()?;
-    }
-    Ok(())
+        cluster.finish()
+    };
+    try_join_all([Server::Redis8, Server::Valkey9].map(run)).await.map(drop)
 }
 
 #[tokio::test]
 async fn a_slow_atomic_migration_is_left_to_finish() -> Result<()> {
-    for server in [Server::Redis8, Server::Valkey9] {
+    let run = async |server: Server| {
         let mut cluster = Cluster::new(ATTACHE).await?;
         cluster.defaults.redis.server = server;
         cluster.resize(1, 0).await?;
@@ -40,7 +41,7 @@ async fn a_slow_atomic_migration_is_left_to_finish() -> Result<()> {
         cluster.resize(2, 0).await?;
 
         assert_eq!(cluster.times_called("restore-asking").await?, 0, "on {server}");
-        cluster.finish()?;
-    }
-    Ok(())
+        cluster.finish()
+    };
+    try_join_all([Server::Redis8, Server::Valkey9].map(run)).await.map(drop)
 }

@@ -33,6 +33,7 @@ async fn a_vanished_primary_stays_forgotten_and_does_no_harm_when_it_returns_aft
     let (old, old_id) = (shard.primary, cluster[shard.primary].redis.id().await?);
 
     cluster[old].kill();
+    cluster.end_session(old).await?;
     let new = cluster.add_replacement(old).await?;
     let healed = cluster.converged().await?;
     assert_eq!(healed.shard_of(new)?.nodes(), [shard.replicas[0], new]);
@@ -86,6 +87,7 @@ async fn two_primaries_replaced_a_few_seconds_apart_leave_the_cluster_whole() ->
         cluster.add_replacement(shard.primary).await?;
         cluster.successor(shard).await?;
     }
+    cluster.end_sessions(before.primaries().into_iter().take(2)).await?;
 
     assert_eq!(cluster.converged().await?.slot_layout(), before.slot_layout());
     ledger.verify_confirmed().await?;
@@ -117,6 +119,7 @@ async fn a_live_node_whose_agent_has_vanished_is_never_removed() -> Result<()> {
 
     cluster[before.shards[0].primary].agent().kill();
     cluster[before.shards[1].replicas[0]].agent().kill();
+    cluster.end_sessions([before.shards[0].primary, before.shards[1].replicas[0]]).await?;
     cluster.condition("no-agent").await?;
 
     throughout(Duration::from_secs(6), "the shards stay as they are, well past the grace period", async || {

@@ -37,6 +37,7 @@ async fn a_lost_shard_is_recreated_if_the_spec_says_so() -> Result<()> {
     let ledger = cluster.traffic(KEYS, Workload::default()).await?;
 
     replace_at_once(&mut cluster, &shard.nodes()).await?;
+    cluster.end_sessions(shard.nodes()).await?;
 
     assert_serves_again_without(&cluster, &shard.slots, ledger).await?;
     cluster.finish()
@@ -64,6 +65,7 @@ async fn a_cluster_that_is_lost_whole_is_recreated_once_the_spec_says_so() -> Re
     let ledger = cluster.traffic(KEYS, Workload::default()).await?;
 
     replace_at_once(&mut cluster, &[0, 1, 2, 3]).await?;
+    cluster.end_sessions(0..4).await?;
     cluster.condition("slots-lost").await?;
     cluster.set_spec_with(2, 2, "on-data-loss: recreate").await?;
 
@@ -113,6 +115,7 @@ async fn with_most_primaries_gone_a_replica_takes_over_on_the_word_of_the_operat
     for shard in shards {
         cluster.successor(shard).await?;
         cluster.add_replacement(shard.primary).await?;
+        cluster.end_session(shard.primary).await?;
     }
 
     assert_eq!(cluster.converged().await?.slot_layout(), before.slot_layout());
