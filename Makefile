@@ -4,11 +4,13 @@ export OPENSSL_NO_VENDOR ?= 1
 endif
 
 # End-to-end tests mostly wait on servers, so more of them run at once than there are cores.
-TEST_THREADS ?= 10
+TEST_THREADS ?= 9
+NOMAD_THREADS ?= 4
 
 # Redis syncs nodes.conf for every slot that moves, so tests keep their files in memory where 2 GB of it are free.
 # Some run programs from there.
 TEST_TMPDIR ?= $(shell grep -s ' /dev/shm ' /proc/mounts | grep -qv noexec && df -Pk /dev/shm | awk 'NR == 2 && $$4 > 2000000 { print $$6 }')
+IN_MEMORY = $(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR))
 
 # Tests at optimisation level $(1). Below 2 the simulator takes three times as long, and unoptimised agents starve
 # the servers beside them.
@@ -17,12 +19,75 @@ OPTIMISED = --locked --workspace --config profile.dev.package.attache.debug-asse
 TEST = cargo test $(OPTIMISED)
 BUILD = cargo build $(OPTIMISED)
 
-.PHONY: test test-hosts clients lint servers bench bench-quick
+# Fails unless each of the names $(2) is part of the name of a test that cargo's flags $(1) select.
+EACH_MATCHES = tests=$$($(call TEST,2) $(1) -- --list) || exit; for name in $(2); do case $$tests in *$$name*) ;; \
+	*) echo "The Makefile lists $$name, which matches no test." >&2; exit 1 ;; esac; done
+
+.PHONY: check test test-nomad test-long test-rest test-simulator test-hosts clients lint servers bench bench-quick
+
+# One quick end-to-end test for each feature.
+QUICK_TESTS = \
+	backup::round_trip::redis_8_comes_back \
+	cli::changing::failover_takes_an_index \
+	consul::leaders::a_dead_leaders_session_is_ended \
+	consul::outages::a_consul_that_lost_the_spec \
+	deploy::dropin::control_forms_grows_and_shrinks \
+	deploy::operator_mistakes::a_restart_of_the_job \
+	deploy::opentofu::bad_variables_are_refused \
+	deploy::steering::the_status_says_why_nomad_places_no_more \
+	diagnose::bad_input::no_cluster_forms_until \
+	disks::limits::a_full_cache_rolls \
+	handover::planned_stops::a_primary_hands_over_before_its_agent_exits \
+	http::page::a_followers_page_shows \
+	http::routes::each_check_passes_only \
+	membership::form::agents_that_start_in_the_same_instant \
+	membership::grow::a_new_shard_gets_its_replica_first \
+	membership::shrink::a_cluster_shrinks_to_one_node \
+	moves::methods::redis_8_moves_slots_atomically \
+	moves::repair::slots_left_open_in_every_combination \
+	promotion::crashes::a_killed_primary_is_succeeded_while_consul_is_down \
+	replicas::placement::copies_of_a_shard_go_on_different_hosts \
+	replicas::replacement::two_primaries_replaced \
+	safety::lost_shards::a_lost_shard_is_recreated_if \
+	safety::only_copy::a_replica_keeps_its_keys_beside \
+	security::tls_and_acls::each_policy_allows \
+	versions::upgrades::during_an_upgrade
+
+## The check to run while you work: lints, unit tests, planner cases, eight seeds of the simulator and QUICK_TESTS.
+check: servers lint
+	$(call TEST,2) --no-run
+	@$(call EACH_MATCHES,--lib,sim::tests::every_seed)
+	@$(call EACH_MATCHES,--test e2e,$(QUICK_TESTS))
+	$(IN_MEMORY) $(call TEST,2) --lib --test layers -- --skip sim::
+	SEEDS=8 $(call TEST,2) --lib -- sim::tests::every_seed
+	$(IN_MEMORY) $(call TEST,2) --test e2e -- --test-threads $(TEST_THREADS) $(QUICK_TESTS)
+
+# Tests start in the order of their names. In one queue, those on Nomad would all run at once and starve each other,
+# and some that take minutes would start last. So each kind has a queue of its own.
+NOMAD_TESTS = deploy::
+LONG_TESTS = a_long_outage large_clusters:: an_atomic_migration_that_hangs a_vanished_primary_stays a_planned_episode
 
 ## Every check that needs no Docker. ONLY=shrink runs just the tests with that in their names.
 test: servers lint
-	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(call TEST,2) -- --test-threads $(TEST_THREADS) --skip sim::tests $(ONLY)
-	$(if $(ONLY),,SEEDS=100 $(call TEST,2) --lib -- sim::tests)
+ifdef ONLY
+	$(IN_MEMORY) $(call TEST,2) -- --test-threads $(TEST_THREADS) --skip sim::tests $(ONLY)
+else
+	$(call TEST,2) --no-run
+	@$(call EACH_MATCHES,--test e2e,$(NOMAD_TESTS) $(LONG_TESTS))
+	@$(MAKE) --no-print-directory --jobs 4 --keep-going test-nomad test-long test-rest test-simulator
+endif
+
+# The parts of `test`, which run side by side. The simulator has its own clock, so it can do with the time that
+# the servers leave. MAKEFLAGS would point cargo at a job server that it cannot reach.
+test-nomad:
+	MAKEFLAGS= $(IN_MEMORY) $(call TEST,2) --tests -- --test-threads $(NOMAD_THREADS) --skip sim::tests $(NOMAD_TESTS)
+test-long:
+	MAKEFLAGS= $(IN_MEMORY) $(call TEST,2) --tests -- --test-threads 2 --skip sim::tests $(LONG_TESTS)
+test-rest:
+	MAKEFLAGS= $(IN_MEMORY) $(call TEST,2) -- --test-threads $(TEST_THREADS) \
+		$(addprefix --skip ,sim::tests $(NOMAD_TESTS) $(LONG_TESTS))
+test-simulator:
+	MAKEFLAGS= SEEDS=100 nice -n 19 $(call TEST,2) --lib -- sim::tests
 
 HOST_TOOLS = consul nomad redis-7.2 ps nft ip vde_switch wirefilter
 NEEDS_DOCKER = docker version >/dev/null || { echo "make $@ needs a Docker engine on this machine." >&2; exit 1; }
@@ -34,14 +99,14 @@ SHORT_SET = docker::up_ maintenance::a_drain maintenance::with_volumes_and_one_p
 test-hosts:
 	@$(NEEDS_DOCKER)
 	@scripts/servers install $(HOST_TOOLS) $(if $(SHORT),,clients)
-	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) $(call TEST,2) --test hosts -- --test-threads 1 $(if $(SHORT),$(SHORT_SET),$(ONLY))
+	$(IN_MEMORY) $(call TEST,2) --test hosts -- --test-threads 1 $(if $(SHORT),$(SHORT_SET),$(ONLY))
 
 ## Measures real client libraries through each kind of change, RUNS times, and prints the table of docs/clients.md.
 clients:
 	@$(NEEDS_DOCKER)
 	@scripts/servers install $(HOST_TOOLS) clients
 	$(call BUILD,2) --bin attache --bin clients
-	@$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) exec "$${CARGO_TARGET_DIR:-target}/debug/clients" \
+	@$(IN_MEMORY) exec "$${CARGO_TARGET_DIR:-target}/debug/clients" \
 		"$${CARGO_TARGET_DIR:-target}/debug/attache" --runs $(RUNS)
 
 ## Formatting, lints and types.
@@ -92,7 +157,7 @@ RUNS ?= 3
 bench:
 	@scripts/servers install $(HOST_TOOLS) redis-6.2 redis-8 valkey-9
 	cargo build --locked --release --workspace --bin attache --bin bench
-	@target="$${CARGO_TARGET_DIR:-target}"; $(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) exec "$$target/release/bench" "$$target/release/attache" \
+	@target="$${CARGO_TARGET_DIR:-target}"; $(IN_MEMORY) exec "$$target/release/bench" "$$target/release/attache" \
 		--out "$$target/bench" --runs $(RUNS) $(BENCH_FLAGS) $(CASES)
 
 ## One run of the headline cases, in a few minutes.
@@ -110,10 +175,10 @@ soak:
 chaos: servers
 	@scripts/servers install $(HOST_TOOLS)
 	$(call BUILD,2) --bin attache --bin chaos
-	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) "$${CARGO_TARGET_DIR:-target}/debug/chaos" "$${CARGO_TARGET_DIR:-target}/debug/attache" $(CHAOS_FLAGS)
+	$(IN_MEMORY) "$${CARGO_TARGET_DIR:-target}/debug/chaos" "$${CARGO_TARGET_DIR:-target}/debug/attache" $(CHAOS_FLAGS)
 
 .PHONY: upgrade-check
 
 ## Rolls a cluster under writes from the last release to this build and back. UPGRADE_FLAGS="--server valkey-9" changes the server.
 upgrade-check: servers
-	$(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR)) scripts/upgrade-check $(UPGRADE_FLAGS)
+	$(IN_MEMORY) scripts/upgrade-check $(UPGRADE_FLAGS)

@@ -1,5 +1,5 @@
 //! End-to-end tests: the built binaries beside real Consul, Redis and Nomad on loopback. They are one program, so that
-//! they link once and wait side by side. They start in the order of their names; the Makefile's `LONG_TESTS` start apart.
+//! they link once and wait side by side. One that takes minutes belongs in the Makefile's `LONG_TESTS`.
 
 mod backup;
 mod cli;
