@@ -1,5 +1,6 @@
 //! Planner cases: a cluster written as text, and the steps or conditions that must follow.
 
+mod admission;
 mod ailments;
 mod balance;
 mod cases;

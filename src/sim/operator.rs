@@ -107,9 +107,11 @@ impl World {
         let others: Vec<_> = accepted.iter().map(|&at| self.net[at].id).collect();
         for at in refused {
             let server = &self.net[at];
-            let old_copy = server
-                .follows()
-                .map_or(server.key_count() == 0 && server.slots().is_empty(), |id| others.contains(&id));
+            // A copy of another stream than its primary's may have what that one has lost, and is left to the operator.
+            let is_copy_of =
+                |id| self.net.find(id).is_some_and(|at| self.net[at].replication.stream == server.replication.stream);
+            let is_empty = server.key_count() == 0 && server.slots().is_empty();
+            let old_copy = server.follows().map_or(is_empty, |id| others.contains(&id) && (is_empty || is_copy_of(id)));
             let is_whole = plan.conditions.iter().all(|condition| condition.reason != Reason::SlotsUnavailable);
             let is_related = others.iter().any(|id| server.rows.contains_key(id));
             let tied = old_copy && is_whole && is_related;

@@ -28,7 +28,8 @@ pub fn of_replica(replica: &Node, primary: &Absent) -> Freshness {
 /// The node has nothing that the primary did not send it. Its word that it is in sync proves nothing: a node that was
 /// frozen says so of a process that has ended since.
 pub fn has_nothing_more(primary: &Node, node: &Node) -> bool {
-    node.keys == 0 || primary.stream.id == node.stream.id
+    let is_continued = |(parent, end): &(String, u64)| *parent == node.stream.id && *end >= node.offset;
+    node.keys == 0 || primary.stream.id == node.stream.id || primary.stream.parent.as_ref().is_some_and(is_continued)
 }
 
 /// Whether a primary has gone on from what a replica or an earlier primary of its shard holds. It has, unless it has
@@ -39,8 +40,8 @@ pub fn of_primary(snapshot: &Snapshot, record: Option<&Record>, primary: &Node, 
     // A dump names its place in the stream, though Redis 6.2 reads that only on a replica. An append-only file names none.
     let are_dumps = !primary.health.is_appending && !replica.health.is_appending && replica.offset > 1;
     match primary.stream.parent.as_ref().filter(|_| are_dumps) {
-        Some((parent, end)) if *parent == replica.stream.id => by_offset(*end, Some(replica.offset)),
-        Some(_) if !restart.was_behind => Freshness::Unknown,
+        Some((parent, _)) if *parent == replica.stream.id => Freshness::Behind,
+        Some(_) => Freshness::Unknown,
         // A primary with its own disk has all that it ever sent.
         _ if restart.keys >= replica.keys.div_ceil(if restart.was_behind { 10 } else { 2 }) => Freshness::Proven,
         _ => Freshness::Unknown,

@@ -26,6 +26,10 @@ fn with_a_stale_primary() -> Snapshot {
 #[test]
 fn shards_are_rebuilt_from_the_first_releases_record_and_keep_their_names_from_then_on() {
     let mut snapshot = cluster("1:primary 0:primary 2:replica-of-1 3:replica-of-0", 2, 2);
+    let record = record_of(&mut snapshot);
+    record.shards.clear();
+    record.nodes.values_mut().for_each(|node| (node.member_of, node.holding) = Default::default());
+    *record = serde_json::from_value(serde_json::to_value(&*record).unwrap()).unwrap();
     store(&mut snapshot);
     let named = |snapshot: &Snapshot| plan(snapshot).shards.iter().map(|shard| shard.primary).collect::<Vec<_>>();
     assert_eq!(named(&snapshot), [node(0), node(1)]);
@@ -136,7 +140,7 @@ fn a_shard_is_remembered_when_no_view_knows_of_its_slots() {
     assert!(
         condition(&snapshot, Reason::SlotsUnavailable)
             .message
-            .contains("of shard B, last held by index 1 of shard B on n1 (n1:7000)")
+            .contains("shard B is down: no node answers for its 8192 slots (8192-16383), last held by index 1 of shard B on n1 (n1:7000)")
     );
     // All that changes is that its disk may now have the only copy.
     record_of(&mut snapshot).nodes.get_mut(&node(1)).unwrap().carried_on = false;
@@ -187,7 +191,7 @@ fn nodes_that_a_record_has_left_behind_are_not_adopted_in_its_place_unasked() {
     let gone = after("9:empty 8:empty 0:primary", "0:primary,missing", 1, 0);
     (snapshot.record, snapshot.absent) = (gone.record, gone.absent);
     outwait(&mut snapshot);
-    assert!(condition(&snapshot, Reason::SlotsLost).message.contains("the refused index 5 on n5 (n5:7000)"));
+    assert!(condition(&snapshot, Reason::SlotsLost).message.contains("The refused index 5 on n5 (n5:7000)"));
     assert!(condition(&snapshot, Reason::NodeRefused).remedy.starts_with("Keep it"));
     live(&mut snapshot, 5).epoch = 9;
     assert!(plan(&snapshot).record.unwrap().nodes.contains_key(&node(5)));

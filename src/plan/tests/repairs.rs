@@ -1,8 +1,8 @@
 //! Moves that were cut off.
 
 use super::scenario::{
-    NOTHING, after, claim, cluster, has, live, mislead, moves, node, outwait, record_move, record_of, restart, steps,
-    store,
+    NOTHING, after, ask_for_failover, claim, cluster, has, kill, live, mislead, moves, node, outwait, record_move,
+    record_of, restart, steps, store,
 };
 use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Absence, Direction, Flavor, Node, Reason, Room, Transfer, TransferKind, Version};
@@ -267,4 +267,45 @@ fn nothing_is_moved_or_repaired_beside_a_move_by_hand() {
     snapshot.is_moved_by_hand = true;
     assert_eq!(steps(&snapshot), NOTHING);
     assert!(plan(&snapshot).conditions.iter().any(|condition| condition.message.contains("by hand")));
+}
+
+#[test]
+fn a_replica_that_is_promoted_after_it_has_missed_a_move_has_its_old_copies_deleted() {
+    let mut snapshot = after("0:primary 1:primary 2:replica-of-0", "0:primary 1:primary 2:replica-of-0", 2, 1);
+    claim(&mut snapshot, 0, "100-8191", 1);
+    claim(&mut snapshot, 1, "0-99,8192-16383", 5);
+    store(&mut snapshot);
+    let mut down = cluster("0:primary,missing 1:primary 2:replica-of-0", 2, 1);
+    down.record = snapshot.record;
+    claim(&mut down, 1, "0-99,8192-16383", 5);
+    kill(&mut down, 0);
+    mislead(&mut down, 2, |view| view.peers.get_mut(&node(0)).unwrap().slots = "0-8191".parse().unwrap());
+    ask_for_failover(&mut down, 0, 2);
+    assert!(steps(&down).contains(&"takeover 0>2".into()));
+    store(&mut down);
+
+    let mut promoted = cluster("2:primary 1:primary", 2, 0);
+    promoted.record = down.record;
+    claim(&mut promoted, 1, "0-99,8192-16383", 5);
+    claim(&mut promoted, 2, "100-8191", 6);
+    let recorded =
+        |snapshot: &mut _| record_of(snapshot).shards.values().map(|one| one.old_copies.len()).sum::<usize>();
+    assert_eq!(recorded(&mut promoted), 100);
+    promoted.old_copies.insert(node(2), "7".parse().unwrap());
+    assert_eq!(steps(&promoted), ["discard 1 2"]);
+
+    promoted.old_copies.insert(node(2), Default::default());
+    assert_eq!(steps(&promoted), ["move 100 1>2"]);
+    store(&mut promoted);
+    assert_eq!(recorded(&mut promoted), 0);
+}
+
+#[test]
+fn no_slots_go_to_a_shard_whose_replica_is_frozen_and_not_yet_marked_failed() {
+    let mut snapshot = cluster("0:primary 1:primary 2:replica-of-0,missing", 1, 0);
+    assert_eq!(moves(&snapshot), ["move 8192 1>0"]);
+    for viewer in [0, 1] {
+        mislead(&mut snapshot, viewer, |view| view.peers.get_mut(&node(2)).unwrap().failed = false);
+    }
+    assert_eq!(moves(&snapshot), NOTHING);
 }

@@ -7,8 +7,8 @@ use crate::diagnose::imagined::snapshot_of;
 use crate::diagnose::plan_and_explain as plan;
 use crate::model::{
     Absence, Action, Condition, Direction, Flavor, Link, Memory, MoveIntent, Node, NodeId, NodeStatus, OnDataLoss,
-    Plan, ProcessId, Reason, Record, Request, Role, SLOT_COUNT, SlotSet, Snapshot, Spec, Standing, Step, StoredRecord,
-    Timestamp, Transfer, TransferKind, Version, View,
+    Plan, ProcessId, Reason, Record, RecordedShard, Request, Role, SLOT_COUNT, ShardId, SlotSet, Snapshot, Spec,
+    Standing, Step, StoredRecord, Timestamp, Transfer, TransferKind, Version, View,
 };
 use crate::plan::promotion::local::{self, Decision};
 
@@ -143,7 +143,14 @@ pub fn record_of(snapshot: &mut Snapshot) -> &mut Record {
 pub fn record_move(snapshot: &mut Snapshot, from: u16, to: u16, slots: &str) {
     let (slots, kind) = (slots.parse().unwrap(), TransferKind::Fresh);
     let transfer = Transfer { from: node(from), to: node(to), slots, kind, direction: Direction::Forward };
-    record_of(snapshot).moves.push(MoveIntent { from_shard: None, to_shard: None, transfer });
+    let record = record_of(snapshot);
+    // A leader names a target's shard before its first slot.
+    if let Some(target) = record.nodes.get_mut(&node(to)).filter(|target| target.member_of.is_none()) {
+        let name = ShardId(record.shards.len() as u32);
+        target.member_of = Some(name);
+        record.shards.insert(name, RecordedShard::of(node(to)));
+    }
+    record.moves.push(MoveIntent { from_shard: None, to_shard: None, transfer });
 }
 
 /// Every missing node has been away for longer than the grace period.

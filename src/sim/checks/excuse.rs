@@ -16,7 +16,7 @@ pub enum Excuse {
     Outranked,
     /// Its primary came back without it, and served what it had. The replicas copied that by themselves.
     RestartedEmpty,
-    /// The last server that had it has lost its disk.
+    /// The last server of its shard that had it has lost its disk, or started from an old one.
     NoCopyLeft,
     /// A source was succeeded unplanned. Replicas have no marks, so the successor served a key that had moved.
     Unmarked,
@@ -93,6 +93,26 @@ async fn redis_alone_serves_the_old_copy_of_a_moved_key_from_a_source_that_start
 }
 
 #[tokio::test]
+async fn redis_alone_loses_a_write_that_only_an_old_disk_or_another_shard_could_have_kept() -> Result<()> {
+    let old_disk = "own 0 0; write 0; save 0; write 0; rewind 0; lost 0";
+    // Server 1 keeps the key as the replica of a primary that never sends it its own data.
+    let other_shard = "own 0 0; follow 1 0; own 2 1; meet 1 2; write 0; holds 1; freeze 2; point 1 2; wipe 0; own 0 0
+                       has 1; lost 0";
+    tokio::try_join!(play(old_disk), play(other_shard)).map(drop)
+}
+
+#[tokio::test]
+async fn redis_alone_brings_back_a_deleted_key_from_a_deposed_primary_an_old_disk_or_a_move() -> Result<()> {
+    let deposed =
+        "own 0 0; follow 1 0; write 0; holds 1; kill 0; takeover 1; kill 1; start 0; delete 0; lost 0; start 1
+                   follows 0; holds 1";
+    let old_disk = "own 0 0; write 0; save 0; delete 0; lost 0; rewind 0; holds 0";
+    // The source still has the key, as after a MIGRATE whose answer was lost.
+    let in_a_move = "own 0 0; meet 0 2; write 0; migrate-copy 0 2; delete 0; close 2; holds 2";
+    tokio::try_join!(play(deposed), play(old_disk), play(in_a_move)).map(drop)
+}
+
+#[tokio::test]
 async fn redis_alone_brings_back_a_deleted_key_that_the_successor_still_has() -> Result<()> {
     play("own 0 0; follow 1 0; write 0; holds 1; kill 1; delete 0; lost 0; kill 0; start 1; takeover 1; holds 1").await
 }
@@ -107,7 +127,8 @@ async fn play(script: &str) -> Result<()> {
         servers.push((redis.id().await?, redis));
     }
     servers.sort_by(|a, b| a.0.cmp(&b.0));
-    let mut stage = Stage { servers: servers.into_iter().map(|(_, redis)| redis).collect(), acknowledged: 0 };
+    let (ids, servers) = servers.into_iter().unzip();
+    let mut stage = Stage { ids, servers, acknowledged: 0 };
     for line in script.split([';', '\n']) {
         stage.play(&line.split_whitespace().collect::<Vec<_>>()).await.with_context(|| format!("at {line:?}"))?;
     }
@@ -117,6 +138,7 @@ async fn play(script: &str) -> Result<()> {
 
 /// Servers in the order of their IDs, and how many members have been added to the key.
 struct Stage {
+    ids: Vec<String>,
     servers: Vec<Redis>,
     acknowledged: usize,
 }
@@ -146,7 +168,9 @@ impl Stage {
                 self.acknowledged += 1;
                 Ok(())
             }
-            "delete" => redis.run(&["DEL", KEY]).await,
+            "delete" => insist(redis, &["DEL", KEY]).await,
+            "point" => redis.run(&["CLUSTER", "REPLICATE", &self.ids[second]]).await,
+            "has" => until(async || Ok(redis.key_count().await? == 1)).await,
             "save" => redis.run(&["SAVE"]).await,
             "save-config" => redis.run(&["CLUSTER", "SAVECONFIG"]).await,
             "rewind" => {
@@ -159,12 +183,13 @@ impl Stage {
             }
             "takeover" => redis.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]).await,
             "reset" => redis.run(&["CLUSTER", "RESET", "SOFT"]).await,
-            "migrate" => {
+            "migrate" | "migrate-copy" => {
+                let option = if words[0] == "migrate" { "REPLACE" } else { "COPY" };
                 let (slot, port) = (slot.to_string(), other.addr().port.to_string());
                 insist(other, &["CLUSTER", "SETSLOT", &slot, "NODE", &redis.id().await?]).await?;
                 other.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &redis.id().await?]).await?;
                 redis.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &other.id().await?]).await?;
-                insist(redis, &["MIGRATE", &other.addr().host, &port, KEY, "0", "5000", "REPLACE"]).await
+                insist(redis, &["MIGRATE", &other.addr().host, &port, KEY, "0", "5000", option]).await
             }
             "close" => redis.run(&["CLUSTER", "SETSLOT", &slot.to_string(), "NODE", &redis.id().await?]).await,
             "follows" => until(async || Ok(redis.view().await?.myself().is("slave"))).await,

@@ -80,7 +80,10 @@ impl World {
         let is_delegated = snapshot.wanted().is_some_and(|spec| spec.on_data_loss == OnDataLoss::Recreate);
         for shard in plan.shards.iter().filter(|shard| shard.state == ShardState::Stale) {
             if is_delegated || asked == Some(&Action::FailOver { from: shard.primary, to: shard.primary }) {
-                self.ledger.restart_accepted(&shard.slots);
+                self.net
+                    .find(shard.primary.into())
+                    .into_iter()
+                    .for_each(|at| self.ledger.restart_accepted(&self.net[at]));
             }
         }
         for planned in &plan.steps {

@@ -162,7 +162,7 @@ impl Ledger {
     /// Redis by itself has a replica copy a primary that has lost its disk. No command of attache's may.
     fn overwritten(&mut self, net: &Network, among: &[At], replica: At, lost: &Keys, was_told: bool) -> Verdict {
         for key in (0..KEY_COUNT).filter(|&key| lost[key] & self.dropped[key] != 0).collect::<Vec<_>>() {
-            let elsewhere = among.iter().fold(0, |all, &at| all | net[at].keys[key]);
+            let elsewhere = within_reach(net, among, &net[replica], key);
             let last = lost[key] & self.dropped[key] & self.promised[key] & !elsewhere;
             if was_told && last != 0 {
                 return Rule::OnlyCopy.broken(format!(
@@ -252,7 +252,7 @@ impl Ledger {
         self.succeeded.entry((before.id, before.own().epoch)).and_modify(|held_until| *held_until = net.now);
         for key in 0..KEY_COUNT {
             let lost = before.keys[key] & !net[at].keys[key];
-            self.excuse(Excuse::NoCopyLeft, key, among.iter().fold(lost, |lost, &other| lost & !net[other].keys[key]));
+            self.excuse(Excuse::NoCopyLeft, key, lost & !within_reach(net, among, before, key));
             self.dropped[key] |= if before.is_primary() { lost } else { 0 };
             // It serves its old copy of a key that a move had taken away.
             if net[at].is_migrating(key) && net[at].keys[key] & !before.keys[key] != 0 {
@@ -267,7 +267,8 @@ impl Ledger {
     /// A server's keys are gone for good, and not by attache's doing.
     pub fn destroyed(&mut self, net: &Network, among: &[At], at: At) {
         for key in 0..KEY_COUNT {
-            self.excuse(Excuse::NoCopyLeft, key, self.unique(net, among, at, key));
+            let others: Vec<_> = among.iter().copied().filter(|other| *other != at).collect();
+            self.excuse(Excuse::NoCopyLeft, key, net[at].keys[key] & !within_reach(net, &others, &net[at], key));
             self.dropped[key] |= if net[at].is_primary() { net[at].keys[key] } else { 0 };
         }
     }
@@ -292,11 +293,11 @@ impl Ledger {
         }
     }
 
-    /// The operator has given up what the primary of these slots has lost with its disk.
-    pub fn restart_accepted(&mut self, slots: &SlotSet) {
-        (0..KEY_COUNT)
-            .filter(|&key| holds(slots, key))
-            .for_each(|key| self.excuse(Excuse::OperatorsWord, key, self.dropped[key]));
+    /// The operator has given up what this primary has lost with its disk, the keys that a move had brought it too.
+    pub fn restart_accepted(&mut self, primary: &Server) {
+        for key in (0..KEY_COUNT).filter(|&key| primary.serves(key)) {
+            self.excuse(Excuse::OperatorsWord, key, self.dropped[key]);
+        }
     }
 
     /// The cluster goes on without this node.
@@ -352,6 +353,17 @@ impl Ledger {
         }
         Ok(())
     }
+}
+
+/// What is left of a key that a server has lost. A copy in a shard that neither owns nor imports its slot does not count,
+/// since no client will ever read it: Redis has a replica copy whichever node takes its dead primary's address.
+fn within_reach(net: &Network, among: &[At], loser: &Server, key: usize) -> u64 {
+    let shard = |server: &Server| server.follows().unwrap_or(server.id);
+    let counts = |other: &&Server| {
+        let primary = net.find(shard(other)).map(|at| &net[at]);
+        shard(other) == shard(loser) || other.has_stake_in(key) || primary.is_some_and(|primary| primary.serves(key))
+    };
+    among.iter().map(|&at| &net[at]).filter(counts).fold(0, |all, other| all | other.keys[key])
 }
 
 fn claim_of(net: &Network, at: At) -> (Id, u64) {
