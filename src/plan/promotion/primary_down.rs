@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::ranking;
-use crate::model::{Node, Proof, Purpose, Step, View};
+use crate::model::{Node, Peer, Proof, Purpose, Step, View};
 use crate::plan::admission::Admitted;
 use crate::plan::facts::cluster::Cluster;
 use crate::plan::facts::consent;
@@ -49,10 +49,14 @@ pub fn candidate<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, W
     }
 }
 
-/// A refused connection is no proof by itself, since a firewall can refuse too. The replicas must have lost it as well.
+/// A refused connection is no proof by itself, since a firewall can refuse too. The replicas must have lost it as well, and
+/// the cluster bus must have. A link that is being dialled shows as up for an instant, so most nodes count, not any.
 pub fn is_dead(cluster: &Cluster, shard: &Shard) -> bool {
     let is_refused = cluster.snapshot.absent.get(&shard.id).is_some_and(|absent| absent.why.is_dead());
-    is_refused && !shard.replicas.iter().any(|node| cluster.is_linked(node))
+    let hears_it = |node: &Node| node.view.peers.get(&shard.id).is_some_and(Peer::is_heard);
+    is_refused
+        && !shard.replicas.iter().any(|node| cluster.is_linked(node) || hears_it(node))
+        && 2 * cluster.nodes.values().filter(|node| hears_it(node)).count() <= cluster.nodes.len()
 }
 
 /// The step that promotes the replica of a primary that is dead. `last` is that primary's last view, if it is known.

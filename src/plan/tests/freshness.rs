@@ -112,4 +112,16 @@ fn a_refused_connection_proves_no_death_while_a_replica_has_its_link() {
     assert_eq!((crashed(&snapshot, 0), steps(&snapshot)), (None, Vec::new()));
     kill(&mut snapshot, 0);
     assert_eq!(crashed(&snapshot, 0).as_deref(), Some("force 0>3"));
+
+    // Only its client port is refused.
+    for viewers in [&[3][..], &[1, 2]] {
+        let mut heard = snapshot.clone();
+        for viewer in viewers {
+            mislead(&mut heard, *viewer, |view| {
+                let row = view.peers.get_mut(&node(0)).unwrap();
+                (row.connected, row.failed) = (true, false);
+            });
+        }
+        assert!(crashed(&heard, 0).is_none() && steps(&heard).iter().all(|step| step.starts_with("meet")));
+    }
 }

@@ -140,6 +140,21 @@ fn a_move_whose_ends_have_both_failed_over_is_known_to_the_record_until_it_is_re
 }
 
 #[test]
+fn only_a_server_that_keeps_foreign_keys_at_its_start_is_taken_to_have_old_copies() {
+    let (redis, valkey) = (Flavor::Redis, Flavor::Valkey);
+    for (flavor, major, minor, keeps_them) in
+        [(redis, 7, 2, true), (valkey, 7, 2, true), (valkey, 8, 0, false), (redis, 8, 8, false)]
+    {
+        let mut snapshot = cluster("0:primary 1:primary", 2, 0);
+        restart(&mut snapshot, 1);
+        let holder = live(&mut snapshot, 1);
+        (holder.version.flavor, holder.version.major, holder.version.minor) = (flavor, major, minor);
+        (holder.has_received, holder.importing) = (false, [(node(0), "7".parse().unwrap())].into());
+        assert_eq!(steps(&snapshot).contains(&"discard 1 1".into()), keeps_them, "{flavor:?} {major}.{minor}");
+    }
+}
+
+#[test]
 fn no_keys_are_discarded_that_a_recorded_move_may_have_left_with_their_holder() {
     let mut snapshot = cluster("0:primary 1:primary 2:slotless,missing", 2, 0);
     restart(&mut snapshot, 1);
