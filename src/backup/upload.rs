@@ -22,7 +22,7 @@ pub struct Upload {
 
 enum Sink {
     Disk(tokio::fs::File),
-    S3(Parts),
+    S3(Box<Parts>),
 }
 
 impl Upload {
@@ -35,7 +35,7 @@ impl Upload {
             }
             Store::S3(bucket, prefix) => {
                 let parts = Parts::begin(bucket, object(prefix, &path)?, expected).await;
-                Sink::S3(parts.map_err(|error| archive.failure("write to", error))?)
+                Sink::S3(parts.map_err(|error| archive.failure("write to", error))?.into())
             }
         };
         Ok(Self { archive: archive.clone(), sink, plain: Vec::new(), sum: digest::Context::new(&SHA256), bytes: 0 })

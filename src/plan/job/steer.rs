@@ -41,7 +41,7 @@ pub fn count(cluster: &Cluster, places: &[Place], drained: bool) -> Option<Propo
 }
 
 fn wait(why: NomadWait) -> Proposal {
-    Proposal::wait(Waiting::Nomad(why))
+    Proposal::wait(Waiting::Nomad(why.into()))
 }
 
 /// Stops one replica's allocation if its host has two more than another.

@@ -44,7 +44,7 @@ pub fn provide(cluster: &Cluster) -> Vec<Proposal> {
             None => order = order.or_else(|| deal(schedule, index, &hosts_of_kin(cluster, index))),
         }
     }
-    waits.into_iter().map(Waiting::Nomad).map(Proposal::wait).chain(order.map(Proposal::order)).collect()
+    waits.into_iter().map(|why| Proposal::wait(Waiting::Nomad(why.into()))).chain(order.map(Proposal::order)).collect()
 }
 
 /// Nomad has started an index from another of its volumes than the one with the primary of a shard that is down.

@@ -35,7 +35,7 @@ pub fn of_members(cluster: &Cluster, placement: &Placement) -> Vec<Waiting> {
     troubles.extend(refused.map(|node| Trouble::Refused { node: node.id, is_needed }));
     let running = cluster.missing.keys().filter(|id| cluster.still_runs(**id)).count();
     troubles.extend((placement.short > running).then_some(Trouble::TooFewNodes));
-    troubles.extend(snapshot.backups.restore.clone().map(Trouble::RestoreUnfinished));
+    troubles.extend(snapshot.backups.restore.clone().map(|restore| Trouble::RestoreUnfinished(restore.into())));
     let twins = snapshot.twins.keys().copied().map(Waiting::Duplicate);
     let refusal = placement.refusal.clone().map(Waiting::WouldNotFit);
     troubles.into_iter().map(Waiting::Trouble).chain(twins).chain(refusal).collect()
@@ -47,16 +47,16 @@ pub fn of_cluster(cluster: &Cluster, placement: &Placement) -> Vec<Waiting> {
         cluster.nodes.values().filter(|node| is_it(node)).map(|node| node.id).collect()
     };
     let doubted = || cluster.agreement.doubted();
-    let groups: [(Vec<NodeId>, fn(_) -> Trouble); _] = [
-        (doubted().filter(|id| is_unlisted(cluster, *id)).collect(), Trouble::Unlisted),
-        (doubted().collect(), Trouble::Disputed),
-        (nodes(&|node| !node.state_ok), Trouble::StateNotOk),
-        (nodes(&|node| !node.is_primary() && !node.in_sync()), Trouble::Syncing),
-        (nodes(&|node| cluster.was_told_to_stop(node.id)), Trouble::Leaving),
-        (short_of_replicas(cluster, placement), Trouble::ReplicasMissing),
+    let about = |nodes: Vec<NodeId>, trouble: fn(_) -> Trouble| (!nodes.is_empty()).then(|| trouble(nodes));
+    let groups = [
+        about(doubted().filter(|id| is_unlisted(cluster, *id)).collect(), Trouble::Unlisted),
+        about(doubted().collect(), Trouble::Disputed),
+        about(nodes(&|node| !node.state_ok), Trouble::StateNotOk),
+        about(nodes(&|node| !node.is_primary() && !node.in_sync()), Trouble::Syncing),
+        about(nodes(&|node| cluster.was_told_to_stop(node.id)), Trouble::Leaving),
+        about(short_of_replicas(cluster, placement), Trouble::ReplicasMissing),
     ];
-    let groups = groups.into_iter().filter(|(nodes, _)| !nodes.is_empty());
-    let mut troubles: Vec<_> = groups.map(|(nodes, trouble)| trouble(nodes)).collect();
+    let mut troubles: Vec<_> = groups.into_iter().flatten().collect();
     troubles.extend(cluster.nodes.values().flat_map(|node| of_node(cluster, node)));
     troubles
         .extend(likeness::missing_libraries(cluster).map(|(name, shards)| Trouble::LibraryMissing { name, shards }));

@@ -134,7 +134,7 @@ pub enum Waiting {
     },
     Outage(Outage),
     Trouble(Trouble),
-    Nomad(NomadWait),
+    Nomad(Box<NomadWait>),
 }
 
 impl Waiting {
@@ -143,8 +143,10 @@ impl Waiting {
         match self {
             Self::Trouble(Trouble::Reported(problem) | Trouble::OfMember(_, problem)) => problem.is_blocking(),
             Self::Trouble(Trouble::Refused { is_needed: blocks, .. } | Trouble::Ailing { blocks, .. }) => *blocks,
-            Self::Nomad(NomadWait::Deployment { .. }) => false,
-            Self::Nomad(NomadWait::UnevenHosts { tried, .. }) => *tried == Tried::Never,
+            Self::Nomad(wait) => !matches!(
+                **wait,
+                NomadWait::Deployment { .. } | NomadWait::UnevenHosts { tried: Tried::Refused | Tried::InVain(_), .. }
+            ),
             _ => true,
         }
     }
@@ -199,7 +201,7 @@ pub enum Trouble {
         is_needed: bool,
     },
     TooFewNodes,
-    RestoreUnfinished(Restore),
+    RestoreUnfinished(Box<Restore>),
     Unlisted(Vec<NodeId>),
     Disputed(Vec<NodeId>),
     StateNotOk(Vec<NodeId>),
