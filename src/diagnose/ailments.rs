@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 
 use crate::model::{Ailment, Condition, Node, Reason, Setting, SyncFault};
-use crate::plan::facts::cluster::Cluster;
+use crate::plan::facts::Cluster;
 
 pub fn too_small(cluster: &Cluster, node: &Node) -> Condition {
     let shard = cluster.home(node.id).unwrap_or(node.id);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Condition, Node, NodeId, Reason, Setting, Setup, User};
-use crate::plan::facts::cluster::Cluster;
+use crate::plan::facts::Cluster;
 use crate::plan::facts::likeness::{self, Lack, MOST_NAMED};
 
 const IN_THE_JOB: &str = "Put it in the job's configuration, or every new node will be without it";

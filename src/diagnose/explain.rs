@@ -2,9 +2,9 @@
 
 use super::{job, refusals, risks, rows, waiting, warnings};
 use crate::model::{Answer, Condition, Plan, Record, Snapshot, StoredRecord};
-use crate::plan::facts::cluster::Cluster;
+use crate::plan::facts::Cluster;
 use crate::plan::membership::form;
-use crate::plan::safety::waiting::Waiting;
+use crate::plan::safety::Waiting;
 use crate::plan::{self, Decisions, Reply};
 
 pub fn plan_and_explain(snapshot: &Snapshot) -> Plan {

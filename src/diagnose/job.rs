@@ -7,9 +7,9 @@ use crate::model::{
     AllocationId, AllocationState, Condition, Disk, HostState, Job, JobName, Node, Reason, Schedule, Steering, Storage,
     Volume,
 };
-use crate::plan::facts::cluster::Cluster;
+use crate::plan::facts::Cluster;
 use crate::plan::job::steer::movable;
-use crate::plan::safety::waiting::{NomadWait, Tried};
+use crate::plan::safety::{NomadWait, Tried};
 
 pub fn condition(cluster: &Cluster, wait: &NomadWait) -> Condition {
     let job = cluster.snapshot.job.as_ref();

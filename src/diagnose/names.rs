@@ -1,7 +1,7 @@
 //! How a message names nodes and shards.
 
 use crate::model::NodeId;
-use crate::plan::facts::cluster::Cluster;
+use crate::plan::facts::Cluster;
 
 impl Cluster<'_> {
     pub(super) fn name(&self, node: NodeId) -> String {

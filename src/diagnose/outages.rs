@@ -2,8 +2,8 @@
 
 use super::backup;
 use crate::model::{Condition, NodeId, Reason};
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::safety::waiting::{Extent, Outage, Succession, Unfit};
+use crate::plan::facts::Cluster;
+use crate::plan::safety::{Extent, Outage, Succession, Unfit};
 
 /// For a node that is only busy, loading or full, of which a replacement would have no data.
 pub const STILL_RUNS: &str = "It still runs, so leave it running. Another condition says what keeps it from answering";

@@ -9,13 +9,12 @@ use crate::model::{
     Address, Condition, Memory, NodeId, NodeStatus, Reason, Sizes, SlotSet, Snapshot, Spec, SpecState, Standing,
     Status, Weight,
 };
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::placement::Placement;
+use crate::plan::facts::{Cluster, Placement};
 use crate::plan::moves::allocation::Share;
 use crate::plan::moves::reshard;
 use crate::plan::promotion::planned;
 use crate::plan::replicas::assignment;
-use crate::plan::safety::waiting::Waiting;
+use crate::plan::safety::Waiting;
 
 /// The whole of a change, not only its next steps.
 #[derive(Clone, Debug, Default, PartialEq)]

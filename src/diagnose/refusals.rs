@@ -3,7 +3,7 @@
 use super::outages::WITH_A_COPY;
 use super::waiting;
 use crate::plan::Refusal;
-use crate::plan::facts::cluster::Cluster;
+use crate::plan::facts::Cluster;
 
 pub fn sentence(cluster: &Cluster, refusal: Refusal) -> String {
     let name = |node| cluster.name(node);

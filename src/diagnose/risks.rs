@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use super::ailments::replica_buffer;
 use super::names::list;
 use crate::model::{CLOSED_PORT, HostTimeout, Node, Right, Risk, RiskName, Setting};
-use crate::plan::facts::cluster::Cluster;
+use crate::plan::facts::Cluster;
 use crate::plan::membership::old_disks;
 
 const DISK_NEARLY_FULL: u8 = 85;

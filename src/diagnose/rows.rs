@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::troubles;
 use crate::model::{NodeId, NodeStatus, Reason, Record, RecordedShard, ShardId, ShardState, ShardStatus};
 use crate::plan::Decisions;
-use crate::plan::facts::cluster::Cluster;
+use crate::plan::facts::Cluster;
 use crate::plan::facts::standing::Place;
 use crate::plan::promotion::ranking;
-use crate::plan::safety::waiting::{Trouble, Waiting};
+use crate::plan::safety::{Trouble, Waiting};
 
 pub fn shards(cluster: &Cluster, next: &Record) -> Vec<ShardStatus> {
     let status = |(name, recorded): (&ShardId, &RecordedShard)| {

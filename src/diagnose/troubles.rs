@@ -2,11 +2,9 @@
 
 use super::{ailments, backup, differences};
 use crate::model::{AgentId, ClusterName, Condition, Member, Node, NodeId, NodeName, Reason};
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::nodes;
-use crate::plan::facts::placement::Placement;
+use crate::plan::facts::{Cluster, Placement, nodes};
 use crate::plan::membership::old_disks;
-use crate::plan::safety::waiting::Trouble;
+use crate::plan::safety::Trouble;
 
 pub fn condition(cluster: &Cluster, trouble: &Trouble) -> Condition {
     let names = |nodes: &[NodeId]| cluster.names(nodes.iter().copied());

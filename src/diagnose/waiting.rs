@@ -5,9 +5,9 @@ use bytesize::ByteSize;
 use super::outages::{self, STILL_RUNS};
 use super::{backup, differences, job, troubles};
 use crate::model::{Condition, Flaw, NodeId, Reason, Severity};
-use crate::plan::facts::cluster::Cluster;
+use crate::plan::facts::Cluster;
 use crate::plan::moves::allocation::Overflow;
-use crate::plan::safety::waiting::{Until, Waiting};
+use crate::plan::safety::{Until, Waiting};
 
 const CHECK_THE_BUS: &str = "This passes within a node timeout; if not, check that they reach each other's bus ports";
 const REPAIRED: &str = "This is repaired by itself, unless a move-failed condition or a pause says why not";

@@ -3,10 +3,9 @@
 use super::{differences, waiting};
 use crate::model::{Condition, Node, NodeId, Purpose, Reason, Severity, Step};
 use crate::plan::Decisions;
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::shard::Shard;
+use crate::plan::facts::{Cluster, Shard};
 use crate::plan::promotion::planned;
-use crate::plan::safety::waiting::Waiting;
+use crate::plan::safety::Waiting;
 
 pub fn find(cluster: &Cluster, decisions: &Decisions) -> Vec<Condition> {
     let mut warnings = Vec::new();

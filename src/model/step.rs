@@ -225,7 +225,8 @@ impl fmt::Display for StepKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Proof {
     /// We hold the primary's writes, wait for the replica, and have it take over with the marks of any open slots.
-    /// Redis's own `CLUSTER FAILOVER` needs an election, and holds the writes for ten seconds if that is lost.
+    /// Redis's own `CLUSTER FAILOVER` needs an election, and holds the writes for ten seconds if that is lost. Redis
+    /// refuses a second one within four node timeouts, and any whose epoch a running move overtakes.
     WritesHeld,
     /// Most primaries vote for it, without its own, which is dead or silent.
     Election,

@@ -1,4 +1,7 @@
 //! Builds the snapshot: finds the nodes, reads them, and remembers since when each has been missing.
+//!
+//! At rest the leader reads every node's `INFO` and only a few nodes' `CLUSTER NODES`, in turn, so the load grows with
+//! the node count and not with its square. It reads every view before it takes a step.
 
 mod busy_slots;
 mod by_hand;

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::facts::cluster::Cluster;
+use super::facts::Cluster;
 use super::proposal::{Claim, Proposal, RecordChange, Reply};
-use super::safety::holds;
-use super::safety::waiting::Waiting;
+use super::safety::{Waiting, holds};
 use crate::model::{NodeId, Order, Planned, Proof, Purpose, SlotSet, Step, Transfer, TransferKind};
 
 /// More moves at once would only wait for the same agent's one thread.

@@ -1,6 +1,6 @@
 //! What a rule asks for. A rule changes nothing itself.
 
-use super::safety::waiting::Waiting;
+use super::safety::Waiting;
 use crate::model::{NodeId, Order, Planned, Purpose, Record, Relocation, SlotSet, Step, Transfer};
 
 /// Things that go ahead together or not at all.

@@ -1,12 +1,13 @@
 //! Keeps the record in step with the cluster.
+//!
+//! Membership and moves are written before their step. A shard's primary and epoch are written afterwards, since
+//! elections use no Consul.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::admission::Admitted;
 use super::facts::capacity::Footprint;
-use super::facts::cluster::Cluster;
-use super::facts::freshness;
-use super::facts::shard::Shard;
+use super::facts::{Cluster, Shard, freshness};
 use super::proposal::RecordChange;
 use crate::model::{
     Holding, MemoryLimit, MoveIntent, NodeId, Planned, ProcessId, Proof, Record, Recorded, RecordedShard, Restart,

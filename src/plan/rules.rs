@@ -1,9 +1,8 @@
 //! The order of the rules, which is their priority. What must wait does not hold up what follows.
 
 use super::admission::Admitted;
-use super::facts::cluster::Cluster;
-use super::facts::placement::Placement;
 use super::facts::standing::{self, Place};
+use super::facts::{Cluster, Placement};
 use super::job::steer;
 use super::job::volumes::{self, Unused};
 use super::membership::{form, join, loss, old_disks, retire};
@@ -13,8 +12,7 @@ use super::proposal::{Proposal, RecordChange, Reply};
 use super::record;
 use super::replicas::assignment::{self, ReplicaAssignment};
 use super::replicas::{attach, trade};
-use super::safety::waiting::Waiting;
-use super::safety::{holds, troubles};
+use super::safety::{Waiting, holds, troubles};
 use crate::model::{Backlog, MoveLimits, Order, Planned, Record, SlotSet};
 
 /// The steps that bring the cluster closer to its spec, and what stands in the way of the rest.

@@ -16,6 +16,7 @@ const LINK_WITHIN: Duration = Duration::from_secs(10);
 const ASK_EVERY: Duration = Duration::from_millis(500);
 
 /// Makes the data folder a link to the volume. The link outlives a restart of either task, which so needs no Nomad.
+/// `raw_exec` mounts nothing, and only Nomad's API has the path; this way Redis's task needs no token.
 pub async fn link(config: &Config) -> Result<()> {
     let (true, Some(link), Some(nomad)) = (config.links_volume, &config.data_dir, &config.nomad) else { return Ok(()) };
     let began = Instant::now();

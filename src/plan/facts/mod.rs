@@ -2,13 +2,17 @@
 
 pub mod agreement;
 pub mod capacity;
-pub mod cluster;
+mod cluster;
 pub mod consent;
 pub mod freshness;
 pub mod likeness;
 pub mod location;
 pub mod nodes;
 pub mod ownership;
-pub mod placement;
-pub mod shard;
+mod placement;
+mod shard;
 pub mod standing;
+
+pub use cluster::Cluster;
+pub use placement::{Placement, is_stranded};
+pub use shard::{Shard, State};

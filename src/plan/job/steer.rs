@@ -1,4 +1,6 @@
 //! What to ask of Nomad: a count that follows the spec, and allocations that are spread evenly.
+//!
+//! Nothing else depends on Nomad: when it cannot be read, a plan has a warning and no order.
 
 use std::cmp::Reverse;
 
@@ -7,11 +9,10 @@ use crate::model::{
     Allocation, AllocationId, AllocationState, Disk, Job, Node, Order, Relocation, Schedule, Standing, Steering,
 };
 use crate::plan::admission::Admitted;
-use crate::plan::facts::cluster::Cluster;
+use crate::plan::facts::Cluster;
 use crate::plan::facts::standing::Place;
 use crate::plan::proposal::{Proposal, RecordChange};
-use crate::plan::safety::guard;
-use crate::plan::safety::waiting::{NomadWait, Tried, Waiting};
+use crate::plan::safety::{NomadWait, Tried, Waiting, guard};
 
 /// The count that brings back, from their volumes, the nodes of every shard that has no primary.
 fn count_for_absent_shards(cluster: &Cluster, job: &Job) -> usize {

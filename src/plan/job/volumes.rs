@@ -8,10 +8,9 @@ use crate::model::{
     Storage, Volume, VolumeState,
 };
 use crate::plan::admission::Admitted;
-use crate::plan::facts::cluster::Cluster;
+use crate::plan::facts::Cluster;
 use crate::plan::proposal::Proposal;
-use crate::plan::safety::guard;
-use crate::plan::safety::waiting::{NomadWait, Waiting};
+use crate::plan::safety::{NomadWait, Waiting, guard};
 
 /// On how many hosts an index is given a volume while Nomad places it on none.
 const MOST_TRIES: usize = 8;

@@ -6,14 +6,11 @@ use super::{loss, old_disks};
 use crate::model::{
     Absence, Founder, NodeId, Phase, Purpose, Record, Recorded, SLOT_COUNT, SlotSet, Snapshot, Step, StoredRecord,
 };
-use crate::plan::facts::cluster::Cluster;
 use crate::plan::facts::location::{Locations, pick_primaries};
-use crate::plan::facts::placement::Placement;
-use crate::plan::facts::{consent, nodes};
+use crate::plan::facts::{Cluster, Placement, consent, nodes};
 use crate::plan::proposal::{Proposal, RecordChange, Reply};
 use crate::plan::record;
-use crate::plan::safety::guard;
-use crate::plan::safety::waiting::{Extent, Waiting};
+use crate::plan::safety::{Extent, Waiting, guard};
 
 /// The record to plan by. Redis is the truth: without a record, or with one of which no node is left, a whole
 /// cluster among the members is adopted as it is.

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use super::old_disks;
 use crate::model::{Node, NodeId, Purpose, Step};
 use crate::plan::admission::Admitted;
+use crate::plan::facts::Cluster;
 use crate::plan::facts::agreement::Sight;
-use crate::plan::facts::cluster::Cluster;
 use crate::plan::proposal::{Claim, Proposal};
 
 /// Gossip would take up to half a node timeout, and a greeting takes a tenth of a second. But each makes both nodes

@@ -3,13 +3,10 @@
 use super::recreate::{self, Loss};
 use crate::model::{Action, Purpose, SlotSet, Step};
 use crate::plan::admission::Admitted;
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::consent;
-use crate::plan::facts::placement::Placement;
-use crate::plan::facts::shard::{Shard, State};
+use crate::plan::facts::{Cluster, Placement, Shard, State, consent};
 use crate::plan::promotion::primary_down;
 use crate::plan::proposal::{Proposal, RecordChange, Refusal, Reply};
-use crate::plan::safety::waiting::{Extent, Outage, Waiting};
+use crate::plan::safety::{Extent, Outage, Waiting};
 
 pub fn of_shard(cluster: &Cluster, placement: &Placement, shard: &Shard, plan: &Admitted) -> Vec<Proposal> {
     if !matches!(shard.state, State::Lost) {

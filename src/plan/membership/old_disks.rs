@@ -1,13 +1,12 @@
 //! Disks that hold keys which the cluster has gone on from: which they are, and when they may be emptied.
 //!
+//! `CLUSTER RESET` empties a node's memory and leaves its files, so a restart would bring deleted keys back.
 //! A reset is recorded by its place before it is sent, and by the node's new ID once that is seen. Emptying the disk
 //! ends with yet another ID, so a node that the record does not list has nothing of ours on its disk.
 
 use crate::model::{Node, NodeId, OldDisks, Planned, Proof, Purpose, Record, Reset, Right, Snapshot, Step};
 use crate::plan::admission::Admitted;
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::freshness;
-use crate::plan::facts::shard::{Shard, State};
+use crate::plan::facts::{Cluster, Shard, State, freshness};
 use crate::plan::proposal::{Claim, Proposal, RecordChange};
 
 /// How many resets and how many forgotten nodes are remembered, unless the cluster has more agents than that.

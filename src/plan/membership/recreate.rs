@@ -3,9 +3,7 @@
 use super::join;
 use crate::model::{Node, NodeId, Purpose, SlotSet, Step};
 use crate::plan::admission::Admitted;
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::placement::Placement;
-use crate::plan::facts::shard::Shard;
+use crate::plan::facts::{Cluster, Placement, Shard};
 use crate::plan::proposal::{Claim, Proposal, RecordChange, Refusal, Reply};
 use crate::plan::safety::guard;
 

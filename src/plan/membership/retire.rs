@@ -3,9 +3,7 @@
 use super::old_disks;
 use crate::model::{Node, NodeId, Purpose, Step};
 use crate::plan::admission::Admitted;
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::placement::Placement;
-use crate::plan::facts::shard::Shard;
+use crate::plan::facts::{Cluster, Placement, Shard};
 use crate::plan::proposal::{Proposal, RecordChange};
 use crate::plan::replicas::assignment::ReplicaAssignment;
 use crate::plan::replicas::attach;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::by_memory::{self, ShardLoad};
 use crate::model::{Balance, NodeId, SlotSet, Transfer, Weight, WhenFull};
-use crate::plan::facts::cluster::Cluster;
+use crate::plan::facts::Cluster;
 
 /// What each shard will have once the moves under way have ended, and what it should have.
 pub struct Allocation {

@@ -2,12 +2,9 @@
 
 use crate::model::{Direction, Node, NodeId, Purpose, Room, SlotSet, Step, Transfer, TransferKind};
 use crate::plan::admission::Admitted;
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::freshness;
-use crate::plan::facts::shard::Shard;
+use crate::plan::facts::{Cluster, Shard, freshness};
 use crate::plan::proposal::{Proposal, RecordChange};
-use crate::plan::safety::guard;
-use crate::plan::safety::waiting::Waiting;
+use crate::plan::safety::{Waiting, guard};
 
 pub fn propose(cluster: &Cluster, plan: &Admitted) -> Vec<Proposal> {
     let repair = |step| Proposal::step(step, Purpose::Repair);

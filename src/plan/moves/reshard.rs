@@ -5,12 +5,10 @@ use crate::model::{
     Backlog, Balance, Direction, MoveLimits, Node, NodeId, Purpose, Step, Transfer, TransferKind, WhenFull,
 };
 use crate::plan::admission::Admitted;
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::placement::Placement;
+use crate::plan::facts::{Cluster, Placement};
 use crate::plan::proposal::{Proposal, RecordChange};
 use crate::plan::replicas::assignment::ReplicaAssignment;
-use crate::plan::safety::guard;
-use crate::plan::safety::waiting::Waiting;
+use crate::plan::safety::{Waiting, guard};
 
 /// Also tells how much is still to be moved, beside the running moves.
 pub fn propose(

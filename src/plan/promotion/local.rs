@@ -4,10 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{planned, primary_down};
 use crate::model::{Address, NodeId, Phase, Proof, Record, Recorded, Snapshot, Step, View};
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::shard::{Shard, State};
-use crate::plan::safety::guard;
-use crate::plan::safety::waiting::Waiting;
+use crate::plan::facts::{Cluster, Shard, State};
+use crate::plan::safety::{Waiting, guard};
 
 /// What the agent is to do now.
 #[derive(Clone, Debug, PartialEq, Eq)]

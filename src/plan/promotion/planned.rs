@@ -5,12 +5,9 @@ use std::collections::BTreeMap;
 use super::ranking;
 use crate::model::{Flaw, Node, NodeId, Proof, Purpose};
 use crate::plan::admission::Admitted;
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::placement::Placement;
-use crate::plan::facts::shard::Shard;
+use crate::plan::facts::{Cluster, Placement, Shard};
 use crate::plan::proposal::{Claim, Proposal};
-use crate::plan::safety::guard;
-use crate::plan::safety::waiting::Waiting;
+use crate::plan::safety::{Waiting, guard};
 
 pub fn hand_over(cluster: &Cluster, placement: &Placement) -> Vec<Proposal> {
     let mut wanted = Vec::new();

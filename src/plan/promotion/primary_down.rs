@@ -6,12 +6,9 @@ use std::time::Duration;
 use super::ranking;
 use crate::model::{Node, Peer, Proof, Purpose, Step, View};
 use crate::plan::admission::Admitted;
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::consent;
-use crate::plan::facts::shard::{Shard, State};
+use crate::plan::facts::{Cluster, Shard, State, consent};
 use crate::plan::proposal::{Claim, Proposal, RecordChange};
-use crate::plan::safety::guard;
-use crate::plan::safety::waiting::{Succession, Unfit, Waiting};
+use crate::plan::safety::{Succession, Unfit, Waiting, guard};
 
 /// A dead primary's own agent acts at once. The leader leaves it this long.
 const OWN_AGENTS_TURN: Duration = Duration::from_millis(250);
@@ -62,6 +59,7 @@ pub fn is_dead(cluster: &Cluster, shard: &Shard) -> bool {
 /// The step that promotes the replica of a primary that is dead. `last` is that primary's last view, if it is known.
 ///
 /// An election is safest, but Redis holds one at a time, and none soon after another for the same replica.
+/// Primaries that die together would split the votes of one epoch, so they are succeeded by `TAKEOVER`.
 pub fn after_death(cluster: &Cluster, shard: &Shard, to: &Node, last: Option<&View>) -> Result<Step, Waiting> {
     let step = |proof| shard.promotion(to, guard::claim(cluster, shard, to).0, proof);
     let is_electable = has_seat(shard, to) && cluster.has_quorum() && sees_quorum(cluster, to);

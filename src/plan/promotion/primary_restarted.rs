@@ -4,11 +4,9 @@
 use super::{primary_down, ranking};
 use crate::model::{Node, Purpose};
 use crate::plan::admission::Admitted;
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::consent;
-use crate::plan::facts::shard::Shard;
+use crate::plan::facts::{Cluster, Shard, consent};
 use crate::plan::proposal::{Proposal, RecordChange, Refusal};
-use crate::plan::safety::waiting::Waiting;
+use crate::plan::safety::Waiting;
 
 pub fn propose(cluster: &Cluster, plan: &Admitted) -> Vec<Proposal> {
     let mut proposals = Vec::new();

@@ -3,9 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::model::Node;
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::shard::Shard;
-use crate::plan::facts::{freshness, likeness};
+use crate::plan::facts::{Cluster, Shard, freshness, likeness};
 
 /// Of the `eligible` replicas, the one with the most data, unless a hold is to let it catch up. Then one that has room
 /// for the shard, may stand, has an agent and is well; then the oldest server, since the others are to replicate it.

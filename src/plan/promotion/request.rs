@@ -3,10 +3,7 @@
 use super::{planned, primary_down, primary_restarted};
 use crate::model::{Action, Node, NodeId, Purpose};
 use crate::plan::admission::Admitted;
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::consent;
-use crate::plan::facts::placement::Placement;
-use crate::plan::facts::shard::{Shard, State};
+use crate::plan::facts::{Cluster, Placement, Shard, State, consent};
 use crate::plan::proposal::{Proposal, RecordChange, Refusal, Reply};
 use crate::plan::safety::guard;
 

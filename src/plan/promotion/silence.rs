@@ -6,9 +6,8 @@ use std::time::Duration;
 use super::local::{self, Decision};
 use super::primary_down;
 use crate::model::{Absence, Address, HostTimeout, Node, NodeId, Peer, Proof, Silences, Snapshot, Testimony, View};
-use crate::plan::facts::shard::State;
-use crate::plan::safety::guard;
-use crate::plan::safety::waiting::Waiting;
+use crate::plan::facts::State;
+use crate::plan::safety::{Waiting, guard};
 use crate::timing::MANUAL_FAILOVER;
 
 /// A replica that lost its primary longer than this before the others did was not in sync until the end.

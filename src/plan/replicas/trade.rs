@@ -3,11 +3,9 @@
 use super::assignment::ReplicaAssignment;
 use crate::model::{Purpose, Step};
 use crate::plan::admission::Admitted;
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::placement::Placement;
+use crate::plan::facts::{Cluster, Placement};
 use crate::plan::proposal::Proposal;
-use crate::plan::safety::guard;
-use crate::plan::safety::waiting::Waiting;
+use crate::plan::safety::{Waiting, guard};
 
 /// Releases the replica once all else is healthy. It then joins another shard, which gives up a replica in return.
 pub fn propose(

@@ -5,11 +5,9 @@ use std::time::Duration;
 use super::waiting::{Unfit, Until, Waiting};
 use crate::model::{Absence, Flaw, Holding, Job, Node, NodeId, Peer, SlotSet, Snapshot, Steering, Transfer, View};
 use crate::plan::facts::agreement::Sight;
-use crate::plan::facts::cluster::Cluster;
 use crate::plan::facts::freshness::{self, Freshness};
-use crate::plan::facts::likeness;
 use crate::plan::facts::nodes::{self, Missing};
-use crate::plan::facts::shard::Shard;
+use crate::plan::facts::{Cluster, Shard, likeness};
 
 pub type Verdict = Result<(), Waiting>;
 

@@ -4,8 +4,7 @@
 use super::guard;
 use super::waiting::Waiting;
 use crate::model::{Planned, Proof, Purpose, Step, TransferKind};
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::consent;
+use crate::plan::facts::{Cluster, consent};
 use crate::plan::proposal::{Proposal, RecordChange};
 
 /// The hold that forbids a proposal, if one does. None forbids a halt.

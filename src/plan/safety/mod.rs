@@ -3,4 +3,6 @@
 pub mod guard;
 pub mod holds;
 pub mod troubles;
-pub mod waiting;
+mod waiting;
+
+pub use waiting::{Extent, NomadWait, Outage, Succession, Tried, Trouble, Unfit, Until, Waiting};

@@ -4,10 +4,7 @@
 use super::guard;
 use super::waiting::{Trouble, Waiting};
 use crate::model::{Ailment, Condition, Holding, Member, Node, NodeId, Reason, Severity};
-use crate::plan::facts::cluster::Cluster;
-use crate::plan::facts::likeness;
-use crate::plan::facts::placement::Placement;
-use crate::plan::facts::shard::Shard;
+use crate::plan::facts::{Cluster, Placement, Shard, likeness};
 use crate::plan::membership::old_disks;
 
 /// What is wrong with the spec and the roster, whether or not there is a cluster yet.

@@ -9,7 +9,7 @@ use super::scenario::{
 use crate::diagnose::plan_and_explain as plan;
 use crate::model::{Absence, Answer, Candidacy, Link, Reason, Role, SlotSet, Snapshot, Step, View};
 use crate::plan::promotion::local::{self, Decision};
-use crate::plan::safety::waiting::Waiting;
+use crate::plan::safety::Waiting;
 
 const THREE: &str = "0:primary 1:primary 2:primary 3:replica-of-0";
 

@@ -4,10 +4,8 @@ use std::cmp::Reverse;
 
 use super::changes::{Attachment, ReplicaAssignment};
 use crate::model::{NodeId, Purpose, Spec};
-use crate::plan::facts::cluster::Cluster;
 use crate::plan::facts::location::{self, Location, Locations};
-use crate::plan::facts::placement::Placement;
-use crate::plan::facts::shard::Shard;
+use crate::plan::facts::{Cluster, Placement, Shard};
 
 /// A shard as it will be.
 struct Lineup {
@@ -241,6 +239,7 @@ impl Balancer<'_> {
     }
 
     /// Mends one badly placed replica, if no shard falls short of its copies for it, or else names one for a trade.
+    /// A trade leaves a shard short of a copy for two syncs, so a replica that shares only a zone is never named.
     fn spread(&mut self, surplus: &mut Vec<Location>) {
         if self.is_uniform() {
             return;

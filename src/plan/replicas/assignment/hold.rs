@@ -2,9 +2,8 @@
 
 use super::changes::{Attachment, ReplicaAssignment};
 use crate::model::Purpose;
-use crate::plan::facts::cluster::Cluster;
 use crate::plan::facts::location::{self, Location, Locations};
-use crate::plan::facts::placement::{self, Placement};
+use crate::plan::facts::{Cluster, Placement, is_stranded};
 
 /// No replica changes shard. Empty nodes go where a copy is lacking, first to primaries that leave for good.
 pub fn plan(
@@ -18,7 +17,7 @@ pub fn plan(
     for shard in cluster.serving().filter(|shard| shard.primary().is_some()) {
         let mut present: Vec<_> =
             shard.nodes().filter(|node| !cluster.is_leaving(node.id)).map(|node| locations.of(node.id)).collect();
-        if placement::is_stranded(cluster, shard) && !cluster.returns(shard.id) {
+        if is_stranded(cluster, shard) && !cluster.returns(shard.id) {
             // What keeps one replica from syncing is likely to keep the next from it too.
             let is_futile = cluster.serving().count() > 1
                 && (shard.replicas.iter().any(|node| node.health.cannot_sync())

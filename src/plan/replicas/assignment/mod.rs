@@ -9,10 +9,8 @@ mod hold;
 
 pub use self::changes::ReplicaAssignment;
 use crate::model::NodeId;
-use crate::plan::facts::cluster::Cluster;
 use crate::plan::facts::location::Locations;
-use crate::plan::facts::placement::Placement;
-use crate::plan::facts::shard::Shard;
+use crate::plan::facts::{Cluster, Placement, Shard};
 
 pub fn choose(cluster: &Cluster, placement: &Placement, is_reserved: impl Fn(NodeId) -> bool) -> ReplicaAssignment {
     let locations = Locations::new(cluster);
