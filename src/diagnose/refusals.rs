@@ -5,6 +5,9 @@ use super::waiting;
 use crate::plan::Refusal;
 use crate::plan::facts::Cluster;
 
+const BY_RESTORE: &str =
+    "Have it save, copy its data folder, choose the primary, and run `attache restore --missing --from COPY`";
+
 pub fn sentence(cluster: &Cluster, refusal: Refusal) -> String {
     let name = |node| cluster.name(node);
     match refusal {
@@ -34,11 +37,12 @@ pub fn sentence(cluster: &Cluster, refusal: Refusal) -> String {
         Refusal::BetterReplica { node, better } => {
             format!("{} has writes that {} lacks; promote that one", name(better), name(node))
         }
-        Refusal::EpochUnheard(node) => format!(
-            "{} has not heard of its primary's epoch, so its takeover would lose. Have it save, copy its data folder, \
-             choose the primary, and run `attache restore --missing --from COPY`",
-            name(node)
-        ),
+        Refusal::EpochUnheard(node) => {
+            format!("{} has not heard of its primary's epoch, so its takeover would lose. {BY_RESTORE}", name(node))
+        }
+        Refusal::NotSteppedDown(node) => {
+            format!("{} is an earlier primary that has not heard of its successor. {BY_RESTORE}", name(node))
+        }
         Refusal::KeysRemain(nodes) => format!(
             "{} still holds keys of these slots. {WITH_A_COPY}. To do without them, stop that node first",
             cluster.names(nodes)

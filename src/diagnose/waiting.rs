@@ -117,6 +117,10 @@ fn words(cluster: &Cluster, waiting: &Waiting) -> Condition {
             "Wait for the sync",
         ),
         Waiting::ReplicaAhead { shard, replica } => outages::replica_ahead(cluster, *shard, *replica),
+        Waiting::TargetsReplicaSilent(node) => Reason::NodeMissing.blocks(
+            format!("{} does not answer the leader, so its shard gets no slots", name(node)),
+            "This passes when it answers, or when Redis marks it failed. If it runs, check that the leader reaches its port",
+        ),
         Waiting::NotInSync(node) => Reason::Syncing.blocks(format!("{} is not in sync", name(node)), "Wait for the sync"),
         Waiting::NoReplica(node) => Reason::ReplicasMissing.blocks(
             format!("{} has no replica that is in sync and staying", name(node)),

@@ -36,11 +36,11 @@ impl RecordState {
     }
 
     /// A leader that knew no better may have reset nodes by the older record, and nothing else tells of their disks.
+    /// Only those that it has just noted are kept: any other may have been dropped since, for a loss.
     fn keep_resets_of(&mut self, older: &Record) {
-        let Some(known) = self.newest.as_mut().and_then(|newest| Arc::make_mut(newest).old_disks.as_mut()) else {
-            return;
-        };
-        for reset in older.old_disks.iter().flat_map(|disks| &disks.resets) {
+        let newest = self.newest.as_mut().filter(|newest| newest.last_loss == older.last_loss);
+        let Some(known) = newest.and_then(|newest| Arc::make_mut(newest).old_disks.as_mut()) else { return };
+        for reset in older.old_disks.iter().flat_map(|disks| &disks.resets).filter(|reset| reset.node.is_none()) {
             if known.resets.iter().all(|own| (own.was, &own.address) != (reset.was, &reset.address)) {
                 known.resets.push(reset.clone());
             }
@@ -102,7 +102,13 @@ mod tests {
         for entry in [(90, &record(9)), (95, &older), (95, &older)] {
             state.read(Some(entry));
         }
-        assert_eq!(state.rewound(), Some((&Record { generation: 9, ..older }, 95)));
+        assert_eq!(state.rewound(), Some((&Record { generation: 9, ..older.clone() }, 95)));
+
+        let after_a_loss = Record { last_loss: Some(NodeId([2; 20])), ..record(10) };
+        for entry in [(96, &after_a_loss), (30, &older)] {
+            state.read(Some(entry));
+        }
+        assert_eq!(state.rewound(), Some((&after_a_loss, 30)));
     }
 
     #[test]

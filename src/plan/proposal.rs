@@ -89,6 +89,8 @@ pub enum Refusal {
         better: NodeId,
     },
     EpochUnheard(NodeId),
+    /// It is an earlier primary that has not heard of its successor.
+    NotSteppedDown(NodeId),
     /// These refused nodes have keys of the slots that were to be given up.
     KeysRemain(Vec<NodeId>),
     NoOwner,

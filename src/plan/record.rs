@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::admission::Admitted;
 use super::facts::capacity::Footprint;
 use super::facts::{Cluster, Shard, freshness};
+use super::membership::old_disks;
 use super::proposal::RecordChange;
 use crate::model::{
     Holding, MemoryLimit, MoveIntent, NodeId, Planned, ProcessId, Proof, Record, Recorded, RecordedShard, Restart,
@@ -178,14 +179,14 @@ fn shards(
     shards
 }
 
-/// They are remembered until the shard's primary has been seen without them.
+/// They are remembered until the shard's primary has been seen without them, or they may be the last copies.
 fn old_copies(cluster: &Cluster, plan: &Admitted, shard: &Shard, before: Option<&RecordedShard>) -> SlotSet {
     let left = cluster.snapshot.old_copies.get(&shard.id).or(before.map(|before| &before.old_copies));
     let new = plan.record_changes().iter().filter_map(|change| match change {
         RecordChange::KeepsOldCopies { shard: id, slots } if *id == shard.id => Some(slots),
         _ => None,
     });
-    left.into_iter().chain(new).collect()
+    left.filter(|left| !left.is_empty() && !old_disks::proofs_lapse(cluster, plan)).into_iter().chain(new).collect()
 }
 
 /// It is remembered of a member that may hold data, until that is in sync or its data is given up.

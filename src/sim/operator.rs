@@ -109,7 +109,7 @@ impl World {
             let server = &self.net[at];
             // A copy of another stream than its primary's may have what that one has lost, and is left to the operator.
             let is_copy_of =
-                |id| self.net.find(id).is_some_and(|at| self.net[at].replication.stream == server.replication.stream);
+                |id| self.net.find(id).is_some_and(|at| self.net[at].replication.continues(&server.replication));
             let is_empty = server.key_count() == 0 && server.slots().is_empty();
             let old_copy = server.follows().map_or(is_empty, |id| others.contains(&id) && (is_empty || is_copy_of(id)));
             let is_whole = plan.conditions.iter().all(|condition| condition.reason != Reason::SlotsUnavailable);

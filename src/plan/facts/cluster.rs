@@ -256,21 +256,25 @@ impl<'a> Cluster<'a> {
         if !self.open.is_empty() {
             open.extend(self.inbound(shard).into_iter().map(|(_, slots)| slots));
         }
-        open.extend(self.old_copies(shard.id).map(|(_, slots)| slots));
+        open.extend(self.old_copies(shard.id).into_iter().map(|(_, slots)| slots));
         let unmarked = self.unfinished.iter().filter(|one| one.other_end(shard.id).is_some());
         open.iter().chain(unmarked.map(|transfer| &transfer.slots)).collect::<SlotSet>().minus(&self.moving)
     }
 
-    /// The slots of other primaries of which one has old copies to delete, by owner. If an owner has no key at all, it
-    /// may have lost its data, and they are kept.
-    pub fn old_copies(&self, primary: NodeId) -> impl Iterator<Item = (NodeId, SlotSet)> {
-        let moved = || self.recorded_moves().map(|transfer| &transfer.slots).collect();
-        let held = self.snapshot.old_copies.get(&primary).map(|slots| slots.minus(&moved()));
-        held.into_iter().flat_map(move |held| {
-            let owners = self.serving().filter_map(Shard::primary).filter(move |one| one.id != primary && one.keys > 0);
-            let owned = owners.map(move |owner| (owner.id, held.intersect(&owner.slots).minus(&owner.open_slots())));
-            owned.filter(|(_, slots)| !slots.is_empty())
-        })
+    /// The slots of other primaries of which one has old copies to delete, by owner. Those of an owner that may have lost
+    /// its own are kept.
+    pub fn old_copies(&self, primary: NodeId) -> Vec<(NodeId, SlotSet)> {
+        // A successor's keys are counted only once the record names it.
+        let recorded = || Some(&self.record?.shards.get(&self.shards.get(&primary)?.name?)?.old_copies);
+        let held = self.snapshot.old_copies.get(&primary).or_else(recorded).filter(|held| !held.is_empty());
+        let Some(held) = held else { return Vec::new() };
+        let held = held.minus(&self.recorded_moves().map(|transfer| &transfer.slots).collect());
+        let is_whole =
+            |owner: &&Node| owner.keys > 0 && !freshness::may_have_lost_writes(self.snapshot, self.record, owner);
+        let others = self.serving().filter(|shard| shard.id != primary && shard.ahead.is_empty());
+        let owners = others.filter_map(Shard::primary).filter(is_whole);
+        let owned = owners.map(|owner| (owner.id, held.intersect(&owner.slots).minus(&owner.open_slots())));
+        owned.filter(|(_, slots)| !slots.is_empty()).collect()
     }
 
     /// Members whose node may be part of the cluster, and does not answer.

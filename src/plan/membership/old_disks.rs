@@ -135,6 +135,11 @@ fn is_losing(plan: &Admitted) -> bool {
     !plan.lost().is_empty() || plan.record_changes().iter().any(overrules) || plan.steps().iter().any(gives_up)
 }
 
+/// What was known to be an old copy may now be the last one.
+pub fn proofs_lapse(cluster: &Cluster, plan: &Admitted) -> bool {
+    is_losing(plan) || has_gone_back(cluster)
+}
+
 /// For [`Recorded::carried_on`](crate::model::Recorded::carried_on).
 fn is_carried_on(cluster: &Cluster, node: NodeId, is_losing: bool) -> bool {
     let is_down = cluster
@@ -157,7 +162,7 @@ pub fn remember(cluster: &Cluster, plan: &Admitted, mut next: Record) -> Record 
     for (id, member) in resetting.iter().filter_map(|id| Some((*id, cluster.member(*id)?))) {
         resets.push(Reset { was: Some(id), ..Reset::beside(member, &cluster.snapshot.members) });
     }
-    let is_losing = is_losing || has_gone_back(cluster);
+    let is_losing = proofs_lapse(cluster, plan);
     let mut forgotten = if is_losing { Vec::new() } else { before.forgotten };
     forgotten.retain(|id| !next.nodes.contains_key(id));
     for &id in cluster.missing.keys().filter(|id| plan.has(RecordChange::Forget(**id))) {

@@ -12,7 +12,9 @@ pub fn propose(cluster: &Cluster, plan: &Admitted) -> Vec<Proposal> {
     for &node in
         cluster.snapshot.old_copies.keys().filter(|node| cluster.nodes.get(node).is_some_and(|node| node.state_ok))
     {
-        proposals.extend(cluster.old_copies(node).map(|(owner, slots)| repair(Step::Discard { node, owner, slots })));
+        proposals.extend(
+            cluster.old_copies(node).into_iter().map(|(owner, slots)| repair(Step::Discard { node, owner, slots })),
+        );
     }
     let primaries = || cluster.shards.values().filter_map(|shard| Some((shard, shard.primary()?)));
     let importers: Vec<_> = primaries().filter(|(_, node)| !node.importing.is_empty()).collect();
@@ -35,7 +37,10 @@ pub fn propose(cluster: &Cluster, plan: &Admitted) -> Vec<Proposal> {
         let mut pointless = owner.migrating.values().collect::<SlotSet>().minus(&owner.slots);
         for (_, node) in importers.iter().filter(|(_, node)| node.id != shard.id) {
             // Those that are being deleted have marks until that is done.
-            undecided = cluster.old_copies(node.id).fold(undecided, |undecided, (_, slots)| undecided.minus(&slots));
+            undecided = cluster
+                .old_copies(node.id)
+                .into_iter()
+                .fold(undecided, |undecided, (_, slots)| undecided.minus(&slots));
             let slots = old_copies(cluster, node, owner).intersect(&undecided);
             undecided = undecided.minus(&slots);
             // A node deletes nothing while it is down, which it may be for naming a dead node as their owner.

@@ -26,8 +26,11 @@ pub fn propose(cluster: &Cluster, plan: &Admitted) -> Vec<Proposal> {
 
 /// Goes on with the replica's data, and gives up what the primary has taken since its start.
 pub fn keep_replica(cluster: &Cluster, shard: &Shard, replica: &Node, purpose: Purpose) -> Result<Proposal, Refusal> {
-    match replica.current_epoch < shard.epoch || replica.is_primary() {
-        true => Err(Refusal::EpochUnheard(replica.id)),
-        false => Ok(primary_down::take_over(cluster, shard, replica, purpose)),
+    if replica.is_primary() {
+        Err(Refusal::NotSteppedDown(replica.id))
+    } else if replica.current_epoch < shard.epoch {
+        Err(Refusal::EpochUnheard(replica.id))
+    } else {
+        Ok(primary_down::take_over(cluster, shard, replica, purpose))
     }
 }

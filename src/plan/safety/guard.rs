@@ -292,10 +292,11 @@ pub fn may_keep_moving(cluster: &Cluster, from: &Shard, to: &Shard, desired: usi
         from.replicas.iter().try_for_each(|replica| flows(replica, target))?;
     }
     // A frozen replica would lack the keys, and Redis may elect it.
-    let is_frozen = |replica: &Missing| replica.absent.why == Absence::Silent && !replica.failed;
-    unless(cluster.is_leaving(from.id) || !cluster.missing_replicas(to.id).any(is_frozen), || {
-        Waiting::TargetUnreplicated { shard: to.id, needed: copies(cluster, to).len() + 1 }
-    })?;
+    let is_frozen =
+        |replica: &Missing| replica.follows == Some(to.id) && replica.absent.why == Absence::Silent && !replica.failed;
+    if let Some((replica, _)) = cluster.missing.iter().find(|(_, one)| is_frozen(one) && !cluster.is_leaving(from.id)) {
+        return Err(Waiting::TargetsReplicaSilent(*replica));
+    }
     // A replica that is syncing, silent or back before its agent may be a copy in a moment. A primary that is leaving
     // cannot wait for it.
     let is_going = |id| cluster.is_leaving(id) && (cluster.member(id).is_some() || cluster.is_leaving(from.id));

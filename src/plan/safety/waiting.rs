@@ -77,6 +77,7 @@ pub enum Waiting {
         shard: NodeId,
         needed: usize,
     },
+    TargetsReplicaSilent(NodeId),
     NotInSync(NodeId),
     /// The primary has started again, and may lack what the replica has.
     ReplicaAhead {

@@ -306,8 +306,17 @@ fn a_replica_that_is_promoted_after_it_has_missed_a_move_has_its_old_copies_dele
     let recorded =
         |snapshot: &mut _| record_of(snapshot).shards.values().map(|one| one.old_copies.len()).sum::<usize>();
     assert_eq!(recorded(&mut promoted), 100);
+    assert_eq!(steps(&promoted), NOTHING);
+    store(&mut promoted);
     promoted.old_copies.insert(node(2), "7".parse().unwrap());
     assert_eq!(steps(&promoted), ["discard 1 2"]);
+
+    // Their owner has started again empty, and has been written to.
+    let mut last_copies = promoted.clone();
+    restart(&mut last_copies, 1);
+    assert!(steps(&last_copies).iter().all(|step| !step.starts_with("discard")));
+    store(&mut last_copies);
+    assert_eq!(recorded(&mut last_copies), 0);
 
     promoted.old_copies.insert(node(2), Default::default());
     assert_eq!(steps(&promoted), ["move 100 1>2"]);

@@ -32,6 +32,8 @@ pub struct Ledger {
     deleted: Keys,
     /// The members that a primary has lost with its disk.
     dropped: Keys,
+    /// The members that no client can read any more, though another shard has them. attache must still not delete them.
+    out_of_reach: Keys,
     /// When each key was last written or migrated.
     touched_at: [Duration; KEY_COUNT],
     /// No fault of this run excuses a loss.
@@ -58,6 +60,7 @@ impl Ledger {
             written,
             deleted: written,
             dropped: written,
+            out_of_reach: written,
             touched_at,
             strict,
             void,
@@ -252,7 +255,7 @@ impl Ledger {
         self.succeeded.entry((before.id, before.own().epoch)).and_modify(|held_until| *held_until = net.now);
         for key in 0..KEY_COUNT {
             let lost = before.keys[key] & !net[at].keys[key];
-            self.excuse(Excuse::NoCopyLeft, key, lost & !within_reach(net, among, before, key));
+            self.no_copy_left(key, lost & !within_reach(net, among, before, key));
             self.dropped[key] |= if before.is_primary() { lost } else { 0 };
             // It serves its old copy of a key that a move had taken away.
             if net[at].is_migrating(key) && net[at].keys[key] & !before.keys[key] != 0 {
@@ -268,9 +271,14 @@ impl Ledger {
     pub fn destroyed(&mut self, net: &Network, among: &[At], at: At) {
         for key in 0..KEY_COUNT {
             let others: Vec<_> = among.iter().copied().filter(|other| *other != at).collect();
-            self.excuse(Excuse::NoCopyLeft, key, net[at].keys[key] & !within_reach(net, &others, &net[at], key));
+            self.no_copy_left(key, net[at].keys[key] & !within_reach(net, &others, &net[at], key));
             self.dropped[key] |= if net[at].is_primary() { net[at].keys[key] } else { 0 };
         }
+    }
+
+    fn no_copy_left(&mut self, key: usize, members: u64) {
+        self.out_of_reach[key] |= members & self.promised[key];
+        self.excuse(Excuse::NoCopyLeft, key, members);
     }
 
     /// The operator has given these slots up, but for what `heir` has of them.
@@ -289,7 +297,7 @@ impl Ledger {
         );
         for key in (0..KEY_COUNT).filter(|&key| holds(slots, key)) {
             self.excuse(Excuse::OperatorsWord, key, heir.map_or(u64::MAX, |heir| !net[heir].keys[key]));
-            self.deleted[key] = 0;
+            (self.deleted[key], self.out_of_reach[key]) = (0, 0);
         }
     }
 
@@ -328,7 +336,9 @@ impl Ledger {
     /// The promised members of a key that only this server has.
     fn unique(&self, net: &Network, among: &[At], at: At, key: usize) -> u64 {
         let others = among.iter().filter(|&&other| other != at);
-        others.fold(net[at].keys[key] & self.promised[key], |unique, &other| unique & !net[other].keys[key])
+        others.fold(net[at].keys[key] & (self.promised[key] | self.out_of_reach[key]), |unique, &other| {
+            unique & !net[other].keys[key]
+        })
     }
 
     /// The keys of which only this server has some promised member.

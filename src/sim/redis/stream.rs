@@ -70,7 +70,7 @@ impl Replication {
         self.stream == other.stream || other.parent.is_some_and(|(stream, _)| stream == self.stream)
     }
 
-    pub(super) fn continues(&self, replica: &Self) -> bool {
+    pub fn continues(&self, replica: &Self) -> bool {
         self.stream == replica.stream
             || self.parent.is_some_and(|(stream, end)| stream == replica.stream && replica.offset <= end)
     }

@@ -150,3 +150,33 @@ async fn a_mark_that_the_heir_refuses_is_set_after_all_or_the_stop_fails() -> Re
     }
     cluster.finish()
 }
+
+#[tokio::test]
+async fn a_valkey_heir_that_lacks_the_marks_is_given_them_under_a_hold_of_its_own() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.server = lab::Server::Valkey9;
+    cluster.form_led_by(1, 2, 0).await?;
+    let keys = fill_slot(&cluster, 7, 20).await?;
+    // No leader closes the slot.
+    cluster.attache(&["pause"]).await?.success()?;
+    cluster.consul.kill();
+    open_slot(&cluster[0].redis, &cluster[1].redis, 7).await?;
+    migrate(&cluster[0].redis, &cluster[1].redis, &keys[..10]).await?;
+    // Valkey replicates a mark only as it is set.
+    cluster.add_servers(1).await?;
+    let heir = &cluster[2].redis;
+    for primary in [0, 1] {
+        heir.meet(&cluster[primary].redis).await?;
+    }
+    cluster.replicate_by_hand(2, 0).await?;
+    replicated(&cluster, 0, 2).await?;
+    assert!(heir.view().await?.myself().open_slots.is_empty());
+
+    cluster[0].agent().signal(Signal::SIGTERM);
+
+    assert!(cluster[0].agent().exited().await?.success());
+    assert_eq!(heir.view().await?.myself().open_slots, [format!("[7->-{}]", cluster[1].redis.id().await?)]);
+    assert_ne!(heir.times_called("client|pause").await?, 0);
+    ensure_served(&cluster, &keys).await?;
+    cluster.finish()
+}

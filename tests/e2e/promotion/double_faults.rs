@@ -90,7 +90,11 @@ async fn one_of_two_primaries_that_dies_with_the_leader_is_a_steady_lack_of_quor
 async fn a_replica_that_missed_a_move_to_a_shard_that_is_down_too_is_promoted_with_its_own_slots_only() -> Result<()> {
     const MOVED: usize = 100;
     let mut cluster = Cluster::new(ATTACHE).await?;
-    cluster.add_servers(3).await?;
+    // The new owner keeps an append-only file. Were it to start from a dump, the old copies might be the last ones.
+    for persistent in [false, true, false] {
+        cluster.defaults.redis.persistent = persistent;
+        cluster.add_servers(1).await?;
+    }
     let border = SLOTS / 2 + MOVED;
     cluster
         .join_by_hand_with(&[vec![0, 2], vec![1]], |shard| if shard == 0 { 0..border } else { border..SLOTS })
@@ -102,14 +106,19 @@ async fn a_replica_that_missed_a_move_to_a_shard_that_is_down_too_is_promoted_wi
         Ok(text)
     })
     .await?;
+    let dataset = cluster.load(2_000).await?;
+    replicated(&cluster, 0, 2).await?;
+    cluster[2].redis.run(&["SAVE"]).await?;
+    let dump = cluster[2].redis.folder().join("dump.rdb");
+    let old_dump = fs::read(&dump)?;
     cluster.set_spec(2, 1).await?;
     cluster.start_agents_led_by(2).await?;
     let own = cluster.converged().await?.shard_of(0)?.slots.clone();
     cluster.disable_redis_failover().await?;
-    let dataset = cluster.load(2_000).await?;
     replicated(&cluster, 0, 2).await?;
+    let own_keys = cluster[0].redis.key_count().await?;
 
-    for node in [2, 1, 0] {
+    for node in [1, 0] {
         cluster[node].redis.run(&["SAVE"]).await?;
     }
     cluster[2].redis.kill();
@@ -119,6 +128,7 @@ async fn a_replica_that_missed_a_move_to_a_shard_that_is_down_too_is_promoted_wi
     }
     // As if it had been cut off from the bus during the move. No node is left to tell it.
     fs::write(&file, outdated)?;
+    fs::write(&dump, old_dump)?;
     cluster[2].redis.restart(Disk::Kept).await?;
     let id = cluster[2].redis.id().await?;
     eventually("the leader to see the replica alone", async || {
@@ -133,8 +143,21 @@ async fn a_replica_that_missed_a_move_to_a_shard_that_is_down_too_is_promoted_wi
 
     let claimed = cluster.shape().await?.shard_of(2)?.slots.clone();
     ensure!(claimed == own, "it claims {} slots, and its shard has {}", claimed.len(), own.len());
+    // While their owner is down, its copies of the moved keys may be the only ones.
+    assert!(cluster[2].redis.key_count().await? > own_keys);
     cluster[1].redis.restart(Disk::Kept).await?;
     cluster.start_agent(1)?;
     soon("every key to be served", dataset.verify(&mut cluster.client())).await?;
+    eventually("its old copies to be deleted", async || {
+        let (keys, marks) =
+            (cluster[2].redis.key_count().await?, cluster[2].redis.view().await?.myself().open_slots.len());
+        ensure!(
+            (keys, marks) == (own_keys, 0),
+            "it has {keys} keys, of which {own_keys} are its own, and {marks} marks"
+        );
+        Ok(())
+    })
+    .await?;
+    dataset.verify(&mut cluster.client()).await?;
     cluster.finish()
 }

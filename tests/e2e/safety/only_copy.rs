@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lab::redis::SLOTS;
-use lab::{BigSlot, Cluster, Condition, Dataset, Disk, End, Server, eventually, throughout};
+use lab::{BigSlot, Cluster, Condition, Dataset, Disk, End, Server, Signal, eventually, throughout};
 
 use crate::ATTACHE;
 use crate::scenario::by_hand::{adopt, migrate, open_slot, set_slot};
@@ -93,6 +93,46 @@ async fn beside_an_empty_primary(primaries: usize, refill: usize) -> Result<(Clu
     meanwhile(named, "the replica keeps its keys", has_all).await?;
     throughout(A_WHILE, "the replica keeps its keys", has_all).await?;
     Ok((cluster, dataset, keys))
+}
+
+#[tokio::test]
+async fn a_forgotten_replica_keeps_its_keys_if_its_primary_has_restarted_empty_and_been_filled_since() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.form_led_by(1, 2, 1).await?;
+    cluster.load(600).await?;
+    let (keys, id) = (replicated(&cluster, 0, 2).await?, cluster[2].redis.id().await?);
+    cluster[2].redis.signal(Signal::SIGSTOP);
+    cluster[2].agent().signal(Signal::SIGKILL);
+    cluster.end_session(2).await?;
+    cluster.set_spec(2, 0).await?;
+    eventually("the frozen replica to be forgotten", async || {
+        let status = cluster.status().await?;
+        ensure!(!status["nodes"].to_string().contains(&id), "the status is {status}");
+        Ok(())
+    })
+    .await?;
+
+    cluster[0].kill();
+    cluster.end_session(0).await?;
+    // A full sync may have left a dump.
+    let _ = std::fs::remove_file(cluster[0].redis.folder().join("dump.rdb"));
+    cluster[0].redis.restart_elsewhere(Disk::Kept).await?;
+    cluster.start_agent(0)?;
+    cluster[0].agent().ready().await?;
+    eventually("clients to write the same keys again", async || cluster.load(600).await).await?;
+    cluster[2].redis.signal(Signal::SIGCONT);
+    cluster.start_agent(2)?;
+
+    let has_all = async || {
+        let left = cluster[2].redis.key_count().await?;
+        ensure!(left == keys, "it has {left} of {keys}");
+        Ok(())
+    };
+    let is_it = |refused: &Condition| refused.message.contains("was forgotten");
+    let named = soon("node-refused", condition_where(&cluster, &["node-refused"], is_it));
+    meanwhile(named, "the replica keeps its keys", has_all).await?;
+    throughout(A_WHILE, "the replica keeps its keys", has_all).await?;
+    cluster.finish()
 }
 
 #[tokio::test]
