@@ -4,8 +4,8 @@ export OPENSSL_NO_VENDOR ?= 1
 endif
 
 # End-to-end tests mostly wait on servers, so more of them run at once than there are cores.
-TEST_THREADS ?= 9
-NOMAD_THREADS ?= 4
+TEST_THREADS ?= 8
+NOMAD_THREADS ?= 3
 
 # Redis syncs nodes.conf for every slot that moves, so tests keep their files in memory where 2 GB of it are free.
 # Some run programs from there.

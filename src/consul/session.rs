@@ -38,7 +38,7 @@ impl Client {
         };
         let reply = self.send("sessions", Request::of(&endpoint)).await;
         match reply.and_then(|reply| reply.json::<CreateSessionResponse>()) {
-            Err(Error::Unexpected { address, cause, .. }) if cause.contains("Invalid Session SESSION_TTL") => {
+            Err(Error::Unexpected { address, cause, .. }) if cause.contains("Invalid Session TTL") => {
                 Err(Error::SessionTtl { address, cause })
             }
             created => Ok(Session::from_id(created?.id)),

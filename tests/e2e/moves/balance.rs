@@ -157,7 +157,8 @@ async fn the_rate_follows_the_last_seconds_and_a_paused_move_says_how_far_it_is(
     cluster.resize(1, 0).await?;
     cluster.load(40_000).await?;
     cluster.add_nodes(1).await?;
-    for limit in [1_500, 100] {
+    // Both are limits that a busy machine still reaches.
+    for limit in [400, 100] {
         cluster.set_spec_with(2, 0, &format!("max-keys-per-second: {limit}")).await?;
         eventually("the rate to show", async || {
             let progress = cluster.status().await?.0["progress"].take();

@@ -69,12 +69,22 @@ async fn a_source_runs_no_batch_behind_one_that_timed_out_though_the_leader_is_f
     let mut cluster = far_apart(Server::Redis72).await?;
     start(&mut cluster).await?;
 
-    cluster[TARGET].redis.pause();
-    tokio::time::sleep(Duration::from_millis(100)).await;
-    cluster[TARGET].agent().pause();
     let source = &cluster[SOURCE].redis;
     let timeouts = async || anyhow::Ok(source.info("errorstats").await?.remove("errorstat_IOERR").unwrap_or_default());
-    eventually("MIGRATE to time out", async || (!timeouts().await?.is_empty()).then_some(()).context("no")).await?;
+    eventually("the leader to be frozen with a batch in flight", async || {
+        cluster[TARGET].redis.pause();
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        cluster[TARGET].agent().pause();
+        let timed_out =
+            eventually("MIGRATE to time out", async || (!timeouts().await?.is_empty()).then_some(()).context("no"));
+        if tokio::time::timeout(Duration::from_secs(4), timed_out).await.is_err() {
+            cluster[TARGET].redis.resume();
+            cluster[TARGET].agent().resume();
+            anyhow::bail!("it was between two batches");
+        }
+        Ok(())
+    })
+    .await?;
     // This returns when the hold has run out. A batch that had waited for that would have gone first.
     source.run(&["SET", &tag(SLOTS as u16 - 2), "1"]).await?;
     assert_eq!(timeouts().await?, "count=1");
