@@ -17,19 +17,19 @@ pub fn too_small(cluster: &Cluster, node: &Node) -> Condition {
     let limit = limit.map_or("no limit".to_owned(), |bytes| format!("a limit of {}", ByteSize(bytes)));
     Reason::MaxmemoryTooLow.blocks(
         format!(
-            "{} has a maxmemory of {}, which is below what {} has come to hold under {limit}, so {effect}",
+            "{} has a maxmemory of {}, which is below what its shard has come to hold under {limit}, so {effect}",
             cluster.name(node.id),
-            ByteSize(node.memory.max.unwrap_or_default()),
-            cluster.shard_name(shard)
+            ByteSize(node.memory.max.unwrap_or_default())
         ),
         "Raise its maxmemory, which the job takes from redis_memory_mb; a rolling update stops at this node until then. \
-         To make a cache smaller, put `when-full: evict` in the spec", )
+         To make a cache smaller, put `when-full: evict` in the spec",
+    )
 }
 
 pub fn condition(cluster: &Cluster, node: &Node, ailment: Ailment) -> Condition {
     const FREE_THE_DISK: &str = "Free space on its disk, or mend the disk; its log has the error";
     let (name, serves) = (cluster.name(node.id), !node.slots.is_empty());
-    let refuses = |code| format!("{name} refuses writes to {} with {code}", cluster.shard_name(node.id));
+    let refuses = |code| format!("{name} refuses writes with {code}");
     let policy = node.setup.settings.get(&Setting::MaxmemoryPolicy).map_or("unknown", String::as_str);
     match ailment {
         Ailment::CannotAppend if serves => Reason::CannotPersist.blocks(
@@ -65,12 +65,13 @@ pub fn condition(cluster: &Cluster, node: &Node, ailment: Ailment) -> Condition 
             "Get its replicas in sync, or lower min-replicas-to-write",
         ),
         Ailment::WritesPaused => Reason::WritesPaused.blocks(
-            format!("{name} keeps the writers of {} waiting, under CLIENT PAUSE", cluster.shard_name(node.id)),
+            format!("{name} keeps its writers waiting, under CLIENT PAUSE"),
             "Unless step-failed or its agent's cut-off says that attache holds them, find who paused it, and end that with `CLIENT UNPAUSE`",
         ),
         Ailment::ClientLimit(limit) => Reason::ClientsRefused.blocks(
-                format!("{name} turns new clients away: it has reached its maxclients of {limit}"),
-                "Find idle or leaked connections with `CLIENT LIST`, or raise maxclients and the limit on open files", ),
+            format!("{name} turns new clients away: it has reached its maxclients of {limit}"),
+            "Find idle or leaked connections with `CLIENT LIST`, or raise maxclients and the limit on open files",
+        ),
         Ailment::ClientsTurnedAway => Reason::ClientsRefused.warns(
             format!("{name} has just turned clients away"),
             "Raise maxclients if they come in bursts. If they are on other hosts, check protected-mode",
@@ -79,14 +80,14 @@ pub fn condition(cluster: &Cluster, node: &Node, ailment: Ailment) -> Condition 
             format!("{name} has just closed clients whose buffers went over maxmemory-clients"),
             "Find the clients that read slowly with `CLIENT LIST`, or raise maxmemory-clients",
         ),
-        Ailment::Sync(fault) => sync_failing(cluster, node, fault), }
+        Ailment::Sync(fault) => sync_failing(cluster, node, fault),
+    }
 }
 
 fn sync_failing(cluster: &Cluster, replica: &Node, fault: SyncFault) -> Condition {
     let primary = replica.follows().and_then(|id| cluster.nodes.get(&id).copied()).unwrap_or(replica);
     let has = |is_it: fn(&Ailment) -> bool| primary.health.ailments.iter().any(is_it);
     let (cause, remedy) = match fault {
-
         SyncFault::Looping | SyncFault::Unconnected | SyncFault::Denied
             if primary.health.cannot_persist() || has(|ailment| *ailment == Ailment::SnapshotFailed) =>
         {

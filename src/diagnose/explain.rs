@@ -26,7 +26,7 @@ fn explain(cluster: &Cluster, decisions: Decisions) -> Plan {
     Plan {
         conditions,
         nodes: rows::nodes(cluster, &decisions),
-        shards: next.map(|next| rows::shards(cluster, next)).unwrap_or_default(),
+        shards: next.map(|next| rows::shards(cluster, &decisions.placement, next)).unwrap_or_default(),
         risks: risks::find(cluster),
         fatal_hosts: risks::fatal_hosts(cluster),
         missing_rights: risks::missing_rights(cluster),

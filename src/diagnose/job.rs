@@ -40,7 +40,7 @@ pub fn condition(cluster: &Cluster, wait: &NomadWait) -> Condition {
         }
         NomadWait::Volume { job, storage, volume } => volume_awaited(job, storage, volume),
         NomadWait::StartedElsewhere { allocation, used, left, host } => Reason::VolumeAwaited.blocks(
-            format!("the primary of a shard that is down is in {left}, and Nomad has started that index on {}", allocation.host),
+            format!("the primary of a shard that is down is in {left}, and Nomad has started index {} on {}", allocation.index, allocation.host),
             format!(
                 "See that {host} takes allocations, run `nomad node eligibility -disable {:.8}` and {}, and enable that \
                  host again once the shard serves",

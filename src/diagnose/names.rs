@@ -1,11 +1,16 @@
 //! How a message names nodes and shards.
 
-use crate::model::NodeId;
+use crate::model::{NodeId, NodeName};
 use crate::plan::facts::Cluster;
 
 impl Cluster<'_> {
     pub(super) fn name(&self, node: NodeId) -> String {
         self.snapshot.name(node)
+    }
+
+    /// For a message that has named the node's shard already.
+    pub(super) fn name_in_shard(&self, node: NodeId) -> String {
+        NodeName { shard: None, ..self.snapshot.name_of(node) }.to_string()
     }
 
     pub(super) fn names(&self, nodes: impl IntoIterator<Item = NodeId>) -> String {

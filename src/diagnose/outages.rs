@@ -1,8 +1,10 @@
 //! The conditions of a shard that is down, or whose latest data is not served.
 
 use super::backup;
+use super::names::list;
 use crate::model::{Condition, NodeId, Reason};
 use crate::plan::facts::Cluster;
+use crate::plan::promotion::ranking;
 use crate::plan::safety::{Extent, Outage, Succession, Unfit};
 
 /// For a node that is only busy, loading or full, of which a replacement would have no data.
@@ -10,7 +12,8 @@ pub const STILL_RUNS: &str = "It still runs, so leave it running. Another condit
 pub const WITH_A_COPY: &str = "Have it save, copy its dump, and run `attache recover --accept-data-loss --from COPY`";
 
 pub fn primary_down(cluster: &Cluster, shard: NodeId, next: &Succession) -> Condition {
-    let down = format!("{} is down: its primary {} does not answer", cluster.shard_name(shard), cluster.name(shard));
+    let down =
+        format!("{} is down: its primary {} does not answer", cluster.shard_name(shard), cluster.name_in_shard(shard));
     let no_quorum = |why: &str, first: &str, replica| {
         let remedy = format!("{first}. If you are sure that it is down, run {}", cluster.failover_command(replica));
         Reason::NoQuorum.blocks(format!("{down}, and {why}"), remedy)
@@ -22,12 +25,12 @@ pub fn primary_down(cluster: &Cluster, shard: NodeId, next: &Succession) -> Cond
             format!(
                 "Its replica {} takes over once the primary is known to be dead, or after the node timeout. If it does \
                  not, and you are sure that the primary is down, run {}",
-                cluster.name(replica),
+                cluster.name_in_shard(replica),
                 cluster.failover_command(replica)
             ),
         ),
         Succession::Unfit { replica, why, is_left_to_redis } => Reason::PrimaryDown.blocks(
-            format!("{down}, and its replica {} {}", cluster.name(replica), unfitness(why)),
+            format!("{down}, and its replica {} {}", cluster.name_in_shard(replica), unfitness(why)),
             format!(
                 "{} the primary again from its disk, or give up what the replica lacks with {}",
                 if is_left_to_redis { "Redis elects it after the node timeout. Or start" } else { "Start" },
@@ -59,14 +62,14 @@ pub fn unfitness(why: Unfit) -> String {
 }
 
 pub fn stale_primary(cluster: &Cluster, shard: NodeId, claimant: NodeId) -> Condition {
-    let best = cluster.shards.get(&shard).and_then(|shard| shard.best());
+    let best = cluster.shards.get(&shard).and_then(|shard| ranking::with_most_data(cluster, shard));
     let replica = best.map(|best| format!(", or promote its replica with {}", cluster.failover_command(best.id)));
     Reason::StalePrimary.blocks(
         format!(
             "{} has two histories: its latest primary {} does not answer, and {} serves its slots without that one's writes",
             cluster.shard_name(shard),
-            cluster.name(shard),
-            cluster.name(claimant)
+            cluster.name_in_shard(shard),
+            cluster.name_in_shard(claimant)
         ),
         format!(
             "To keep the latest primary's writes, start it again from its disk{}. To give them up, run {}",
@@ -81,8 +84,8 @@ pub fn replica_ahead(cluster: &Cluster, shard: NodeId, replica: NodeId) -> Condi
         format!(
             "{} has two histories: its primary {} has started again without data that its replica {} still has",
             cluster.shard_name(shard),
-            cluster.name(shard),
-            cluster.name(replica)
+            cluster.name_in_shard(shard),
+            cluster.name_in_shard(replica)
         ),
         format!(
             "To keep the replica's data, run {}. To give it up, and keep what the primary has taken since, run {}",
@@ -135,7 +138,7 @@ fn what_is_down(cluster: &Cluster, Outage { slots, of, is_lost }: &Outage) -> St
     let holders = cluster.holders(slots);
     last.retain(|id| holders.iter().all(|holder| cluster.address(*id) != Some(&holder.address)));
     if !last.is_empty() {
-        message += &format!(", last held by {}", cluster.names(last));
+        message += &format!(", last held by {}", list(last, |id| cluster.name_in_shard(id)));
     }
     if !holders.is_empty() {
         let (names, keys) = (cluster.names(holders.iter().map(|node| node.id)), holders.iter().map(|node| node.keys));

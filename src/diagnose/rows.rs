@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::troubles;
-use crate::model::{NodeId, NodeStatus, Reason, Record, RecordedShard, ShardId, ShardState, ShardStatus};
+use crate::model::{Node, NodeId, NodeStatus, Reason, Record, RecordedShard, ShardId, ShardState, ShardStatus};
 use crate::plan::Decisions;
-use crate::plan::facts::Cluster;
 use crate::plan::facts::standing::Place;
+use crate::plan::facts::{Cluster, Placement};
 use crate::plan::promotion::ranking;
 use crate::plan::safety::{Trouble, Waiting};
 
-pub fn shards(cluster: &Cluster, next: &Record) -> Vec<ShardStatus> {
+pub fn shards(cluster: &Cluster, placement: &Placement, next: &Record) -> Vec<ShardStatus> {
     let status = |(name, recorded): (&ShardId, &RecordedShard)| {
         let shard = cluster.home_of(recorded.primary).filter(|shard| shard.name.is_none_or(|own| own == *name));
         let (slots, primary, epoch) = shard
@@ -20,7 +20,11 @@ pub fn shards(cluster: &Cluster, next: &Record) -> Vec<ShardStatus> {
                 ShardState::Lost,
                 |shard| if shard.ahead.is_empty() { shard.state.into() } else { ShardState::Stale },
             );
-        let successor = shard.and_then(|shard| ranking::best(cluster, shard, |_| true)).map(|node| node.id);
+        // A planned failover is refused for a replica that is surplus.
+        let successor = shard.and_then(|shard| {
+            let stays = |node: &Node| shard.primary().is_some() && shard.is_copy(node) && placement.keeps(node);
+            ranking::best(cluster, shard, stays).or_else(|| ranking::best(cluster, shard, |_| true)).map(|node| node.id)
+        });
         ShardStatus { name: *name, state, slots: slots.clone(), primary, epoch, successor }
     };
     next.shards.iter().map(status).collect()

@@ -105,7 +105,7 @@ fn why_refused(cluster: &Cluster, node: &Node) -> Condition {
         (0, true) => "has slots of its own",
         (0, false) => "belongs to another cluster",
         (_, true) => "holds keys",
-        (_, false) if knows_us => "was forgotten, has come back with keys that the cluster may lack",
+        (_, false) if knows_us => "has come back after it was forgotten, with keys that the cluster may lack",
         (_, false) => "holds keys and belongs to another cluster",
     };
     let is_holder = cluster.holders(&cluster.unclaimed).iter().any(|holder| holder.id == node.id);

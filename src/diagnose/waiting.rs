@@ -46,7 +46,7 @@ fn words(cluster: &Cluster, waiting: &Waiting) -> Condition {
             format!("{} has {} half moved or claimed twice", shard_name(shard), slots.describe()),
             REPAIRED,
         ),
-        Waiting::MoveRunning(node) => Reason::SlotsOpen.blocks(format!("{} fails over once its move has halted", name(node)), "Wait for the open slots to be closed"),
+        Waiting::MoveRunning(node) => Reason::SlotsOpen.blocks(format!("{} cannot fail over until its move has halted", name(node)), "Wait for the open slots to be closed"),
         Waiting::MoveQueued { from, to } => Reason::SlotsOpen.blocks(format!("the move from {} to {} waits for another", name(from), name(to)), "Wait for that move to end"),
         Waiting::OtherEndSilent { node, other } => Reason::NodeMissing.blocks(
             format!("{} does not fail over while {}, the other end of its move, is silent", name(node), name(other)),
@@ -85,7 +85,7 @@ fn words(cluster: &Cluster, waiting: &Waiting) -> Condition {
             "Bring those slots back first",
         ),
         Waiting::ClusterDown(node) => Reason::ClusterDown.blocks(
-            format!("{} moves no slots until its cluster_state is ok", name(node)),
+            format!("cluster_state is not ok on {}, so it moves no slots", name(node)),
             "Redis makes a primary that has just joined wait for up to 5 s",
         ),
         Waiting::NoQuorum(node) => Reason::NoQuorum.blocks(
@@ -108,12 +108,12 @@ fn words(cluster: &Cluster, waiting: &Waiting) -> Condition {
             format!("{} holds {keys} keys but is not the owner of their slots", name(node)),
             "It is left untouched. If this lasts, save what you need of them, then empty or replace the node",
         ),
-        Waiting::LastCopies { node, shard, desired } => Reason::Syncing.blocks(
-            format!("{} stays until {} has {} in sync", name(node), shard_name(shard), if *desired == 1 { "another copy".to_owned() } else { format!("{desired} other copies") }),
+        Waiting::LastCopies { node, desired } => Reason::Syncing.blocks(
+            format!("{} cannot be removed until its shard has {} in sync", name(node), if *desired == 1 { "another copy".to_owned() } else { format!("{desired} other copies") }),
             "Wait for the sync",
         ),
         Waiting::TargetUnreplicated { shard, needed } => Reason::Syncing.blocks(
-            format!("{} gets slots once it has {} in sync", name(shard), if *needed == 2 { "a replica" } else { "its replicas" }),
+            format!("{} gets no slots, because it lacks {} in sync", name(shard), if *needed == 2 { "a replica" } else { "its replicas" }),
             "Wait for the sync",
         ),
         Waiting::ReplicaAhead { shard, replica } => outages::replica_ahead(cluster, *shard, *replica),
@@ -127,13 +127,13 @@ fn words(cluster: &Cluster, waiting: &Waiting) -> Condition {
             "Start a node that can become its replica, or wait for a sync that is under way",
         ),
         Waiting::BetterReplica(node) => Reason::PrimaryDown
-            .blocks(format!("{} has at least as much of its data, and goes first", name(node)), "Check that its agent runs"),
+            .blocks(format!("this replica calls no election, because {} ranks ahead of it", name(node)), "Check that its agent runs"),
         Waiting::NotKnownDead(node) => Reason::PrimaryDown.blocks(
             format!("{}, a primary, does not answer, but may still take writes", name(node)),
             "Redis replaces it after the node timeout",
         ),
-        Waiting::SiblingSilent { shard, sibling } => Reason::NodeMissing.blocks(
-            format!("{} does not answer, and may be winning an election in {}", name(sibling), shard_name(shard)),
+        Waiting::SiblingSilent(sibling) => Reason::NodeMissing.blocks(
+            format!("{} does not answer, and may be winning an election in its shard", name(sibling)),
             "Start it again, or stop it for good",
         ),
         Waiting::Unfit { replica, why } => Reason::ReplicasMissing.blocks(
@@ -170,11 +170,11 @@ fn words(cluster: &Cluster, waiting: &Waiting) -> Condition {
             .blocks(format!("{} has no replica, and starts again from its disk", name(node)), "Wait for it to return"),
         Waiting::FollowsNoPrimary(node) => Reason::Disagreement
             .blocks(format!("{} follows no primary that is known", name(node)), "This passes when its failover has ended"),
-        Waiting::HalfMoved(slots) => Reason::SlotsOpen.blocks(format!("{} half moved or claimed twice", slots.describe()), REPAIRED),
+        Waiting::HalfMoved(slots) => Reason::SlotsOpen.blocks(format!("slots are half moved or claimed twice: {}", slots.describe()), REPAIRED),
         Waiting::Measuring => match &cluster.snapshot.sizes.failure {
-            None => Reason::Measuring.blocks("slots move only once they are measured", "Wait; this takes a few seconds"),
+            None => Reason::Measuring.blocks("the slots are not measured yet, so none moves", "Wait; this takes a few seconds"),
             Some(failure) => Reason::Measuring.blocks(
-                format!("slots move only once they are measured, and that has failed: {failure}"),
+                format!("the slots could not be measured, so none moves: {failure}"),
                 "It is tried again. Mend that node, or let the agent's user run MEMORY USAGE there",
             ),
         },
@@ -197,7 +197,7 @@ fn words(cluster: &Cluster, waiting: &Waiting) -> Condition {
         Waiting::Outage(outage) => outages::slots_down(cluster, outage),
         Waiting::Trouble(trouble) => troubles::condition(cluster, trouble),
         Waiting::Nomad(wait) => job::condition(cluster, wait),
-        }
+    }
 }
 
 fn would_not_fit(cluster: &Cluster, overflow: &Overflow) -> Condition {

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::text::display_as_serialized;
 
 /// Why the cluster is not as wished. The names are public: they appear in JSON and as a metric label.
+///
+/// The gravest come first. Those up to `TooFewNodes` are logged at once, and the rest only if they last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {

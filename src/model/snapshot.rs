@@ -106,17 +106,20 @@ impl Snapshot {
 
     /// How a message names a node.
     pub fn name(&self, node: NodeId) -> String {
+        self.name_of(node).to_string()
+    }
+
+    pub fn name_of(&self, node: NodeId) -> NodeName<'_> {
         let member = self.members.iter().find(|member| member.node == Some(node));
         let recorded = self.record.get().and_then(|record| record.nodes.get(&node));
-        let name = NodeName {
+        NodeName {
             id: Some(node),
             shard: recorded.and_then(|recorded| recorded.member_of),
             index: member.map_or_else(|| recorded?.index, |member| member.index),
             host: member.map_or_else(|| recorded?.host.as_deref(), |member| Some(&member.host)),
             address: self.address(node),
             allocation: self.allocation(node),
-        };
-        name.to_string()
+        }
     }
 
     /// The allocation that a node runs in, or last ran in.

@@ -199,7 +199,8 @@ impl fmt::Display for Spec {
 
 /// Fails on a key that is likely a slip for one of ours. The short names allow for less, since they resemble more words.
 fn check_spelling(written: &str) -> Result<(), SpecError> {
-    const SLIPS: [(&str, usize); 8] = [
+    // Each key, and how many letters a word may differ from it to pass for a misspelling.
+    const KEYS: [(&str, usize); 8] = [
         (PRIMARIES, 3),
         (REPLICAS, 3),
         (ON_DATA_LOSS, 3),
@@ -209,13 +210,13 @@ fn check_spelling(written: &str) -> Result<(), SpecError> {
         (BALANCE, 1),
         (HOST_TIMEOUT, 1),
     ];
-    if SLIPS.iter().any(|(name, _)| *name == written) {
+    if KEYS.iter().any(|(name, _)| *name == written) {
         return Ok(());
     }
     let letters = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
     let plain = letters(written);
     let lookalikes = [("primaries", PRIMARIES), ("replicas", REPLICAS)];
-    let meant = SLIPS
+    let meant = KEYS
         .into_iter()
         .find(|(name, slips)| plain.len() < 32 && strsim::damerau_levenshtein(&plain, &letters(name)) <= *slips)
         .map(|(name, _)| name)

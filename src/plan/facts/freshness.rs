@@ -97,8 +97,17 @@ pub fn marked_at_start(record: Option<&Record>, node: &Node) -> SlotSet {
     }
 }
 
+/// A replica has synced, or has keys all the same.
+pub fn has_data(snapshot: &Snapshot, replica: &Node) -> bool {
+    is_synced(snapshot, replica) || replica.keys > 0
+}
+
+/// It has had a full sync from its own primary, and none from another server at that one's address.
+pub fn is_synced(snapshot: &Snapshot, replica: &Node) -> bool {
+    replica.has_synced() && !nodes::is_overwritten(snapshot, replica)
+}
+
 /// Orders the replicas of a shard by how much of its `primary`'s data they have. More is greater.
 pub fn rank(snapshot: &Snapshot, primary: NodeId, replica: &Node) -> (bool, bool, u64) {
-    let is_synced = replica.has_synced() && !nodes::is_overwritten(snapshot, replica);
-    (replica.follows() == Some(primary), is_synced, replica.offset)
+    (replica.follows() == Some(primary), is_synced(snapshot, replica), replica.offset)
 }

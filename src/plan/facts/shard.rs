@@ -31,14 +31,11 @@ pub enum State<'a> {
     Serving {
         primary: &'a Node,
     },
-    /// The primary does not answer. Of its replicas with data, `best` has the most.
-    Headless {
-        best: &'a Node,
-    },
+    /// The primary does not answer. A replica with data does.
+    Headless,
     /// The primary does not answer, and `claimant` serves its slots without its writes.
     Stale {
         claimant: &'a Node,
-        best: Option<&'a Node>,
     },
     /// No node with its data answers. One may yet return.
     Lost,
@@ -48,7 +45,7 @@ impl From<State<'_>> for ShardState {
     fn from(state: State) -> Self {
         match state {
             State::Serving { .. } => Self::Serving,
-            State::Headless { .. } => Self::Headless,
+            State::Headless => Self::Headless,
             State::Stale { .. } => Self::Stale,
             State::Lost => Self::Lost,
         }
@@ -61,15 +58,6 @@ impl<'a> Shard<'a> {
         match self.state {
             State::Serving { primary } => Some(primary),
             _ => None,
-        }
-    }
-
-    /// The replica with the most data of a primary that does not answer.
-    pub fn best(&self) -> Option<&'a Node> {
-        match self.state {
-            State::Headless { best } => Some(best),
-            State::Stale { best, .. } => best,
-            State::Serving { .. } | State::Lost => None,
         }
     }
 

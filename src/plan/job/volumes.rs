@@ -9,6 +9,7 @@ use crate::model::{
 };
 use crate::plan::admission::Admitted;
 use crate::plan::facts::Cluster;
+use crate::plan::promotion::ranking;
 use crate::plan::proposal::Proposal;
 use crate::plan::safety::{NomadWait, Waiting, guard};
 
@@ -123,7 +124,7 @@ fn may_start_empty(cluster: &Cluster, index: u32) -> bool {
             |node| cluster.snapshot.absent.get(&node).is_some_and(|gone| cluster.snapshot.is_overdue(gone));
         match shard.primary() {
             Some(_) => guard::copies(cluster, shard).iter().any(|copy| copy.id != id),
-            None => recreates && shard.best().is_none() && is_given_up(id),
+            None => recreates && ranking::with_most_data(cluster, shard).is_none() && is_given_up(id),
         }
     })
 }

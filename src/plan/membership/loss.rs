@@ -4,7 +4,7 @@ use super::recreate::{self, Loss};
 use crate::model::{Action, Purpose, SlotSet, Step};
 use crate::plan::admission::Admitted;
 use crate::plan::facts::{Cluster, Placement, Shard, State, consent};
-use crate::plan::promotion::primary_down;
+use crate::plan::promotion::{primary_down, ranking};
 use crate::plan::proposal::{Proposal, RecordChange, Refusal, Reply};
 use crate::plan::safety::{Extent, Outage, Waiting};
 
@@ -43,7 +43,7 @@ pub fn of_shard(cluster: &Cluster, placement: &Placement, shard: &Shard, plan: &
 fn may_have_moved(cluster: &Cluster, slots: &SlotSet) -> bool {
     let moves = cluster.recorded_moves().filter(|transfer| transfer.slots.overlaps(slots));
     let mut targets = moves.filter_map(|transfer| cluster.home_of(transfer.to));
-    targets.any(|target| target.best().is_some() && !target.slots.overlaps(slots))
+    targets.any(|target| ranking::with_most_data(cluster, target).is_some() && !target.slots.overlaps(slots))
 }
 
 /// Slots that no shard has, as when the record is lost with their shard.
@@ -59,8 +59,11 @@ pub fn of_ownerless_slots(cluster: &Cluster, placement: &Placement, plan: &Admit
         && !cluster.missing.values().any(|missing| missing.absent.why.is_alive());
     outage(cluster, placement, &slots, Extent::Slots, overdue, |purpose| {
         // A replica whose primary died before it had told anyone of its slots has their keys. Only a primary takes slots.
-        let mut orphans =
-            cluster.shards.values().filter(|shard| !shard.serving).filter_map(|shard| Some((shard, shard.best()?)));
+        let mut orphans = cluster
+            .shards
+            .values()
+            .filter(|shard| !shard.serving)
+            .filter_map(|shard| Some((shard, ranking::with_most_data(cluster, shard)?)));
         if let Some((shard, replica)) = orphans.find(|(_, replica)| replica.keys > 0 && !cluster.is_linked(replica)) {
             return vec![primary_down::choose(cluster, shard, replica, purpose)];
         }

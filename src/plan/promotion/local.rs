@@ -65,7 +65,7 @@ pub fn crashed(snapshot: &Snapshot, dead: NodeId, last: &View) -> Decision {
     match (decision, slow) {
         // When all who know of its slots are slow to answer, no view names it as an owner.
         (Decision::Done, Some((&sibling, _))) if snapshot.nodes.is_empty() => {
-            Decision::Wait(Waiting::SiblingSilent { shard: dead, sibling })
+            Decision::Wait(Waiting::SiblingSilent(sibling))
         }
         (decision, _) => decision,
     }

@@ -16,10 +16,15 @@ const OWN_AGENTS_TURN: Duration = Duration::from_millis(250);
 pub fn propose(cluster: &Cluster, plan: &Admitted) -> Vec<Proposal> {
     let propose = |shard: &Shard| match shard.state {
         State::Serving { primary } => Vec::from_iter(claim_inherited(cluster, shard, primary)),
-        State::Headless { best } => headless(cluster, shard, best),
-        State::Stale { claimant, best } => {
+        State::Headless => {
+            ranking::with_most_data(cluster, shard).map_or_else(Vec::new, |best| headless(cluster, shard, best))
+        }
+        State::Stale { claimant } => {
             let waiting = Proposal::wait(Waiting::StalePrimary { shard: shard.id, claimant: claimant.id });
-            choose_by_spec(cluster, shard, best.unwrap_or(claimant)).into_iter().chain([waiting]).collect()
+            choose_by_spec(cluster, shard, ranking::with_most_data(cluster, shard).unwrap_or(claimant))
+                .into_iter()
+                .chain([waiting])
+                .collect()
         }
         State::Lost => Vec::new(),
     };
@@ -36,7 +41,7 @@ fn claim_inherited(cluster: &Cluster, shard: &Shard, primary: &Node) -> Option<P
 
 /// Of the replicas that may be elected, the one with the most of the primary's writes. If it is sick, it hands over later.
 pub fn candidate<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Result<&'a Node, Waiting> {
-    let best = shard.best().ok_or(Waiting::NoReplica(shard.id))?;
+    let best = ranking::with_most_data(cluster, shard).ok_or(Waiting::NoReplica(shard.id))?;
     match (
         guard::is_electable(cluster, shard, best),
         ranking::best(cluster, shard, |node| guard::is_electable(cluster, shard, node).is_ok()),

@@ -5,8 +5,14 @@ use std::cmp::Reverse;
 use crate::model::Node;
 use crate::plan::facts::{Cluster, Shard, freshness, likeness};
 
-/// Of the `eligible` replicas, the one with the most data, unless a hold is to let it catch up. Then one that has room
-/// for the shard, may stand, has an agent and is well; then the oldest server, since the others are to replicate it.
+/// Of the `eligible` replicas, the first by these, in order:
+///
+/// 1. The most data. Those in sync with a live primary tie, since they catch up while its writes are held.
+/// 2. Enough `maxmemory`, and no `cluster-replica-no-failover`.
+/// 3. An agent that stays.
+/// 4. No ailment, no missing user or module, and the fewest steps that have failed on it of late.
+/// 5. The oldest server, since the others must replicate it.
+/// 6. The fewest other primaries on its host, and then the lowest index.
 pub fn best<'a>(cluster: &Cluster, shard: &Shard<'a>, eligible: impl Fn(&Node) -> bool) -> Option<&'a Node> {
     let crowd = |node: &Node| {
         let host = cluster.host(node.id);
@@ -29,4 +35,9 @@ pub fn best<'a>(cluster: &Cluster, shard: &Shard<'a>, eligible: impl Fn(&Node) -
             node.id,
         )
     })
+}
+
+/// The replica that is left for a primary that does not answer, whether or not it may be elected.
+pub fn with_most_data<'a>(cluster: &Cluster, shard: &Shard<'a>) -> Option<&'a Node> {
+    best(cluster, shard, |node| freshness::has_data(cluster.snapshot, node)).filter(|_| shard.primary().is_none())
 }

@@ -126,7 +126,7 @@ pub fn may_release(cluster: &Cluster, shard: &Shard, node: &Node, going: &[NodeI
     // A copy that the voters do not know could not be elected.
     let stays = |id: NodeId| id != node.id && !going.contains(&id) && voters_see(cluster, id).is_ok();
     let left = copies(cluster, shard).iter().filter(|copy| stays(copy.id)).count();
-    unless(left >= desired || !shard.is_copy(node), || Waiting::LastCopies { node: node.id, shard: shard.id, desired })
+    unless(left >= desired || !shard.is_copy(node), || Waiting::LastCopies { node: node.id, desired })
 }
 
 /// A shard is left short of a copy only when no drain or update can be about to stop its primary.
@@ -200,14 +200,14 @@ pub fn may_hand_over(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict {
 pub fn no_sibling_is_silent(cluster: &Cluster, shard: &Shard) -> Verdict {
     let mut silent =
         cluster.missing_members(shard.id).filter(|(id, other)| *id != shard.id && !other.absent.why.is_dead());
-    silent.next().map_or(Ok(()), |(sibling, _)| Err(Waiting::SiblingSilent { shard: shard.id, sibling }))
+    silent.next().map_or(Ok(()), |(sibling, _)| Err(Waiting::SiblingSilent(sibling)))
 }
 
 /// Never worse than Redis alone: a replica is promoted unasked only if Redis would let it stand, and if it was in sync
 /// until its primary stopped.
 pub fn is_electable(cluster: &Cluster, shard: &Shard, replica: &Node) -> Result<(), Unfit> {
     let candidacy = replica.candidacy;
-    let is_synced = replica.has_synced() && !nodes::is_overwritten(cluster.snapshot, replica);
+    let is_synced = freshness::is_synced(cluster.snapshot, replica);
     if candidacy.forbidden {
         return Err(Unfit::Forbidden);
     } else if !is_synced || replica.follows() != Some(shard.id) {

@@ -70,7 +70,6 @@ pub enum Waiting {
     },
     LastCopies {
         node: NodeId,
-        shard: NodeId,
         desired: usize,
     },
     TargetUnreplicated {
@@ -88,10 +87,8 @@ pub enum Waiting {
     /// That replica is the one to call the election.
     BetterReplica(NodeId),
     NotKnownDead(NodeId),
-    SiblingSilent {
-        shard: NodeId,
-        sibling: NodeId,
-    },
+    /// Another replica of the shard does not answer.
+    SiblingSilent(NodeId),
     Unfit {
         replica: NodeId,
         why: Unfit,

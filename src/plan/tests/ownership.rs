@@ -137,11 +137,9 @@ fn a_shard_is_remembered_when_no_view_knows_of_its_slots() {
     let mut snapshot = after("0:primary 1:primary", "0:primary 1:primary,missing", 2, 0);
     mislead(&mut snapshot, 0, |view| drop(view.peers.remove(&node(1))));
     outwait(&mut snapshot);
-    assert!(
-        condition(&snapshot, Reason::SlotsUnavailable)
-            .message
-            .contains("shard B is down: no node answers for its 8192 slots (8192-16383), last held by index 1 of shard B on n1 (n1:7000)")
-    );
+    assert!(condition(&snapshot, Reason::SlotsUnavailable).message.contains(
+        "shard B is down: no node answers for its 8192 slots (8192-16383), last held by index 1 on n1 (n1:7000)"
+    ));
     // All that changes is that its disk may now have the only copy.
     record_of(&mut snapshot).nodes.get_mut(&node(1)).unwrap().carried_on = false;
     assert_eq!(plan(&snapshot).record, None);

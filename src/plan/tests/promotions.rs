@@ -173,3 +173,11 @@ fn a_primary_that_has_not_heard_of_its_successor_keeps_its_replicas() {
     (live(&mut snapshot, 1).epoch, live(&mut snapshot, 0).slots) = (9, SlotSet::all());
     assert!(!steps(&snapshot).contains(&"reset 2".into()));
 }
+
+#[test]
+fn the_successor_in_the_status_is_a_replica_that_stays() {
+    let mut snapshot = cluster("0:primary 1:replica-of-0,v=8 2:replica-of-0", 1, 2);
+    assert_eq!(plan(&snapshot).shards[0].successor, Some(node(2)));
+    snapshot.spec.good.as_mut().unwrap().replicas = 1;
+    assert_eq!(plan(&snapshot).shards[0].successor, Some(node(1)));
+}

@@ -5,7 +5,6 @@ mod claims;
 mod lineage;
 mod slots;
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::agreement::Agreement;
@@ -102,14 +101,11 @@ impl<'a> Ownership<'a> {
         let outranked = self.shards.values().filter(|shard| shard.slots.is_empty()).filter_map(Shard::primary);
         let outranked: Vec<_> = outranked.filter(|node| !node.slots.is_empty()).collect();
         for shard in self.shards.values_mut().filter(|shard| shard.primary().is_none()) {
-            let ranked = shard.replicas.iter().map(|node| (freshness::rank(snapshot, shard.id, node), *node));
-            let with_data = ranked.filter(|((_, is_synced, _), node)| *is_synced || node.keys > 0);
-            let best = with_data.max_by_key(|(rank, node)| (*rank, Reverse(node.id))).map(|(_, node)| node);
             let claimants = outranked.iter().copied().filter(|node| node.slots.overlaps(&shard.slots));
-            shard.state = match (claimants.max_by_key(|node| node.epoch), best) {
-                (Some(claimant), best) => State::Stale { claimant, best },
-                (None, Some(best)) => State::Headless { best },
-                (None, None) => State::Lost,
+            shard.state = match claimants.max_by_key(|node| node.epoch) {
+                Some(claimant) => State::Stale { claimant },
+                None if shard.replicas.iter().any(|node| freshness::has_data(snapshot, node)) => State::Headless,
+                None => State::Lost,
             };
         }
     }
