@@ -121,6 +121,10 @@ fn words(cluster: &Cluster, waiting: &Waiting) -> Condition {
             format!("{} does not answer the leader, so its shard gets no slots", name(node)),
             "This passes when it answers, or when Redis marks it failed. If it runs, check that the leader reaches its port",
         ),
+        Waiting::CopyAway(node) => Reason::NodeMissing.blocks(
+            format!("{} does not answer, and may have keys that its primary lost in a restart, so their slots do not move", name(node)),
+            "Start it again. To do without those keys, stop it and its agent",
+        ),
         Waiting::NotInSync(node) => Reason::Syncing.blocks(format!("{} is not in sync", name(node)), "Wait for the sync"),
         Waiting::NoReplica(node) => Reason::ReplicasMissing.blocks(
             format!("{} has no replica that is in sync and staying", name(node)),

@@ -274,12 +274,27 @@ pub fn may_claim(cluster: &Cluster, node: &Node, slots: &SlotSet) -> Verdict {
 /// Whether a move may start.
 pub fn may_move(cluster: &Cluster, from: &Shard, to: &Shard, desired: usize) -> Verdict {
     let (source, target) = (is_settled(cluster, from)?, is_settled(cluster, to)?);
+    no_copy_is_away(cluster, from)?;
     may_keep_moving(cluster, from, to, desired)?;
     copies(cluster, to).iter().try_for_each(|copy| voters_see(cluster, copy.id))?;
     flows(source, target)?;
     may_hand_slots(cluster, source, target)?;
     sees(cluster, source, target)?;
     sees(cluster, target, source)
+}
+
+/// A primary that has started again empty gives no slot away while a replica that had their keys may yet return. Its copy
+/// would then belong to no shard. A stop cannot wait for that.
+fn no_copy_is_away(cluster: &Cluster, shard: &Shard) -> Verdict {
+    let has_the_keys = |id: &NodeId| {
+        let restart = freshness::primary_restart(cluster.snapshot, cluster.record, shard.primary(), *id);
+        restart.is_some_and(|restart| restart.keys == 0) && !cluster.is_leaving(shard.id)
+    };
+    cluster
+        .missing_members(shard.id)
+        .map(|(id, _)| id)
+        .find(has_the_keys)
+        .map_or(Ok(()), |id| Err(Waiting::CopyAway(id)))
 }
 
 /// Make before break: slots go only to a shard with as many copies as they have, or as they should have.

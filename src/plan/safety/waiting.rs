@@ -77,6 +77,8 @@ pub enum Waiting {
         needed: usize,
     },
     TargetsReplicaSilent(NodeId),
+    /// It does not answer, and its primary has started again empty.
+    CopyAway(NodeId),
     NotInSync(NodeId),
     /// The primary has started again, and may lack what the replica has.
     ReplicaAhead {
