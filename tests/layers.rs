@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: [(&str, &str); 25] = [
     ("testing", ""),
     ("timing", ""),
-    ("model", "testing"),
+    ("model", "testing timing"),
     ("plan", "model timing"),
     ("diagnose", "model plan"),
     ("environment", "model"),

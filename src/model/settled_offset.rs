@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::timing::UNSEEN_AT_MOST;
+
 /// A replica that keeps up has every write within this time.
 const SETTLES_IN: Duration = Duration::from_secs(2);
 
@@ -24,9 +26,21 @@ impl SettledOffset {
     pub fn advance(self, elapsed: Duration, offset: u64) -> Self {
         let (next, age) = (self.next.0, self.next.1 + elapsed);
         match age >= SETTLES_IN {
-            _ if offset < next => Self::starting_at(offset),
+            // What was read before a long gap says nothing of the last seconds.
+            _ if offset < next || elapsed > UNSEEN_AT_MOST => Self::starting_at(offset),
             true => Self { settled: next, next: (offset, Duration::ZERO) },
             false => Self { next: (next, age), ..self },
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_offset_from_before_a_long_gap_proves_nothing() {
+        let after = |seconds| SettledOffset::starting_at(10).advance(Duration::from_secs(seconds), 500).settled;
+        assert_eq!((after(2), after(25)), (10, 500));
     }
 }

@@ -13,6 +13,7 @@ use super::setup::{self, SetupReading};
 use crate::environment;
 use crate::model::{Address, SettledOffset};
 use crate::redis::{Clients, Connection, Connector, Error, Fault, Nodes, Vitals};
+use crate::timing::LOOK_COUNTS;
 
 /// What a node said.
 #[derive(Clone)]
@@ -165,6 +166,8 @@ pub async fn read(
     last: Option<Reading>,
     reuse: bool,
 ) -> Result<Reading, Error> {
+    // An answer may have waited for an agent that was frozen, and is no newer for that.
+    let latest = Instant::now() + LOOK_COUNTS;
     let last = last.filter(|last| !last.connection.is_closed());
     let Some(last) = last else {
         let connection = connector.connect(address).await?;
@@ -174,7 +177,7 @@ pub async fn read(
             settled_offset: SettledOffset::starting_at(vitals.replication.offset),
             vitals,
             nodes: Arc::new(nodes),
-            at: Instant::now(),
+            at: Instant::now().min(latest),
             clients: None,
             held_since: None,
             setup: None,
@@ -191,5 +194,5 @@ pub async fn read(
     } else {
         SettledOffset::starting_at(vitals.replication.offset)
     };
-    Ok(Reading { vitals, nodes, at: Instant::now(), settled_offset, ..last })
+    Ok(Reading { vitals, nodes, at: Instant::now().min(latest), settled_offset, ..last })
 }
