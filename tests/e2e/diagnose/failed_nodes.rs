@@ -23,7 +23,8 @@ async fn a_dead_shard_is_one_message_in_the_tables_names_and_its_remedy_runs_as_
     .await?;
     let roots: Vec<_> = text.lines().filter(|line| line.starts_with("blocking")).collect();
     let row = text.lines().find(|line| line.contains(" missing ")).context("the table lacks the shard")?;
-    let name = format!("index {0} of shard {1} on host-{0} ", shard.primary, &row[..1]);
+    let name = format!("index {0} on host-{0} ", shard.primary);
+    assert!(roots[0].contains(&format!("shard {} is down", &row[..1])), "{text}");
     assert!(roots.len() == 1 && roots[0].contains(&name), "{text}");
     assert!(json(&cluster, &["status"]).await?["conditions"].as_array().is_some_and(|all| all.len() > 3));
 

@@ -154,7 +154,6 @@ async fn a_mark_that_the_heir_refuses_is_set_after_all_or_the_stop_fails() -> Re
 #[tokio::test]
 async fn a_valkey_heir_that_lacks_the_marks_is_given_them_under_a_hold_of_its_own() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
-    cluster.defaults.redis.server = lab::Server::Valkey9;
     cluster.form_led_by(1, 2, 0).await?;
     let keys = fill_slot(&cluster, 7, 20).await?;
     // No leader closes the slot.
@@ -162,7 +161,8 @@ async fn a_valkey_heir_that_lacks_the_marks_is_given_them_under_a_hold_of_its_ow
     cluster.consul.kill();
     open_slot(&cluster[0].redis, &cluster[1].redis, 7).await?;
     migrate(&cluster[0].redis, &cluster[1].redis, &keys[..10]).await?;
-    // Valkey replicates a mark only as it is set.
+    // As in an upgrade. Redis does not replicate its marks.
+    cluster.defaults.redis.server = lab::Server::Valkey9;
     cluster.add_servers(1).await?;
     let heir = &cluster[2].redis;
     for primary in [0, 1] {
