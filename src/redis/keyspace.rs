@@ -118,16 +118,14 @@ impl Keyspace {
 
     /// A key as `RESTORE` takes it.
     pub async fn dump(&mut self, name: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.wire.command(&[b"DUMP", name]);
-        self.wire.send().await.map_err(failed)?;
+        self.wire.ask(&[b"DUMP", name]).await.map_err(failed)?;
         self.wire.bulk().await.map_err(failed)
     }
 
     /// How many bytes that is.
     pub async fn dump_size(&mut self, name: &[u8]) -> Result<usize> {
-        self.wire.command(&[b"DUMP", name]);
-        self.wire.send().await.map_err(failed)?;
-        let Some(bytes) = self.next_dump().await? else { return Ok(0) };
+        self.wire.ask(&[b"DUMP", name]).await.map_err(failed)?;
+        let Some(bytes) = self.wire.bulk_length().await.map_err(failed)? else { return Ok(0) };
         self.wire.skip(bytes).await.map(|()| bytes).map_err(failed)
     }
 
@@ -144,7 +142,7 @@ impl Keyspace {
         names.iter().for_each(|name| self.wire.command(&[b"DUMP", name]));
         self.wire.send().await.map_err(failed)?;
         for (name, expires_at) in names.iter().zip(self.expiries(names.len(), now).await.map_err(failed)?) {
-            let Some(mut left) = self.next_dump().await? else { continue };
+            let Some(mut left) = self.wire.bulk_length().await.map_err(failed)? else { continue };
             let writer = &mut writers[owner(name)];
             writer.begin_key(name, expires_at, left, existing);
             while left > 0 {
@@ -156,15 +154,6 @@ impl Keyspace {
             self.wire.skip(0).await.map_err(failed)?;
         }
         Ok(())
-    }
-
-    /// The length of the dump that follows, unless its key has expired.
-    async fn next_dump(&mut self) -> Result<Option<usize>> {
-        match self.wire.head().await.map_err(failed)? {
-            Head::Bulk(bytes) => Ok(Some(bytes)),
-            Head::Nil => Ok(None),
-            other => Err(failed(other.unexpected())),
-        }
     }
 
     fn ask_for_expiries(&mut self, names: &[Vec<u8>]) {
@@ -184,8 +173,7 @@ impl Keyspace {
 }
 
 async fn scan(wire: &mut Wire, cursor: &[u8]) -> Result<(), Fault> {
-    wire.command(&[b"SCAN", cursor, b"COUNT", KEYS_A_SCAN]);
-    wire.send().await
+    wire.ask(&[b"SCAN", cursor, b"COUNT", KEYS_A_SCAN]).await
 }
 
 async fn array(wire: &mut Wire) -> Result<usize, Fault> {

@@ -2,13 +2,10 @@
 
 use std::time::Duration;
 
-use super::connection::open_within;
 use super::signs::calls;
 use super::wire::{Head, Wire};
 use super::{Connection, Connector, Error, Fault};
 use crate::model::{Address, Timestamp};
-
-const HANDSHAKE: Duration = Duration::from_secs(5);
 
 /// What to do with a key or a library that the node has already.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,14 +33,7 @@ pub struct KeyWriter {
 impl Connector {
     /// `patience` is the longest that the node may stand still.
     pub async fn key_writer(&self, address: &Address, patience: Duration) -> Result<KeyWriter, Error> {
-        let opening = async {
-            let mut wire = Wire::new(self.dial(address).await?.0, patience);
-            if let Some((user, password)) = self.login()? {
-                wire.call(&[b"AUTH", user.as_bytes(), password.expose().as_bytes()]).await?;
-            }
-            wire.call(&[b"CLIENT", b"SETNAME", self.caller().to_string().as_bytes()]).await.map(|()| wire)
-        };
-        let wire = open_within(HANDSHAKE, address, opening).await?;
+        let wire = self.wire(address, patience, &[format!("CLIENT SETNAME {}", self.caller())]).await?;
         Ok(KeyWriter { address: address.clone(), wire, unanswered: 0 })
     }
 }

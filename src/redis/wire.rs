@@ -7,12 +7,14 @@ use redis::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, timeout};
 
-use super::Fault;
-use super::connection::io_fault;
+use super::connection::{io_fault, open_within};
+use super::{Connector, Error, Fault};
+use crate::model::Address;
 
 /// How much is read or written at a time.
 const CHUNK: usize = 128 << 10;
 const LONGEST_LINE: usize = 64 << 10;
+const HANDSHAKE: Duration = Duration::from_secs(5);
 const NUDGE_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) trait Duplex: AsyncRead + AsyncWrite + Unpin {}
@@ -50,11 +52,31 @@ pub(super) struct Wire {
     /// How much of `input` has been used.
     used: usize,
     output: Vec<u8>,
+    /// What its fault says when the server hangs up.
+    pub when_closed: &'static str,
+}
+
+impl Connector {
+    /// Connects, logs in, and sends `commands`, whose words are parted by spaces. Each is answered by `OK`.
+    pub(super) async fn wire(&self, address: &Address, patience: Duration, commands: &[String]) -> Result<Wire, Error> {
+        let opening = async {
+            let mut wire = Wire::new(self.dial(address).await?.0, patience);
+            if let Some((user, password)) = self.login()? {
+                wire.call(&[b"AUTH", user.as_bytes(), password.expose().as_bytes()]).await?;
+            }
+            for command in commands {
+                wire.call(&command.split(' ').map(str::as_bytes).collect::<Vec<_>>()).await?;
+            }
+            Ok(wire)
+        };
+        open_within(HANDSHAKE, address, opening).await
+    }
 }
 
 impl Wire {
     pub fn new(stream: impl Duplex + 'static, patience: Duration) -> Self {
-        Self { stream: Box::new(stream), patience, input: Vec::new(), used: 0, output: Vec::new() }
+        let when_closed = "the server closed it";
+        Self { stream: Box::new(stream), patience, input: Vec::new(), used: 0, output: Vec::new(), when_closed }
     }
 
     /// Queues a whole command.
@@ -105,10 +127,15 @@ impl Wire {
         Ok(())
     }
 
+    /// Sends one command, after those that are queued.
+    pub async fn ask(&mut self, words: &[&[u8]]) -> Result<(), Fault> {
+        self.command(words);
+        self.send().await
+    }
+
     /// Sends a command that is answered by `OK`.
     pub async fn call(&mut self, words: &[&[u8]]) -> Result<(), Fault> {
-        self.command(words);
-        self.send().await?;
+        self.ask(words).await?;
         match self.head().await? {
             Head::Okay => Ok(()),
             other => Err(other.unexpected()),
@@ -116,16 +143,22 @@ impl Wire {
     }
 
     pub async fn head(&mut self) -> Result<Head, Fault> {
+        head(self.line().await?)
+    }
+
+    /// The next line that is not empty, with its end.
+    pub async fn line(&mut self) -> Result<&[u8], Fault> {
         loop {
-            let rest = &self.input[self.used..];
-            if let Some(end) = rest.iter().position(|byte| *byte == b'\n') {
-                self.used += end + 1;
-                return head(&rest[..=end]);
+            let (start, rest) = (self.used, &self.input[self.used..]);
+            match rest.iter().position(|byte| *byte == b'\n') {
+                Some(0) => self.used += 1,
+                Some(end) => {
+                    self.used += end + 1;
+                    return Ok(&self.input[start..self.used]);
+                }
+                None if rest.len() > LONGEST_LINE => return Err(Fault::Unreadable("a line has no end".into())),
+                None => self.fill().await?,
             }
-            if rest.len() > LONGEST_LINE {
-                return Err(Fault::Unreadable("a line has no end".into()));
-            }
-            self.fill().await?;
         }
     }
 
@@ -167,13 +200,18 @@ impl Wire {
         Ok(())
     }
 
+    /// The length of the bulk reply that follows, or `None` for a nil.
+    pub async fn bulk_length(&mut self) -> Result<Option<usize>, Fault> {
+        match self.head().await? {
+            Head::Bulk(length) => Ok(Some(length)),
+            Head::Nil => Ok(None),
+            other => Err(other.unexpected()),
+        }
+    }
+
     /// A bulk reply, whole, or `None` for a nil.
     pub async fn bulk(&mut self) -> Result<Option<Vec<u8>>, Fault> {
-        let length = match self.head().await? {
-            Head::Bulk(length) => length,
-            Head::Nil => return Ok(None),
-            other => return Err(other.unexpected()),
-        };
+        let Some(length) = self.bulk_length().await? else { return Ok(None) };
         let mut bytes = Vec::new();
         while bytes.len() < length {
             bytes.extend_from_slice(self.piece(length - bytes.len()).await?);
@@ -193,10 +231,13 @@ impl Wire {
     async fn fill(&mut self) -> Result<(), Fault> {
         self.input.drain(..std::mem::take(&mut self.used));
         self.input.reserve(CHUNK);
-        let read = timeout(self.patience, self.stream.read_buf(&mut self.input)).await;
-        match read.map_err(|_| Fault::TimedOut)?.map_err(io_fault)? {
-            0 => Err(Fault::Broken("the server closed it".into())),
-            _ => Ok(()),
+        let mut read = async || timeout(self.patience, self.stream.read_buf(&mut self.input)).await;
+        match read().await.map_err(|_| Fault::TimedOut)? {
+            Ok(0) => Err(Fault::Broken(self.when_closed.into())),
+            Ok(_) => Ok(()),
+            // In Redis 8 the child process writes a snapshot, and the parent then closes with a TLS state that is out
+            // of date. rustls reports that record before it hands over the good ones that came with it.
+            Err(error) => matches!(read().await, Ok(Ok(1..))).then_some(()).ok_or_else(|| io_fault(error)),
         }
     }
 }
