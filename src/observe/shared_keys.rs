@@ -29,10 +29,7 @@ pub async fn old_copies(snapshot: &Snapshot, connections: &BTreeMap<NodeId, Conn
         let primary =
             snapshot.nodes.get(&shard.primary).filter(|node| node.is_primary() && !shard.old_copies.is_empty());
         let Some((primary, connection)) = primary.zip(connections.get(&shard.primary)) else { continue };
-        let left = connection
-            .count_keys(shard.old_copies.iter())
-            .await
-            .map(|counts| counts.into_iter().filter(|(_, keys)| *keys > 0).map(|(slot, _)| slot).collect::<SlotSet>());
+        let left = connection.filled(&shard.old_copies).await;
         let marked = shard.old_copies.intersect(&primary.open_slots());
         found.insert(primary.id, left.map_or_else(|_| shard.old_copies.clone(), |left| left.union(&marked)));
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use redis::{FromRedisValue, Value};
 
 use super::commands::cluster;
+use super::connection::pipe;
 use super::{Connection, Error, Fault, WriteHold};
 use crate::model::{Flavor, NodeId, SlotSet, Version};
 
@@ -116,9 +117,7 @@ impl Connection {
         let cancelled = match dialect {
             Dialect::Import => self.call(cluster("MIGRATION").arg("CANCEL").arg("ALL")).await,
             Dialect::Export => {
-                let mut commands = redis::pipe();
-                commands.add_command(WriteHold::command(CANCEL_HOLD));
-                self.all(commands.add_command(cluster("CANCELSLOTMIGRATIONS"))).await
+                self.all(&pipe([WriteHold::command(CANCEL_HOLD), cluster("CANCELSLOTMIGRATIONS")])).await
             }
         };
         match cancelled {

@@ -31,7 +31,7 @@ const GREETED: [&str; 7] =
     ["-NOPROTO ", "-ERR unknown command", "-NOAUTH ", "-NOPERM ", "-BUSY ", "-LOADING ", "-MASTERDOWN "];
 const LONGEST_GREETING: u64 = 4_096;
 
-pub(super) type Stream = Either<Socket, Box<TlsStream<Socket>>>;
+type Stream = Either<Socket, Box<TlsStream<Socket>>>;
 
 /// How to log in to any node of the cluster.
 #[derive(Clone, Default)]
@@ -234,6 +234,14 @@ pub(super) fn io_fault(error: std::io::Error) -> Fault {
     }
 }
 
+/// A pipeline of these commands.
+pub(super) fn pipe(commands: impl IntoIterator<Item = Cmd>) -> Pipeline {
+    let commands = commands.into_iter();
+    let mut pipeline = Pipeline::with_capacity(commands.size_hint().0);
+    commands.for_each(|command| _ = pipeline.add_command(command));
+    pipeline
+}
+
 /// An open connection. Clones share it, and it closes when the last is dropped.
 #[derive(Clone)]
 pub struct Connection {
@@ -313,10 +321,7 @@ impl Connection {
             return Ok(Vec::new());
         }
         let Some([before, after]) = self.brackets.as_deref() else { return self.send(commands).await };
-        let mut all = Pipeline::new();
-        for command in [before].into_iter().chain(commands.cmd_iter()).chain([after]) {
-            all.add_command(command.clone());
-        }
+        let all = pipe([before].into_iter().chain(commands.cmd_iter()).chain([after]).cloned());
         let mut replies = self.send(&all).await?.into_iter();
         replies.next().into_iter().chain(replies.next_back()).try_for_each(|reply| self.decode::<()>(reply))?;
         Ok(replies.collect())

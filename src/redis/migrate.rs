@@ -5,6 +5,7 @@ use std::time::Duration;
 use redis::{Cmd, Pipeline, Value};
 
 use super::commands::cluster;
+use super::connection::pipe;
 use super::signs::calls;
 use super::{Connection, Error, Fault, Mark};
 use crate::model::{NodeId, SlotSet};
@@ -39,12 +40,16 @@ pub struct Key {
 impl Connection {
     /// How many keys each slot holds.
     pub async fn count_keys(&self, slots: impl Iterator<Item = u16>) -> Result<Vec<(u16, u64)>, Error> {
-        let (slots, mut commands) = (slots.collect::<Vec<_>>(), redis::pipe());
-        for slot in &slots {
-            commands.cmd("CLUSTER").arg("COUNTKEYSINSLOT").arg(slot);
-        }
+        let slots: Vec<_> = slots.collect();
+        let commands = pipe(slots.iter().map(|slot| cluster("COUNTKEYSINSLOT").arg(slot).take()));
         let counts = self.pipeline(&commands).await?.into_iter().map(|reply| self.decode(reply));
         slots.into_iter().zip(counts).map(|(slot, count)| Ok((slot, count?))).collect()
+    }
+
+    /// Those of the slots that hold a key.
+    pub async fn filled(&self, slots: &SlotSet) -> Result<SlotSet, Error> {
+        let counts = self.count_keys(slots.iter()).await?;
+        Ok(counts.into_iter().filter(|(_, count)| *count > 0).map(|(slot, _)| slot).collect())
     }
 
     /// Whether the node can send so many bytes at once, and not be blocked for long enough to be failed over.
@@ -70,10 +75,7 @@ impl Connection {
 
     /// The names of up to so many keys of each slot.
     pub async fn list_keys(&self, limits: &[(u16, u64)]) -> Result<Vec<Vec<Vec<u8>>>, Error> {
-        let mut commands = redis::pipe();
-        for (slot, limit) in limits {
-            commands.cmd("CLUSTER").arg("GETKEYSINSLOT").arg(slot).arg(limit);
-        }
+        let commands = pipe(limits.iter().map(|(slot, limit)| cluster("GETKEYSINSLOT").arg(slot).arg(limit).take()));
         self.pipeline(&commands).await?.into_iter().map(|reply| self.decode(reply)).collect()
     }
 
@@ -143,14 +145,9 @@ impl Connection {
     /// Runs commands with no client's in between. A node that is out of memory queues no transaction, and gets them in
     /// one write instead.
     async fn at_once(&self, commands: Vec<Cmd>) -> Result<(), Error> {
-        let (mut plain, mut transaction) = (Pipeline::new(), Pipeline::new());
-        transaction.cmd("MULTI");
-        for command in commands {
-            plain.add_command(command.clone());
-            transaction.add_command(command);
-        }
-        match self.all(transaction.cmd("EXEC")).await {
-            Err(Error { fault: Fault::Reply { code, .. }, .. }) if code == "OOM" => self.all(&plain).await,
+        let transaction = pipe([redis::cmd("MULTI")].into_iter().chain(commands.clone()).chain([redis::cmd("EXEC")]));
+        match self.all(&transaction).await {
+            Err(Error { fault: Fault::Reply { code, .. }, .. }) if code == "OOM" => self.all(&pipe(commands)).await,
             outcome => outcome,
         }
     }

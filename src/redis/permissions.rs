@@ -1,5 +1,6 @@
 //! Finds a missing permission at the start, rather than in the middle of a failover.
 
+use super::connection::pipe;
 use super::setup::command;
 use super::{Connection, Error, Fault};
 
@@ -35,11 +36,7 @@ impl Connection {
 
     /// Fails with the commands that the agent's user may not run.
     pub async fn check_permissions(&self) -> Result<(), Error> {
-        let mut commands = redis::pipe();
-        for line in HARMLESS {
-            commands.add_command(command(line));
-        }
-        let denied: Vec<_> = std::iter::zip(HARMLESS, self.pipeline(&commands).await?)
+        let denied: Vec<_> = std::iter::zip(HARMLESS, self.pipeline(&pipe(HARMLESS.map(command))).await?)
             .filter_map(|(line, reply)| match self.decode::<()>(reply).err()?.fault {
                 Fault::Permission(_) => Some(line.split(" -").next()?.trim_end_matches(" key")),
                 _ => None,

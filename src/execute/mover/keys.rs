@@ -65,23 +65,17 @@ impl<'a> KeyMover<'a> {
     /// Closes the slots that are `left` without sending the target another key. It gets those of which it has all keys.
     async fn close_back(&mut self, left: &mut SlotSet) -> Result<(), Cause> {
         let (source_view, target_view) = self.pair.views().await?;
-        let given_up = left.minus(&source_view.own.slots);
-        if !given_up.is_empty() {
-            self.settle(&given_up, &source_view, &target_view).await?;
-            self.pair.tally_slots(&given_up, left);
-        }
+        self.settle(left, &source_view, &target_view).await?;
         let mut open = left.clone();
         while !open.is_empty() {
             let mut window = Window { slots: open.take(WINDOW_SLOTS), checked: Instant::now() };
             self.open(&window.slots, &target_view).await?;
-            let counts = self.pair.source.count_keys(window.slots.iter()).await?;
-            let moved: SlotSet = counts.into_iter().filter(|(_, count)| *count == 0).map(|(slot, _)| slot).collect();
+            let moved = window.slots.minus(&self.pair.source.filled(&window.slots).await?);
             self.pair.replicas_caught_up().await?;
             self.ensure_one_database().await?;
             window.check(self.pair).await?;
             if !moved.is_empty() {
-                self.close(&moved).await?;
-                self.pair.tally_slots(&moved, left);
+                self.close(&moved, left).await?;
             }
             retreat::close_backwards(self.pair, &window.slots.minus(&moved).minus(&target_view.own.slots)).await?;
         }
@@ -92,10 +86,7 @@ impl<'a> KeyMover<'a> {
     async fn move_window(&mut self, left: &mut SlotSet) -> Result<(), Cause> {
         let job = self.pair.job;
         let (checked, (source_view, target_view)) = (Instant::now(), self.pair.views().await?);
-        let given_up = left.minus(&source_view.own.slots);
-        if !given_up.is_empty() {
-            self.settle(&given_up, &source_view, &target_view).await?;
-            self.pair.tally_slots(&given_up, left);
+        if self.settle(left, &source_view, &target_view).await? {
             return Ok(());
         }
         self.ensure_one_database().await?;
@@ -135,9 +126,7 @@ impl<'a> KeyMover<'a> {
         self.drain(&mut window, loads, address.unwrap_or(&job.target.address)).await?;
         self.ensure_one_database().await?;
         window.check(self.pair).await?;
-        self.close(&window.slots).await?;
-        self.pair.tally_slots(&window.slots, left);
-        Ok(())
+        self.close(&window.slots, left).await
     }
 
     /// Fails if a slot was passed over.
@@ -210,7 +199,12 @@ impl<'a> KeyMover<'a> {
     }
 
     /// Closes slots that the source has let go of already, as a move that was cut off near its end leaves them.
-    async fn settle(&self, slots: &SlotSet, source: &Nodes, target: &Nodes) -> Result<(), Cause> {
+    /// Tells whether any of those that are `left` was such a one.
+    async fn settle(&self, left: &mut SlotSet, source: &Nodes, target: &Nodes) -> Result<bool, Cause> {
+        let slots = left.minus(&source.own.slots);
+        if slots.is_empty() {
+            return Ok(false);
+        }
         let imported = slots.minus(&target.own.slots);
         let handed_over = source.view.peers.get(&target.id).map(|peer| peer.slots.clone()).unwrap_or_default();
         let is_repair = self.pair.job.transfer.kind == TransferKind::Repair;
@@ -218,11 +212,12 @@ impl<'a> KeyMover<'a> {
             return Err(Cause::Reassigned);
         }
         self.pair.replicas_caught_up().await?;
-        self.close(slots).await
+        self.close(&slots, left).await.map(|()| true)
     }
 
-    /// The target goes first: a source that closed first would send clients to a node that sends them back.
-    async fn close(&self, slots: &SlotSet) -> Result<(), Cause> {
+    /// Hands slots over, and strikes them off those that are `left`. The target goes first: a source that closed first
+    /// would send clients to a node that sends them back.
+    async fn close(&self, slots: &SlotSet, left: &mut SlotSet) -> Result<(), Cause> {
         let Pair { job, source, target, .. } = self.pair;
         let _busy = job.busy.lock().await;
         match job.target.version.flavor {
@@ -234,9 +229,11 @@ impl<'a> KeyMover<'a> {
         }
         match self.source_lanes.mark(slots, Mark::Owner(job.target.id)).await {
             // A primary that hears of the loss of its last slot may turn into a replica, which takes no marks.
-            Err(_) if source.nodes().await.is_ok_and(|nodes| nodes.own.follows == Some(job.target.id)) => Ok(()),
-            outcome => outcome,
+            Err(_) if source.nodes().await.is_ok_and(|nodes| nodes.own.follows == Some(job.target.id)) => {}
+            outcome => outcome?,
         }
+        self.pair.tally_slots(slots, left);
+        Ok(())
     }
 }
 

@@ -40,8 +40,7 @@ pub(super) async fn close_backwards(pair: &Pair<'_>, open: &SlotSet) -> Result<(
 
 /// Takes the marks off the slots of which the target has no key, and gives the others.
 async fn close_untouched(pair: &Pair<'_>, slots: &SlotSet) -> Result<SlotSet, Cause> {
-    let counts = pair.target.count_keys(slots.iter()).await?;
-    let mut filled: SlotSet = counts.into_iter().filter(|(_, count)| *count > 0).map(|(slot, _)| slot).collect();
+    let mut filled = pair.target.filled(slots).await?;
     let mut left = slots.minus(&filled);
     while !left.is_empty() {
         let (page, _busy) = (left.take(SLOTS_AT_ONCE), pair.job.busy.lock().await);
