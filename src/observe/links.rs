@@ -142,8 +142,8 @@ async fn refresh(connector: &Connector, MaxAge { clients, setup, is_outside }: M
 /// with many clients is asked less often.
 async fn list_clients(reading: &mut Reading, interval: Duration) {
     let interval = if reading.held_since.is_some() { interval.min(LASTING_HOLD) } else { interval };
-    let interval =
-        interval + (interval / 1_000).max(Duration::from_micros(500)) * reading.vitals.clients.saturating_sub(100);
+    let many = u32::try_from(reading.vitals.signs.clients.saturating_sub(100)).unwrap_or(0);
+    let interval = interval + (interval / 1_000).max(Duration::from_micros(500)) * many;
     if reading.clients.as_ref().is_none_or(|(_, at)| at.elapsed() >= interval)
         && let Ok(clients) = reading.connection.clients().await
     {

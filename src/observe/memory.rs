@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::links::Reading;
 use crate::model::{
     Absence, Absent, Address, Agents, Calm, Candidacy, ClusterName, Health, Link, Node, NodeId, Role, SlotSet,
-    Snapshot, View,
+    Snapshot, Stream, View,
 };
 use crate::redis::{Caller, Replication};
 use crate::timing::UNSEEN_AT_MOST;
@@ -124,7 +124,7 @@ impl PastReadings {
                 state_ok: vitals.state_ok,
                 keys: vitals.keys,
                 offset: vitals.replication.offset,
-                stream: vitals.replication.stream(),
+                stream: Stream { id: vitals.replication.id.clone(), parent: vitals.replication.parent.clone() },
                 memory: vitals.memory,
                 health: Health::default(),
                 setup: reading.setup.as_ref().map(|read| read.setup.clone()).unwrap_or_default(),

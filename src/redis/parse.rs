@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::signs::{Signs, part};
-use crate::model::{Address, Flavor, Memory, NodeId, Peer, SlotSet, Stream, Timestamp, Version, View};
+use crate::model::{Address, Flavor, Memory, NodeId, Peer, SlotSet, Timestamp, Version, View};
 
 /// A node's reply to `CLUSTER NODES`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,35 +31,27 @@ impl FromStr for Nodes {
         let (mut own, mut unanswered) = (None, BTreeMap::new());
         for line in text.lines().filter(|line| !line.trim().is_empty()) {
             let row = Row::parse(line).ok_or_else(|| format!("CLUSTER NODES has the line {line:.200?}"))?;
-            if !row.has("handshake") {
+            if !row.flags.contains(&"handshake") {
                 view.peers.insert(row.id, row.peer.clone());
                 unanswered.extend(row.ping_sent.filter(|_| !row.peer.is_heard()).map(|sent| (row.id, sent)));
             }
-            if row.has("myself") {
+            if row.flags.contains(&"myself") {
                 own = Some(row);
             }
         }
         let own = own.ok_or("CLUSTER NODES has no line for the node itself")?;
         let marks = |arrow| own.marks(arrow).ok_or("CLUSTER NODES has a mark that is not [slot->-id] or [slot-<-id]");
         let (migrating, importing) = (marks("->-")?, marks("-<-")?);
-        let no_failover = own.has("nofailover");
-        Ok(Self {
-            id: own.id,
-            bus_port: own.bus_port,
-            own: own.peer,
-            migrating,
-            importing,
-            view,
-            no_failover,
-            unanswered,
-        })
+        let no_failover = own.flags.contains(&"nofailover");
+        let Row { id, bus_port, peer: own, .. } = own;
+        Ok(Self { id, bus_port, own, migrating, importing, view, no_failover, unanswered })
     }
 }
 
 struct Row<'a> {
     id: NodeId,
     bus_port: u16,
-    flags: &'a str,
+    flags: Vec<&'a str>,
     ping_sent: Option<Timestamp>,
     peer: Peer,
     marks: Vec<&'a str>,
@@ -75,29 +67,17 @@ impl<'a> Row<'a> {
         let (address, bus_port) = location.split(',').next()?.rsplit_once('@')?;
         let (marks, slots): (Vec<&str>, Vec<&str>) = rest.iter().partition(|field| field.starts_with('['));
         let ping_sent = ping.parse().ok().filter(|sent| *sent > 0).map(Timestamp);
-        let mut row = Self {
-            id: id.parse().ok()?,
-            bus_port: bus_port.parse().ok()?,
-            flags,
-            ping_sent,
-            peer: Peer::default(),
-            marks,
-        };
-        let follows = primary.parse().ok();
-        row.peer = Peer {
-            address: address.parse().ok().filter(|_| !row.has("noaddr")),
+        let (flags, follows): (Vec<_>, _) = (flags.split(',').collect(), primary.parse().ok());
+        let peer = Peer {
+            address: address.parse().ok().filter(|_| !flags.contains(&"noaddr")),
             follows,
             slots: slots.join(",").parse().ok()?,
             epoch: if follows.is_some() { 0 } else { epoch.parse().ok()? },
-            failed: row.has("fail"),
-            suspected: row.has("fail?"),
+            failed: flags.contains(&"fail"),
+            suspected: flags.contains(&"fail?"),
             connected: *link == "connected",
         };
-        Some(row)
-    }
-
-    fn has(&self, flag: &str) -> bool {
-        self.flags.split(',').any(|present| present == flag)
+        Some(Self { id: id.parse().ok()?, bus_port: bus_port.parse().ok()?, flags, ping_sent, peer, marks })
     }
 
     fn marks(&self, arrow: &str) -> Option<BTreeMap<NodeId, SlotSet>> {
@@ -129,7 +109,6 @@ pub struct Vitals {
     pub votes_asked: u64,
     /// The server's own clock.
     pub now: Timestamp,
-    pub clients: u32,
     /// How old its data may be for it to stand. Its settings are asked for only by a probe that finds its link down.
     pub valid_for: Option<Duration>,
     /// False only after a probe that finds it importing slots, though no move has sent it a key or a client.
@@ -166,10 +145,6 @@ pub struct Replication {
 }
 
 impl Replication {
-    pub fn stream(&self) -> Stream {
-        Stream { id: self.id.clone(), parent: self.parent.clone() }
-    }
-
     /// Whether this replica has all that its primary had when that said `goal`.
     pub fn has_reached(&self, goal: &Self) -> bool {
         self.id == goal.id && self.offset >= goal.offset
@@ -219,7 +194,6 @@ impl FromStr for Vitals {
             current_epoch: required("cluster_current_epoch")?,
             votes_asked: number("cluster_stats_messages_auth-req_sent").unwrap_or(0),
             now: Timestamp(number("server_time_usec").unwrap_or(0) / 1_000),
-            clients: text("connected_clients").parse().unwrap_or(0),
             valid_for: None,
             has_received: true,
             keys_received: 0,
@@ -269,13 +243,10 @@ pub(super) fn received(stats: &str) -> (u64, bool) {
 
 /// The release that the fields of `INFO` name.
 pub(super) fn server_version<'a>(field: impl Fn(&str) -> &'a str) -> Option<Version> {
-    match field("valkey_version") {
-        "" => version(Flavor::Redis, field("redis_version")),
-        valkey => version(Flavor::Valkey, valkey),
-    }
-}
-
-fn version(flavor: Flavor, text: &str) -> Option<Version> {
+    let (flavor, text) = match field("valkey_version") {
+        "" => (Flavor::Redis, field("redis_version")),
+        valkey => (Flavor::Valkey, valkey),
+    };
     let mut parts = text.split(['.', '-']).map(|part| part.parse().ok());
     Some(Version { flavor, major: parts.next()??, minor: parts.next()??, patch: parts.next()?? })
 }
