@@ -1,5 +1,6 @@
 //! Copies a file to this machine, decompressed. Its first bytes tell what it is, whatever its name says.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -8,7 +9,8 @@ use anyhow::{Result, anyhow, bail};
 use hyper::body::Bytes;
 use indicatif::ProgressBar;
 use ring::digest::{self, SHA256};
-use tokio::sync::mpsc;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe::pipe;
 
 use super::archive::Archive;
 use crate::redis::Form;
@@ -48,15 +50,16 @@ pub fn plain_name(name: &str) -> &str {
 
 /// Copies the file at `path` into `to`, and gives the sum of what is stored.
 pub async fn fetch(archive: &Archive, path: &str, to: &Path, bar: &ProgressBar) -> Result<String> {
-    let ((sender, pieces), to) = (mpsc::channel(4), to.to_owned());
-    let unpacking = tokio::task::spawn_blocking(move || unpack(Arriving { pieces, rest: Cursor::default() }, &to));
+    let (mut sender, receiver) = pipe()?;
+    let (arriving, to) = (File::from(receiver.into_blocking_fd()?), to.to_owned());
+    let unpacking = tokio::task::spawn_blocking(move || unpack(arriving, &to));
     let mut sum = digest::Context::new(&SHA256);
     bar.set_position(0);
     let take = async |piece: Bytes, size| {
         sum.update(&piece);
         bar.set_length(size);
         bar.inc(piece.len() as u64);
-        sender.send(piece).await.is_ok()
+        sender.write_all(&piece).await.is_ok()
     };
     archive.download(path, take).await?;
     drop(sender);
@@ -66,7 +69,7 @@ pub async fn fetch(archive: &Archive, path: &str, to: &Path, bar: &ProgressBar) 
 
 /// How a server is to load the file at `path`, which was called `name`. Fails with what it is, if none can.
 pub fn form(path: &Path, name: &str) -> Result<Form> {
-    let file = std::fs::File::open(path)?;
+    let file = File::open(path)?;
     let length = file.metadata()?.len();
     let (mut head, mut tail) = (vec![0; HEAD.min(length) as usize], vec![0; TAIL.min(length) as usize]);
     file.read_exact_at(&mut head, 0)?;
@@ -96,7 +99,7 @@ pub fn form(path: &Path, name: &str) -> Result<Form> {
     }
 }
 
-fn unpack(arriving: Arriving, to: &Path) -> Result<()> {
+fn unpack(arriving: File, to: &Path) -> Result<()> {
     let damaged = |error: io::Error| anyhow!("it is damaged: {error}");
     let unwritten =
         |error| anyhow!("cannot unpack it into {}: {error}. Point TMPDIR at a disk with room", to.display());
@@ -104,7 +107,7 @@ fn unpack(arriving: Arriving, to: &Path) -> Result<()> {
     for _ in 0..MOST_LAYERS {
         reader = decompressed(reader).map_err(damaged)?;
     }
-    let (mut file, mut buffer) = (std::fs::File::create(to).map_err(unwritten)?, vec![0; BUFFER]);
+    let (mut file, mut buffer) = (File::create(to).map_err(unwritten)?, vec![0; BUFFER]);
     while let length @ 1.. = reader.read(&mut buffer).map_err(damaged)? {
         file.write_all(&buffer[..length]).map_err(unwritten)?;
     }
@@ -142,21 +145,5 @@ impl<R: BufRead> Read for Lz4Frames<R> {
                 return Ok(length);
             }
         }
-    }
-}
-
-/// A download, for a thread that may block.
-struct Arriving {
-    pieces: mpsc::Receiver<Bytes>,
-    rest: Cursor<Bytes>,
-}
-
-impl Read for Arriving {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.rest.fill_buf()?.is_empty() {
-            let Some(piece) = self.pieces.blocking_recv() else { break };
-            self.rest = Cursor::new(piece);
-        }
-        self.rest.read(buffer)
     }
 }
