@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use super::archive::{Archive, File, Listing, within};
-use super::manifest::{Manifest, shard_of};
+use super::manifest::{Manifest, ShardFile, shard_of};
 use super::unpack::plain_name;
 use crate::model::{SLOT_COUNT, SlotSet};
 
@@ -19,55 +19,54 @@ const COPYING: Duration = Duration::from_secs(3_600);
 const MOST_FOLDERS: usize = 20;
 
 /// What one scratch server loads.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Files {
+#[derive(Clone)]
+pub struct Part {
+    /// As messages and the record of a restore name it.
+    pub name: String,
     /// The only file, or the manifest of an append-only folder.
     pub main: String,
     /// The other files of such a folder.
     pub beside: Option<Vec<String>>,
+    /// Only the keys of these count.
+    pub slots: SlotSet,
+    pub recorded: Option<ShardFile>,
 }
 
-/// The files to load, each with the slots whose keys count.
-pub type Found = Vec<(Files, SlotSet)>;
-
-impl Files {
-    pub fn one(path: String) -> Self {
-        Self { main: path, beside: None }
+impl Part {
+    /// One file, all of whose keys count.
+    fn one(path: &str) -> Self {
+        Self { name: path.to_owned(), main: path.to_owned(), beside: None, slots: SlotSet::all(), recorded: None }
     }
 }
 
 /// What is meant by one file of `archive`. One that belongs to an append-only folder stands for all of that.
-pub async fn file(archive: &Archive, name: &str) -> Result<Found> {
+pub async fn file(archive: &Archive, name: &str) -> Result<Part> {
     ensure!(name != Manifest::FILE && name != NODES_FILE, "{name} holds no keys; give its folder");
     let (stem, listing) = match (log_stem(name), archive.list("").await) {
         (Some(stem), listing) => (stem, listing?),
         // It may be a base from before Redis 7, which keeps its old name.
         (None, Ok(listing)) => (plain_name(name), listing),
         // A right to read one file need not come with one to list its folder.
-        (None, Err(_)) => return Ok(vec![(Files::one(name.to_owned()), SlotSet::all())]),
+        (None, Err(_)) => return Ok(Part::one(name)),
     };
     let is_its = |file: &&File| is_log_manifest(file) && log_stem(&file.name) == Some(stem);
     // Other programs write files with that ending too.
     let has_parts = listing.files.iter().any(|file| log_stem(&file.name) == Some(stem) && !is_log_manifest(file));
     let manifest = listing.files.iter().find(is_its).filter(|_| has_parts || log_stem(name).is_some());
-    let files = match manifest {
-        Some(manifest) => log("", manifest, &listing).0,
-        None => {
-            let is_increment =
-                |file: &File| log_stem(&file.name) == Some(stem) && plain(&file.name).ends_with(".incr.aof");
-            ensure!(
-                !listing.files.iter().any(is_increment),
-                "{name} is only a part of an append-only folder, and {stem}.manifest is not beside it"
-            );
-            Files::one(name.to_owned())
-        }
-    };
-    Ok(vec![(files, SlotSet::all())])
+    if let Some(manifest) = manifest {
+        return Ok(log("", manifest, &listing).0);
+    }
+    let is_increment = |file: &File| log_stem(&file.name) == Some(stem) && plain(&file.name).ends_with(".incr.aof");
+    ensure!(
+        !listing.files.iter().any(is_increment),
+        "{name} is only a part of an append-only folder, and {stem}.manifest is not beside it"
+    );
+    Ok(Part::one(name))
 }
 
 /// What is meant by a folder that holds no backup of attache's. Empty if it holds no data either. If it has both a dump
 /// and a log, a sentence says which is passed over.
-pub async fn folder(archive: &Archive, listing: &Listing) -> Result<(Found, Option<String>)> {
+pub async fn folder(archive: &Archive, listing: &Listing) -> Result<(Vec<Part>, Option<String>)> {
     if let Some(nodes) = listing.files.iter().find(|file| plain(&file.name) == NODES_FILE)
         && listing.files.iter().any(|file| plain(&file.name).starts_with("redis-node-"))
     {
@@ -81,23 +80,23 @@ pub async fn folder(archive: &Archive, listing: &Listing) -> Result<(Found, Opti
     );
     let dump = only(listing, ".rdb", "dump.rdb");
     let log = match logs(archive, listing).await?.as_slice() {
-        [] => only(listing, ".aof", "appendonly.aof")?.map(|file| (Files::one(file.name.clone()), file.modified)),
+        [] => only(listing, ".aof", "appendonly.aof")?.map(|file| (Part::one(&file.name), file.modified)),
         [log] => Some(log.clone()),
         [(one, _), (other, _), ..] => bail!("it has several append-only folders; give {} or {}", one.main, other.main),
     };
     let dump = if log.is_some() { dump.unwrap_or_default() } else { dump? };
-    let (files, other) = match (dump, log) {
+    let (part, other) = match (dump, log) {
         (Some(dump), Some((log, at))) if dump.modified.duration_since(at).is_ok_and(|newer| newer > COPYING) => {
-            (Files::one(dump.name.clone()), Some(format!("{} is older than the dump", log.main)))
+            (Part::one(&dump.name), Some(format!("{} is older than the dump", log.main)))
         }
         (dump, Some((log, _))) => (log, dump.map(|dump| format!("{} lacks any writes since it was saved", dump.name))),
-        (Some(dump), None) => (Files::one(dump.name.clone()), None),
+        (Some(dump), None) => (Part::one(&dump.name), None),
         (None, None) => match listing.files.iter().find(|file| log_stem(&file.name).is_some()) {
-            Some(part) => return Ok((file(archive, &part.name).await?, None)),
+            Some(part) => return Ok((vec![file(archive, &part.name).await?], None)),
             None => return Ok((Vec::new(), None)),
         },
     };
-    Ok((vec![(files, SlotSet::all())], other.map(|why| format!("{why}, so it is passed over; --from can name it."))))
+    Ok((vec![part], other.map(|why| format!("{why}, so it is passed over; --from can name it."))))
 }
 
 /// The one file with this ending, or of several the one with the name that a server gives it by default.
@@ -123,11 +122,11 @@ fn only<'a>(listing: &'a Listing, ending: &str, default: &str) -> Result<Option<
 }
 
 /// The append-only folders that a folder is or has, each with the time of its last write.
-async fn logs(archive: &Archive, listing: &Listing) -> Result<Vec<(Files, SystemTime)>> {
+async fn logs(archive: &Archive, listing: &Listing) -> Result<Vec<(Part, SystemTime)>> {
     let of = |folder: &str, listing: &Listing| {
         let manifests = listing.files.iter().filter(|file| is_log_manifest(file));
         // Other programs write files with this ending too.
-        let has_parts = |(files, _): &(Files, _)| files.beside.as_ref().is_some_and(|parts| !parts.is_empty());
+        let has_parts = |(log, _): &(Part, _)| log.beside.as_ref().is_some_and(|parts| !parts.is_empty());
         manifests.map(|manifest| log(folder, manifest, listing)).filter(has_parts).collect::<Vec<_>>()
     };
     let mut logs = of("", listing);
@@ -142,14 +141,14 @@ async fn logs(archive: &Archive, listing: &Listing) -> Result<Vec<(Files, System
     Ok(logs)
 }
 
-fn log(folder: &str, manifest: &File, listing: &Listing) -> (Files, SystemTime) {
+fn log(folder: &str, manifest: &File, listing: &Listing) -> (Part, SystemTime) {
     // A file from before Redis 7 stays the base, under its old name, until the first rewrite.
     let stem = log_stem(&manifest.name);
     let belongs = |file: &&File| log_stem(&file.name) == stem || Some(plain_name(&file.name)) == stem;
     let parts = || listing.files.iter().filter(belongs).filter(|file| !is_log_manifest(file));
     let beside = Some(parts().map(|file| within(folder, &file.name)).collect());
     let modified = parts().map(|file| file.modified).max().unwrap_or(manifest.modified);
-    (Files { main: within(folder, &manifest.name), beside }, modified)
+    (Part { beside, ..Part::one(&within(folder, &manifest.name)) }, modified)
 }
 
 fn is_log_manifest(file: &File) -> bool {
@@ -175,7 +174,7 @@ fn plain(name: &str) -> String {
 }
 
 /// The file of each primary that the last run of `redis-cli --cluster backup` saw. Earlier runs may have left others.
-async fn primaries(archive: &Archive, nodes: &str, listing: &Listing) -> Result<Found> {
+async fn primaries(archive: &Archive, nodes: &str, listing: &Listing) -> Result<Vec<Part>> {
     #[derive(Deserialize)]
     struct Node {
         name: String,
@@ -187,18 +186,18 @@ async fn primaries(archive: &Archive, nodes: &str, listing: &Listing) -> Result<
     }
     let bytes = archive.read(nodes, Manifest::MAX_BYTES).await?.unwrap_or_default();
     let nodes: Vec<Node> = serde_json::from_slice(&bytes).with_context(|| format!("its {nodes} is damaged"))?;
-    let mut found = Found::new();
+    let mut found = Vec::new();
     for Node { name, host, port, slots, importing } in nodes {
         let slots = slots.into_iter().flat_map(|(first, last)| first..=last).chain(importing.into_keys());
         let slots: SlotSet = slots.filter(|slot| usize::from(*slot) < SLOT_COUNT).collect();
         let wanted = format!("redis-node-{host}-{port}-{name}.rdb").to_lowercase();
         match listing.files.iter().find(|file| plain(&file.name) == wanted) {
             _ if slots.is_empty() => {}
-            Some(file) => found.push((Files::one(file.name.clone()), slots)),
+            Some(file) => found.push(Part { slots, ..Part::one(&file.name) }),
             None => bail!("it lacks {wanted}, which has {}", slots.describe()),
         }
     }
-    let lacking = SlotSet::all().minus(&found.iter().map(|(_, slots)| slots).collect());
+    let lacking = SlotSet::all().minus(&found.iter().map(|part| &part.slots).collect());
     ensure!(
         lacking.is_empty(),
         "by its {NODES_FILE}, no file has {}. To do without them, give one file after the other with --missing",

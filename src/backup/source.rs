@@ -10,11 +10,11 @@ use indicatif::ProgressBar;
 
 use super::archive::{Archive, within};
 use super::catalog::{self, Entry};
-use super::foreign::{self, Files, Found};
+use super::foreign::{self, Part};
 use super::manifest::{Manifest, ShardFile, cluster_of};
 use super::retention::BackupSeries;
 use super::unpack;
-use crate::model::{ClusterName, SlotSet, quoted};
+use crate::model::{ClusterName, quoted};
 use crate::redis::{Form, Scratch};
 use crate::{clock, report};
 
@@ -28,16 +28,6 @@ pub struct Source {
     pub parts: Vec<Part>,
     /// A sentence on what was passed over for it.
     pub instead: Option<String>,
-}
-
-/// What one scratch server loads.
-pub struct Part {
-    /// As messages and the record of a restore name it.
-    pub name: String,
-    files: Files,
-    /// Only the keys of these count.
-    pub slots: SlotSet,
-    pub recorded: Option<ShardFile>,
 }
 
 /// How files are loaded.
@@ -57,7 +47,8 @@ impl Source {
         let unusable = || format!("{from} cannot be restored");
         if archive.is_file().await? {
             let (parent, name) = archive.parent().with_context(|| format!("the name of {from} is not text"))?;
-            return Ok(Self::foreign(foreign::file(&parent, &name).await.with_context(unusable)?, parent));
+            let part = foreign::file(&parent, &name).await.with_context(unusable)?;
+            return Ok(Self { archive: parent, backup: None, parts: vec![part], instead: None });
         }
         if let Some(id) = id
             && let Some(entry) = catalog::named(&archive, id).await
@@ -81,15 +72,15 @@ impl Source {
         if let Some(latest) = latest(&entries, cluster)? {
             return Self::unless_emptied(archive, latest, &entries);
         }
-        let (found, instead) = foreign::folder(&archive, &listing).await.with_context(unusable)?;
+        let (parts, instead) = foreign::folder(&archive, &listing).await.with_context(unusable)?;
         let inside =
             listing.folders.first().map(|name| format!(". If it is in a folder there, such as {name:?}, give that"));
         ensure!(
-            !found.is_empty(),
+            !parts.is_empty(),
             "{from} has no backup with a manifest, no RDB file and no append-only file{}",
             inside.unwrap_or_default()
         );
-        Ok(Self { instead, ..Self::foreign(found, archive) })
+        Ok(Self { archive, backup: None, parts, instead })
     }
 
     /// The latest backup, unless it follows a steep fall in keys. If it has none at all, nothing speaks for it.
@@ -119,17 +110,13 @@ impl Source {
             manifest.ok_or_else(|| anyhow!("the backup {id} cannot be used: {}", fault.unwrap_or_default()))?;
         let part = |shard: &ShardFile| Part {
             name: shard.file.clone(),
-            files: Files::one(within(&id, &shard.file)),
+            main: within(&id, &shard.file),
+            beside: None,
             slots: shard.slots.clone(),
             recorded: Some(shard.clone()),
         };
         let parts = manifest.shards.iter().map(part).collect();
         Ok(Self { archive, parts, backup: Some((id, manifest)), instead: None })
-    }
-
-    fn foreign(found: Found, archive: Archive) -> Self {
-        let part = |(files, slots): (Files, _)| Part { name: files.main.clone(), files, slots, recorded: None };
-        Self { archive, backup: None, parts: found.into_iter().map(part).collect(), instead: None }
     }
 
     pub fn id(&self) -> Option<&str> {
@@ -157,12 +144,12 @@ impl Source {
             let loaded = Scratch::load(&loader.server, folder, form, loader.patience).await;
             loaded.map_err(|error| anyhow!("{}. {hint}", error.to_string().trim_end_matches('.')))
         };
-        load.await.with_context(|| format!("{} cannot be used", part.files.main))
+        load.await.with_context(|| format!("{} cannot be used", part.main))
     }
 
     /// Puts a part's files where a server in `folder` looks for them.
     async fn lay_out(&self, part: &Part, folder: &Path, bar: &ProgressBar) -> Result<Form> {
-        let (Files { main, beside }, arrived) = (&part.files, folder.join("arrived"));
+        let (Part { main, beside, .. }, arrived) = (part, folder.join("arrived"));
         let sum = unpack::fetch(&self.archive, main, &arrived, bar).await?;
         let form = match (&part.recorded, beside) {
             (Some(recorded), _) if recorded.sha256 != sum => bail!("it is damaged: its sum is not the manifest's"),
