@@ -12,10 +12,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::driver::Attempt;
-use super::mover::{Ended, Job, MoveError, Mover, Tally};
+use super::mover::{Job, MoveError, Mover};
 use crate::environment;
 use crate::metrics::Metrics;
-use crate::model::{Backlog, NodeId, Progress, Snapshot, Transfer};
+use crate::model::{Backlog, EventOutcome, NodeId, Progress, Snapshot, Transfer};
 
 /// The rate follows what was moved in about this long.
 const RECENT: Duration = Duration::from_secs(4);
@@ -30,16 +30,13 @@ pub struct Moves {
 }
 
 struct Running {
-    transfer: Transfer,
+    job: Arc<Job>,
     attempt: Attempt,
-    halt: CancellationToken,
-    suspend: CancellationToken,
-    tally: Arc<Tally>,
-    /// How much of the tally has been counted.
+    /// How much of what the job has moved has been counted.
     counted: Backlog,
     expected_keys: u64,
     /// It ends with the term of its leader.
-    task: AbortOnDropHandle<Result<Ended, MoveError>>,
+    task: AbortOnDropHandle<Result<EventOutcome, MoveError>>,
     ended: CancellationToken,
 }
 
@@ -49,11 +46,11 @@ impl Moves {
     }
 
     pub fn transfers(&self) -> Vec<Transfer> {
-        self.running.iter().map(|running| running.transfer.clone()).collect()
+        self.running.iter().map(|running| running.job.transfer.clone()).collect()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.running.is_empty()
+    pub fn are_running(&self) -> bool {
+        !self.running.is_empty()
     }
 
     pub fn start(&mut self, transfer: Transfer, snapshot: &Snapshot, attempt: Attempt) {
@@ -61,58 +58,48 @@ impl Moves {
             return;
         };
         let replicas = snapshot.nodes.values().filter(|node| node.in_sync() && node.follows() == Some(target.id));
-        let (suspend, ended, tally) = (CancellationToken::new(), CancellationToken::new(), Arc::<Tally>::default());
-        let halt = suspend.child_token();
-        let job = Job {
-            transfer: transfer.clone(),
+        let expected_keys = snapshot.sizes.on(source, &transfer.slots).keys;
+        let (suspend, ended) = (CancellationToken::new(), CancellationToken::new());
+        let job = Arc::new(Job {
+            transfer,
             source: source.clone(),
             target: target.clone(),
             target_replicas: replicas.cloned().collect(),
-            halt: halt.clone(),
-            suspend: suspend.clone(),
+            halt: suspend.child_token(),
+            suspend,
             busy: Default::default(),
-            tally: tally.clone(),
-        };
-        let expected_keys = snapshot.sizes.on(source, &transfer.slots).keys;
-        let (mover, on_end) = (self.mover.clone(), ended.clone().drop_guard());
-        let handle = environment::spawn(async move {
-            let _on_end = on_end;
-            mover.run(job).await
+            slots_moved: Default::default(),
+            keys_moved: Default::default(),
         });
+        let (mover, own, on_end) = (self.mover.clone(), job.clone(), ended.clone().drop_guard());
+        let task = AbortOnDropHandle::new(environment::spawn(async move {
+            let _on_end = on_end;
+            mover.run(&own).await
+        }));
         if self.samples.is_empty() {
             self.samples.push_back((Instant::now(), self.done));
         }
-        self.running.push(Running {
-            transfer,
-            attempt,
-            halt,
-            suspend,
-            tally,
-            counted: Backlog::default(),
-            expected_keys,
-            task: AbortOnDropHandle::new(handle),
-            ended,
-        });
+        self.running.push(Running { job, attempt, counted: Backlog::default(), expected_keys, task, ended });
     }
 
     /// Asks the moves whose two ends are `chosen` to stop.
     pub fn halt(&self, chosen: impl Fn(NodeId, NodeId) -> bool) {
-        self.running
-            .iter()
-            .filter(|running| chosen(running.transfer.from, running.transfer.to))
-            .for_each(|running| running.halt.cancel());
+        let jobs = self.running.iter().map(|running| &running.job);
+        jobs.filter(|job| chosen(job.transfer.from, job.transfer.to)).for_each(|job| job.halt.cancel());
     }
 
     /// Stops the moves of which an end is `chosen`, leaving their slots open. The future ends when they have.
     pub fn suspend<F: Fn(NodeId) -> bool>(&self, chosen: F) -> impl Future<Output = ()> + use<F> {
-        let moves = self.running.iter().filter(|running| chosen(running.transfer.from) || chosen(running.transfer.to));
+        let moves =
+            self.running.iter().filter(|Running { job, .. }| chosen(job.transfer.from) || chosen(job.transfer.to));
         let ends = moves.map(|running| {
-            running.suspend.cancel();
+            running.job.suspend.cancel();
             running.ended.clone().cancelled_owned()
         });
         join_all(ends).map(drop)
     }
 
+    /// Returns when a move has ended; never, if none runs.
     pub async fn any_ended(&self) {
         if self.running.is_empty() {
             return std::future::pending().await;
@@ -121,14 +108,13 @@ impl Moves {
     }
 
     /// Counts what has been moved, and removes the moves that have ended.
-    pub fn reap(&mut self) -> Vec<(Attempt, Result<Ended, MoveError>)> {
-        for running in &mut self.running {
-            let now = Backlog { slots: running.tally.slots.load(Relaxed), keys: running.tally.keys.load(Relaxed) };
-            let (slots, keys) =
-                (now.slots.saturating_sub(running.counted.slots), now.keys.saturating_sub(running.counted.keys));
+    pub fn reap(&mut self) -> Vec<(Attempt, Result<EventOutcome, MoveError>)> {
+        for Running { job, counted, .. } in &mut self.running {
+            let now = Backlog { slots: job.slots_moved.load(Relaxed), keys: job.keys_moved.load(Relaxed) };
+            let (slots, keys) = (now.slots.saturating_sub(counted.slots), now.keys.saturating_sub(counted.keys));
             self.metrics.moved(slots, keys);
             self.done = Backlog { slots: self.done.slots + slots, keys: self.done.keys + keys };
-            running.counted = now;
+            *counted = now;
         }
         let ended = self.running.extract_if(.., |running| running.task.is_finished());
         ended.filter_map(|running| Some((running.attempt, running.task.now_or_never()?.ok()?))).collect()
@@ -145,7 +131,7 @@ impl Moves {
         }
         let mut left = unstarted;
         for running in &self.running {
-            left.slots += (running.transfer.slots.len() as u64).saturating_sub(running.counted.slots);
+            left.slots += (running.job.transfer.slots.len() as u64).saturating_sub(running.counted.slots);
             left.keys += running.expected_keys.saturating_sub(running.counted.keys);
         }
         let (seconds, lately) = self.lately();

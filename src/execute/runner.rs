@@ -9,15 +9,15 @@ use tracing::{debug, info};
 
 use super::driver::{Attempt, Driver};
 use super::fence::Fence;
-use super::mover::{Ended, Mover};
+use super::mover::Mover;
 use super::moves::Moves;
 use super::recheck::StepError;
 use super::stalls::Stalls;
 use super::step::perform;
 use crate::metrics::Metrics;
 use crate::model::{
-    Address, Backlog, Condition, Direction, Event, EventOutcome, MoveLimits, NodeId, Plan, Planned, Progress, Proof,
-    Purpose, Room, SlotSet, Step, StepKind, Transfer,
+    Address, Condition, Direction, Event, EventOutcome, NodeId, Plan, Planned, Proof, Purpose, Room, SlotSet, Step,
+    StepKind, Transfer,
 };
 use crate::observe::Observation;
 use crate::timing::PLAN_LASTS;
@@ -68,13 +68,13 @@ impl Pace {
 /// One leader's hands, for one term.
 pub struct Runner {
     driver: Driver,
-    moves: Moves,
+    pub moves: Moves,
     paces: BTreeMap<StepKey, Pace>,
     last_move_ended: Option<Instant>,
     fence: Fence,
-
     stalls: Stalls,
-    rooms: BTreeMap<(NodeId, NodeId), Room>,
+    /// For [`Snapshot::rooms`](crate::model::Snapshot::rooms).
+    pub rooms: BTreeMap<(NodeId, NodeId), Room>,
 }
 
 impl Runner {
@@ -187,37 +187,22 @@ impl Runner {
     /// Takes in the moves that have ended, and gives those that have not.
     pub fn moving(&mut self) -> Vec<Transfer> {
         for (attempt, ended) in self.moves.reap() {
-            if matches!(ended, Ok(Ended::Done)) {
+            if matches!(ended, Ok(EventOutcome::Done)) {
                 self.last_move_ended = Some(Instant::now());
             }
             if let Step::Move(Transfer { from, to, slots, direction, .. }) = &attempt.step {
                 let room = match (direction, &ended) {
-                    (Direction::Back, Ok(Ended::Done)) => Some(Room::Relieved(slots.clone())),
+                    (Direction::Back, Ok(EventOutcome::Done)) => Some(Room::Relieved(slots.clone())),
                     (Direction::Back, Err(_)) => Some(Room::Relieved(SlotSet::default())),
                     (Direction::Forward, Err(error)) if error.is_target_full() => Some(Room::Lacking),
                     _ => None,
                 };
                 self.rooms.extend(room.map(|room| ((*from, *to), room)));
             }
-            let outcome =
-                ended.map(|ended| if matches!(ended, Ended::Done) { EventOutcome::Done } else { EventOutcome::Halted });
-            self.count(&attempt.step, outcome.as_ref().err().map(|error| error.condition()));
-            self.driver.end(attempt, outcome.map_err(|error| error.to_string()));
+            self.count(&attempt.step, ended.as_ref().err().map(|error| error.condition()));
+            self.driver.end(attempt, ended.map_err(|error| error.to_string()));
         }
         self.moves.transfers()
-    }
-
-    pub fn is_running(&self, transfer: &Transfer) -> bool {
-        self.moves.transfers().contains(transfer)
-    }
-
-    pub fn is_moving(&self) -> bool {
-        !self.moves.is_empty()
-    }
-
-    /// Returns when a move has ended; never, if none runs.
-    pub async fn any_move_ended(&self) {
-        self.moves.any_ended().await;
     }
 
     /// Asks every move to close its slots and stop.
@@ -230,23 +215,9 @@ impl Runner {
         self.moves.suspend(|_| true).await;
     }
 
-    pub fn set_limits(&self, limits: MoveLimits) {
-        self.moves.mover.set_limits(limits);
-    }
-
-    /// For [`Snapshot::rooms`](crate::model::Snapshot::rooms).
-    pub fn rooms(&self) -> BTreeMap<(NodeId, NodeId), Room> {
-        self.rooms.clone()
-    }
-
     /// For [`Snapshot::setbacks`](crate::model::Snapshot::setbacks).
     pub fn setbacks(&self) -> BTreeMap<NodeId, u32> {
         self.stalls.setbacks()
-    }
-
-    /// How far the resharding is, if moves are running. `unstarted` is what no running move has in hand.
-    pub fn progress(&mut self, unstarted: Backlog) -> Option<Progress> {
-        self.moves.progress(unstarted)
     }
 
     /// Why the steps that are still wanted failed when they were last tried.

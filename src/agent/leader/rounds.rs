@@ -90,7 +90,7 @@ pub async fn lead(agent: &Agent, session: &Session, lease: &Lease, connector: Co
             term.runner.suspend_all().await;
         }
         while !term.runner.moving().is_empty() {
-            term.runner.any_move_ended().await;
+            term.runner.moves.any_ended().await;
         }
     };
     let _ = timeout(WINDING_DOWN, halted).await;
@@ -132,7 +132,7 @@ impl Term<'_> {
                 () = sleep_until(due) => false,
                 () = news(&mut keys, contents.as_deref()) => true,
                 () = self.observer.any_closed(), if contents.is_some() && !agent.is_cut_off() => true,
-                () = self.runner.any_move_ended() => true,
+                () = self.runner.moves.any_ended() => true,
                 _ = spec.changed() => true,
                 _ = seeds.changed() => true,
                 _ = steering.changed() => true,
@@ -163,7 +163,7 @@ impl Term<'_> {
         let mut snapshot = Snapshot {
             moving,
             setbacks,
-            rooms: self.runner.rooms(),
+            rooms: self.runner.rooms.clone(),
             job: self.steering.job(),
             ..self.records.snapshot(contents)
         };
@@ -202,14 +202,14 @@ impl Term<'_> {
             }
         }
         plan.conditions.extend(self.runner.failures().filter(|_| !plan.converged));
-        let progress = self.runner.progress(unstarted(&plan, &observation.snapshot, &self.runner));
+        let progress = self.runner.moves.progress(unstarted(&plan, &observation.snapshot, &self.runner));
         let events = [std::mem::take(&mut self.unwritten), self.runner.take_events()].concat();
         self.unwritten = history::append_briefly(self.agent, Some(self.session), events).await;
         let converged = plan.converged;
-        let resharding = if self.runner.is_moving() { Resharding::Running } else { Resharding::Halted };
+        let resharding = if self.runner.moves.are_running() { Resharding::Running } else { Resharding::Halted };
         self.publisher.publish(contents, &observation.snapshot, plan, progress.map(resharding)).await;
         // A large cluster is not read more than a third of the time.
-        match (converged, self.runner.is_moving(), self.changed_at.elapsed() < RESTLESS) {
+        match (converged, self.runner.moves.are_running(), self.changed_at.elapsed() < RESTLESS) {
             (true, ..) if self.sizer.is_measuring() => (WHILE_MOVING, Depth::Glance),
             (true, ..) => (ROUND_AT_REST, Depth::Glance),
             (_, true, _) => (WHILE_MOVING.max(effort * 2).min(ROUND_AT_REST), Depth::Full),
@@ -231,7 +231,7 @@ impl Term<'_> {
         if self.runner.fence(plan, observation).await {
             return Ok(Acted::LookAgain);
         }
-        if plan.steps.is_empty() && !self.runner.is_moving() {
+        if plan.steps.is_empty() && !self.runner.moves.are_running() {
             self.go_lock.release().await;
         } else if self.go_lock.take().await.map_err(Some)? {
             return Ok(Acted::LookAgain);
@@ -243,7 +243,7 @@ impl Term<'_> {
         if let Some(order) = &plan.order {
             self.unwritten.extend(self.steering.order(order, self.lease).await);
         }
-        self.runner.set_limits(plan.limits);
+        self.runner.moves.mover.set_limits(plan.limits);
         Ok(if self.runner.run(&plan.steps, observation).await { Acted::Steps } else { Acted::Nothing })
     }
 }
@@ -260,7 +260,7 @@ fn unstarted(plan: &Plan, snapshot: &Snapshot, runner: &Runner) -> Backlog {
     let mut backlog = plan.backlog;
     for planned in &plan.steps {
         if let Step::Move(transfer) = &planned.step
-            && runner.is_running(transfer)
+            && runner.moves.transfers().contains(transfer)
         {
             backlog.slots = backlog.slots.saturating_sub(transfer.slots.len() as u64);
             let weight = snapshot.nodes.get(&transfer.from).map(|source| snapshot.sizes.on(source, &transfer.slots));

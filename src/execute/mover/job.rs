@@ -1,6 +1,5 @@
-//! One move, and how it ends.
+//! One move.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use tokio::sync::Mutex;
@@ -33,19 +32,7 @@ pub struct Job {
     pub suspend: CancellationToken,
     /// Held while batches are under way, and while slots are opened or change hands.
     pub busy: Mutex<()>,
-    pub tally: Arc<Tally>,
-}
-
-/// What has been moved so far.
-#[derive(Debug, Default)]
-pub struct Tally {
-    pub slots: AtomicU64,
-    pub keys: AtomicU64,
-}
-
-/// How a job ended well.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ended {
-    Done,
-    Halted,
+    /// What has been moved so far.
+    pub slots_moved: AtomicU64,
+    pub keys_moved: AtomicU64,
 }

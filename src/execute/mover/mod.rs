@@ -23,11 +23,11 @@ use futures::FutureExt;
 
 use self::error::Cause;
 pub use self::error::MoveError;
-pub use self::job::{Ended, Job, Method, Tally};
+pub use self::job::{Job, Method};
 use self::keys::KeyMover;
 use self::pair::{Pair, Shared};
 use super::libraries;
-use crate::model::{MoveLimits, SlotSet, TransferKind, WhenFull};
+use crate::model::{EventOutcome, MoveLimits, SlotSet, TransferKind, WhenFull};
 use crate::redis::{self, Connector, Dialect, Fault};
 
 const MOST_CALLED_OFF: u32 = 3;
@@ -52,25 +52,25 @@ impl Mover {
         self.shared.may_evict.store(limits.when_full == WhenFull::Evict, Relaxed);
     }
 
-    /// Runs a job. The future may be dropped at any point.
-    pub async fn run(&self, job: Job) -> Result<Ended, MoveError> {
+    /// Runs a job until it is done or halted. The future may be dropped at any point.
+    pub async fn run(&self, job: &Job) -> Result<EventOutcome, MoveError> {
         let mut left = job.transfer.slots.clone();
         let suspended = job.suspend.cancelled().then(|()| job.busy.lock());
         let ended = tokio::select! {
-            ended = AssertUnwindSafe(self.transfer(&job, &mut left)).catch_unwind() => ended,
-            _ = suspended => return Ok(Ended::Halted),
+            ended = AssertUnwindSafe(self.transfer(job, &mut left)).catch_unwind() => ended,
+            _ = suspended => return Ok(EventOutcome::Halted),
         };
         let ended = ended.unwrap_or(Err(Cause::Panicked));
         if ended.as_ref().is_err_and(Cause::rules_out_keys) {
             self.shared.has_stalled.store(false, Relaxed);
         }
         match ended {
-            Err(Cause::Redis(redis::Error { fault: Fault::FailingOver, .. })) => Ok(Ended::Halted),
-            ended => ended.map_err(|cause| MoveError::new(&job, left, cause)),
+            Err(Cause::Redis(redis::Error { fault: Fault::FailingOver, .. })) => Ok(EventOutcome::Halted),
+            ended => ended.map_err(|cause| MoveError::new(job, left, cause)),
         }
     }
 
-    async fn transfer(&self, job: &Job, left: &mut SlotSet) -> Result<Ended, Cause> {
+    async fn transfer(&self, job: &Job, left: &mut SlotSet) -> Result<EventOutcome, Cause> {
         let pair = Pair::connect(&self.shared, job).await?;
         if job.target.slots.is_empty() {
             libraries::copy(&pair.source, &pair.target).await?;
@@ -80,7 +80,7 @@ impl Mover {
         while !left.is_empty() {
             // The slots of a repair are all open, so it has no earlier place to stop.
             if job.halt.is_cancelled() && job.transfer.kind == TransferKind::Fresh {
-                return Ok(Ended::Halted);
+                return Ok(EventOutcome::Halted);
             }
             match dialect.filter(|_| self.method == Method::Atomic || self.shared.throttle.rate().is_none()) {
                 None => by_key.advance(left).await?,
@@ -100,7 +100,7 @@ impl Mover {
                 },
             }
         }
-        by_key.finish().map(|()| Ended::Done)
+        by_key.finish().map(|()| EventOutcome::Done)
     }
 
     /// The atomic dialect to use, if the job allows one and both servers speak it.

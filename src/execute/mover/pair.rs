@@ -110,12 +110,12 @@ impl<'a> Pair<'a> {
     }
 
     pub fn tally_keys(&self, keys: u64) {
-        self.job.tally.keys.fetch_add(keys, Ordering::Relaxed);
+        self.job.keys_moved.fetch_add(keys, Ordering::Relaxed);
     }
 
     /// Strikes slots that the target now owns off those that are `left`.
     pub fn tally_slots(&self, moved: &SlotSet, left: &mut SlotSet) {
-        self.job.tally.slots.fetch_add(moved.len() as u64, Ordering::Relaxed);
+        self.job.slots_moved.fetch_add(moved.len() as u64, Ordering::Relaxed);
         *left = left.minus(moved);
     }
 }
