@@ -54,7 +54,7 @@ async fn take_down(args: &Args) -> Result<()> {
     match timeout(*args.timeout, waiting.until(async || deploy::stop(&site).await)).await {
         Ok(stopped) => stopped?,
         Err(_) => {
-            bail!("timed out after {}: {}; {} shows them", args.timeout, waiting.now, site.name().status_command())
+            bail!("timed out after {}: {}; {} shows them", args.timeout, waiting.now, site.name.status_command())
         }
     }
     if !args.delete_data {

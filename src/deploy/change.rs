@@ -32,7 +32,7 @@ pub struct Change {
     lacks_namespace: bool,
     lacks_policy: bool,
     secrets: [JobSecrets; 2],
-    backup: BackupJob,
+    backup: Option<BackupJob>,
 }
 
 impl Change {
@@ -46,7 +46,7 @@ impl Change {
             );
             site.assume(&request.given);
         }
-        let (api, name, fleet) = (&site.api, site.name(), Fleet::default());
+        let (api, name, fleet) = (&site.api, &site.name, Fleet::default());
         ensure!(
             !site.is_new() || !name.id.ends_with("-backup"),
             "a name that ends in -backup is a backup job's; choose another --cluster"
@@ -64,30 +64,28 @@ impl Change {
 
         let lacks_namespace = !api.has_namespace().await?;
         let lacks_policy = next.flag("steer") && lacks_policy(&site).await?;
-        let (secrets, backup) =
-            ([JobSecrets::of_cluster(&site, &next), JobSecrets::of_backup(&site, &next)], BackupJob::None);
-        let (spec, mode, lines, makes_volumes) = (request.spec, request.mode, Vec::new(), false);
         let mut change = Self {
+            secrets: [JobSecrets::of_cluster(&site, &next), JobSecrets::of_backup(&site, &next)],
             site,
             fleet,
-            spec,
+            spec: request.spec,
             stages,
-            lines,
-            makes_volumes,
+            lines: Vec::new(),
+            makes_volumes: false,
             starts_over: false,
-            mode,
+            mode: request.mode,
             lacks_namespace,
             lacks_policy,
-            secrets,
-            backup,
+            backup: None,
         };
         change.find_rights(&job).await?;
         change.find_secrets(&nodes).await?;
         change.find_volumes(&job, &nodes).await?;
         change.find_effect(&job).await?;
-        if mode == Mode::Run {
-            change.backup = BackupJob::work_out(&change.site, &next, lacks_namespace).await?;
-            change.lines.extend(change.backup.describe(&name.id));
+        if request.mode == Mode::Run {
+            let (backup, line) = BackupJob::work_out(&change.site, &next, lacks_namespace).await?.unzip();
+            change.backup = backup;
+            change.lines.extend(line);
         }
         Ok(change)
     }
@@ -98,8 +96,8 @@ impl Change {
     }
 
     async fn find_rights(&mut self, job: &Definition) -> Result<()> {
-        let (site, name) = (&self.site, self.site.name());
-        let policy = Policy::of(&name).name;
+        let (site, name) = (&self.site, &self.site.name);
+        let policy = Policy::of(name).name;
         if site.authority == Authority::Limited {
             ensure!(
                 !self.lacks_namespace && !self.lacks_policy,
@@ -158,10 +156,10 @@ impl Change {
     }
 
     async fn find_volumes(&mut self, job: &Definition, nodes: &[Node]) -> Result<()> {
-        let (next, api) = (self.variables(), &self.site.api);
+        let next = self.variables();
         let (volume, driver) = (next.text("volume"), next.text("driver"));
         ensure!(
-            self.site.is_running() || !api.open_to(job, nodes)?.is_empty(),
+            self.site.is_running() || !job.open_among(nodes).is_empty(),
             "no Nomad client in the datacenters {:?} is ready and eligible and has the driver {driver}. Enable it there, \
              or choose another with --var driver=",
             next.list("datacenters")
@@ -192,19 +190,15 @@ impl Change {
                 }
                 Effect::Replaces(nodes) => {
                     update(site, next).survives_replacement(self.spec)?;
-                    let times = if self.stages.len() > 1 {
-                        format!(", {} times over", self.stages.len())
-                    } else {
-                        String::new()
+                    let times = match self.stages.len() {
+                        1 => String::new(),
+                        stages => format!(", {stages} times over"),
                     };
                     lines.push(format!("update the job {id}, and replace {nodes} nodes, one at a time{times}"));
                 }
             },
         }
-        if !site.is_new()
-            && AuthStage::of(&site.variables) < AuthStage::Closed
-            && AuthStage::of(next) == AuthStage::Closed
-        {
+        if !site.is_new() && closes(&site.variables, next) {
             lines.push("turn away every client that does not log in".to_owned());
         }
         self.lines.extend(lines);
@@ -223,7 +217,7 @@ impl Change {
             site.api.create_namespace().await?;
         }
         if self.lacks_policy {
-            site.api.put_policy(&Policy::of(&site.name())).await?;
+            site.api.put_policy(&Policy::of(&site.name)).await?;
         }
         let cluster = self.secrets[0].provide(site, None).await?;
         self.secrets[1].provide(site, Some(&cluster)).await.map(drop)
@@ -231,7 +225,8 @@ impl Change {
 
     /// Runs or stops the backup job.
     pub async fn schedule_backups(&self) -> Result<()> {
-        self.backup.apply(&self.site).await
+        let Some(backup) = &self.backup else { return Ok(()) };
+        backup.apply(&self.site).await
     }
 }
 
@@ -239,7 +234,7 @@ impl Change {
 pub(super) fn count(site: &Site, job: Option<&Definition>, spec: Spec) -> usize {
     let recorded = site.contents.record.get().into_iter().flat_map(|record| record.nodes.values());
     let highest = recorded.filter_map(|node| node.index).max().map_or(0, |index| index as usize + 1);
-    match job.filter(|job| !job.is_stopped()) {
+    match job.filter(|job| !job.is_stopped) {
         Some(job) if site.is_steered() && site.variables.flag("steer") => job.count(),
         Some(job) => job.count().max(spec.total()).max(highest),
         None => spec.total().max(highest),
@@ -250,7 +245,7 @@ pub(super) fn count(site: &Site, job: Option<&Definition>, spec: Spec) -> usize 
 async fn has_no_working_node(site: &Site) -> Result<bool> {
     let is_formed = site.contents.record.index != 0;
     let answers = site.contents.members.iter().any(|member| member.node.is_some() && member.problem.is_none());
-    let allocations = site.api.allocations(&site.store.cluster.to_string()).await?;
+    let allocations = site.api.allocations(&site.name.id).await?;
     let has_been_ready = allocations.iter().any(|allocation| allocation.is_live() && allocation.has_been_ready());
     Ok(!has_been_ready && !(is_formed && (answers || site.variables.text("volume").is_empty())))
 }
@@ -258,10 +253,15 @@ async fn has_no_working_node(site: &Site) -> Result<bool> {
 async fn lacks_policy(site: &Site) -> Result<bool> {
     match site.authority {
         Authority::Unchecked => Ok(false),
-        Authority::Management => Ok(!site.api.has_policy(&Policy::of(&site.name())).await?),
+        Authority::Management => Ok(!site.api.has_policy(&Policy::of(&site.name)).await?),
         // Such a token cannot see the policy, but a leader that has steered shows that there is one.
         Authority::Limited => Ok(!site.status().and_then(|status| status.job.as_ref()).is_some_and(|job| job.steered)),
     }
+}
+
+/// Clients that do not log in are turned away from then on.
+fn closes(before: &Variables, next: &Variables) -> bool {
+    AuthStage::of(before) < AuthStage::Closed && AuthStage::of(next) == AuthStage::Closed
 }
 
 fn update<'a>(site: &'a Site, next: &'a Variables) -> Update<'a> {
@@ -279,8 +279,7 @@ async fn check_update(site: &Site, request: &UpRequest, next: &Variables) -> Res
         update.can_read_the_data(server)?;
     }
     // Its default is passwords, so leaving a variable out is no request for them.
-    let closes =
-        site.job.is_some() && AuthStage::of(before) < AuthStage::of(next) && AuthStage::of(next) == AuthStage::Closed;
+    let closes = site.job.is_some() && closes(before, next);
     let is_staged = choice::stages(before, next).len() > 1 && site.is_running();
     ensure!(
         request.mode == Mode::Run || !(is_staged || (closes && !request.given.is_set("insecure"))),

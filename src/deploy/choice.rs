@@ -33,7 +33,7 @@ pub enum Mode {
 
 /// The variables in force, with the given ones over them and all that follows from those.
 pub async fn variables(site: &Site, request: &UpRequest, nodes: &[Node], fleet: &Fleet) -> Result<Variables> {
-    let (given, cluster) = (&request.given, site.store.cluster.to_string());
+    let (given, cluster) = (&request.given, site.name.id.as_str());
     let mut next = if request.mode == Mode::Run { site.variables.clone().with(given) } else { given.clone() };
     if request.mode == Mode::Prepare {
         return says_all(site, &next).await.map(|()| next);
@@ -42,7 +42,7 @@ pub async fn variables(site: &Site, request: &UpRequest, nodes: &[Node], fleet: 
     if given.flag("ephemeral") && !given.is_set("volume") {
         next.set("volume", "");
     } else if !next.flag("ephemeral") && next.text("volume").is_empty() && !given.is_set("volume") {
-        next.set("volume", cluster.as_str());
+        next.set("volume", cluster);
     }
     if !next.text("volume").is_empty() {
         next.set("ephemeral", false);
@@ -62,7 +62,7 @@ pub async fn variables(site: &Site, request: &UpRequest, nodes: &[Node], fleet: 
         "--tls makes no certificate in Vault. Put redis_ca, redis_cert and redis_key there, and list them in `secrets`"
     );
     if !next.text("backup_to").is_empty() && !given.is_set("backup_secrets") {
-        let stored = site.api.items(&default_secrets_path(&backup_id(&cluster))).await?;
+        let stored = site.api.items(&default_secrets_path(&backup_id(cluster))).await?;
         let keys = ["aws_access_key_id", "aws_secret_access_key"].into_iter().filter(|item| stored.has(item));
         let shared =
             TLS_ITEMS.into_iter().chain(CONSUL_ITEMS).chain(["redis_password"]).filter(|item| next.has_secret(item));

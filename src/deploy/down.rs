@@ -11,13 +11,13 @@ use crate::nomad::{Api, Authority, ListedVolume, Policy};
 /// Stops both jobs, and is done when no node runs.
 pub async fn stop(site: &Site) -> Result<Progress> {
     if site.backup_job.is_some() {
-        stop_once(&site.api, &backup_id(&site.store.cluster.to_string())).await?;
+        stop_once(&site.api, &backup_id(&site.name.id)).await?;
     }
     stop_job(site).await
 }
 
 async fn stop_once(api: &Api, id: &str) -> Result<()> {
-    if api.job(id).await?.is_some_and(|job| !job.is_stopped()) {
+    if api.job(id).await?.is_some_and(|job| !job.is_stopped) {
         api.stop(id, false).await?;
     }
     Ok(())
@@ -25,9 +25,9 @@ async fn stop_once(api: &Api, id: &str) -> Result<()> {
 
 /// The same for the cluster's job alone.
 pub async fn stop_job(site: &Site) -> Result<Progress> {
-    let (api, id) = (&site.api, site.store.cluster.to_string());
-    stop_once(api, &id).await?;
-    Ok(match api.allocations(&id).await?.iter().filter(|allocation| allocation.is_live()).count() {
+    let (api, id) = (&site.api, &site.name.id);
+    stop_once(api, id).await?;
+    Ok(match api.allocations(id).await?.iter().filter(|allocation| allocation.is_live()).count() {
         0 => Progress::Done,
         left => Progress::Waiting(format!("{left} nodes are still stopping")),
     })
@@ -35,7 +35,7 @@ pub async fn stop_job(site: &Site) -> Result<Progress> {
 
 /// The volumes that are to go with the cluster. Fails if one is another job's too, or cannot be deleted.
 pub async fn check_deletion(site: &Site) -> Result<Vec<ListedVolume>> {
-    let (api, name, nodes) = (&site.api, site.name(), site.api.nodes().await?);
+    let (api, name, nodes) = (&site.api, &site.name, site.api.nodes().await?);
     let kinds: Vec<_> = nodes.iter().flat_map(|node| node.volumes_named(&name.id)).collect();
     // With no job and no variables left, as after Terraform's destroy, only their name tells.
     let is_named = site.variables.text("volume") == name.id || (site.job.is_none() && site.stored.get().is_none());
@@ -58,7 +58,7 @@ pub async fn check_deletion(site: &Site) -> Result<Vec<ListedVolume>> {
 /// For a cluster that has stopped. Gives what is left for the operator to remove. The keys that say where the rest is go
 /// last, so that this can be run again.
 pub async fn delete(site: &Site) -> Result<Vec<String>> {
-    let (api, name, variables) = (&site.api, site.name(), &site.variables);
+    let (api, name, variables) = (&site.api, &site.name, &site.variables);
     let (nodes, volumes, mut left) = (api.nodes().await?, check_deletion(site).await?, Vec::new());
     for own in &volumes {
         api.delete_volume(own, nodes.iter().all(|node| node.id != own.node_id)).await?;
@@ -85,7 +85,7 @@ pub async fn delete(site: &Site) -> Result<Vec<String>> {
     for id in site.backup_job.iter().map(|_| backup_id(&name.id)).chain([name.id.clone()]) {
         api.stop(&id, true).await?;
     }
-    let (policy, is_own) = (Policy::of(&name), name.namespace == own_namespace(&name.id));
+    let (policy, is_own) = (Policy::of(name), name.namespace == own_namespace(&name.id));
     match site.authority {
         Authority::Management if api.has_policy(&policy).await? => api.delete_policy(&policy).await?,
         Authority::Limited => left.push(format!("the Nomad policy {}, which takes a management token", policy.name)),

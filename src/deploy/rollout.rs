@@ -9,7 +9,7 @@ use super::files::CLUSTER_JOB;
 use super::variables::Variables;
 use crate::diagnose::volume_awaited;
 use crate::model::{AllocationId, HostState, Schedule, VolumeState};
-use crate::nomad::{self, AGENT_TASK, Definition, Effect, ListedAllocation, REDIS_TASK};
+use crate::nomad::{self, AGENT_TASK, Definition, Effect, GROUP, ListedAllocation, REDIS_TASK, read_schedule};
 use crate::plan::job::volumes::next_volume;
 use crate::redis;
 
@@ -40,7 +40,7 @@ impl<'a> Rollout<'a> {
 
     async fn parse(&self, count: usize) -> Result<(Definition, String)> {
         let site = &self.change.site;
-        let variables = self.variables.for_cluster(&site.store.cluster.to_string(), count);
+        let variables = self.variables.for_cluster(&site.name.id, count);
         Ok((site.api.parse(CLUSTER_JOB, &variables).await?, variables))
     }
 
@@ -64,20 +64,19 @@ impl<'a> Rollout<'a> {
     async fn tend_volumes(&mut self, job: &Definition) -> Result<(Schedule, Option<String>)> {
         let Change { site, fleet, makes_volumes, .. } = self.change;
         loop {
-            let schedule = site.api.schedule(job, fleet, *makes_volumes).await?;
+            let schedule = read_schedule(&site.api, job, GROUP, fleet, *makes_volumes).await?;
             let order = match next_volume(&schedule, job.count(), site.contents.record.get()) {
                 Ok(Some(order)) => order,
                 verdict => {
                     let awaited = schedule.storage.as_ref().zip(verdict.err());
-                    let why =
-                        awaited.map(|(storage, volume)| volume_awaited(&site.name(), storage, &volume).to_string());
+                    let why = awaited.map(|(storage, volume)| volume_awaited(&site.name, storage, &volume).to_string());
                     return Ok((schedule, why));
                 }
             };
             // A host is passed over only if it keeps refusing, and so does not just have the volume of another `up`.
             let alone = nomad::Fleet::default();
             let blamed = if self.failures >= FAILURES_BORNE / 2 { fleet } else { &alone };
-            if let Err(error) = nomad::carry_out(&site.api, &site.name(), blamed, &order).await {
+            if let Err(error) = nomad::carry_out(&site.api, &site.name, blamed, &order).await {
                 self.failures += 1;
                 if error.is_denied() || self.failures > FAILURES_BORNE {
                     return Err(error.into());
@@ -94,10 +93,10 @@ impl<'a> Rollout<'a> {
         let Change { site, spec, .. } = self.change;
         // The leader may change the count at any time.
         loop {
-            let present = site.api.job(&site.store.cluster.to_string()).await?;
+            let present = site.api.job(&site.name.id).await?;
             // Nomad would start a node on a volume that its last one still writes to.
-            if present.as_ref().is_some_and(Definition::is_stopped)
-                && site.api.allocations(&site.store.cluster.to_string()).await?.iter().any(ListedAllocation::is_live)
+            if present.as_ref().is_some_and(|job| job.is_stopped)
+                && site.api.allocations(&site.name.id).await?.iter().any(ListedAllocation::is_live)
             {
                 return Ok(Progress::Waiting("the nodes of the stopped job are still ending".to_owned()));
             }
@@ -112,14 +111,14 @@ impl<'a> Rollout<'a> {
     /// Done when every allocation is of the job's latest version. Fails at once if a task of that cannot run.
     pub async fn look(&mut self) -> Result<Progress> {
         let Change { site, fleet, .. } = self.change;
-        let (api, name) = (&site.api, site.name());
-        let job = api.job(&name.id).await?.filter(|job| !job.is_stopped()).context("the job has just been stopped")?;
+        let (api, name) = (&site.api, &site.name);
+        let job = api.job(&name.id).await?.filter(|job| !job.is_stopped).context("the job has just been stopped")?;
         let (allocations, deployment) = futures::try_join!(api.allocations(&name.id), api.deployment(&name.id))?;
         let deployment =
-            deployment.filter(|one| (one.job_version, one.job_create_index) == (job.version(), job.create_index()));
-        let current = || allocations.iter().filter(|one| one.job_version == job.version() && one.is_wanted());
-        let is_whole = current().filter(|one| one.is_live()).count() == job.count();
-        if is_whole && deployment.as_ref().is_none_or(|deployment| !deployment.is_active()) {
+            deployment.filter(|one| (one.job_version, one.job_create_index) == (job.version, job.create_index));
+        let current = || allocations.iter().filter(|one| one.job_version == job.version && one.is_wanted());
+        let live = current().filter(|one| one.is_live()).count();
+        if live == job.count() && deployment.as_ref().is_none_or(|deployment| !deployment.is_active()) {
             return Ok(Progress::Done);
         }
         for allocation in current().filter(|one| one.is_live() || one.awaits_replacement()) {
@@ -134,33 +133,24 @@ impl<'a> Rollout<'a> {
             );
         }
         let contents = site.store.contents(0).await?;
-        let (schedule, awaited) = match contents.members.is_empty() {
-            true => self.tend_volumes(&job).await?,
-            false => (api.schedule(&job, fleet, false).await?, None),
+        let is_heard = !contents.members.is_empty();
+        let (schedule, awaited) = match is_heard {
+            false => self.tend_volumes(&job).await?,
+            true => (read_schedule(api, &job, GROUP, fleet, false).await?, None),
         };
-        let silent = current().find(|one| one.is_live() && contents.members.is_empty());
+        let silent = current().find(|one| one.is_live() && !is_heard);
         self.unheard_since = silent.map(|_| self.unheard_since.unwrap_or_else(Instant::now));
-        let blocking = contents
-            .status
-            .get()
-            .filter(|_| !contents.members.is_empty())
-            .into_iter()
-            .flat_map(|status| &status.conditions);
-        let blocking =
-            blocking.filter(|condition| condition.is_blocking()).map(|condition| condition.message.clone()).next();
+        let conditions = contents.status.get().filter(|_| is_heard).into_iter().flat_map(|status| &status.conditions);
+        let blocking = conditions.filter(|one| one.is_blocking()).map(|one| one.message.clone()).next();
         let why = match silent.filter(|_| self.unheard_since.is_some_and(|since| since.elapsed() >= ROSTER_WITHIN)) {
             Some(allocation) => {
                 self.last_words(allocation, AGENT_TASK).await.map(|words| format!("an agent says: {words}"))
             }
             None => awaited.or(blocking).or(schedule.unplaced),
         };
-        let (healthy, all) = deployment
-            .filter(|one| one.is_active())
-            .map_or((current().filter(|one| one.is_live()).count(), job.count()), |one| one.progress());
-        Ok(Progress::Waiting(format!(
-            "{healthy} of {all} nodes are ready{}",
-            why.map(|why| format!("; {why}")).unwrap_or_default()
-        )))
+        let (healthy, all) = deployment.filter(|one| one.is_active()).map_or((live, job.count()), |one| one.progress());
+        let why = why.map(|why| format!("; {why}")).unwrap_or_default();
+        Ok(Progress::Waiting(format!("{healthy} of {all} nodes are ready{why}")))
     }
 
     async fn check_tasks(&self, allocation: &ListedAllocation) -> Result<()> {
@@ -182,17 +172,10 @@ impl<'a> Rollout<'a> {
         if task == REDIS_TASK {
             return redis::last_words(&stdout, &stderr);
         }
-        let line = stderr
-            .lines()
-            .chain(stdout.lines())
-            .rfind(|line| ["error", "ERROR", "WARN"].iter().any(|word| line.contains(word)))?;
+        let is_trouble = |line: &&str| ["error", "ERROR", "WARN"].iter().any(|word| line.contains(word));
+        let line = stderr.lines().chain(stdout.lines()).rfind(is_trouble)?;
         // The time of a line would make it news each time.
-        Some(
-            ["WARN ", "ERROR ", "error: "]
-                .iter()
-                .find_map(|level| line.split_once(level))
-                .map_or(line, |(_, rest)| rest)
-                .to_owned(),
-        )
+        let parts = ["WARN ", "ERROR ", "error: "].iter().find_map(|level| line.split_once(level));
+        Some(parts.map_or(line, |(_, rest)| rest).to_owned())
     }
 }

@@ -9,19 +9,20 @@ use crate::nomad::{Definition, Effect};
 
 /// What is to become of it.
 pub enum BackupJob {
-    None,
-    Run { job: Definition, variables: String, line: String },
+    Run { job: Box<Definition>, variables: String },
     Stop,
 }
 
 impl BackupJob {
-    pub async fn work_out(site: &Site, next: &Variables, lacks_namespace: bool) -> Result<Self> {
-        let (api, cluster, to) = (&site.api, site.store.cluster.to_string(), next.text("backup_to"));
-        let is_running = site.backup_job.as_ref().is_some_and(|job| !job.is_stopped());
+    /// The change, and its line for the operator. `None` if the job stays as it is.
+    pub async fn work_out(site: &Site, next: &Variables, lacks_namespace: bool) -> Result<Option<(Self, String)>> {
+        let (api, id, to) = (&site.api, backup_id(&site.name.id), next.text("backup_to"));
+        let is_running = site.backup_job.as_ref().is_some_and(|job| !job.is_stopped);
         if to.is_empty() {
             // One whose variables are not known is not ours to stop.
             let is_ours = !site.variables.text("backup_to").is_empty();
-            return Ok(if is_running && is_ours { Self::Stop } else { Self::None });
+            let line = format!("stop the job {id}, and take no more backups");
+            return Ok((is_running && is_ours).then_some((Self::Stop, line)));
         }
         let is_in_s3 = url::Url::parse(to).is_ok_and(|url| url.scheme() == "s3" && url.has_host());
         ensure!(
@@ -35,35 +36,25 @@ impl BackupJob {
             "with docker, a backup in a folder would end with its container. Name a host volume in backup_volume, and a \
              folder under /backups in backup_to"
         );
-        let id = backup_id(&cluster);
         ensure!(
             site.backup_job.is_some() || api.job(&id).await?.is_none(),
             "Nomad has a job {id} that is not attache's, and it is left alone"
         );
-        let variables = next.for_backup(&cluster);
+        let variables = next.for_backup(&site.name.id);
         let job = api.parse(BACKUP_JOB, &variables).await?;
         api.validate(&job, "the backup job").await?;
         if is_running && !lacks_namespace && api.effect(&job).await? == Effect::None {
-            return Ok(Self::None);
+            return Ok(None);
         }
-        let line =
-            format!("back up to {to} at {:?} (UTC), and keep {}", next.text("backup_cron"), next.number("backup_keep"));
-        Ok(Self::Run { job, variables, line })
-    }
-
-    pub fn describe(&self, cluster: &str) -> Option<String> {
-        match self {
-            Self::None => None,
-            Self::Run { line, .. } => Some(format!("run the job {}: {line}", backup_id(cluster))),
-            Self::Stop => Some(format!("stop the job {}, and take no more backups", backup_id(cluster))),
-        }
+        let (cron, keep) = (next.text("backup_cron"), next.number("backup_keep"));
+        let line = format!("run the job {id}: back up to {to} at {cron:?} (UTC), and keep {keep}");
+        Ok(Some((Self::Run { job: Box::new(job), variables }, line)))
     }
 
     pub async fn apply(&self, site: &Site) -> Result<()> {
-        let (api, id) = (&site.api, backup_id(&site.store.cluster.to_string()));
+        let (api, id) = (&site.api, backup_id(&site.name.id));
         match self {
-            Self::None => {}
-            Self::Run { job, variables, .. } => {
+            Self::Run { job, variables } => {
                 while !api.run(job, (BACKUP_JOB, variables), api.job(&id).await?.as_ref()).await? {}
             }
             Self::Stop => api.stop(&id, false).await?,

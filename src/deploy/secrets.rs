@@ -26,7 +26,7 @@ const ATTEMPTS: usize = 5;
 /// That of the cluster's job.
 pub fn path(site: &Site, variables: &Variables) -> String {
     let own = Some(variables.text("secrets_path")).filter(|path| !path.is_empty());
-    own.map_or_else(|| default_secrets_path(&site.store.cluster.to_string()), str::to_owned)
+    own.map_or_else(|| default_secrets_path(&site.name.id), str::to_owned)
 }
 
 /// One job's variable, and what the job reads from it.
@@ -52,7 +52,7 @@ impl JobSecrets {
 
     /// The backup job has a variable of its own, so that it can read no password but its user's.
     pub fn of_backup(site: &Site, variables: &Variables) -> Self {
-        let (job, is_on) = (backup_id(&site.store.cluster.to_string()), !variables.text("backup_to").is_empty());
+        let (job, is_on) = (backup_id(&site.name.id), !variables.text("backup_to").is_empty());
         let items = variables.list("backup_secrets").into_iter().filter(|_| is_on).map(str::to_owned).collect();
         let (name, rules) = (format!("attache-{job}"), rules(site, BACKUP_RULES));
         Self { path: default_secrets_path(&job), name, rules, items, user: "backup", hosts: Vec::new() }
@@ -87,8 +87,7 @@ impl JobSecrets {
                     uuid()?
                 }
                 ("redis_ca", _) if cluster.is_none() && !TLS_ITEMS.iter().any(|item| stored.has(item)) => {
-                    let [ca, certificate, key] =
-                        certificate::issue(&site.store.cluster.to_string(), self.hosts.clone())?;
+                    let [ca, certificate, key] = certificate::issue(&site.name.id, self.hosts.clone())?;
                     items.set("redis_cert", certificate);
                     items.set("redis_key", key);
                     items.set(OUR_CERTIFICATE, self.hosts.join(" "));
@@ -119,10 +118,8 @@ impl JobSecrets {
 
     /// Whether the items name a token of ours that Consul does not have yet.
     pub async fn lacks_its_token(&self, site: &Site, items: &Items) -> Result<bool> {
-        let token = items
-            .get("consul_token")
-            .filter(|_| items.has(OUR_TOKEN) && self.items.iter().any(|i| i == "consul_token"));
-        let Some(token) = token else { return Ok(false) };
+        let is_ours = items.has(OUR_TOKEN) && self.items.iter().any(|item| item == "consul_token");
+        let Some(token) = items.get("consul_token").filter(|_| is_ours) else { return Ok(false) };
         Ok(!site.store.client.knows(&Secret::new(token)).await?)
     }
 

@@ -18,6 +18,7 @@ pub struct Site {
     pub store: Store,
     /// In the cluster's namespace; for a new one, in that which it is to have.
     pub api: Api,
+    pub name: JobName,
     pub authority: Authority,
     pub contents: Contents,
     /// The variables of the last `attache up`.
@@ -69,7 +70,7 @@ impl Site {
         let (mut variables, mut is_known) = (last.clone().unwrap_or_default(), last.is_some());
         for (job, prefix) in [(&job, ""), (&backup_job, BACKUP_PREFIX)] {
             // A backup job that is stopped may have been stopped for good.
-            let Some(job) = job.as_ref().filter(|job| prefix.is_empty() || !job.is_stopped()) else { continue };
+            let Some(job) = job.as_ref().filter(|job| prefix.is_empty() || !job.is_stopped) else { continue };
             let Some(submission) = api.submission(job).await? else { continue };
             // Nomad joins several variable files into one text, which need not parse.
             let Ok(submitted) = Variables::submitted(&submission, prefix) else { continue };
@@ -77,13 +78,14 @@ impl Site {
         }
         job.iter().for_each(|job| take_facts(job, &mut variables));
         let has_unknown_variables = !is_known && (job.is_some() || contents.record.index != 0);
-        Ok(Self { store, api, authority, contents, stored, job, backup_job, variables, has_unknown_variables })
+        let name = JobName { namespace: api.namespace().to_owned(), id, group: nomad::GROUP.to_owned() };
+        Ok(Self { store, api, name, authority, contents, stored, job, backup_job, variables, has_unknown_variables })
     }
 
     /// Fails if agents run that this Nomad knows nothing of. Those of a job that was just purged are waited for.
     pub async fn ensure_no_unknown_agents(&self) -> Result<()> {
-        let (id, began, mut contents) = (self.store.cluster.to_string(), Instant::now(), self.contents.clone());
-        while self.job.is_none() && !contents.members.is_empty() && self.api.job(&id).await?.is_none() {
+        let (id, began, mut contents) = (&self.name.id, Instant::now(), self.contents.clone());
+        while self.job.is_none() && !contents.members.is_empty() && self.api.job(id).await?.is_none() {
             let is_ending = contents.members.iter().all(|member| member.leaving);
             ensure!(
                 began.elapsed() < if is_ending { GONE_WITHIN } else { TOLD_WITHIN },
@@ -130,26 +132,21 @@ impl Site {
         self.remember(&variables).await.map(|()| true)
     }
 
-    pub fn name(&self) -> JobName {
-        let (namespace, id) = (self.api.namespace().to_owned(), self.store.cluster.to_string());
-        JobName { namespace, id, group: nomad::GROUP.to_owned() }
-    }
-
     /// Nothing has run under this name, so there are neither keys nor clients.
     pub fn is_new(&self) -> bool {
         self.job.is_none() && self.contents.record.index == 0
     }
 
     pub fn is_running(&self) -> bool {
-        self.job.as_ref().is_some_and(|job| !job.is_stopped())
+        self.job.as_ref().is_some_and(|job| !job.is_stopped)
     }
 
     /// Nomad still has volumes or secrets of this name, as after Terraform's destroy.
     pub async fn has_leftovers(&self) -> Result<bool> {
-        let id = self.store.cluster.to_string();
+        let id = &self.name.id;
         let has_volumes =
-            self.api.nodes().await?.iter().any(|node| node.volumes_named(&id).any(|is_dynamic| is_dynamic));
-        Ok(has_volumes || self.api.items(&default_secrets_path(&id)).await?.has("redis_conf"))
+            self.api.nodes().await?.iter().any(|node| node.volumes_named(id).any(|is_dynamic| is_dynamic));
+        Ok(has_volumes || self.api.items(&default_secrets_path(id)).await?.has("redis_conf"))
     }
 
     /// The last that a leader published, however old.

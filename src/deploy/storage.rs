@@ -5,11 +5,11 @@ use anyhow::{Result, bail, ensure};
 use super::site::Site;
 use super::variables::Variables;
 use crate::model::HostState;
-use crate::nomad::{Definition, Fleet, Node};
+use crate::nomad::{Definition, Fleet, GROUP, Node, read_schedule};
 
 /// Whether the job is to run on volumes of attache's making. Fails if it would have none, or another's.
 pub async fn is_ours(site: &Site, next: &Variables, nodes: &[Node]) -> Result<bool> {
-    let (volume, cluster) = (next.text("volume"), site.store.cluster.to_string());
+    let (volume, cluster) = (next.text("volume"), site.name.id.as_str());
     let kinds: Vec<_> = nodes.iter().flat_map(|node| node.volumes_named(volume)).collect();
     if volume.is_empty() || next.text("volume_type") != "host" {
         return Ok(false);
@@ -36,8 +36,7 @@ pub async fn is_ours(site: &Site, next: &Variables, nodes: &[Node]) -> Result<bo
 
 /// Nomad lets two jobs write to one volume, and deletes one that is in use.
 pub async fn ensure_unshared(site: &Site, volume: &str) -> Result<()> {
-    let cluster = site.store.cluster.to_string();
-    match site.api.jobs_on(volume).await?.into_iter().find(|job| *job != cluster) {
+    match site.api.jobs_on(volume).await?.into_iter().find(|job| *job != site.name.id) {
         Some(other) => bail!("the volumes {volume}[N] are those of the job {other}, and are left alone"),
         None => Ok(()),
     }
@@ -45,7 +44,7 @@ pub async fn ensure_unshared(site: &Site, volume: &str) -> Result<()> {
 
 /// How many indexes of the job have no volume yet. Fails if those cannot be made.
 pub async fn lacking(site: &Site, job: &Definition, fleet: &Fleet) -> Result<usize> {
-    let storage = site.api.schedule(job, fleet, true).await?.storage.unwrap_or_default();
+    let storage = read_schedule(&site.api, job, GROUP, fleet, true).await?.storage.unwrap_or_default();
     let lacking = (0..job.count() as u32).filter(|index| storage.of_index(*index).next().is_none()).count();
     if lacking > 0 {
         ensure!(

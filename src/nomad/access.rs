@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::api::{Api, Error, found};
 use crate::model::JobName;
@@ -44,22 +44,6 @@ struct Token {
     kind: String,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct StoredPolicy {
-    rules: String,
-    #[serde(rename = "JobACL")]
-    job: Option<Workload>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Workload {
-    namespace: String,
-    #[serde(rename = "JobID")]
-    id: String,
-}
-
 impl Api {
     pub async fn authority(&self) -> Result<Authority, Error> {
         match self.json::<Token>(self.request(Method::GET, &["acl", "token", "self"]), "in").await {
@@ -74,10 +58,10 @@ impl Api {
     }
 
     /// Whether Nomad has the policy as it should be. Only a management token, or one with that policy, can tell.
-    pub async fn has_policy(&self, policy: &Policy) -> Result<bool, Error> {
-        let stored: Option<StoredPolicy> = found(self.get(&["acl", "policy", &policy.name]).await)?;
-        let is_bound = |job: &Workload| (&job.namespace, &job.id) == (&policy.job.namespace, &policy.job.id);
-        Ok(stored.is_some_and(|stored| stored.rules == policy.rules && stored.job.as_ref().is_some_and(is_bound)))
+    pub async fn has_policy(&self, Policy { name, job, rules }: &Policy) -> Result<bool, Error> {
+        let stored: Option<Value> = found(self.get(&["acl", "policy", name]).await)?;
+        let is_bound = |acl: &Value| acl["Namespace"] == job.namespace && acl["JobID"] == job.id;
+        Ok(stored.is_some_and(|stored| stored["Rules"] == *rules && is_bound(&stored["JobACL"])))
     }
 
     pub async fn put_policy(&self, Policy { name, job, rules }: &Policy) -> Result<(), Error> {
@@ -118,8 +102,7 @@ impl Api {
     /// Nomad refuses while anything is left in it.
     pub async fn delete_namespace(&self) -> Result<(), Error> {
         let name = self.namespace();
-        self.send(self.request(Method::DELETE, &["namespace", name]), &format!("delete the namespace {name}"))
-            .await
-            .map(drop)
+        let request = self.request(Method::DELETE, &["namespace", name]);
+        self.send(request, &format!("delete the namespace {name}")).await.map(drop)
     }
 }

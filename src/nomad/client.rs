@@ -9,8 +9,9 @@ use serde_json::json;
 
 use super::api::{Api, Endpoint, Error};
 use super::hosts::{Fleet, Node};
+use super::jobs::Definition;
 use super::listed::ListedAllocation;
-use super::schedule::{self, Job};
+use super::schedule::read_schedule;
 use crate::model::{Condition, JobName, Order, Reason, Schedule};
 
 /// What Nomad is doing to an allocation whose tasks it has signalled.
@@ -45,8 +46,8 @@ impl Client {
 
     pub async fn schedule(&self) -> Result<Schedule, Condition> {
         // The job comes first, so that its index is older than all that an order rests on.
-        let job: Job = self.api.get(&["job", &self.job.id]).await.map_err(condition)?;
-        schedule::read(&self.api, &job, &self.job.group, &self.fleet, false).await.map_err(condition)
+        let job: Definition = self.api.get(&["job", &self.job.id]).await.map_err(condition)?;
+        read_schedule(&self.api, &job, &self.job.group, &self.fleet, false).await.map_err(condition)
     }
 
     pub async fn carry_out(&self, order: &Order) -> Result<(), Condition> {
@@ -56,7 +57,7 @@ impl Client {
     /// Where this allocation's volume lies on its host.
     pub async fn own_volume(&self) -> Result<PathBuf, Error> {
         let (allocation, node) = self.own_place().await?;
-        let job: Job = self.api.get(&["job", &self.job.id]).await?;
+        let job: Definition = self.api.get(&["job", &self.job.id]).await?;
         let name = job.group(&self.job.group).and_then(|group| group.volume()).zip(allocation.index());
         let path = name.and_then(|(name, index)| node.path_of(&format!("{name}[{index}]")));
         path.ok_or_else(|| self.api.unreachable("it lists no host volume for this allocation".into()))

@@ -54,6 +54,7 @@ struct TaskState {
 struct TaskEvent {
     #[serde(rename = "Type")]
     kind: String,
+    /// In nanoseconds of its host's clock.
     time: i64,
     display_message: String,
 }
@@ -65,8 +66,6 @@ pub struct TaskFailure {
     pub event: String,
     /// It ran, and so may have said more itself.
     pub has_output: bool,
-    /// When, in nanoseconds of its host's clock.
-    pub time: i64,
 }
 
 impl ListedAllocation {
@@ -104,22 +103,19 @@ impl ListedAllocation {
     }
 
     pub fn failure(&self) -> Option<TaskFailure> {
+        const FAILURES: [&str; 5] =
+            ["Terminated", "Driver Failure", "Setup Failure", "Failed Validation", "Failed Artifact Download"];
+        let asks_to_stop = |event: &TaskEvent| ["Killing", "Restart Signaled"].contains(&&*event.kind);
         let stopped = self.task_states.iter().flatten().filter(|(_, task)| task.state != "running" && self.is_wanted());
         let failures = stopped.filter_map(|(task, state)| {
-            let events = state.events.iter().flatten().rev();
-            let mut own =
-                events.take_while(|event| !["Started", "Killing", "Restart Signaled"].contains(&&*event.kind));
-            let kinds =
-                ["Terminated", "Driver Failure", "Setup Failure", "Failed Validation", "Failed Artifact Download"];
-            let event = own.find(|event| kinds.contains(&&*event.kind))?;
-            let was_asked = state.events.iter().flatten().rev().find(|before| before.time < event.time);
-            if was_asked.is_some_and(|before| ["Killing", "Restart Signaled"].contains(&&*before.kind)) {
-                return None;
-            }
-            let (has_output, time) = (event.kind == "Terminated", event.time);
-            Some(TaskFailure { task: task.clone(), event: event.display_message.clone(), has_output, time })
+            let latest_first = || state.events.iter().flatten().rev();
+            let mut own = latest_first().take_while(|event| event.kind != "Started" && !asks_to_stop(event));
+            let event = own.find(|event| FAILURES.contains(&&*event.kind))?;
+            let was_asked = latest_first().find(|before| before.time < event.time).is_some_and(asks_to_stop);
+            (!was_asked).then_some((task.clone(), event))
         });
-        failures.min_by_key(|failure| failure.time)
+        let (task, event) = failures.min_by_key(|(_, event)| event.time)?;
+        Some(TaskFailure { task, event: event.display_message.clone(), has_output: event.kind == "Terminated" })
     }
 }
 

@@ -17,6 +17,7 @@ pub use hosts::{Fleet, ListedVolume, Node};
 pub use jobs::{Definition, Effect, Submission};
 pub use listed::ListedAllocation;
 pub use output::redis_output;
+pub use schedule::read_schedule;
 pub use secrets::Items;
 
 use crate::model::{AllocationId, JobName};

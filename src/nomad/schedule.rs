@@ -6,60 +6,9 @@ use serde::Deserialize;
 
 use super::api::{Api, Error};
 use super::hosts::{Fleet, Node};
+use super::jobs::Definition;
 use super::listed::{ClientStatus, Deployment, ListedAllocation};
 use crate::model::{Allocation, AllocationId, AllocationState, HostState, Schedule, Storage};
-
-/// A job that Nomad has, or has only parsed.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Job {
-    #[serde(rename = "ID")]
-    id: String,
-    job_modify_index: u64,
-    stop: bool,
-    datacenters: Vec<String>,
-    node_pool: Option<String>,
-    task_groups: Vec<Group>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub(super) struct Group {
-    name: String,
-    count: usize,
-    volumes: Option<BTreeMap<String, Claim>>,
-    ephemeral_disk: Option<EphemeralDisk>,
-    spreads: Option<Vec<Spread>>,
-    tasks: Vec<Task>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Claim {
-    #[serde(rename = "Type")]
-    kind: String,
-    source: String,
-    per_alloc: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct EphemeralDisk {
-    sticky: bool,
-    migrate: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Spread {
-    attribute: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Task {
-    driver: String,
-}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -78,44 +27,15 @@ struct Failure {
     dimension_exhausted: Option<BTreeMap<String, u64>>,
 }
 
-impl Job {
-    pub(super) fn group(&self, name: &str) -> Option<&Group> {
-        self.task_groups.iter().find(|group| group.name == name)
-    }
-
-    /// The clients that take new allocations of the job.
-    pub fn open_among<'n>(&self, nodes: &'n [Node]) -> Vec<&'n Node> {
-        let pool = self.node_pool.as_deref().filter(|pool| !pool.is_empty()).unwrap_or("default");
-        let is_open = |node: &&Node| {
-            let is_in_pool = pool == "all" || node.node_pool.as_deref().is_none_or(|own| own == pool);
-            let names = |pattern: &String| wildmatch::WildMatch::new(pattern).matches(&node.datacenter);
-            let mut tasks = self.task_groups.iter().flat_map(|group| &group.tasks);
-            let is_fit =
-                is_in_pool && self.datacenters.iter().any(names) && tasks.all(|task| node.has_driver(&task.driver));
-            is_fit && node.is_ready() && node.is_eligible()
-        };
-        nodes.iter().filter(is_open).collect()
-    }
-}
-
-impl Group {
-    /// The name of its host volumes, if each allocation has its own.
-    pub(super) fn volume(&self) -> Option<&str> {
-        let claim =
-            self.volumes.iter().flatten().map(|(_, claim)| claim).find(|one| one.kind == "host" && one.per_alloc);
-        claim.map(|claim| claim.source.as_str())
-    }
-
-    /// The key in a client's meta by which the job is spread.
-    fn zone_key(&self) -> &str {
-        let mut attributes = self.spreads.iter().flatten().map(|spread| &spread.attribute);
-        attributes.find_map(|attribute| attribute.strip_prefix("${meta.")?.strip_suffix('}')).unwrap_or_default()
-    }
-}
-
 /// What Nomad says of one group of the job. Its volumes count as attache's if they have the job's own name, and
 /// some are of the kind that attache makes or the caller is about to make the first.
-pub async fn read(api: &Api, job: &Job, group: &str, fleet: &Fleet, makes_first: bool) -> Result<Schedule, Error> {
+pub async fn read_schedule(
+    api: &Api,
+    job: &Definition,
+    group: &str,
+    fleet: &Fleet,
+    makes_first: bool,
+) -> Result<Schedule, Error> {
     let id = job.id.as_str();
     let group = job.group(group).ok_or_else(|| api.unreachable(format!("the job {id:?} has no group {group:?}")))?;
     let (mut allocations, deployment, nodes) =
@@ -125,7 +45,7 @@ pub async fn read(api: &Api, job: &Job, group: &str, fleet: &Fleet, makes_first:
     let mut schedule = Schedule {
         count: group.count,
         index: job.job_modify_index,
-        is_stopped: job.stop,
+        is_stopped: job.is_stopped,
         deployment: deployment.filter(Deployment::is_active).map(|deployment| deployment.id.chars().take(8).collect()),
         is_pinned: group.ephemeral_disk.as_ref().is_some_and(|disk| disk.sticky || disk.migrate),
         storage: None,
@@ -157,7 +77,7 @@ pub async fn read(api: &Api, job: &Job, group: &str, fleet: &Fleet, makes_first:
             schedule.storage = Some(Storage { name: name.to_owned(), hosts, volumes });
         }
     }
-    schedule.is_pinned |= schedule.storage.is_none() && group.volumes.as_ref().is_some_and(|claims| !claims.is_empty());
+    schedule.is_pinned |= schedule.storage.is_none() && group.claims().next().is_some();
     Ok(schedule)
 }
 
