@@ -37,8 +37,9 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     if let Some(address) = &agent.config.listen {
         let listener = TcpListener::bind((address.host.as_str(), address.port)).await;
         let listener = listener.with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
-        let (led, metrics, store) = (agent.led.subscribe(), agent.metrics.clone(), agent.config.store.clone());
-        tokio::spawn(http::serve(listener, http::State { agent: sidecar.status(), led, metrics, store }));
+        let (led, metrics) = (agent.led.subscribe(), agent.metrics.clone());
+        let overviews = http::OverviewCache::new(agent.config.store.clone());
+        tokio::spawn(http::serve(listener, http::State { agent: sidecar.status(), led, metrics, overviews }));
     }
     let signalled = async {
         tokio::select! {
@@ -106,7 +107,7 @@ async fn leave(agent: &Agent) -> anyhow::Result<()> {
     agent.after_stop.send_replace(if may_return { AfterStop::Undecided } else { AfterStop::Departs });
     agent.leaving.send_replace(true);
     let mut waiting = String::new();
-    let limit = agent.config.stop_timeout;
+    let (address, limit) = (agent.config.address(), agent.config.stop_timeout);
     let relieved = async {
         let outcome = tokio::select! {
             outcome = stop::before_stop(agent, &mut waiting) => outcome,
@@ -119,16 +120,12 @@ async fn leave(agent: &Agent) -> anyhow::Result<()> {
     let Ok(outcome) = timeout(limit, relieved).await else {
         let why = if waiting.is_empty() { "the leader did not get to it" } else { &waiting };
         bail!(
-            "{} still had its slots after {}: {why}. Raise --stop-timeout and the job's kill_timeout, or keep a replica in sync",
-            agent.config.address(),
+            "{address} still had its slots after {}: {why}. Raise --stop-timeout and the job's kill_timeout, or keep a replica in sync",
             format_duration(limit)
         );
     };
     outcome.with_context(|| {
-        format!(
-            "the handover of {} has failed; `attache status` shows what the leader does about it",
-            agent.config.address()
-        )
+        format!("the handover of {address} has failed; `attache status` shows what the leader does about it")
     })?;
     info!("no longer holding up the stop");
     Ok(())

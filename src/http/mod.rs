@@ -18,9 +18,8 @@ pub use server::serve_router;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use self::overview::OverviewCache;
+pub use self::overview::OverviewCache;
 use crate::clock;
-use crate::consul::Store;
 use crate::metrics::Metrics;
 use crate::model::{AgentStatus, Status};
 use crate::report::Report;
@@ -32,12 +31,7 @@ pub struct State {
     pub led: watch::Receiver<Option<Arc<Status>>>,
     pub metrics: Metrics,
     /// Read only for `/status` and the page.
-    pub store: Store,
-}
-
-struct Shared {
-    state: State,
-    overviews: OverviewCache,
+    pub overviews: OverviewCache,
 }
 
 /// Serves the routes until the future is dropped.
@@ -50,7 +44,7 @@ pub async fn serve(listener: TcpListener, state: State) {
         .route("/page.js", asset("text/javascript; charset=utf-8", include_str!("page/page.js")))
         .route("/status", get(status))
         .route("/metrics", get(metrics))
-        .with_state(Arc::new(Shared { overviews: OverviewCache::new(state.store.clone()), state }))
+        .with_state(Arc::new(state))
         .merge(health)
         .layer(map_response(with_headers));
     serve_router(listener, router).await;
@@ -61,36 +55,36 @@ async fn with_headers(response: Response) -> impl IntoResponse {
     ([(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (CONTENT_SECURITY_POLICY, policy)], response)
 }
 
-async fn front_page(With(shared): With<Arc<Shared>>) -> Html<String> {
-    let overview = shared.overviews.read().await;
-    let report = shared.first_hand().or(overview.earlier).map(Ok).unwrap_or(overview.report);
-    let agent = shared.state.agent.borrow().clone();
+async fn front_page(With(state): With<Arc<State>>) -> Html<String> {
+    let overview = state.overviews.read().await;
+    let report = state.first_hand().or(overview.earlier).map(Ok).unwrap_or(overview.report);
+    let agent = state.agent.borrow().clone();
     Html(page::render(&agent, &report, &overview.history).into_string())
 }
 
-async fn status(With(shared): With<Arc<Shared>>) -> impl IntoResponse {
+async fn status(With(state): With<Arc<State>>) -> impl IntoResponse {
     #[derive(Serialize)]
     struct Document {
         #[serde(flatten)]
         agent: AgentStatus,
         cluster_status: Option<Report>,
     }
-    let cluster_status = match shared.first_hand() {
+    let cluster_status = match state.first_hand() {
         Some(report) => Some(report),
-        None => shared.overviews.read().await.report.ok(),
+        None => state.overviews.read().await.report.ok(),
     };
-    Json(Document { agent: shared.state.agent.borrow().clone(), cluster_status })
+    Json(Document { agent: state.agent.borrow().clone(), cluster_status })
 }
 
-async fn metrics(With(shared): With<Arc<Shared>>) -> impl IntoResponse {
-    let State { agent, led, metrics, .. } = &shared.state;
+async fn metrics(With(state): With<Arc<State>>) -> impl IntoResponse {
+    let State { agent, led, metrics, .. } = &*state;
     let led = led.borrow().clone();
     ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics.expose(&agent.borrow(), led.as_deref()))
 }
 
-impl Shared {
+impl State {
     fn first_hand(&self) -> Option<Report> {
-        let status = self.state.led.borrow().clone()?;
+        let status = self.led.borrow().clone()?;
         Some(Report::first_hand(status, clock::now()))
     }
 }

@@ -28,7 +28,7 @@ pub(super) struct Overview {
 type Read = Shared<BoxFuture<'static, Overview>>;
 
 /// The latest read, finished or not.
-pub(super) struct OverviewCache {
+pub struct OverviewCache {
     store: Store,
     latest: Mutex<Option<(Instant, Read)>>,
 }
@@ -38,7 +38,7 @@ impl OverviewCache {
         Self { store, latest: Mutex::default() }
     }
 
-    pub fn read(&self) -> Read {
+    pub(super) fn read(&self) -> Read {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         let last = latest.take_if(|(started, _)| started.elapsed() >= SPAN).and_then(|(_, read)| read.now_or_never());
         let earlier = last.and_then(|last| last.report.ok().or(last.earlier));

@@ -29,13 +29,6 @@ pub struct Publisher<'a> {
     failure: Option<Condition>,
 }
 
-/// A resharding that has not ended.
-#[derive(Clone, Copy)]
-pub enum Resharding {
-    Running(Progress),
-    Halted(Progress),
-}
-
 /// A status that has been stored. The watch on the keys shows it a moment later.
 struct Written {
     index: u64,
@@ -48,9 +41,9 @@ impl<'a> Publisher<'a> {
         Self { agent, session, last: None, converged_since: None, failure: None }
     }
 
-    /// Shows the plan to this agent's own routes, and stores it if it has news or the last one is getting old.
-    pub async fn publish(&mut self, contents: &Contents, snapshot: &Snapshot, plan: Plan, moves: Option<Resharding>) {
-        let status = Arc::new(self.status(snapshot, plan, moves));
+    /// Shows the status to this agent's own routes, and stores it if it has news or the last one is getting old.
+    pub async fn publish(&mut self, contents: &Contents, status: Status) {
+        let status = Arc::new(status);
         self.agent.led.send_replace(Some(status.clone()));
         if contents.status.value.is_err() || self.last.as_ref().is_some_and(|last| !last.is_outdated_by(&status)) {
             return;
@@ -62,13 +55,10 @@ impl<'a> Publisher<'a> {
         self.last = written.ok().flatten().map(|index| Written { index, status, at: Instant::now() });
     }
 
-    fn status(&mut self, snapshot: &Snapshot, mut plan: Plan, moves: Option<Resharding>) -> Status {
+    /// `moves` is how far a resharding that has not ended has come.
+    pub fn status(&mut self, snapshot: &Snapshot, mut plan: Plan, moves: Option<Progress>, is_moving: bool) -> Status {
         let (now, cluster) = (clock::now(), &self.agent.config.store.cluster);
-        let (progress, halted) = match moves {
-            Some(Resharding::Running(progress)) => (Some(progress), None),
-            Some(Resharding::Halted(progress)) => (None, Some(progress)),
-            None => (None, None),
-        };
+        let (progress, halted) = if is_moving { (moves, None) } else { (None, moves) };
         self.converged_since = plan.converged.then(|| self.converged_since.unwrap_or(now));
         plan.conditions.extend(self.failure.clone());
         plan.conditions.iter_mut().for_each(|condition| condition.remedy = cluster.complete(&condition.remedy));
@@ -77,6 +67,7 @@ impl<'a> Publisher<'a> {
         plan.conditions.truncate(MOST_CONDITIONS);
         let record = plan.record.as_ref().or(snapshot.record.get());
         let spec = snapshot.wanted();
+        let serves = |node: &&NodeStatus| node.role == Standing::Primary && !node.slots.is_empty();
         let summary = summary(&plan, spec, progress);
         Status {
             cluster: cluster.clone(),
@@ -86,11 +77,7 @@ impl<'a> Publisher<'a> {
             updated_at: now,
             spec,
             spec_index: snapshot.spec.index,
-            primaries: plan
-                .nodes
-                .iter()
-                .filter(|node| node.role == Standing::Primary && !node.slots.is_empty())
-                .count(),
+            primaries: plan.nodes.iter().filter(serves).count(),
             replicas: plan.nodes.iter().filter(|node| node.role == Standing::Replica && node.in_sync).count(),
             converged: plan.converged,
             converged_since: self.converged_since,

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::go_tool::{self, GoLock};
-use super::publisher::{Publisher, Resharding};
+use super::publisher::Publisher;
 use super::steering::NomadSteering;
 use crate::agent::state::{Agent, ConsulTask};
 use crate::agent::store::record::RecordStore;
@@ -55,11 +55,7 @@ struct Term<'a> {
 
 /// Leads until this agent had better not.
 pub async fn lead(agent: &Agent, session: &Session, lease: &Lease, connector: Connector) {
-    let runner = Runner::new(
-        agent.config.address().clone(),
-        Mover::new(agent.config.migration, connector.clone()),
-        agent.metrics.clone(),
-    );
+    let mover = Mover::new(agent.config.migration, connector.clone());
     let steering = NomadSteering::new(agent);
     let mut term = Term {
         agent,
@@ -67,7 +63,7 @@ pub async fn lead(agent: &Agent, session: &Session, lease: &Lease, connector: Co
         lease,
         observer: Observer::new(connector),
         sizer: Sizer::default(),
-        runner,
+        runner: Runner::new(agent.config.address().clone(), mover, agent.metrics.clone()),
         records: RecordStore::new(agent, session),
         publisher: Publisher::new(agent, session),
         go_lock: GoLock::new(agent, session),
@@ -206,8 +202,8 @@ impl Term<'_> {
         let events = [std::mem::take(&mut self.unwritten), self.runner.take_events()].concat();
         self.unwritten = history::append_briefly(self.agent, Some(self.session), events).await;
         let converged = plan.converged;
-        let resharding = if self.runner.moves.are_running() { Resharding::Running } else { Resharding::Halted };
-        self.publisher.publish(contents, &observation.snapshot, plan, progress.map(resharding)).await;
+        let status = self.publisher.status(&observation.snapshot, plan, progress, self.runner.moves.are_running());
+        self.publisher.publish(contents, status).await;
         // A large cluster is not read more than a third of the time.
         match (converged, self.runner.moves.are_running(), self.changed_at.elapsed() < RESTLESS) {
             (true, ..) if self.sizer.is_measuring() => (WHILE_MOVING, Depth::Glance),
@@ -236,7 +232,9 @@ impl Term<'_> {
         } else if self.go_lock.take().await.map_err(Some)? {
             return Ok(Acted::LookAgain);
         }
-        self.records.store(contents, plan).await?;
+        if !self.records.store(contents, plan).await.map_err(|error| error.condition())? {
+            return Err(None);
+        }
         if let Some(record) = &plan.record {
             observation.snapshot.record = StoredRecord::Present(record.clone());
         }

@@ -37,7 +37,7 @@ enum Lock {
 pub async fn run(agent: &Agent) {
     let lock = watch::Sender::new(Lock::Unread);
     let lock_holder = watch::Sender::new(None);
-    let watch = follow::key(agent, ConsulTask::Lock, Key::Leader, |entry| {
+    let watch = follow::key(agent, Some(ConsulTask::Lock), Key::Leader, |entry| {
         update(&agent.lock_index, entry.map_or(0, |entry| entry.modify_index));
         let holder = Stored::<Leader>::of(entry.filter(|entry| entry.session.is_some()));
         update(&agent.lock_problem, holder.error().map(|error| error.condition()));

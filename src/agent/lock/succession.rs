@@ -46,9 +46,7 @@ pub async fn run(agent: &Agent, mut holders: watch::Receiver<Option<LockHolder>>
 }
 
 async fn watch_holder(agent: &Agent, holder: Option<&LockHolder>) {
-    if let Some(LockHolder { leader, session, term }) =
-        holder.filter(|lock_holder| lock_holder.leader.agent != agent.id)
-    {
+    if let Some(LockHolder { leader, session, term }) = holder.filter(|holder| holder.leader.agent != agent.id) {
         tokio::join!(end_when_dead(agent, leader, session), depose_when_silent(agent, session, *term));
     }
     std::future::pending().await
@@ -57,7 +55,7 @@ async fn watch_holder(agent: &Agent, holder: Option<&LockHolder>) {
 /// Frees the lock once its holder's pulse has stood for a session's TTL. A leader that sends none is left alone.
 async fn depose_when_silent(agent: &Agent, session: &Session, term: Term) {
     let (latest, mut pulses) = watch::channel(None);
-    let listen = follow::optional_key(agent, Key::Pulse, |entry| {
+    let listen = follow::key(agent, None, Key::Pulse, |entry| {
         let pulse = Stored::<Pulse>::of(entry);
         update(&latest, pulse.get().filter(|last| last.term == term.0).map(|_| pulse.index));
     });
@@ -96,14 +94,14 @@ async fn end_when_dead(agent: &Agent, leader: &Leader, session: &Session) {
         if is_predecessor && agent.config.listen.as_ref().filter(is_own_host) == Some(page) {
             end_once(agent, leader, session, async || true).await;
         } else if is_reachable(agent, page).await {
-            end_once(agent, leader, session, async || probe(page).await == Some(Answer::Refused)).await;
+            end_once(agent, leader, session, async || probe(page).await == Err(ErrorKind::ConnectionRefused)).await;
         }
     }
 }
 
 async fn is_reachable(agent: &Agent, page: &Address) -> bool {
     for _ in 0..FIRST_PROBES {
-        if probe(page).await == Some(Answer::Accepted) {
+        if probe(page).await.is_ok() {
             return true;
         }
         agent.timers.sleep(LOOK_EVERY).await;
@@ -131,15 +129,7 @@ async fn end_once(agent: &Agent, leader: &Leader, session: &Session, has_left_it
     }
 }
 
-#[derive(PartialEq, Eq)]
-enum Answer {
-    Accepted,
-    Refused,
-}
-
-async fn probe(address: &Address) -> Option<Answer> {
-    match timeout(ANSWER_WITHIN, environment::dial(address)).await.ok()? {
-        Ok(_) => Some(Answer::Accepted),
-        Err(error) => (error.kind() == ErrorKind::ConnectionRefused).then_some(Answer::Refused),
-    }
+async fn probe(address: &Address) -> Result<(), ErrorKind> {
+    let dialled = timeout(ANSWER_WITHIN, environment::dial(address)).await.or(Err(ErrorKind::TimedOut))?;
+    dialled.map(drop).map_err(|error| error.kind())
 }

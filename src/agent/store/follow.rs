@@ -18,18 +18,10 @@ const BETWEEN_QUERIES: Duration = Duration::from_millis(10);
 const HELD: Duration = Duration::from_secs(1);
 const OPTIONAL_RETRY: Duration = Duration::from_secs(4);
 
-/// Hands each state of a key to `seen`, for ever. Failures show as the task's condition.
-pub async fn key(agent: &Agent, task: ConsulTask, key: Key, seen: impl FnMut(Option<&Entry>)) {
-    states(agent, key, Some(ConsulRetry::new(agent, task)), seen).await;
-}
-
-/// The same for a key that the agent can do without, or that its token may not read. Failures show nowhere.
-pub async fn optional_key(agent: &Agent, key: Key, seen: impl FnMut(Option<&Entry>)) {
-    states(agent, key, None, seen).await;
-}
-
-async fn states(agent: &Agent, key: Key, mut retry: Option<ConsulRetry<'_>>, mut seen: impl FnMut(Option<&Entry>)) {
-    let store = &agent.config.store;
+/// Hands each state of a key to `seen`, for ever. Failures show as the task's condition. With no task they show
+/// nowhere, as suits a key that the agent can do without, or that its token may not read.
+pub async fn key(agent: &Agent, task: Option<ConsulTask>, key: Key, mut seen: impl FnMut(Option<&Entry>)) {
+    let (store, mut retry) = (&agent.config.store, task.map(|task| ConsulRetry::new(agent, task)));
     let (path, mut index) = (store.path(key), 0);
     loop {
         let asked = Instant::now();
@@ -50,7 +42,7 @@ async fn states(agent: &Agent, key: Key, mut retry: Option<ConsulRetry<'_>>, mut
 /// Keeps [`Agent::spec`] up to date.
 pub async fn spec(agent: &Agent) {
     let path = agent.config.store.path(Key::Scaling);
-    key(agent, ConsulTask::Spec, Key::Scaling, |entry| {
+    key(agent, Some(ConsulTask::Spec), Key::Scaling, |entry| {
         let mut state = agent.spec.borrow().clone();
         state.read(&path, entry.map(|entry| (entry.modify_index, entry.value.as_slice())));
         if let Some(spec) = state.good.filter(|_| state.good != agent.spec.borrow().good) {
@@ -63,7 +55,7 @@ pub async fn spec(agent: &Agent) {
 
 /// Keeps [`Agent::record`] up to date.
 pub async fn record(agent: &Agent) {
-    key(agent, ConsulTask::Record, Key::Record, |entry| {
+    key(agent, Some(ConsulTask::Record), Key::Record, |entry| {
         let (stored, mut state) = (Stored::<Record>::of(entry), agent.record.borrow().clone());
         state.read(stored.get().map(|record| (stored.index, record)));
         update(&agent.record, state);

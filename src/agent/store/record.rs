@@ -5,10 +5,8 @@ use std::time::Duration;
 
 use crate::agent::state::{Agent, ConsulTask};
 use crate::clock;
-use crate::consul::{Contents, Key, Session};
-use crate::model::{
-    Answer, Backups, Condition, Pause, Plan, Purpose, Record, Request, Snapshot, StoredRecord, Timestamp,
-};
+use crate::consul::{Contents, Error, Key, Session};
+use crate::model::{Answer, Backups, Pause, Plan, Purpose, Record, Request, Snapshot, StoredRecord, Timestamp};
 
 const REQUEST_LIFETIME: Duration = Duration::from_secs(600);
 
@@ -71,35 +69,30 @@ impl<'a> RecordStore<'a> {
         }
     }
 
-    /// Stores the plan's record and answer. `Err(None)` is a lost check-and-set, or a withdrawn request.
-    pub async fn store(&mut self, contents: &Contents, plan: &Plan) -> Result<(), Option<Condition>> {
+    /// Stores the plan's record and answer. Gives `false` for a lost check-and-set, or a withdrawn request.
+    pub async fn store(&mut self, contents: &Contents, plan: &Plan) -> Result<bool, Error> {
         let store = &self.agent.config.store;
         // A leader that was held up can still have news of a request that the operator has withdrawn since.
         if plan.steps.iter().any(|planned| planned.purpose == Purpose::Request) {
-            let now = store.read::<Request>(Key::Request, 0).await.map_err(|error| Some(error.condition()))?;
+            let now = store.read::<Request>(Key::Request, 0).await?;
             if now.index != contents.request.index {
-                return Err(None);
+                return Ok(false);
             }
         }
         if let Some(record) = &plan.record {
             let index = self.own_record(contents).map_or(contents.record.index, |(index, _)| *index);
             self.record = None;
-            let written = store
-                .write_as_leader(self.session, Key::Record, record, index)
-                .await
-                .map_err(|error| Some(error.condition()))?;
-            self.record = Some((written.ok_or(None)?, record.clone()));
+            let written = store.write_as_leader(self.session, Key::Record, record, index).await?;
+            let Some(index) = written else { return Ok(false) };
+            self.record = Some((index, record.clone()));
         }
         let lapsed = contents.request.get().filter(|request| has_lapsed(request));
         let refusal = || lapsed.map(|_| Answer::Refused("by the leader's clock it is over ten minutes old".into()));
         if let Some((answer, request)) = plan.answer.clone().or_else(refusal).zip(contents.request.get()) {
             let answered = Request { answer: Some(answer), ..request.clone() };
-            store
-                .write_as_leader(self.session, Key::Request, &answered, contents.request.index)
-                .await
-                .map_err(|error| Some(error.condition()))?;
+            store.write_as_leader(self.session, Key::Request, &answered, contents.request.index).await?;
         }
-        Ok(())
+        Ok(true)
     }
 }
 

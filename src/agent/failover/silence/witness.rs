@@ -7,7 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::watch::Watch;
 use crate::environment;
-use crate::model::{Address, ClusterName, NodeId, Silences, Testimony};
+use crate::model::{Address, Silences, Testimony};
 use crate::redis::{Caller, Connector};
 
 /// Keeps one connection to each such replica, and closes it as soon as the host answers.
@@ -19,37 +19,32 @@ pub async fn run(watch: &Watch<'_>) {
         for (by, (about, replica)) in me.into_iter().cycle().zip(replicas) {
             told.entry((about, replica.clone())).or_insert_with(|| {
                 let connector = agent.connector.for_visit().with_timeout(watch.timeout.whole());
-                let witness = Witness { connector, cluster: agent.config.store.cluster.clone(), by, about };
-                AbortOnDropHandle::new(environment::spawn(witness.tell(replica, silences.clone())))
+                let cluster = agent.config.store.cluster.clone();
+                let name = move |silences: &Silences| {
+                    let silent_for = silences.get(&about).copied().unwrap_or_default().at_least;
+                    Caller::Witness(cluster.clone(), Testimony { by, about, silent_for })
+                };
+                AbortOnDropHandle::new(environment::spawn(tell(connector, replica, silences.clone(), name)))
             });
         }
     }
 }
 
-struct Witness {
-    connector: Connector,
-    cluster: ClusterName,
-    by: NodeId,
-    about: NodeId,
-}
-
-impl Witness {
-    async fn tell(self, replica: Address, mut silences: Receiver<Silences>) {
-        let (Self { connector, cluster, by, about }, mut connection) = (self, None);
-        loop {
-            if connection.is_none() {
-                connection = connector.connect(&replica).await.ok();
-            }
-            let silence = silences.borrow_and_update().get(&about).copied().unwrap_or_default();
-            let name = Caller::Witness(cluster.clone(), Testimony { by, about, silent_for: silence.at_least });
-            if let Some(open) = &connection
-                && open.go_by(&name).await.is_err()
-            {
-                connection = None;
-            }
-            if silences.changed().await.is_err() {
-                return;
-            }
+/// The testimony is the connection's name, which is given anew whenever the silences change.
+async fn tell(connector: Connector, to: Address, mut silences: Receiver<Silences>, name: impl Fn(&Silences) -> Caller) {
+    let mut connection = None;
+    loop {
+        if connection.is_none() {
+            connection = connector.connect(&to).await.ok();
+        }
+        let name = name(&silences.borrow_and_update());
+        if let Some(open) = &connection
+            && open.go_by(&name).await.is_err()
+        {
+            connection = None;
+        }
+        if silences.changed().await.is_err() {
+            return;
         }
     }
 }
