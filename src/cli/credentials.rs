@@ -70,7 +70,6 @@ pub fn introduce(status: &Status, variables: &Variables) -> Result<()> {
     let cluster = &status.cluster;
     let seeds: Vec<_> = members(status).take(3).map(|(_, address)| address.to_string()).collect();
     let mut text = Text::default();
-    text.gap();
     text.line(format!("Seeds:        {}, or the Consul service {cluster}", seeds.join(", ")));
     text.line(format!("Credentials:  attache credentials --cluster {cluster}"));
     text.line(format!("A prompt:     attache cli --cluster {cluster}"));

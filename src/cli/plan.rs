@@ -57,16 +57,12 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 fn document(spec: Spec, preview: &Preview) -> Value {
-    let one = |one: &PreviewMove| {
-        let PreviewMove { from, to, slots, keys, bytes } = one;
-        json!({ "from": from, "to": to, "slots": slots, "keys": keys, "bytes": bytes })
-    };
     json!({
         "spec": spec,
         "nodes_missing": preview.nodes_missing,
         "joining": preview.joining,
         "failovers": preview.failovers.iter().map(|(from, to)| json!({ "from": from, "to": to })).collect::<Value>(),
-        "moves": preview.moves.iter().map(one).collect::<Value>(),
+        "moves": preview.moves,
         "spares": preview.spares,
         "evicted": { "keys": preview.evicted.keys, "bytes": preview.evicted.bytes },
         "conditions": preview.conditions,

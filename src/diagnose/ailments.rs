@@ -87,38 +87,34 @@ pub fn condition(cluster: &Cluster, node: &Node, ailment: Ailment) -> Condition 
 fn sync_failing(cluster: &Cluster, replica: &Node, fault: SyncFault) -> Condition {
     let primary = replica.follows().and_then(|id| cluster.nodes.get(&id).copied()).unwrap_or(replica);
     let has = |is_it: fn(&Ailment) -> bool| primary.health.ailments.iter().any(is_it);
+    let limit = replica_buffer(primary).map(|bytes| format!(", now {}", ByteSize(bytes))).unwrap_or_default();
     let (cause, remedy) = match fault {
         SyncFault::Looping | SyncFault::Unconnected | SyncFault::Denied
             if primary.health.cannot_persist() || has(|ailment| *ailment == Ailment::SnapshotFailed) =>
         {
-            ("its primary cannot write to its disk".to_owned(), "Mend the primary first".to_owned())
+            ("its primary cannot write to its disk", "Mend the primary first")
         }
         SyncFault::Unconnected if has(|ailment| matches!(ailment, Ailment::ClientLimit(_))) => {
-            ("its primary takes no more connections".to_owned(), "Raise maxclients on the primary".to_owned())
+            ("its primary takes no more connections", "Raise maxclients on the primary")
         }
-        SyncFault::Looping => {
-            let limit = replica_buffer(primary).map(|bytes| format!(", now {}", ByteSize(bytes))).unwrap_or_default();
-            (
-                "full syncs keep starting over".to_owned(),
-                format!(
-                    "Most often the writes overflow the primary's `client-output-buffer-limit replica`{limit}: raise it. \
-                     Otherwise the replica's log shows repl-timeout, a full disk, too little memory or a missing module"
-                ),
-            )
-        }
+        SyncFault::Looping => (
+            "full syncs keep starting over",
+            &*format!(
+                "Most often the writes overflow the primary's `client-output-buffer-limit replica`{limit}: raise it. \
+                 Otherwise the replica's log shows repl-timeout, a full disk, too little memory or a missing module"
+            ),
+        ),
         SyncFault::Denied => (
-            "it is not connected, and the primary is refusing logins or commands".to_owned(),
-            "Check masteruser and masterauth on the replica against the primary's ACL; `ACL LOG` there has the refusals"
-                .to_owned(),
+            "it is not connected, and the primary is refusing logins or commands",
+            "Check masteruser and masterauth on the replica against the primary's ACL; `ACL LOG` there has the refusals",
         ),
         SyncFault::Unconnected => (
-            "it gets no connection".to_owned(),
-            "Check that it reaches the primary's client port, and tls-replication; its log has the error".to_owned(),
+            "it gets no connection",
+            "Check that it reaches the primary's client port, and tls-replication; its log has the error",
         ),
         SyncFault::Stalled => (
-            "the transfer has stopped".to_owned(),
-            "Check the network between the two and the primary's child process. Redis starts over after repl-timeout"
-                .to_owned(),
+            "the transfer has stopped",
+            "Check the network between the two and the primary's child process. Redis starts over after repl-timeout",
         ),
     };
     let [replica, primary] = [replica.id, primary.id].map(|node| cluster.name(node));

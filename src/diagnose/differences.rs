@@ -142,15 +142,9 @@ fn libraries(cluster: &Cluster) -> Vec<Condition> {
         let lacking = without(&primaries, |setup| Some(setup.libraries.as_ref()?.contains_key(name)));
         let (what, nodes) = (lacking.map(|nodes| ("is missing", nodes)))
             .or_else(|| Some(("has other code", odd(&primaries, |node| node.setup.libraries.as_ref()?.get(name))?)))?;
-        Some(
-            Reason::LibrariesDiffer
-                .warns(format!("the function library {name:.60?} {what} on {}", shards(nodes)), ON_EVERY_PRIMARY),
-        )
+        let message = format!("the function library {name:.60?} {what} on {}", shards(nodes));
+        Some(Reason::LibrariesDiffer.warns(message, ON_EVERY_PRIMARY))
     };
-    names
-        .into_iter()
-        .filter(|name| !blocking.contains(name))
-        .filter_map(difference)
-        .take(MOST_NAMED - blocking.len())
-        .collect()
+    let others = names.into_iter().filter(|name| !blocking.contains(name));
+    others.filter_map(difference).take(MOST_NAMED - blocking.len()).collect()
 }

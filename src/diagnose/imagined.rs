@@ -62,17 +62,15 @@ pub fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snapshot {
             _ => {}
         }
         if row.agent {
-            let (agent, host, address) = (AgentId(id.short()), row.host.clone().unwrap_or_default(), address.clone());
-            let leaving = row.leaving;
             snapshot.members.push(Member {
-                agent,
-                address,
+                agent: AgentId(id.short()),
+                address: address.clone(),
                 node: Some(id),
-                host,
+                host: row.host.clone().unwrap_or_default(),
                 zone,
                 index,
                 allocation: row.allocation.clone(),
-                leaving,
+                leaving: row.leaving,
                 returns: false,
                 start: None,
                 problem: None,

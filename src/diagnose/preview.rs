@@ -35,7 +35,7 @@ pub struct Preview {
 }
 
 /// Slots that change shard, with an estimate of what they hold.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct PreviewMove {
     pub from: NodeId,
     /// `None` is a node that is still to be freed or started.
@@ -47,9 +47,12 @@ pub struct PreviewMove {
 
 /// Previews `spec` on the cluster that `status` shows.
 pub fn preview(status: &Status, spec: Spec) -> Preview {
-    let mut snapshot = snapshot_of(&status.nodes, status.identity);
-    snapshot.spec = SpecState { good: Some(spec), ..SpecState::default() };
-    snapshot.sizes = Sizes { outdated: false, ..status.sizes.clone() };
+    let imagine = |rows: &[NodeStatus]| Snapshot {
+        spec: SpecState { good: Some(spec), ..SpecState::default() },
+        sizes: Sizes { outdated: false, ..status.sizes.clone() },
+        ..snapshot_of(rows, status.identity)
+    };
+    let snapshot = imagine(&status.nodes);
     let nodes_missing = Placement::new(&Cluster::new(&snapshot, snapshot.record.get())).short;
     // A status shows no views, marks or keys of ours, so only the leader knows of trouble with those.
     let recomputed = |reason| {
@@ -57,52 +60,39 @@ pub fn preview(status: &Status, spec: Spec) -> Preview {
     };
     let mut conditions = plan_and_explain(&snapshot).conditions;
     conditions.retain(|condition| recomputed(condition.reason) && condition.reason != Reason::ReplicasMissing);
-    conditions.extend(
-        status
-            .conditions
-            .iter()
-            .filter(|condition| {
-                !recomputed(condition.reason) && (condition.is_blocking() || condition.reason == Reason::Paused)
-            })
-            .cloned(),
-    );
+    let is_in_the_way = |one: &&Condition| one.is_blocking() || one.reason == Reason::Paused;
+    conditions.extend(status.conditions.iter().filter(is_in_the_way).filter(|one| !recomputed(one.reason)).cloned());
     conditions.sort();
+    let mut preview = Preview { nodes_missing, conditions, ..Preview::default() };
 
-    let Some(model) = status.nodes.iter().find(|row| row.version.is_some()) else {
-        return Preview { nodes_missing, conditions, ..Preview::default() };
-    };
+    let Some(model) = status.nodes.iter().find(|row| row.version.is_some()) else { return preview };
     let imagined = (0..nodes_missing as u16).map(|number| {
         let mut id = [0; 20];
         id[..2].copy_from_slice(&number.to_be_bytes());
-        let address = Address { host: format!("new-{number}"), port: 1 };
-        let (id, host, role) = (Some(NodeId(id)), Some(address.host.clone()), Standing::Newcomer);
-        let (slots, memory, address) = (SlotSet::default(), Memory { used: 0, data: 0, ..model.memory }, Some(address));
+        let host = format!("new-{number}");
         NodeStatus {
-            id,
-            address,
-            host,
+            id: Some(NodeId(id)),
+            address: Some(Address { host: host.clone(), port: 1 }),
+            host: Some(host),
             zone: None,
             index: None,
             allocation: None,
-            role,
+            role: Standing::Newcomer,
             primary: None,
-            slots,
+            slots: SlotSet::default(),
             keys: 0,
-            memory,
+            memory: Memory { used: 0, data: 0, ..model.memory },
             agent: true,
             leaving: false,
             ..model.clone()
         }
     });
     let rows: Vec<_> = status.nodes.iter().cloned().chain(imagined).collect();
-    let full =
-        Snapshot { spec: snapshot.spec.clone(), sizes: snapshot.sizes.clone(), ..snapshot_of(&rows, status.identity) };
+    let full = imagine(&rows);
     let cluster = Cluster::new(&full, full.record.get());
     let placement = Placement::new(&cluster);
-    let mut preview = Preview { nodes_missing, conditions, ..Preview::default() };
-    preview
-        .conditions
-        .extend(placement.refusal.clone().map(|why| waiting::condition(&cluster, &Waiting::WouldNotFit(why))));
+    let refusal = placement.refusal.clone().map(Waiting::WouldNotFit);
+    preview.conditions.extend(refusal.map(|why| waiting::condition(&cluster, &why)));
     preview.conditions.sort();
     preview.conditions.dedup();
     let is_real = |id: &NodeId| snapshot.nodes.contains_key(id);
@@ -115,19 +105,13 @@ pub fn preview(status: &Status, spec: Spec) -> Preview {
     preview.spares = cluster.nodes.keys().filter(retired).copied().collect();
     // A shard with no node that stays gets one of those that are assigned, released or drained.
     let drained = cluster.serving().filter(|shard| !survivors.contains(&shard.id)).flat_map(|shard| shard.nodes());
-    let mut freed = assignment
-        .release
-        .iter()
-        .map(|(id, _)| *id)
-        .chain(drained.filter(|node| placement.keeps(node)).map(|node| node.id));
+    let released = assignment.release.iter().map(|(id, _)| *id);
+    let mut freed = released.chain(drained.filter(|node| placement.keeps(node)).map(|node| node.id));
     for shard in survivors.iter().filter(|id| !placement.kept.contains(id)).filter_map(|id| cluster.shards.get(id)) {
         let own = planned::heir(&cluster, shard, |node| placement.keeps(node)).ok();
-        let assigned = || {
-            assignment.attach.iter().find(|attachment| attachment.primary == shard.id).map(|attachment| attachment.node)
-        };
-        preview
-            .failovers
-            .extend(own.map(|node| node.id).or_else(assigned).or_else(|| freed.next()).map(|to| (shard.id, to)));
+        let assigned = assignment.attach.iter().find(|one| one.primary == shard.id).map(|one| one.node);
+        let heir = own.map(|node| node.id).or(assigned).or_else(|| freed.next());
+        preview.failovers.extend(heir.map(|to| (shard.id, to)));
     }
     let (allocation, _) = reshard::allocate(&cluster, &placement, &assignment, &[]);
     preview.evicted = allocation.evicted(&cluster);

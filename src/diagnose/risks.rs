@@ -79,49 +79,39 @@ pub fn find(cluster: &Cluster) -> Vec<Risk> {
 fn unwiped(cluster: &Cluster) -> Option<Risk> {
     let is_left = |node: &&&Node| old_disks::cannot_be_wiped(node) && old_disks::is_unwiped(cluster, node);
     let nodes: Vec<_> = cluster.newcomers.values().filter(is_left).map(|node| node.id).collect();
-    (!nodes.is_empty()).then(|| {
-        RiskName::Disk.because(
-            format!(
-                "these nodes were reset and still have their old keys on disk, which a restart would bring back: {}",
-                cluster.names(nodes)
-            ),
-            "Grant +bgsave, +bgrewriteaof and +flushall to the agent's user, and do not rename those commands",
-        )
-    })
+    let names = (!nodes.is_empty()).then(|| cluster.names(nodes))?;
+    Some(RiskName::Disk.because(
+        format!(
+            "these nodes were reset and still have their old keys on disk, which a restart would bring back: {names}"
+        ),
+        "Grant +bgsave, +bgrewriteaof and +flushall to the agent's user, and do not rename those commands",
+    ))
 }
 
 /// Why `host-timeout` would not do what it was set for.
 fn host_timeout(cluster: &Cluster) -> Option<Risk> {
     let spec = cluster.spec().filter(|spec| spec.host_timeout.is_some())?;
+    if spec.primaries < HostTimeout::LEAST_PRIMARIES {
+        let message = "host-timeout does nothing with fewer than three primaries";
+        return Some(RiskName::RiskySetting.because(message, "Raise primary-count to 3, or take the setting out"));
+    }
     let hosts: BTreeSet<_> = cluster.snapshot.members.iter().flat_map(|member| &member.unwatched).collect();
-    let (message, remedy) = if spec.primaries < HostTimeout::LEAST_PRIMARIES {
-        (
-            "host-timeout does nothing with fewer than three primaries".to_owned(),
-            "Raise primary-count to 3, or take the setting out".to_owned(),
-        )
-    } else if !hosts.is_empty() {
-        (
-            format!(
-                "host-timeout cannot judge the silence of {}: some agent gets no answer from the closed port {CLOSED_PORT} there",
-                list(hosts.into_iter().collect(), String::clone)
-            ),
-            format!(
-                "If the hosts are up, let TCP port {CLOSED_PORT} through the firewalls between them. Nothing need listen on it"
-            ),
-        )
-    } else {
-        return None;
-    };
-    Some(RiskName::RiskySetting.because(message, remedy))
+    let names = (!hosts.is_empty()).then(|| list(hosts.into_iter().collect(), String::clone))?;
+    Some(RiskName::RiskySetting.because(
+        format!(
+            "host-timeout cannot judge the silence of {names}: some agent gets no answer from the closed port \
+             {CLOSED_PORT} there"
+        ),
+        format!(
+            "If the hosts are up, let TCP port {CLOSED_PORT} through the firewalls between them. Nothing need listen on it"
+        ),
+    ))
 }
 
 /// The optional rights that the agent's user lacks on some node.
 pub fn missing_rights(cluster: &Cluster) -> Vec<Right> {
     let nodes = cluster.nodes.values().chain(cluster.newcomers.values());
-    let mut rights: Vec<_> = nodes.flat_map(|node| &node.setup.denied).copied().collect();
-    rights.sort();
-    rights.dedup();
-    rights
+    Vec::from_iter(nodes.flat_map(|node| &node.setup.denied).copied().collect::<BTreeSet<_>>())
 }
 
 /// The hosts that have every copy of a shard, or so many primaries that the rest could elect no replica.

@@ -15,11 +15,11 @@ pub fn shards(cluster: &Cluster, placement: &Placement, next: &Record) -> Vec<Sh
         let shard = cluster.home_of(recorded.primary).filter(|shard| shard.name.is_none_or(|own| own == *name));
         let (slots, primary, epoch) = shard
             .map_or((&recorded.slots, recorded.primary, recorded.epoch), |shard| (&shard.slots, shard.id, shard.epoch));
-        let state =
-            shard.map_or(
-                ShardState::Lost,
-                |shard| if shard.ahead.is_empty() { shard.state.into() } else { ShardState::Stale },
-            );
+        let state = match shard {
+            None => ShardState::Lost,
+            Some(shard) if shard.ahead.is_empty() => shard.state.into(),
+            Some(_) => ShardState::Stale,
+        };
         // A planned failover is refused for a replica that is surplus.
         let successor = shard.and_then(|shard| {
             let stays = |node: &Node| shard.primary().is_some() && shard.is_copy(node) && placement.keeps(node);

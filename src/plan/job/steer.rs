@@ -98,12 +98,8 @@ fn even_out(cluster: &Cluster, schedule: &Schedule, last: Option<&Relocation>) -
             Proposal::order(Order::Relocate(allocation.clone())).recording(RecordChange::Relocation(Some(next)))
         }),
     };
-    Some(
-        order
-            .into_iter()
-            .chain([wait(NomadWait::UnevenHosts { allocation: allocation.clone(), emptiest, tried })])
-            .collect(),
-    )
+    let uneven = wait(NomadWait::UnevenHosts { allocation: allocation.clone(), emptiest, tried });
+    Some(order.into_iter().chain([uneven]).collect())
 }
 
 /// Its agent has not heard of the stop yet, but Nomad has taken the order, or may have.

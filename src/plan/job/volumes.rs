@@ -80,10 +80,8 @@ pub fn next_volume(schedule: &Schedule, count: usize, record: Option<&Record>) -
         let hosts: Vec<_> = own.map(|(_, node)| node.host.as_deref().unwrap_or_default()).collect();
         match (!hosts.is_empty()).then(|| last_used(storage, index, hosts)).flatten() {
             Some(old) => awaited = Some(old.clone()),
-            None => match deal(schedule, index, &BTreeSet::new()) {
-                None => {}
-                order => return Ok(order),
-            },
+            None if let Some(order) = deal(schedule, index, &BTreeSet::new()) => return Ok(Some(order)),
+            None => {}
         }
     }
     awaited.map_or(Ok(None), Err)
