@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::recheck::{StepError, ensure, look_ends, recheck};
 use crate::model::{NodeId, SlotSet};
 use crate::observe::Observation;
-use crate::redis::{Connection, Mark};
+use crate::redis::{Connection, Mark, Nodes, Vitals};
 
 const SLOTS_AT_ONCE: usize = 64;
 const KEYS_PER_SLOT: u64 = 64;
@@ -19,7 +19,7 @@ pub async fn perform(observation: &Observation, node: NodeId, owner: NodeId, slo
     let is_recorded = observation.snapshot.old_copies.get(&node).is_some_and(|known| slots.minus(known).is_empty());
     let discard = Discard { observation, node, owner, is_recorded, deadline: Instant::now() + LONGEST };
     let (connection, vitals, now) = recheck(observation, node).await?;
-    ensure(is_recorded || (!vitals.has_received && slots.minus(&now.importing.values().collect()).is_empty()))?;
+    ensure(is_recorded || came_from_disk(&vitals, &now, slots))?;
     // A node ignores news of a slot that it imports, and takes no command while it names a dead node as an owner.
     let owner_in_view = now.view.peers.get(&owner).ok_or(StepError::Outdated)?;
     connection.mark(&slots.minus(&owner_in_view.slots), Mark::Owner(owner)).await?;
@@ -70,7 +70,12 @@ impl Discard<'_> {
         let (_, vitals, now) = recheck(self.observation, if self.is_recorded { self.owner } else { self.node }).await?;
         ensure(match self.is_recorded {
             true => slots.minus(&now.own.slots).is_empty() && !now.migrating.values().any(|open| open.overlaps(slots)),
-            false => !vitals.has_received && slots.minus(&now.importing.values().collect()).is_empty(),
+            false => came_from_disk(&vitals, &now, slots),
         })
     }
+}
+
+/// The node has received no key, and still has the marks that it set on finding these in its files.
+fn came_from_disk(vitals: &Vitals, now: &Nodes, slots: &SlotSet) -> bool {
+    !vitals.has_received && slots.minus(&now.importing.values().collect()).is_empty()
 }

@@ -157,6 +157,9 @@ pub struct Recorded {
     /// Its shard's primary has started again since this node was last in sync.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub primary_restart: Option<Restart>,
+    /// The slots that have left its shard since it was last in sync. It may still have their keys.
+    #[serde(default, skip_serializing_if = "SlotSet::is_empty")]
+    pub missed: SlotSet,
 }
 
 /// A start of a shard's primary, as it bears on one member's data.
@@ -201,6 +204,7 @@ impl Recorded {
             process: None,
             marked_at_start: SlotSet::default(),
             primary_restart: None,
+            missed: SlotSet::default(),
         }
     }
 }

@@ -11,8 +11,8 @@ use super::facts::{Cluster, Shard, freshness};
 use super::membership::old_disks;
 use super::proposal::RecordChange;
 use crate::model::{
-    Holding, MemoryLimit, MoveIntent, NodeId, Planned, ProcessId, Proof, Record, Recorded, RecordedShard, Restart,
-    ShardId, SlotSet, Step, Transfer,
+    Holding, MemoryLimit, MoveIntent, Node, NodeId, Planned, ProcessId, Proof, Record, Recorded, RecordedShard,
+    Restart, ShardId, SlotSet, Step, Transfer,
 };
 
 /// What to remember of a node that is in no shard.
@@ -75,6 +75,7 @@ fn update(cluster: &Cluster, record: &Record, plan: &Admitted) -> Record {
         to_shard: shard_of(transfer.to),
         transfer,
     };
+    let proofs_lapse = old_disks::proofs_lapse(cluster, plan);
     let member = |id: NodeId| {
         let home = cluster.home(*attached.get(&id).unwrap_or(&id));
         // In the middle of a failover the nodes can show no primary for a shard, which then stays as it was.
@@ -84,7 +85,11 @@ fn update(cluster: &Cluster, record: &Record, plan: &Admitted) -> Record {
         let held_back = plan.has(RecordChange::HoldBack(id));
         let primary_restart = primary_restart(cluster, plan, id);
         let shard = primary.or(home).unwrap_or(id);
-        (id, Recorded { shard, member_of, holding, held_back, primary_restart, ..entry(cluster, id) })
+        // After another shard's loss, what it has kept may be the last copies.
+        let is_kept = |own: &&RecordedShard| own.primary != id && (!proofs_lapse || is_losing(cluster, plan, id));
+        let missed = member_of.and_then(|name| shards.get(&name)).filter(is_kept);
+        let missed = missed.map(|own| missed_by(cluster, record, id, &own.slots)).unwrap_or_default();
+        (id, Recorded { shard, member_of, holding, held_back, primary_restart, missed, ..entry(cluster, id) })
     };
     Record {
         identity: record.identity,
@@ -186,7 +191,27 @@ fn old_copies(cluster: &Cluster, plan: &Admitted, shard: &Shard, before: Option<
         RecordChange::KeepsOldCopies { shard: id, slots } if *id == shard.id => Some(slots),
         _ => None,
     });
-    left.filter(|left| !left.is_empty() && !old_disks::proofs_lapse(cluster, plan)).into_iter().chain(new).collect()
+    let missed = cluster.recorded(shard.id).map(|primary| &primary.missed);
+    let known =
+        left.into_iter().chain(missed).filter(|slots| !slots.is_empty() && !old_disks::proofs_lapse(cluster, plan));
+    known.chain(new).collect()
+}
+
+/// The node's own shard is being given another primary, or has one that has just come back with less.
+fn is_losing(cluster: &Cluster, plan: &Admitted, id: NodeId) -> bool {
+    let has_gone_back = |primary| freshness::may_have_lost_writes(cluster.snapshot, cluster.record, primary);
+    cluster.home_of(id).is_some_and(|shard| plan.is_electing(shard.id) || shard.primary().is_some_and(has_gone_back))
+}
+
+/// For [`Recorded::missed`]. Its shard now has `slots`.
+fn missed_by(cluster: &Cluster, record: &Record, id: NodeId, slots: &SlotSet) -> SlotSet {
+    let is_copy = |(shard, node): (&Shard, &&Node)| shard.primary().is_some() && shard.is_copy(node);
+    match record.nodes.get(&id).zip(record.shard_of(id).and_then(|name| record.shards.get(&name))) {
+        Some((before, shard)) if !cluster.home_of(id).zip(cluster.nodes.get(&id)).is_some_and(is_copy) => {
+            before.missed.union(&shard.slots).minus(slots)
+        }
+        _ => SlotSet::default(),
+    }
 }
 
 /// It is remembered of a member that may hold data, until that is in sync or its data is given up.

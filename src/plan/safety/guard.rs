@@ -283,12 +283,13 @@ pub fn may_move(cluster: &Cluster, from: &Shard, to: &Shard, desired: usize) -> 
     sees(cluster, target, source)
 }
 
-/// A primary that has started again empty gives no slot away while a replica that had their keys may yet return. Its copy
-/// would then belong to no shard. A stop cannot wait for that.
+/// A primary that has started again empty, or from a dump, gives no slot away while a replica that had their keys may yet
+/// return. Its copy would then belong to no shard. A stop cannot wait for that.
 fn no_copy_is_away(cluster: &Cluster, shard: &Shard) -> Verdict {
     let has_the_keys = |id: &NodeId| {
         let restart = freshness::primary_restart(cluster.snapshot, cluster.record, shard.primary(), *id);
-        restart.is_some_and(|restart| restart.keys == 0) && !cluster.is_leaving(shard.id)
+        let is_appending = shard.primary().is_some_and(|primary| primary.health.is_appending);
+        restart.is_some_and(|restart| restart.keys == 0 || !is_appending) && !cluster.is_leaving(shard.id)
     };
     cluster
         .missing_members(shard.id)

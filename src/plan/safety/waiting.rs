@@ -77,7 +77,7 @@ pub enum Waiting {
         needed: usize,
     },
     TargetsReplicaSilent(NodeId),
-    /// It does not answer, and its primary has started again empty.
+    /// It does not answer, and its primary has started again empty or from a dump.
     CopyAway(NodeId),
     NotInSync(NodeId),
     /// The primary has started again, and may lack what the replica has.

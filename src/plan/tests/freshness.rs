@@ -127,13 +127,14 @@ fn a_refused_connection_proves_no_death_while_a_replica_has_its_link() {
 }
 
 #[test]
-fn a_primary_that_has_started_again_empty_keeps_its_slots_while_its_replica_is_away() {
-    for (keys, expected) in [(100, &["move 8192 1>0"][..]), (0, &[])] {
+fn a_primary_that_has_started_again_empty_or_from_a_dump_keeps_its_slots_while_its_replica_is_away() {
+    for (keys, is_appending, expected) in [(100, true, &["move 8192 1>0"][..]), (100, false, &[]), (0, true, &[])] {
         let mut snapshot =
             after("0:primary 1:primary 2:replica-of-1", "0:primary 1:primary 2:replica-of-1,missing", 1, 0);
         snapshot.absent.get_mut(&node(2)).unwrap().why = Absence::Loading;
         restart(&mut snapshot, 1);
         live(&mut snapshot, 1).health.most_keys_at_start = keys;
+        live(&mut snapshot, 1).health.is_appending = is_appending;
         assert_eq!(moves(&snapshot), expected);
         store(&mut snapshot);
         assert_eq!(moves(&snapshot), expected);

@@ -5,7 +5,7 @@ use super::scenario::{
     record_of, restart, steps, store,
 };
 use crate::diagnose::plan_and_explain as plan;
-use crate::model::{Absence, Direction, Flavor, Node, Reason, Room, Transfer, TransferKind, Version};
+use crate::model::{Absence, Direction, Flavor, Node, Reason, Room, Snapshot, Transfer, TransferKind, Version};
 
 #[test]
 fn no_keys_are_moved_to_a_primary_that_has_not_heard_of_its_successor() {
@@ -322,6 +322,35 @@ fn a_replica_that_is_promoted_after_it_has_missed_a_move_has_its_old_copies_dele
     assert_eq!(steps(&promoted), ["move 100 1>2"]);
     store(&mut promoted);
     assert_eq!(recorded(&mut promoted), 0);
+}
+
+#[test]
+fn a_replica_that_has_heard_of_a_move_and_missed_its_keys_has_them_deleted_once_it_is_promoted() {
+    for (replica, expected) in [("2:replica-of-0,syncing", 100), ("2:replica-of-0", 0)] {
+        let moved = |text: &str, record| {
+            let mut snapshot = Snapshot { record, ..cluster(text, 2, 1) };
+            claim(&mut snapshot, 1, "0-99,8192-16383", 5);
+            snapshot
+        };
+        let before = after("0:primary 1:primary 2:replica-of-0", "0:primary 1:primary 2:replica-of-0", 2, 1);
+        let mut snapshot = moved(&format!("0:primary 1:primary {replica}"), before.record);
+        claim(&mut snapshot, 0, "100-8191", 1);
+        store(&mut snapshot);
+
+        let mut down = moved("0:primary,missing 1:primary 2:replica-of-0", snapshot.record);
+        kill(&mut down, 0);
+        ask_for_failover(&mut down, 0, 2);
+        assert!(steps(&down).contains(&"takeover 0>2".into()));
+        store(&mut down);
+
+        let mut promoted = moved("2:primary 1:primary", down.record);
+        claim(&mut promoted, 2, "100-8191", 6);
+        store(&mut promoted);
+        let recorded: usize = record_of(&mut promoted).shards.values().map(|one| one.old_copies.len()).sum();
+        assert_eq!(recorded, expected, "{replica}");
+        promoted.old_copies.insert(node(2), (expected > 0).then_some(7).into_iter().collect());
+        assert_eq!(steps(&promoted).contains(&"discard 1 2".into()), expected > 0);
+    }
 }
 
 #[test]
