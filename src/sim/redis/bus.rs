@@ -6,7 +6,7 @@ use super::address::{At, Port};
 use super::happening::Grounds;
 use super::network::Network;
 use super::server::{Id, KEY_COUNT, Life, Row, Server, holds};
-use super::settings::{NODE_TIMEOUT, Settings};
+use super::settings::Settings;
 use crate::model::SlotSet;
 
 impl Network {
@@ -57,7 +57,7 @@ impl Network {
         let listener = self.listener(port).filter(|&peer| !self[at].cut_off && !self[peer].cut_off);
         // A link whose packets are dropped stays open until Redis gives up on it, and may carry news one way.
         let parted_for = listener.and_then(|peer| self.parted_since(at, peer)).map(|since| self.now - since);
-        let listener = listener.filter(|_| parted_for.is_none_or(|span| span < NODE_TIMEOUT / 2));
+        let listener = listener.filter(|_| parted_for.is_none_or(|span| span < self.node_timeout / 2));
         let is_heard = |peer: &At| self.passes(at, *peer) && self[*peer].life == Life::Running;
         if let Some(peer) = listener.filter(|_| parted_for.is_some()).filter(is_heard) {
             self.deliver(at, peer);
@@ -80,15 +80,15 @@ impl Network {
         let (own_id, own_port, now) = (self[at].id, self[at].port, self.now);
         self[peer].readdress(own_id, own_port);
         self.deliver(at, peer);
-        self[at].answered(id, now);
+        self.servers[at].answered(id, now, self.node_timeout);
         self.deliver(peer, at);
     }
 
     /// A ping goes unanswered. In time that raises suspicion, and with a majority a verdict that all hear of.
     fn miss(&mut self, at: At, id: Id) {
-        let (now, server) = (self.now, &mut self[at]);
+        let (now, node_timeout, server) = (self.now, self.node_timeout, &mut self[at]);
         let Some(row) = server.rows.get_mut(&id).filter(|row| row.failed_at.is_none()) else { return };
-        if now - *row.unanswered_since.get_or_insert(now) <= NODE_TIMEOUT {
+        if now - *row.unanswered_since.get_or_insert(now) <= node_timeout {
             return;
         }
         if !row.suspected {
@@ -149,11 +149,11 @@ impl Server {
         }
     }
 
-    fn answered(&mut self, id: Id, now: Duration) {
+    fn answered(&mut self, id: Id, now: Duration, node_timeout: Duration) {
         let Some(row) = self.rows.get_mut(&id) else { return };
         row.unanswered_since = None;
         // A primary with slots stays failed for a while, so that its replicas have time to replace it.
-        let cleared = row.failed_at.is_some_and(|since| row.slots.is_empty() || now - since > NODE_TIMEOUT * 2);
+        let cleared = row.failed_at.is_some_and(|since| row.slots.is_empty() || now - since > node_timeout * 2);
         if row.suspected || cleared {
             let row = self.edit(id);
             (row.suspected, row.failed_at) = (false, None);

@@ -6,11 +6,10 @@ use super::address::{At, Port};
 use super::happening::{Grounds, Happening};
 use super::network::Network;
 use super::server::{Id, KEY_COUNT, Life, Server, holds, set_mark, slot_of};
-use super::settings::NODE_TIMEOUT;
 use crate::model::SlotSet;
 
 /// Gossip does not bring a forgotten node back for this long.
-const BAN: Duration = Duration::from_secs(60);
+pub const BAN: Duration = Duration::from_secs(60);
 
 /// A command's outcome, with the reason if it was refused.
 pub type Reply = Result<(), &'static str>;
@@ -31,7 +30,7 @@ pub fn require(holds: bool, otherwise: &'static str) -> Reply {
 
 impl Network {
     pub fn meet(&mut self, at: At, port: Port) {
-        let until = self.now + NODE_TIMEOUT;
+        let until = self.now + self.node_timeout;
         self[at].greetings.insert(port, until);
     }
 

@@ -7,7 +7,6 @@ use super::commands::Reply;
 use super::happening::Grounds;
 use super::network::Network;
 use super::server::{Id, Life, Order, Row};
-use super::settings::NODE_TIMEOUT;
 use super::stream::LinkState;
 
 /// A replica gives up an order to fail over after this long.
@@ -49,7 +48,7 @@ impl Network {
         self[at].candidacy.order.take_if(|(_, until)| *until < now);
         let server = &self[at];
         let Some(primary) = server.follows() else { return };
-        let rested = server.candidacy.election_called_at.is_none_or(|then| now - then > NODE_TIMEOUT * 4);
+        let rested = server.candidacy.election_called_at.is_none_or(|then| now - then > self.node_timeout * 4);
         if !rested || server.rows[&primary].slots.is_empty() {
             return;
         }
@@ -111,7 +110,7 @@ impl Network {
             && candidate.current_epoch == voter.current_epoch
             && voter.last_vote != voter.current_epoch
             && (ordered || row.failed_at.is_some())
-            && row.voted_at.is_none_or(|then| self.now - then >= NODE_TIMEOUT * 2)
+            && row.voted_at.is_none_or(|then| self.now - then >= self.node_timeout * 2)
             && !voter.rows.values().any(outdated);
         if grants {
             voter.last_vote = voter.current_epoch;

@@ -20,7 +20,7 @@ mod stream;
 
 pub use self::address::{At, CLIENT_PORT, Port, address, port_of};
 pub use self::clients::ClientId;
-pub use self::commands::{Mark, Reply, require};
+pub use self::commands::{BAN, Mark, Reply, require};
 pub use self::happening::{Claim, Grounds, Happening};
 pub use self::network::{Cut, Disk, Network};
 pub use self::protocol::{Outcome, Words, is_change, split};

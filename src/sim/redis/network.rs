@@ -12,7 +12,7 @@ use super::address::{At, Port};
 use super::clients::{Client, ClientId};
 use super::happening::Happening;
 use super::server::{Dump, Id, KEY_COUNT, Life, Server};
-use super::settings::Settings;
+use super::settings::{NODE_TIMEOUT, Settings};
 use crate::model::Version;
 use crate::sim::trace::Trace;
 
@@ -40,6 +40,7 @@ pub struct Cut {
 pub struct Network {
     pub servers: Vec<Server>,
     pub settings: Settings,
+    pub node_timeout: Duration,
     pub now: Duration,
     pub dice: Rng,
     pub trace: Trace,
@@ -63,6 +64,7 @@ impl Network {
         Self {
             servers,
             settings,
+            node_timeout: NODE_TIMEOUT,
             now,
             dice,
             trace,

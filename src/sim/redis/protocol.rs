@@ -10,7 +10,6 @@ use super::commands::{Mark, Reply, require};
 use super::info::KEY_BYTES;
 use super::network::Network;
 use super::server::{Id, Import, Life, Order, holds};
-use super::settings::NODE_TIMEOUT;
 use crate::model::{Address, NodeId, SlotSet};
 
 pub type Words<'a> = SmallVec<[&'a str; 6]>;
@@ -196,7 +195,7 @@ impl Network {
             }
             ["CLIENT", "LIST", ..] => Value::Text(self.client_list(at)),
             ["CONFIG", "GET", name] => {
-                let value = (name == "cluster-node-timeout").then_some(NODE_TIMEOUT.as_millis());
+                let value = (name == "cluster-node-timeout").then_some(self.node_timeout.as_millis());
                 let value = value.or((name == "timeout").then_some(0)).unwrap_or(10);
                 let is_known = name.starts_with("cluster-") || ["timeout", "repl-ping-replica-period"].contains(&name);
                 Value::List(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// The wall clock when a run begins.
 pub const EPOCH: Duration = Duration::from_secs(1_800_000_000);
-/// `cluster-node-timeout`.
+/// `cluster-node-timeout`, unless a script sets another.
 pub const NODE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What redis.conf says, the same on all servers.
