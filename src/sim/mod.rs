@@ -13,6 +13,7 @@ mod redis;
 mod run;
 mod sabotage;
 mod scenarios;
+mod scripts;
 mod tests;
 mod trace;
 mod world;

@@ -21,7 +21,12 @@ const RESTLESS: Duration = Duration::from_secs(8);
 
 impl World {
     /// Runs to the end, or to the first rule that is broken. Gives the world as it is then.
-    pub fn run(mut self) -> (Self, Verdict) {
+    pub fn run(self) -> (Self, Verdict) {
+        self.run_with(play())
+    }
+
+    /// Runs the agents on a paused clock until `story` ends.
+    pub fn run_with<T>(mut self, story: impl Future<Output = T>) -> (Self, T) {
         let seed = self.net.dice.u64(..);
         fastrand::seed(seed);
         let mut builder = Builder::new_current_thread();
@@ -35,8 +40,8 @@ impl World {
         };
         agents.block_on(&runtime, async {
             enter(self);
-            let verdict = play().await;
-            (leave(), verdict)
+            let outcome = story.await;
+            (leave(), outcome)
         })
     }
 
@@ -72,7 +77,13 @@ fn log() -> impl tracing::Subscriber {
     struct ToTrace;
     impl std::io::Write for ToTrace {
         fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
-            with(|world| world.net.note(format_args!("log: {:.260}", String::from_utf8_lossy(line).trim())));
+            with(|world| {
+                world.net.note(format_args!("log: {:.260}", String::from_utf8_lossy(line).trim()));
+                let mut agents = world.allocations.iter().filter_map(|allocation| allocation.agent.as_ref());
+                if let Some(author) = agents.find(|agent| agent.process.is_current()) {
+                    author.process.state().lines_logged += 1;
+                }
+            });
             Ok(line.len())
         }
 
@@ -124,7 +135,8 @@ async fn play() -> Verdict {
     })
 }
 
-async fn tick() -> Verdict {
+/// Lets a moment pass, in which the servers, Consul, the scheduler and the clients go on.
+pub async fn tick() -> Verdict {
     sleep(TICKS[usize::from(!with(|world| world.is_restless()))]).await;
     with(World::tick)
 }

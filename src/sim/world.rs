@@ -52,6 +52,9 @@ pub struct Tally {
     pub armed_faults: u64,
     pub seconds: u64,
     pub commands: u64,
+    /// The commands that were sent to change something, refused or not, and the `CLUSTER FAILOVER`s among them.
+    pub changes: u64,
+    pub failovers: u64,
     pub plans: u64,
     /// The plans that were held to the truth.
     pub audits: u64,
@@ -70,6 +73,8 @@ impl std::ops::AddAssign for Tally {
         self.armed_faults += other.armed_faults;
         self.seconds += other.seconds;
         self.commands += other.commands;
+        self.changes += other.changes;
+        self.failovers += other.failovers;
         self.plans += other.plans;
         self.audits += other.audits;
         self.steps += other.steps;

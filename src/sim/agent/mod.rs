@@ -14,6 +14,7 @@ use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::redis::{At, Port};
+use crate::environment::simulated;
 use crate::model::{AgentStatus, Snapshot};
 
 pub const CLUSTER: &str = "cache";
@@ -52,6 +53,8 @@ pub struct State {
     pub term: u32,
     /// The servers whose hosts have answered its probes.
     pub probed: BTreeSet<Port>,
+    /// How many lines it has logged, if the trace is kept.
+    pub lines_logged: usize,
     waiting: Vec<Waker>,
     tasks: Vec<AbortHandle>,
 }
@@ -65,6 +68,11 @@ impl Drop for Agent {
 impl Process {
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
+    }
+
+    /// Whether the task that is running now is one of its own.
+    pub fn is_current(&self) -> bool {
+        simulated::process().is_some_and(|current| std::ptr::addr_eq(Arc::as_ptr(&current), self))
     }
 
     /// Its tasks wake in any order, so a timer may be noticed before an answer that came earlier.

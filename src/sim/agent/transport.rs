@@ -70,6 +70,7 @@ async fn serve(connection: &Connection, stream: &mut DuplexStream) -> Option<()>
         travel(&connection.from, connection.port).await.then_some(())?;
         while stream.read_buf(&mut input).now_or_never().is_some_and(|read| read.is_ok_and(|count| count > 0)) {}
         let (commands, used) = split(str::from_utf8(&input).unwrap());
+        with(|world| world.count_changes(&commands));
         let mut exchange = Exchange { connection, commands: &commands, done: 0, strike_at: None };
         exchange.strike_at = with(|world| world.strike_point(connection, &commands));
         while let Some(wait) = with(|world| world.carry_out(&mut exchange, &mut output)) {
@@ -122,6 +123,13 @@ impl World {
 
     pub fn reaches_consul(&self, from: &Process) -> bool {
         self.consul.is_up() && self.has_path_to_consul(from)
+    }
+
+    fn count_changes(&mut self, commands: &[Words]) {
+        for words in commands.iter().filter(|words| is_change(words)) {
+            self.tally.changes += 1;
+            self.tally.failovers += u64::from(words.starts_with(&["CLUSTER", "FAILOVER"]));
+        }
     }
 
     /// Runs as many of the commands as the server will now. Gives the time to wait if some are left.

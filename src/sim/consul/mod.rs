@@ -24,6 +24,7 @@ const LOCK_DELAY: Duration = Duration::from_secs(1);
 pub const SCALING: &str = "scaling";
 pub const PAUSED: &str = "attache/paused";
 pub const REQUEST: &str = "attache/request";
+pub const STATUS: &str = "attache/status";
 const RECORD: &str = "attache/record";
 const LEADER: &str = "attache/leader";
 const MEMBERS: &str = "attache/members/";
