@@ -53,19 +53,19 @@ QUICK_TESTS = \
 	security::tls_and_acls::each_policy_allows \
 	versions::upgrades::during_an_upgrade
 
-## The check to run while you work: lints, unit tests, planner cases, eight seeds of the simulator and QUICK_TESTS.
+## The check to run while you work: lints, unit tests, planner cases, scripts, eight seeds and QUICK_TESTS.
 check: servers lint
 	$(call TEST,2) --no-run
-	@$(call EACH_MATCHES,--lib,sim::tests::every_seed)
+	@$(call EACH_MATCHES,--lib,sim::scripts sim::tests::every_seed)
 	@$(call EACH_MATCHES,--test e2e,$(QUICK_TESTS))
 	$(IN_MEMORY) $(call TEST,2) --lib --test layers -- --skip sim::
-	SEEDS=8 $(call TEST,2) --lib -- sim::tests::every_seed
+	SEEDS=8 $(call TEST,2) --lib -- sim::scripts sim::tests::every_seed
 	$(IN_MEMORY) $(call TEST,2) --test e2e -- --test-threads $(TEST_THREADS) $(QUICK_TESTS)
 
 # Tests start in the order of their names. In one queue, those on Nomad would all run at once and starve each other,
 # and some that take minutes would start last. So each kind has a queue of its own.
 NOMAD_TESTS = deploy::
-LONG_TESTS = a_long_outage large_clusters:: an_atomic_migration_that_hangs a_vanished_primary_stays a_planned_episode
+LONG_TESTS = large_clusters:: an_atomic_migration_that_hangs a_planned_episode
 
 ## Every check that needs no Docker. ONLY=shrink runs just the tests with that in their names.
 test: servers lint
@@ -78,7 +78,8 @@ else
 endif
 
 # The parts of `test`, which run side by side. The simulator has its own clock, so it can do with the time that
-# the servers leave. MAKEFLAGS would point cargo at a job server that it cannot reach.
+# the servers leave. Its scripts are short, and run with the rest. MAKEFLAGS would point cargo at a job server that it
+# cannot reach.
 test-nomad:
 	MAKEFLAGS= $(IN_MEMORY) $(call TEST,2) --tests -- --test-threads $(NOMAD_THREADS) --skip sim::tests $(NOMAD_TESTS)
 test-long:

@@ -3,64 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use lab::redis::SLOTS;
-use lab::{Cluster, Proxy, Workload, eventually, throughout};
+use lab::{Cluster, Proxy, eventually, throughout};
 
 use crate::ATTACHE;
 
-#[tokio::test]
-async fn a_leader_paused_past_its_session_in_a_move_changes_nothing_when_it_resumes() -> Result<()> {
-    let mut cluster = Cluster::new(ATTACHE).await?;
-    let before = cluster.resize(3, 0).await?;
-    let ledger = cluster.traffic(1_000, Workload::default()).await?;
-    let old = cluster.leader().await?;
-    cluster.set_spec_with(4, 0, "max-keys-per-second: 30").await?;
-    cluster.add_nodes(1).await?;
-    cluster.mid_move(&before).await?;
-
-    cluster[old].agent().pause();
-    assert!(cluster.shape().await?.slots_moved_since(&before) < SLOTS / 4, "the move was over before the pause");
-    cluster.resize(4, 0).await?;
-    let (successor, changes) = (cluster.leader().await?, changes_sent(&cluster).await?);
-    cluster[old].agent().resume();
-
-    steps_down(&cluster, old).await?;
-    throughout(Duration::from_secs(4), "no more changes are sent", async || {
-        ensure!(changes_sent(&cluster).await? == changes, "some were");
-        cluster.shape().await?.check(4, 0)
-    })
-    .await?;
-    assert_eq!(cluster.leader().await?, successor);
-    ledger.verify().await?;
-    cluster.finish()
-}
-
-#[tokio::test]
-async fn a_leader_cut_off_from_consul_in_a_move_steps_down_before_another_leads() -> Result<()> {
-    let mut cluster = Cluster::new(ATTACHE).await?;
-    let proxy = Proxy::start(cluster.consul.addr().clone()).await?;
-    let old = cluster.add_node(|node| _ = node.flags.set("--consul-addr", format!("http://{}", proxy.addr()))).await?;
-    assert_eq!(cluster.leader().await?, old);
-    let before = cluster.resize(3, 0).await?;
-    let ledger = cluster.traffic(1_000, Workload::default()).await?;
-    cluster.set_spec_with(4, 0, "max-keys-per-second: 10").await?;
-    cluster.add_nodes(1).await?;
-    cluster.mid_move(&before).await?;
-
-    proxy.freeze();
-    eventually("a successor", async || {
-        ensure!(cluster.status().await?["leader"]["index"] != old, "the old leader's status stands");
-        Ok(())
-    })
-    .await?;
-    assert_eq!(cluster[old].agent().status().await?["leader"], false);
-    proxy.mend();
-
-    assert_eq!(cluster.resize(4, 0).await?.slots_moved_since(&before), SLOTS / 4);
-    ledger.verify().await?;
-    cluster.finish()
-}
-
+/// Only a real Consul shows that it takes the transaction which frees a lock from a live session.
 #[tokio::test]
 async fn a_frozen_leader_loses_the_lock_by_its_pulse_though_its_session_lives_on() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
@@ -89,23 +36,6 @@ async fn steps_down(cluster: &Cluster, node: usize) -> Result<()> {
         Ok(())
     })
     .await
-}
-
-/// Each node's counters of the commands that move slots or keys. They count refused commands too.
-async fn changes_sent(cluster: &Cluster) -> Result<Vec<i64>> {
-    let mut counters = Vec::new();
-    for node in cluster.nodes() {
-        let stats = node.redis.info("commandstats").await?;
-        let sent = |command: &str| -> i64 {
-            let fields = stats.get(&format!("cmdstat_{command}")).into_iter().flat_map(|line| line.split(','));
-            let counts = fields.filter_map(|one| one.strip_prefix("calls=").or(one.strip_prefix("rejected_calls=")));
-            counts.filter_map(|count| count.parse::<i64>().ok()).sum()
-        };
-        // An agent whose read of its node has timed out tries its permissions again, with one of each of the three.
-        let checks = sent("cluster|set-config-epoch");
-        counters.extend(["cluster|setslot", "migrate"].map(|command| sent(command) - checks));
-    }
-    Ok(counters)
 }
 
 #[tokio::test]

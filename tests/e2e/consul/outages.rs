@@ -43,32 +43,7 @@ async fn converged_anew(cluster: &Cluster) -> Result<Shape> {
     cluster.converged().await
 }
 
-/// `OUTAGE_SECONDS` sets the length. By default it is over twice the longest life of an unrenewed session.
-#[tokio::test]
-async fn a_long_outage_disturbs_nothing() -> Result<()> {
-    let length = Duration::from_secs(std::env::var("OUTAGE_SECONDS").map_or(Ok(45), |seconds| seconds.parse())?);
-    let mut cluster = Cluster::new(ATTACHE).await?;
-    let before = form(&mut cluster, 2, 1).await?;
-    let ledger = cluster.traffic(200, Workload::patient()).await?;
-    let lines = |cluster: &Cluster| cluster[0].agent().log().lines().count();
-    let lines_before = lines(&cluster);
-
-    cluster.consul.kill();
-    let newcomer = cluster.add_node(|_| ()).await?;
-    throughout(length, "the cluster is undisturbed", async || undisturbed(&cluster, &before).await).await?;
-
-    for node in before.members() {
-        let status = cluster[node].agent().status().await?;
-        assert_eq!(status.desired(), Some((2, 1)));
-        assert!(status["leader"] == false && status.condition("consul-unreachable").is_some(), "{status}");
-    }
-    assert!(lines(&cluster) - lines_before < 10, "the outage filled the log:\n{}", cluster[0].agent().log());
-    cluster.consul.start().await?;
-    assert_eq!(cluster.resize(2, 2).await?.members(), [0, 1, 2, newcomer]);
-    assert_eq!(ledger.verify().await?.errors, [].into());
-    cluster.finish()
-}
-
+/// Only a real Consul shows that sessions expire, and what it answers for one that has.
 #[tokio::test]
 async fn agents_whose_sessions_expire_behind_a_partition_come_back() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;

@@ -1,4 +1,4 @@
-//! What attache remembers outlasts a restore of Consul, a pause, a slow start and the nodes themselves.
+//! What attache remembers outlasts a restore of Consul, a slow start and the nodes themselves.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use lab::{Cluster, Status, Workload, eventually, throughout};
 use serde_json::Value;
 
 use crate::ATTACHE;
-use crate::scenario::waits::{A_WHILE, meanwhile};
+use crate::scenario::waits::meanwhile;
 
 #[tokio::test]
 async fn a_restore_of_consul_from_before_every_node_was_replaced_rewinds_nothing() -> Result<()> {
@@ -43,29 +43,7 @@ async fn a_restore_of_consul_from_before_every_node_was_replaced_rewinds_nothing
     cluster.finish()
 }
 
-#[tokio::test]
-async fn a_dead_node_stays_in_the_record_during_a_pause() -> Result<()> {
-    let mut cluster = Cluster::new(ATTACHE).await?;
-    cluster.defaults.redis.node_timeout = Duration::from_secs(1);
-    cluster.form_led_by(0, 1, 2).await?;
-    let id = cluster[2].redis.id().await?;
-    cluster.attache(&["pause"]).await?.success()?;
-
-    cluster[2].kill();
-    cluster.end_session(2).await?;
-    cluster.set_spec(1, 1).await?;
-    let is_recorded = async || {
-        ensure!(cluster.record().await?["nodes"].get(&id).is_some(), "it was dropped");
-        Ok(())
-    };
-    meanwhile(missing(&cluster, &id), "the record keeps the node", is_recorded).await?;
-    throughout(A_WHILE, "the record keeps the node", is_recorded).await?;
-
-    cluster.attache(&["resume"]).await?.success()?;
-    assert_eq!(cluster.converged().await?.members(), [0, 1]);
-    cluster.finish()
-}
-
+/// A real server answers `INFO` while it loads, and the simulator's does not.
 #[tokio::test]
 async fn the_time_that_a_node_spends_loading_does_not_count_as_absence() -> Result<()> {
     const GRACE: Duration = Duration::from_secs(10);
@@ -153,15 +131,6 @@ async fn replace_in_turn(cluster: &mut Cluster, nodes: &[usize]) -> Result<()> {
         cluster[new].agent().ready().await?;
     }
     Ok(())
-}
-
-/// Waits until the leader has noticed that a node does not answer.
-async fn missing(cluster: &Cluster, id: &str) -> Result<()> {
-    eventually("the node to be missed", async || {
-        ensure!(row_of(&cluster.status().await?, id)?["role"] == "missing", "it is not");
-        Ok(())
-    })
-    .await
 }
 
 fn row_of(status: &Status, id: &str) -> Result<Value> {

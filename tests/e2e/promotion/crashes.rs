@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use lab::{Cluster, Disk, Workload, throughout};
+use anyhow::Result;
+use lab::{Cluster, Disk, Workload};
 
 use crate::ATTACHE;
 
@@ -136,29 +136,6 @@ async fn a_primary_that_is_restarted_empty_does_not_wipe_its_replica() -> Result
         assert_eq!(cluster.converged().await?.shard_of(shard.primary)?.primary, shard.replicas[0]);
     }
 
-    ledger.verify_confirmed().await?;
-    cluster.finish()
-}
-
-#[tokio::test]
-async fn a_paused_primary_is_left_to_the_failover_of_redis() -> Result<()> {
-    let mut cluster = Cluster::new(ATTACHE).await?;
-    let shard = cluster.resize(3, 3).await?.shards.remove(0);
-    cluster.disable_redis_failover().await?;
-    let ledger = cluster.traffic(500, Workload::confirmed()).await?;
-
-    cluster[shard.primary].redis.pause();
-    throughout(Duration::from_secs(8), "the replica waits", async || {
-        ensure!(cluster[shard.replicas[0]].redis.view().await?.myself().is("slave"), "it was promoted");
-        Ok(())
-    })
-    .await?;
-    cluster.configure("cluster-node-timeout", "5000").await?;
-    cluster.successor(&shard).await?;
-
-    assert_eq!(cluster.times_called("cluster|failover").await?, 0);
-    cluster[shard.primary].redis.resume();
-    cluster.converged().await?;
     ledger.verify_confirmed().await?;
     cluster.finish()
 }
