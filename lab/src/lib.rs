@@ -30,6 +30,7 @@ pub mod servers;
 pub mod status;
 pub mod tap;
 pub mod usage;
+pub mod vault;
 pub mod wait;
 pub mod workspace;
 
@@ -50,5 +51,6 @@ pub use crate::s3::S3;
 pub use crate::servers::{Server, Tool};
 pub use crate::status::{Condition, Status};
 pub use crate::tap::{Tap, Trap};
+pub use crate::vault::Vault;
 pub use crate::wait::{eventually, eventually_within, throughout};
 pub use crate::workspace::Workspace;

@@ -30,13 +30,13 @@ static REAPER: LazyLock<Child> = LazyLock::new(|| {
 });
 
 /// A command whose process dies with this one, and which sees none of the user's own settings for attache, Consul,
-/// Nomad, S3 or a proxy.
+/// Nomad, Vault, S3 or a proxy.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.process_group(REAPER.id().cast_signed()).stdin(Stdio::null());
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        let ours = ["ATTACHE_", "CONSUL_", "NOMAD_", "REDISCLI_", "AWS_", "MINIO_"]
+        let ours = ["ATTACHE_", "CONSUL_", "NOMAD_", "VAULT_", "REDISCLI_", "AWS_", "MINIO_"]
             .iter()
             .any(|prefix| upper.starts_with(prefix));
         if ours || upper.ends_with("_PROXY") {

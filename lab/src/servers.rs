@@ -62,6 +62,7 @@ impl fmt::Display for Server {
 pub enum Tool {
     Consul,
     Nomad,
+    Vault,
     Tofu,
     Prometheus,
     Promtool,
@@ -78,6 +79,7 @@ impl Tool {
         match self {
             Self::Consul => locate("consul"),
             Self::Nomad => locate("nomad"),
+            Self::Vault => locate("vault"),
             Self::Tofu => locate("tofu"),
             Self::Prometheus => locate("prometheus"),
             Self::Promtool => locate("promtool"),

@@ -23,6 +23,7 @@ use crate::pki::http_client;
 use crate::ports;
 use crate::process::{self, Output, Process};
 use crate::servers::{Server, Tool};
+use crate::vault::Vault;
 use crate::wait::{PATIENCE, eventually};
 use crate::workspace::Workspace;
 
@@ -62,15 +63,26 @@ impl Nomad {
     }
 
     /// Like [`start`](Self::start), with so many clients, named `host-0` and so on, that have no volumes of their own.
-    pub async fn start_clients(consul: &Consul, attache: &Path, count: usize, acls: Acls) -> Result<Self> {
+    /// Given a Vault, their tasks log in to it by workload identity.
+    pub async fn start_clients(
+        consul: &Consul,
+        attache: &Path,
+        count: usize,
+        acls: Acls,
+        vault: Option<&Vault>,
+    ) -> Result<Self> {
         let mut nomad = Self::without_agents(consul.workspace())?;
         nomad.programs.add("attache", attache)?;
         nomad.programs.add("redis-server", &Server::default().path()?)?;
         let others = futures::future::try_join_all((1..count).map(|_| consul.start_client()));
         let (rpc_port, others) = futures::try_join!(nomad.spawn_server(acls), others)?;
+        if let Some(vault) = vault {
+            vault.trust(&nomad.url).await?;
+        }
+        let vault = vault.map(config::vault).unwrap_or_default();
         for (number, consul) in [consul].into_iter().chain(&others).enumerate() {
             let name = format!("host-{number}");
-            let config = config::client(&name, rpc_port, consul, "raw_exec", "")?;
+            let config = config::client(&name, rpc_port, consul, "raw_exec", "")? + &vault;
             nomad.spawn(&name, &(config + if acls == Acls::On { config::ACLS } else { "" }))?;
         }
         nomad.consul_agents = others;

@@ -6,6 +6,7 @@ use crate::addr::Addr;
 use crate::consul::{Consul, ConsulConfig};
 use crate::pki::Identity;
 use crate::ports;
+use crate::vault::{AUDIENCE, Vault};
 
 /// The name of the one client.
 pub const HOST: &str = "lab-host";
@@ -99,13 +100,18 @@ pub(super) fn server(http_port: u16, rpc_port: u16) -> Result<String> {
           enabled = true
           address = "http://{nowhere}"
           default_identity {{
-            aud = ["vault.io"]
+            aud = ["{AUDIENCE}"]
             ttl = "1h"
           }}
         }}
         "#
     );
     Ok(agent(HOST, (http_port, rpc_port), &nowhere, "")? + &server)
+}
+
+/// What a client adds for its tasks to log in to this Vault.
+pub(super) fn vault(vault: &Vault) -> String {
+    format!("vault {{\n enabled = true\n address = {:?}\n}}\n", vault.url())
 }
 
 /// The lines of the `consul` block with which Nomad gets in as the lab does.

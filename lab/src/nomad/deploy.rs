@@ -17,7 +17,7 @@ use crate::wait::{PATIENCE, eventually};
 const QUICK: [&str; 2] = ["--var=min_healthy_time=1s", r#"--var=agent_env={ ATTACHE_GRACE = "5s" }"#];
 
 impl Job {
-    /// `attache` with these arguments, and the variables that name the cluster, its Consul and its Nomad; not yet run.
+    /// `attache` with these arguments, and the variables that name the cluster, its Consul, Nomad and Vault; not yet run.
     pub fn command(&self, args: &[&str]) -> Result<Command> {
         let (name, rest) = args.split_first().context("no command")?;
         let mut command = self.operator.command(&[name]);
@@ -25,6 +25,9 @@ impl Job {
             .args(rest)
             .env("NOMAD_ADDR", self.nomad.url())
             .envs(self.nomad.token().map(|token| ("NOMAD_TOKEN", token)));
+        if let Some(vault) = &self.vault {
+            command.env("VAULT_ADDR", vault.url()).env("VAULT_TOKEN", vault.token());
+        }
         // For `cli`, and for the commands that load a backup's files.
         let cli = Server::default().cli()?;
         let servers = cli.parent().context("redis-cli is in no folder")?;

@@ -20,6 +20,7 @@ use crate::docker::Engine;
 use crate::process::Signal;
 use crate::redis::Access;
 use crate::servers::checkout;
+use crate::vault::Vault;
 use crate::wait::{PATIENCE, eventually};
 use crate::workspace::Workspace;
 
@@ -33,6 +34,8 @@ pub struct Job {
     _discovery: JoinSet<()>,
     seeds: Seeds,
     pub nomad: Nomad,
+    /// Only for a job made by [`with_vault`](Self::with_vault).
+    pub vault: Option<Vault>,
     /// The cluster's keys and operator commands. It has no nodes of its own.
     pub operator: Cluster,
     /// The shipped job, or another with the tasks `redis` and `attache` and the port `redis`.
@@ -97,8 +100,19 @@ impl Job {
 
     /// Like [`on`](Self::on), with so many clients, which have no volumes of their own.
     pub async fn on_clients(consul: Consul, name: &str, attache: &Path, count: usize, acls: Acls) -> Result<Self> {
-        let nomad = Nomad::start_clients(&consul, attache, count, acls).await?;
+        let nomad = Nomad::start_clients(&consul, attache, count, acls, None).await?;
         Ok(Self::of(consul, nomad, name, attache))
+    }
+
+    /// Like [`on_clients`](Self::on_clients), with a Vault in which a job may read `secret/data/<namespace>/<job>`.
+    pub async fn with_vault(consul: Consul, name: &str, attache: &Path, count: usize, acls: Acls) -> Result<Self> {
+        let vault = Vault::start(consul.workspace()).await?;
+        let nomad = Nomad::start_clients(&consul, attache, count, acls, Some(&vault)).await?;
+        let mut job = Self::of(consul, nomad, name, attache);
+        job.vault = Some(vault);
+        // Without a namespace, the job's default path is one that the policy does not allow.
+        job.variables.extend([("secrets_from", "vault".into()), ("namespace", "default".into())]);
+        Ok(job)
     }
 
     /// Like [`on`](Self::on), with the Docker driver and images that are built on the spot.
@@ -124,7 +138,16 @@ impl Job {
         let (seeds, mut discovery) = (Seeds::default(), JoinSet::new());
         discovery.spawn(discover(consul.clone(), name.to_owned(), seeds.clone()));
         let operator = Cluster::on(consul, name, attache);
-        Self { _discovery: discovery, seeds, nomad, operator, file: job_file(), variables, access: Access::default() }
+        Self {
+            _discovery: discovery,
+            seeds,
+            nomad,
+            vault: None,
+            operator,
+            file: job_file(),
+            variables,
+            access: Access::default(),
+        }
     }
 
     /// Changes the counts in the safe order: the spec, the drain, the job, and then waits until all have converged.
