@@ -26,6 +26,7 @@ mod sim;
 #[cfg(test)]
 mod testing;
 mod timing;
+mod vault;
 
 pub use cli::main;
 pub use dropin::{check_main, control_main};

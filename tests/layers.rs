@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// Each module of `src/`, and those of ours that it may use. A module comes after all that it uses.
-const LAYERS: [(&str, &str); 25] = [
+const LAYERS: [(&str, &str); 26] = [
     ("testing", ""),
     ("timing", ""),
     ("model", "testing timing"),
@@ -17,6 +17,7 @@ const LAYERS: [(&str, &str); 25] = [
     ("credentials", "model"),
     ("consul", "credentials environment model testing timing"),
     ("nomad", "credentials model"),
+    ("vault", "credentials"),
     ("redis", "credentials environment lease model testing timing"),
     ("report", "consul model testing timing"),
     ("metrics", "model report testing"),
@@ -26,7 +27,7 @@ const LAYERS: [(&str, &str); 25] = [
     ("backup", "clock consul credentials model redis report testing"),
     ("agent", "clock consul diagnose environment execute http lease metrics model nomad observe plan redis timing"),
     ("sim", "agent consul environment execute model redis"),
-    ("deploy", "clock consul credentials diagnose model nomad plan redis report testing"),
+    ("deploy", "clock consul credentials diagnose model nomad plan redis report testing vault"),
     ("cli", "agent backup clock consul credentials deploy diagnose execute logging model nomad redis report testing"),
     ("dropin", "agent cli consul credentials http logging model redis"),
     ("bin", ""),
@@ -36,7 +37,7 @@ const LAYERS: [(&str, &str); 25] = [
 const CONFINED: [(&str, &str); 4] = [
     ("consulrs::", "consul"),
     ("backoff::", "consul"),
-    ("reqwest::", "backup consul credentials nomad"),
+    ("reqwest::", "backup consul credentials nomad vault"),
     ("redis::cmd", "redis sim"),
 ];
 
