@@ -38,7 +38,12 @@ fn agents(cluster: &Cluster) -> Vec<Condition> {
             )
         }));
     }
-    let unattended: Vec<_> = cluster.nodes.keys().copied().filter(|id| cluster.member(*id).is_none()).collect();
+    // An agent that has never been able to log in to its node does not know its ID.
+    let is_beside = |id: NodeId| {
+        cluster.snapshot.members.iter().any(|member| Some(&member.address) == cluster.snapshot.address(id))
+    };
+    let has_agent = |id: NodeId| cluster.member(id).is_some() || is_beside(id);
+    let unattended: Vec<_> = cluster.nodes.keys().copied().filter(|id| !has_agent(*id)).collect();
     if !unattended.is_empty() {
         warnings.push(Reason::NoAgent.warns(
             format!("these nodes run without an agent: {}", cluster.names(unattended)),

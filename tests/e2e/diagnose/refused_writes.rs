@@ -137,6 +137,7 @@ async fn a_node_that_is_out_of_connections_or_busy_is_named_and_nobody_is_told_t
     said(&cluster, "blocking", "clients-refused", &["maxclients of 4"]).await?;
     cluster.start_agent(0)?;
     assert!(cluster[0].agent().condition("clients-refused").await?.remedy.contains("maxclients"));
+    said(&cluster, "blocking", "clients-refused", &["it takes no more clients"]).await?;
     advises_no_replacement(&cluster).await?;
     redis::cmd("CONFIG").arg(("SET", "maxclients", 1_000)).exec_async(&mut admin).await?;
     cluster.converged().await?;
