@@ -216,12 +216,12 @@ fn missed_by(cluster: &Cluster, record: &Record, id: NodeId, slots: &SlotSet) ->
 
 /// It is remembered of a member that may hold data, until that is in sync or its data is given up.
 fn primary_restart(cluster: &Cluster, plan: &Admitted, id: NodeId) -> Option<Restart> {
-    let shard = cluster
-        .home_of(id)
-        .filter(|shard| shard.serving && shard.id != id && !plan.has(RecordChange::GiveUpAhead(shard.id)))?;
+    let shard = cluster.home_of(id).filter(|shard| shard.id != id && !plan.has(RecordChange::GiveUpAhead(shard.id)))?;
     let both = shard.primary().zip(cluster.nodes.get(&id));
     let may_hold_more = both.is_none_or(|(primary, node)| !freshness::has_nothing_more(primary, node));
-    freshness::primary_restart(cluster.snapshot, cluster.record, shard.primary(), id).filter(|_| may_hold_more)
+    // A primary with no slots is rightly empty.
+    let primary = shard.primary().filter(|_| shard.serving);
+    freshness::primary_restart(cluster.snapshot, cluster.record, primary, id).filter(|_| may_hold_more)
 }
 
 fn holding(cluster: &Cluster, plan: &Admitted, id: NodeId) -> Holding {

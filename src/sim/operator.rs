@@ -91,7 +91,7 @@ impl World {
                 Reason::SlotsLost => self.request(Action::Recover { slots: plan.lost.clone(), restores: false }),
                 Reason::NoQuorum | Reason::PrimaryDown => self.take_over(&condition.remedy),
                 Reason::StalePrimary => self.choose_history(plan, &condition.remedy),
-                Reason::NodeRefused => self.replace_refused(plan),
+                Reason::NodeRefused => self.replace_refused(plan, &condition.message),
                 Reason::VersionOrder => self.finish_upgrade(&condition.message),
                 _ => {}
             }
@@ -99,8 +99,17 @@ impl World {
     }
 
     /// Replaces refused nodes whose data nobody can vouch for. Any other is the planner's to bring back.
-    fn replace_refused(&mut self, plan: &Plan) {
-        let has_strays = |node: &NodeStatus| node.role == Standing::Primary && node.slots.is_empty() && node.keys > 0;
+    fn replace_refused(&mut self, plan: &Plan, message: &str) {
+        let serves = |id| plan.nodes.iter().any(|node| node.id == id && !node.slots.is_empty());
+        let has_strays = |node: &NodeStatus| match node.role {
+            Standing::Primary => !serves(node.id) && node.keys > 0,
+            Standing::Replica => {
+                !serves(node.primary)
+                    && node.keys > 0
+                    && node.address.as_ref().is_some_and(|at| message.contains(&at.to_string()))
+            }
+            _ => false,
+        };
         let refused = plan.nodes.iter().filter(|node| node.role == Standing::Refused || has_strays(node));
         let refused: Vec<_> = refused.filter_map(|node| self.net.find(node.id?.into())).collect();
         let accepted: Vec<_> = self.ours().into_iter().filter(|at| !refused.contains(at)).collect();

@@ -117,10 +117,11 @@ pub fn may_release(cluster: &Cluster, shard: &Shard, node: &Node, going: &[NodeI
     if !shard.serving {
         shard.primary().map_or(Ok(()), |primary| is_not_outranked(cluster, primary))?;
         unless(cluster.unclaimed.is_empty(), || Waiting::SlotsUnserved(node.id))?;
-        return unless(!node.is_primary() || node.is_empty(), || Waiting::HoldsStrayKeys {
-            node: node.id,
-            keys: node.keys,
-        });
+        // A stop has moved the slots of a primary that had started again without some of this replica's writes.
+        let restart = cluster.recorded(node.id).and_then(|known| known.primary_restart);
+        let is_ahead = restart.is_some_and(|restart| restart.keys == 0 || !node.health.is_appending);
+        let has_strays = if node.is_primary() { !node.is_empty() } else { is_ahead && node.keys > 0 };
+        return unless(!has_strays, || Waiting::HoldsStrayKeys { node: node.id, keys: node.keys });
     }
     is_settled(cluster, shard)?;
     // A copy that the voters do not know could not be elected.

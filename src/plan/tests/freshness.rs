@@ -2,7 +2,9 @@
 
 use super::scenario::*;
 use crate::diagnose::plan_and_explain as plan;
-use crate::model::{Absence, Answer, Holding, Link, ProcessId, Reason, Role, ShardState, Snapshot, Start, Stream};
+use crate::model::{
+    Absence, Answer, Holding, Link, ProcessId, Reason, Restart, Role, ShardState, Snapshot, Start, Stream,
+};
 
 const THREE: &str = "0:primary 1:primary 2:primary 3:replica-of-0";
 
@@ -138,5 +140,20 @@ fn a_primary_that_has_started_again_empty_or_from_a_dump_keeps_its_slots_while_i
         assert_eq!(moves(&snapshot), expected);
         store(&mut snapshot);
         assert_eq!(moves(&snapshot), expected);
+    }
+}
+
+#[test]
+fn a_replica_with_writes_that_its_primary_had_lost_is_kept_when_a_stop_has_moved_the_slots() {
+    for (keys_at_start, is_appending, is_kept) in [(100, true, false), (100, false, true), (0, true, true)] {
+        let mut snapshot = cluster("0:primary 1:slotless 2:replica-of-1,syncing", 1, 0);
+        store(&mut snapshot);
+        let restart = Restart { keys: keys_at_start, was_behind: false };
+        record_of(&mut snapshot).nodes.get_mut(&node(2)).unwrap().primary_restart = Some(restart);
+        let replica = live(&mut snapshot, 2);
+        (replica.keys, replica.stream.id, replica.health.is_appending) = (150, "old".into(), is_appending);
+        store(&mut snapshot);
+        assert_eq!(resets(&snapshot).contains(&"reset 2".to_owned()), !is_kept);
+        assert_eq!(has(&plan(&snapshot), Reason::NodeRefused), is_kept);
     }
 }
