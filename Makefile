@@ -14,7 +14,8 @@ IN_MEMORY = $(if $(TEST_TMPDIR),TMPDIR=$(TEST_TMPDIR))
 
 # Tests at optimisation level $(1). Below 2 the simulator takes three times as long, and unoptimised agents starve
 # the servers beside them.
-OPTIMISED = --locked --workspace --config profile.dev.package.attache.debug-assertions=false \
+OPTIMISED = --locked --workspace --config 'build.rustc-workspace-wrapper="scripts/rustc-for-tests"' \
+	--config profile.dev.package.attache.debug-assertions=false \
 	--config profile.dev.package.attache.opt-level=$(1)
 TEST = cargo test $(OPTIMISED)
 BUILD = cargo build $(OPTIMISED)
