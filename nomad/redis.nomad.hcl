@@ -11,7 +11,7 @@ variable "count" { type = number }
 # example/nomad/steer.hcl.
 variable "steer" { default = true }
 
-# Let anyone in who can reach a node. With the secret redis_conf its users exist too, but for its line for `default`.
+# Let anyone in who can reach a node. Where there is a secret redis_conf, that decides, and `attache up` edits it to match.
 variable "insecure" { default = false }
 
 # Do without volumes. A stop of the job then loses every key.
@@ -173,6 +173,9 @@ variable "secrets_from" {
 # policy of `nomad setup vault` allows, or secret/data/<cluster> while `namespace` is not set.
 variable "secrets_path" { default = "" }
 
+# With docker and Vault: the clients' alloc_dir. Without it, an edit of the secret takes up to 5 minutes to arrive.
+variable "alloc_dir" { default = "" }
+
 # The role to log in to Vault with, and Vault Enterprise's namespace. By default those of Nomad's configuration.
 variable "vault_role" { default = "" }
 variable "vault_namespace" { default = "" }
@@ -251,27 +254,41 @@ locals {
   vault_path   = join("/", compact(["secret/data", var.namespace, var.cluster]))
   default_path = local.vault ? local.vault_path : "nomad/jobs/${var.cluster}"
   secrets_path = var.secrets_path == "" ? local.default_path : var.secrets_path
-  secret_template = (local.vault
-    ? "{{ with secret %q }}{{ .Data.data.%s%s }}{{ end }}"
-    : "{{ with nomadVar %q }}{{ .%s.Value%s }}{{ end }}"
+
+  # Nomad reads a secret again only after 5 minutes, or for another `version`, and Vault takes a negative one for the latest.
+  # Each new clock file makes Nomad run the templates, and so write the next. The first `secret` waits until there is one.
+  clocks = local.vault && (!local.docker || var.alloc_dir != "") ? ["secrets/clock"] : []
+  clock = (local.docker
+    ? "print `${var.alloc_dir}/` (env `NOMAD_ALLOC_ID`) `/` (env `NOMAD_TASK_NAME`) `/secrets/clock`"
+    : "print (env `NOMAD_SECRETS_DIR`) `/clock`"
+  )
+  secret_template = (!local.vault ? "{{ with nomadVar %q }}{{ .%s.Value }}%s{{ end }}"
+    : length(local.clocks) == 0 ? "{{ with secret %q }}{{ .Data.data.%s }}%s{{ end }}"
+    : join("", [
+      "{{ if secret %[1]q }}{{ with file (${local.clock}) }}",
+      "{{ with secret (print %[1]q `?version=-` (parseInt . | divide 5000)) }}{{ .Data.data.%[2]s }}%[3]s{{ end }}",
+      "{{ end }}{{ end }}",
+    ])
   )
 
-  # Passwords come to a running cluster in three updates: every node learns the users; the agents and replicas log in
-  # as them; and `insecure` ends.
-  open_lines = contains(var.secrets, "redis_password") ? "user default" : "user default|masteruser|masterauth"
-  filters    = var.insecure ? { redis_conf = " | regexReplaceAll `(?m)^(${local.open_lines}) .*$` ``" } : {}
+  # By this line the agents tell whether every node has an edit.
+  endings = { redis_conf = "\n# revision {{ ${local.vault ? ".Data.metadata.version" : ".redis_conf.Metadata.ModifyIndex"} }}\n" }
 
   # Sorted, so that a change of order alone replaces no allocation.
   secrets       = sort(var.secrets)
   redis_items   = ["redis_conf", "redis_ca", "redis_cert", "redis_key"]
   redis_secrets = [for item in local.secrets : item if contains(local.redis_items, item)]
-  agent_secrets = [for item in local.secrets : item if item != "redis_conf"]
+  agent_secrets = [for item in local.secrets : item if item != "redis_conf" || local.keeps_users]
+
+  # An agent removes the users that its file lacks, so it gets none where redis.conf has users of its own.
+  own_config  = lower(join("\n", var.redis_config))
+  keeps_users = regex_replace(local.own_config, "(?m)^\\s*(user|requirepass|aclfile|include|(master|primary)(user|auth))\\s", "") == local.own_config
 
   # Nomad gives a workload's token as CONSUL_TOKEN from 1.7 on, and as secrets/consul_token, which only the client's user
   # can read. It writes that file at every start, so ours have a prefix (client/allocrunner/taskrunner/consul_hook.go).
   agent_files = merge(
     var.consul_identity ? { consul_token = "{{ env `CONSUL_TOKEN` }}" } : {},
-    { for item in local.agent_secrets : item => format(local.secret_template, local.secrets_path, item, "") },
+    { for item in local.agent_secrets : item => format(local.secret_template, local.secrets_path, item, lookup(local.endings, item, "")) },
   )
 
   agent_env = merge(
@@ -293,8 +310,9 @@ locals {
     var.volume != "" && !local.docker ? { ATTACHE_DATA_DIR = "${local.volume_dir}/$${NOMAD_ALLOC_INDEX}" } : {},
     local.links_volume ? { ATTACHE_DATA_DIR = "$${NOMAD_ALLOC_DIR}/volume", ATTACHE_LINK_VOLUME = "true" } : {},
     var.steer ? { ATTACHE_NOMAD_ADDR = "unix://$${NOMAD_SECRETS_DIR}/api.sock" } : {},
-    { for item in keys(local.agent_files) : "ATTACHE_${upper(item)}_FILE" => "$${NOMAD_SECRETS_DIR}/attache_${item}" },
+    { for item in keys(local.agent_files) : "ATTACHE_${upper(item == "redis_conf" ? "redis_users" : item)}_FILE" => "$${NOMAD_SECRETS_DIR}/attache_${item}" },
     { for item in local.agent_secrets : "ATTACHE_REDIS_USERNAME" => "attache" if item == "redis_password" },
+    { for item in local.agent_secrets : "ATTACHE_REDIS_CONFIG_USER" => "attache-config" if item == "redis_conf" },
     var.agent_env,
   )
 }
@@ -457,8 +475,10 @@ job "redis" {
       port = var.connect ? "${local.mesh_port}" : "http"
       tags = ["attache"]
 
+      # A change of `insecure` must be one of the job, or Nomad would keep the earlier variables. Here it restarts nothing.
       meta {
         cluster      = var.cluster
+        insecure     = var.insecure
         metrics_addr = var.connect ? "${NOMAD_HOST_ADDR_metrics}" : "${NOMAD_HOST_ADDR_http}"
       }
 
@@ -638,13 +658,33 @@ job "redis" {
         CONF
       }
 
-      # No secret restarts a task: Nomad would restart every allocation in the same moment.
+      # No secret restarts a task: Nomad would restart every allocation in the same moment. By default it would also wait
+      # 5 s before it writes an edit.
       dynamic "template" {
         for_each = local.redis_secrets
         content {
           destination = "secrets/${template.value}"
           change_mode = "noop"
-          data        = format(local.secret_template, local.secrets_path, template.value, lookup(local.filters, template.value, ""))
+          data        = format(local.secret_template, local.secrets_path, template.value, lookup(local.endings, template.value, ""))
+
+          wait {
+            min = "1s"
+            max = "1s"
+          }
+        }
+      }
+
+      dynamic "template" {
+        for_each = local.clocks
+        content {
+          destination = template.value
+          change_mode = "noop"
+          data        = "{{ timestamp `150405.000` | replaceAll `.` `` }}"
+
+          wait {
+            min = "5s"
+            max = "5s"
+          }
         }
       }
 
@@ -732,6 +772,25 @@ job "redis" {
           destination = "secrets/attache_${template.key}"
           change_mode = "noop"
           data        = template.value
+
+          wait {
+            min = "1s"
+            max = "1s"
+          }
+        }
+      }
+
+      dynamic "template" {
+        for_each = local.clocks
+        content {
+          destination = template.value
+          change_mode = "noop"
+          data        = "{{ timestamp `150405.000` | replaceAll `.` `` }}"
+
+          wait {
+            min = "5s"
+            max = "5s"
+          }
         }
       }
 

@@ -8,7 +8,9 @@ use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, TextEncoder};
 
-use crate::model::{AgentStatus, EventOutcome, Load, NodeStatus, ShardStatus, Standing, Status, StepKind, Timestamp};
+use crate::model::{
+    AgentStatus, EventOutcome, LiveChange, Load, NodeStatus, ShardStatus, Standing, Status, StepKind, Timestamp,
+};
 
 const CONSTANT: &str = "metric names and labels are valid constants";
 
@@ -30,7 +32,7 @@ impl Metrics {
         let steps = Opts::new("attache_steps_total", "Steps that this agent has ended.");
         let steps = IntCounterVec::new(steps, &["kind", "outcome"]).expect(CONSTANT);
         // Prometheus sees no increase in a series that first appears at 1.
-        for kind in [Assign, Meet, Replicate, Move, Halt, Mark, Discard, Failover, Forget, Reset, Steer] {
+        for kind in [Assign, Meet, Replicate, Move, Halt, Mark, Discard, Failover, Forget, Reset, Steer, Configure] {
             for outcome in [EventOutcome::Done, EventOutcome::Failed] {
                 steps.with_label_values(&[kind.to_string(), outcome.to_string()]);
             }
@@ -89,7 +91,7 @@ impl Scrape {
         let roles = STANDINGS.map(|role| ([role.to_string()], f64::from(agent.role == role)));
         self.labelled("node_role", "1 for the role that its node has.", ["role"], roles);
         let expiry = agent.certificate_expiry.map(seconds);
-        self.gauge("certificate_expiry_timestamp_seconds", "When its first client certificate expires.", expiry);
+        self.gauge("certificate_expiry_timestamp_seconds", "When its own or its node's certificate expires.", expiry);
 
         let mut raised = BTreeMap::new();
         for condition in &agent.conditions {
@@ -120,6 +122,10 @@ impl Scrape {
         let having = |role| status.nodes.iter().filter(move |node| node.role == role);
         let known = STANDINGS.map(|role| ([role.to_string()], having(role).count() as f64));
         self.labelled("cluster_nodes", "All nodes that the leader knows of.", ["role"], known);
+
+        let lacking = |change| status.nodes.iter().filter(|node| node.behind.contains(&change)).count() as f64;
+        let behind = LiveChange::ALL.map(|change| ([change.to_string()], lacking(change)));
+        self.labelled("cluster_nodes_behind", "Nodes that a change has not reached.", ["change"], behind);
 
         let states = status.shards.iter().map(|shard| ([shard.name.to_string(), shard.state.to_string()], 1.0));
         self.labelled("cluster_shard_state", "1 for the state that each shard is in.", ["shard", "state"], states);

@@ -25,7 +25,10 @@ const LAYERS: [(&str, &str); 26] = [
     ("observe", "environment model redis timing"),
     ("execute", "clock environment metrics model observe redis timing"),
     ("backup", "clock consul credentials model redis report testing"),
-    ("agent", "clock consul diagnose environment execute http lease metrics model nomad observe plan redis timing"),
+    (
+        "agent",
+        "clock consul credentials diagnose environment execute http lease metrics model nomad observe plan redis timing",
+    ),
     ("sim", "agent consul environment execute model redis"),
     ("deploy", "clock consul credentials diagnose model nomad plan redis report testing vault"),
     ("cli", "agent backup clock consul credentials deploy diagnose execute logging model nomad redis report testing"),

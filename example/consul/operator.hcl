@@ -9,6 +9,11 @@ key "service/cache/scaling" {
   policy = "write"
 }
 
+# config
+key "service/cache/settings" {
+  policy = "write"
+}
+
 # up. It needs more only to make the agents' token, and `down --delete-data` to remove their keys.
 key "service/cache/job" {
   policy = "write"

@@ -191,6 +191,17 @@ tests:
         exp_samples:
           - { labels: '{alertname="AttacheNodesDiffer", cluster="ill"}', value: 1 }
 
+  - name: a node that stays behind a change alerts, and one that catches up does not
+    interval: 1m
+    input_series:
+      - { series: 'attache_conditions{cluster="ill", reason="node-behind", severity="warning"}', values: 1x5 }
+      - { series: 'attache_conditions{cluster="well", reason="node-behind", severity="blocking"}', values: 1 stale }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{alertname="AttacheNodesBehind", cluster="ill"}', value: 1 }
+
   - name: stalled alerts when it lasts, and not when it passes
     interval: 1m
     input_series:

@@ -129,6 +129,14 @@ groups:
           summary: "The nodes of {{ $labels.cluster }} are not alike ({{ $labels.reason }})"
           runbook_url: docs/runbook.md#attachenodesdiffer
 
+      - alert: AttacheNodesBehind
+        expr: max by (cluster, reason) (attache_conditions{reason=~"node-behind|settings-invalid|users-invalid"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A change of settings, users or certificate has not reached all of {{ $labels.cluster }} ({{ $labels.reason }})"
+          runbook_url: docs/runbook.md#attachenodesbehind
+
       - alert: AttacheStalled
         expr: max by (cluster, reason) (attache_conditions{reason=~"stalled", severity="blocking"}) > 0
         for: 2m
@@ -184,5 +192,5 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "A client certificate of {{ $labels.cluster }} has less than a week left"
+          summary: "A certificate of {{ $labels.cluster }} has less than a week left"
           runbook_url: docs/runbook.md#attachecertificateexpiring

@@ -11,6 +11,9 @@ use crate::{nomad, redis};
 pub struct Config {
     pub store: Store,
     pub redis: redis::Settings,
+    /// The users that its node is to have, and the one as which it changes that node.
+    pub users_file: Option<PathBuf>,
+    pub config_user: Option<String>,
     pub redis_address: Address,
     /// Where others reach the node, if not at `redis_address`.
     pub advertise: Option<Address>,
@@ -53,6 +56,8 @@ impl Config {
             redis,
             redis_address,
             advertise: None,
+            users_file: None,
+            config_user: None,
             listen: None,
             index: nomad::own_index(),
             allocation: nomad::own_allocation(),

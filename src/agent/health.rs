@@ -7,7 +7,9 @@ use tokio::sync::watch;
 use super::condition_log::ConditionLog;
 use super::node::own_node::OwnNode;
 use super::state::{Agent, ConsulTask, update};
-use crate::model::{AgentStatus, Condition, NodeName, Reason, Record, Recorded, SlotSet, Standing};
+use crate::model::{
+    AgentStatus, Condition, NodeName, ProcessId, Reason, Record, Recorded, SettingsRollout, SlotSet, Standing,
+};
 use crate::observe::Reading;
 use crate::plan::facts::capacity::Footprint;
 use crate::plan::membership::readiness::{Look, Own, Readiness};
@@ -33,7 +35,8 @@ impl Health {
         let (mut led, mut troubles, mut leaving) =
             (agent.led.subscribe(), agent.troubles.subscribe(), agent.leaving.subscribe());
         let (mut expiry, mut lock) = (agent.certificate_expiry.subscribe(), agent.lock_problem.subscribe());
-        let (mut holding, mut log) = (agent.holding.subscribe(), ConditionLog::default());
+        let (mut holding, mut live, mut log) =
+            (agent.holding.subscribe(), agent.live.subscribe(), ConditionLog::default());
         loop {
             let now = self.assess(agent);
             log.note(&now.conditions, agent.led.borrow().as_deref());
@@ -48,6 +51,7 @@ impl Health {
                 _ = expiry.changed() => {}
                 _ = lock.changed() => {}
                 _ = holding.changed() => {}
+                _ = live.changed() => {}
                 () = agent.timers.sleep(ASSESS_EVERY) => {}
             }
         }
@@ -57,7 +61,13 @@ impl Health {
     pub fn assess(&mut self, agent: &Agent) -> AgentStatus {
         let (local, record, spec) = (agent.local.borrow(), agent.record.borrow(), agent.spec.borrow());
         let (led, troubles) = (agent.led.borrow(), agent.troubles.borrow());
-        let own = local.now().map(own);
+        let is_configured = |reading: &Reading| {
+            let (process, unused) = (ProcessId::new(&reading.vitals.run_id), SettingsRollout::default());
+            let rollout = record.get().map_or(&unused, |record| &record.settings);
+            // While Consul is away, nobody can tell which settings there are.
+            (record.is_read() || !troubles.is_empty()) && agent.live.borrow().is_current(&agent.id, &process, rollout)
+        };
+        let own = local.now().map(|reading| own(reading, is_configured(reading)));
         let role = match (&own, &local.silence) {
             (Some(own), _) => own.standing(record.get()),
             (_, Some((error, _))) if matches!(error.fault, Fault::ClusterModeOff) => Standing::Refused,
@@ -141,7 +151,7 @@ fn sees(Reading { nodes, vitals, .. }: &Reading, record: &Record) -> Vec<Conditi
     partly_down.into_iter().chain(missing.take(MOST_SEEN)).chain(down).collect()
 }
 
-fn own(Reading { nodes, vitals, .. }: &Reading) -> Own {
+fn own(Reading { nodes, vitals, .. }: &Reading, is_configured: bool) -> Own {
     let is_primary = nodes.own.follows.is_none();
     let has_evicted = is_primary && vitals.signs.counters.evicted_keys > 0;
     Own {
@@ -153,6 +163,7 @@ fn own(Reading { nodes, vitals, .. }: &Reading) -> Own {
         link_up: vitals.replication.link_up,
         state_ok: vitals.state_ok,
         knows_every_owner: nodes.view.has_every_slot(),
+        is_configured,
         footprint: Footprint { memory: vitals.memory, run_id: vitals.run_id.clone(), has_evicted },
     }
 }

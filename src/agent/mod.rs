@@ -5,6 +5,7 @@ mod config;
 mod failover;
 mod health;
 mod leader;
+mod live;
 mod lock;
 mod node;
 mod sidecar;

@@ -15,6 +15,7 @@ use tracing::info;
 use super::config::Config;
 use super::failover::{silence, stop};
 use super::health::Health;
+use super::live;
 use super::lock::campaign;
 use super::node::presence::Presence;
 use super::node::{disk, monitor, volume};
@@ -83,6 +84,7 @@ impl Sidecar {
         let tasks = FuturesUnordered::from_iter([
             monitor::run(&agent).boxed_local(),
             disk::run(&agent).boxed_local(),
+            live::run(&agent).boxed_local(),
             follow::spec(&agent).boxed_local(),
             follow::record(&agent).boxed_local(),
             record::undo_restores(&agent).boxed_local(),

@@ -12,7 +12,10 @@ use super::node::own_node::OwnNode;
 use super::timer_grid::TimerGrid;
 use crate::consul::Session;
 use crate::metrics::Metrics;
-use crate::model::{Address, AgentId, Condition, DiskSpace, Leader, Reason, RecordState, SpecState, Status, Timestamp};
+use crate::model::{
+    Address, AgentId, Condition, DiskSpace, HoldsFor, Leader, LiveState, Reason, RecordState, SpecState, Status,
+    Timestamp, UsersState,
+};
 use crate::redis::{Caller, Connector, Fault};
 
 pub struct Agent {
@@ -30,7 +33,11 @@ pub struct Agent {
     /// The newest record that it has seen, even if Consul has lost it since.
     pub record: Sender<RecordState>,
     pub session: Sender<Option<LiveSession>>,
-    /// When the first of its client certificates expires, as of its last announcement or attempt at one.
+    /// How its node stands with the settings, the users and the certificate.
+    pub live: Sender<LiveState>,
+    /// When the certificate that its node presents expires.
+    pub served_expiry: Sender<Option<Timestamp>>,
+    /// The earliest of that and its client certificates', as of its last announcement or attempt at one.
     pub certificate_expiry: Sender<Option<Timestamp>>,
     pub disk_space: Sender<Option<DiskSpace>>,
     /// The `ModifyIndex` of the lock, which changes with the leader and when Consul loses its keys.
@@ -89,6 +96,8 @@ pub struct LiveSession {
 impl Agent {
     pub fn new(config: Config) -> Self {
         let id = AgentId(format!("{:016x}", fastrand::u64(..)));
+        let users = config.users_file.as_ref().map(|_| UsersState::default());
+        let holds_for = if config.users_file.is_some() { HoldsFor::NoneYet } else { HoldsFor::AnyProcess };
         Self {
             connector: Connector::new(config.redis.clone(), Caller::Agent(config.store.cluster.clone(), id.clone())),
             id,
@@ -99,6 +108,8 @@ impl Agent {
             spec: Sender::default(),
             record: Sender::default(),
             session: Sender::default(),
+            live: Sender::new(LiveState { holds_for, users, ..LiveState::default() }),
+            served_expiry: Sender::default(),
             certificate_expiry: Sender::default(),
             disk_space: Sender::default(),
             lock_index: Sender::default(),

@@ -82,6 +82,18 @@ pub struct Args {
     retry: RetryFlags,
     #[command(flatten)]
     redis: RedisFlags,
+    /// The `user`, `masteruser` and `masterauth` lines that Redis includes; the node is kept as they say, and has no other user
+    #[arg(long, env = "ATTACHE_REDIS_USERS_FILE", value_name = "FILE", help_heading = "Redis")]
+    redis_users_file: Option<PathBuf>,
+    /// The user in that file as which the agent changes its own node's settings and users [default: --redis-username]
+    #[arg(
+        long,
+        env = "ATTACHE_REDIS_CONFIG_USER",
+        value_name = "USER",
+        requires = "redis_users_file",
+        help_heading = "Redis"
+    )]
+    redis_config_user: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -105,6 +117,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let Args { retry, redis, .. } = args;
     let defaults = Config::new(args.target.store()?, redis.settings(), args.redis_addr);
     let config = Config {
+        users_file: args.redis_users_file,
+        config_user: args.redis_config_user,
         advertise: args.advertise_addr,
         listen: args.listen,
         index: args.index.or(defaults.index),

@@ -11,6 +11,7 @@ use super::connect::Target;
 use super::output::{Format, Text};
 use super::{read, skew};
 use crate::clock;
+use crate::diagnose::GRANT_RIGHTS;
 use crate::model::{Disk, NodeStatus, Reason, Right, Risk, RiskName, Severity, Standing, Status, Timestamp, quoted};
 use crate::report::{self, Layout, name};
 
@@ -136,7 +137,11 @@ fn last_backup(status: &Status) -> String {
 /// No findings, since these rights may be withheld on purpose.
 fn unchecked(status: &Status) -> impl Iterator<Item = String> {
     let note = |right: &Right| format!("the agent's user lacks +{right}, so it does without {}.", right.purpose());
-    status.missing_rights.iter().map(note)
+    let is_fixed = status.missing_rights.iter().any(|right| matches!(right, Right::ConfigSet | Right::AclSetuser));
+    let remedy = is_fixed.then(|| {
+        status.cluster.complete(&format!("settings, users and certificates change only by a restart. {GRANT_RIGHTS}."))
+    });
+    status.missing_rights.iter().map(note).chain(remedy)
 }
 
 fn no_password(status: &Status, _: Timestamp) -> Option<(String, String)> {
@@ -148,7 +153,7 @@ fn no_password(status: &Status, _: Timestamp) -> Option<(String, String)> {
     Some((
         format!("{nodes} commands without a login, so whoever can connect can read or delete every key"),
         format!(
-            "Run `attache up --cluster {} --var insecure=false`. Clients must log in from then on, so prepare them first",
+            "Run `attache up --cluster {} --var insecure=false`. Clients must log in from then on, and --dry-run lists those that do not",
             status.cluster
         ),
     ))
@@ -218,8 +223,8 @@ fn certificate(status: &Status, now: Timestamp) -> Option<(String, String)> {
         Some(format!("{} {} at {expiry}", name(node), if expiry <= now { "expired" } else { "expires" }))
     };
     Some((
-        format!("agents' client certificates are running out: {}", list(status.nodes.iter().filter_map(expiring))?),
-        "Replace the certificate and key files; the agents pick them up without a restart".to_owned(),
+        format!("the certificate that a node presents, or one of its agent's, is running out: {}", list(status.nodes.iter().filter_map(expiring))?),
+        "Replace the certificate and key in the secret, or run `attache up` if that has made them. No restart is needed, unless node-behind says so".to_owned(),
     ))
 }
 

@@ -5,7 +5,7 @@ use tokio::time::timeout;
 
 use super::connect::Target;
 use super::exit::with_remedy;
-use super::up::Waiting;
+use super::waiting::Waiting;
 use super::{output, read};
 use crate::consul::Key;
 use crate::deploy::{self, Site};

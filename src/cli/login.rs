@@ -13,7 +13,7 @@ use crate::credentials::{Tls, TlsFiles};
 use crate::deploy::{ClientLogin, ClientTls, Site, Variables};
 use crate::redis::Settings;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Redis")]
 pub struct RedisFlags {
     /// The ACL user [default: default]
@@ -55,7 +55,7 @@ impl SecretFiles {
 /// The cluster as `attache up` has made it, and how `user` gets in.
 pub async fn look_up(store: Store, user: &str) -> Result<(Site, ClientLogin)> {
     let site = Site::read(store, None).await.map_err(with_remedy)?;
-    let login = ClientLogin::for_user(&site, user).await.map_err(with_remedy)?;
+    let login = ClientLogin::for_user(&site, Some(user)).await.map_err(with_remedy)?;
     Ok((site, login))
 }
 
@@ -72,6 +72,11 @@ impl RedisFlags {
         }
         let (_, login) =
             look_up(store.clone(), user).await.context("no --redis-password-file is given, so Nomad is asked")?;
+        self.take(user, login).map(Some)
+    }
+
+    /// Sets the flags by which `user` gets in. They name files, which last as long as the result.
+    pub fn take(&mut self, user: &str, login: ClientLogin) -> Result<SecretFiles> {
         let secret_files = SecretFiles::new()?;
         if let Some(password) = &login.password {
             self.redis_username = Some(user.to_owned());
@@ -84,7 +89,7 @@ impl RedisFlags {
                 self.redis_key_file = Some(secret_files.keep("key", key.expose())?);
             }
         }
-        Ok(Some(secret_files))
+        Ok(secret_files)
     }
 
     pub fn settings(self) -> Settings {

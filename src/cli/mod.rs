@@ -1,9 +1,11 @@
 //! The command line: one file for each command, and what they share.
 
 mod agent;
+mod anonymous;
 mod arguments;
 mod backup;
 mod backups;
+mod config;
 mod connect;
 mod credentials;
 mod doctor;
@@ -25,7 +27,9 @@ mod scale;
 mod skew;
 mod status;
 mod up;
+mod users;
 mod wait;
+mod waiting;
 
 use std::process::ExitCode;
 
@@ -57,6 +61,8 @@ enum Command {
     Down(down::Args),
     Credentials(credentials::Args),
     Cli(prompt::Args),
+    Config(config::Args),
+    Users(users::Args),
     Agent(Box<agent::Args>),
     Status(status::Args),
     Doctor(doctor::Args),
@@ -90,6 +96,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Down(args) => down::run(args).await,
         Command::Credentials(args) => credentials::run(args).await,
         Command::Cli(args) => prompt::run(args).await,
+        Command::Config(args) => config::run(args).await,
+        Command::Users(args) => users::run(args).await,
         Command::Agent(args) => agent::run(*args).await,
         Command::Status(args) => status::run(args).await,
         Command::Doctor(args) => doctor::run(args).await,

@@ -1,22 +1,17 @@
 //! `attache up`: makes a cluster, or brings its job to what is asked.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::FalseyValueParser;
-use tokio::time::{sleep, timeout};
 
 use super::connect::Target;
 use super::exit::with_remedy;
-use super::wait::{self, Meter};
-use super::{Usage, credentials, output, read, scale};
+use super::waiting::Waiting;
+use super::{Usage, anonymous, credentials, output, read, scale, wait};
 use crate::consul::Key;
-use crate::deploy::{self, Change, Mode, Progress, Rollout, Site, UpRequest, Variables};
+use crate::deploy::{self, Change, Mode, Rollout, Site, UpRequest, Variables, spread};
 use crate::model::Spec;
-use crate::nomad;
-
-const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 /// Make a cluster with passwords and volumes, or change its job's variables. It can be run again at any time.
 #[derive(clap::Args)]
@@ -43,7 +38,10 @@ pub struct Args {
     /// Have the nodes speak only TLS, with an authority and a certificate of their own
     #[arg(long, env = "ATTACHE_TLS", value_parser = FalseyValueParser::new())]
     tls: bool,
-    /// Do without passwords: anyone who reaches a node can read and delete every key
+    /// Replace the certificate that --tls has made now, and not only in its last year or when it lacks a new host
+    #[arg(long, env = "ATTACHE_RENEW_CERTIFICATE", value_parser = FalseyValueParser::new())]
+    renew_certificate: bool,
+    /// Ask for no password: anyone who reaches a node can read and delete every key
     #[arg(long)]
     insecure: bool,
     /// Do without volumes: a stop of the job loses every key
@@ -89,8 +87,8 @@ pub async fn run(args: Args) -> Result<()> {
         site.store.may_write(Key::Scaling).await?;
     }
     let is_whole = args.prepare || !args.var_file.is_empty();
-    let request =
-        UpRequest { spec, given, is_whole, tls: args.tls, mode: if args.prepare { Mode::Prepare } else { Mode::Run } };
+    let mode = if args.prepare { Mode::Prepare } else { Mode::Run };
+    let request = UpRequest { spec, given, is_whole, tls: args.tls, renews_certificate: args.renew_certificate, mode };
     let change = Change::work_out(site, &request).await.map_err(with_remedy)?;
 
     let counts = new_counts.map(|spec| format!("ask for {spec} in {}", change.site.store.path(Key::Scaling)));
@@ -101,16 +99,14 @@ pub async fn run(args: Args) -> Result<()> {
         (false, false) => format!("For {name}, this will:"),
     })?;
     lines.iter().try_for_each(|line| output::say(format!("  - {line}")))?;
+    if change.closes && change.site.is_running() {
+        anonymous::report(&change.site).await?;
+    }
     if args.dry_run {
         return Ok(());
     }
-    let mut waiting = Waiting::default();
-    match timeout(*args.timeout, apply(&change, request.mode, new_counts, &mut waiting)).await {
-        Ok(applied) => applied.map_err(with_remedy),
-        Err(_) => {
-            bail!("timed out after {}: {}. Nomad goes on, and `attache up` follows it again", args.timeout, waiting.now)
-        }
-    }
+    let work = async |waiting: &mut Waiting| apply(&change, mode, new_counts, waiting).await;
+    Waiting::within(args.timeout, "Nomad goes on, and `attache up` follows it again", work).await.map_err(with_remedy)
 }
 
 fn given(args: &Args) -> Result<Variables> {
@@ -134,59 +130,36 @@ async fn apply(change: &Change, mode: Mode, counts: Option<Spec>, waiting: &mut 
     if let Some(counts) = counts {
         scale::write(store, counts).await?;
     }
-    change.prepare().await?;
+    let renewed = change.prepare().await?;
     if change.starts_over {
         waiting.until(async || deploy::stop_job(&change.site).await).await?;
     }
-    for stage in &change.stages {
-        let mut rollout = Rollout::new(change, stage);
-        waiting.until(async || rollout.make_volumes().await).await?;
-        if mode == Mode::Prepare {
-            return Ok(());
-        }
+    let is_live = change.site.is_running() && !change.starts_over;
+    if change.closes && !is_live {
+        change.close().await?;
+    }
+    let mut rollout = Rollout::new(change);
+    waiting.until(async || rollout.make_volumes().await).await?;
+    if mode == Mode::Run {
         waiting.until(async || rollout.submit().await).await?;
         waiting.until(async || rollout.look().await).await?;
+    }
+    if let Some(fingerprint) = renewed.filter(|_| is_live) {
+        waiting.until(async || spread::of_certificate(store, &fingerprint).await).await?;
+    }
+    // Only now does every node have the users.
+    if change.closes && is_live {
+        spread::ensure_users_can_change(&store.contents(0).await?)?;
+        waiting.until_spread(store, &change.secret()?, &change.close().await?).await?;
+    }
+    if mode == Mode::Prepare {
+        return Ok(());
     }
     change.schedule_backups().await?;
     let spec = wait::until_converged(store, &mut waiting.now).await?;
     // The leader's change of the count is a deployment too, during which Nomad refuses much.
-    let mut rollout = Rollout::new(change, change.variables());
     waiting.until(async || rollout.look().await).await?;
     output::say(format!("{} is converged: {spec}.", store.cluster))?;
     let status = read::latest(store).await.context("the cluster is up, but its status cannot be read")?.0.status;
-    credentials::introduce(&status, change.variables())
-}
-
-/// What a command has last waited for.
-pub struct Waiting {
-    meter: Meter,
-    pub now: String,
-}
-
-impl Default for Waiting {
-    fn default() -> Self {
-        Self { meter: Meter::new(), now: "Nomad or Consul has not answered".to_owned() }
-    }
-}
-
-impl Waiting {
-    /// Repeats a step until it is done. A server that is choosing a leader is waited for.
-    pub async fn until(&mut self, mut step: impl AsyncFnMut() -> Result<Progress>) -> Result<()> {
-        loop {
-            self.now = match step().await {
-                Ok(Progress::Done) => return Ok(()),
-                Ok(Progress::Waiting(why)) => why,
-                Err(error) if is_passing(&error) => error.to_string(),
-                Err(error) => return Err(error),
-            };
-            self.meter.show(self.now.trim_end_matches('.'), None);
-            sleep(LOOK_EVERY).await;
-        }
-    }
-}
-
-fn is_passing(error: &anyhow::Error) -> bool {
-    let nomad = error.downcast_ref::<nomad::Error>();
-    nomad.is_some_and(|error| matches!(error, nomad::Error::Unreachable { .. }) || error.says("No cluster leader"))
-        || matches!(error.downcast_ref(), Some(crate::consul::Error::Unreachable { .. }))
+    credentials::introduce(&status, &change.variables)
 }

@@ -15,6 +15,7 @@ use crate::model::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
     Scaling,
+    Settings,
     /// The variables of the last `attache up`. They name programs to run, so they lie where no agent may write.
     Job,
     Leader,
@@ -69,6 +70,7 @@ pub struct Contents {
     /// Pass it to [`Store::contents`] to wait for the next change.
     pub index: u64,
     pub scaling: Option<Entry>,
+    pub settings: Option<Entry>,
     /// The holder of the lock. What a free lock holds means nothing, and counts as missing.
     pub leader: Stored<Leader>,
     /// The session that holds the lock.
@@ -116,6 +118,7 @@ impl Store {
     pub fn path(&self, key: Key) -> String {
         let name = match key {
             Key::Scaling => "scaling",
+            Key::Settings => "settings",
             Key::Job => "job",
             Key::Leader => "attache/leader",
             Key::Pulse => "attache/pulse",
@@ -147,6 +150,7 @@ impl Store {
         let mut contents = Contents {
             index: listing.index,
             scaling: find(Key::Scaling).cloned(),
+            settings: find(Key::Settings).cloned(),
             leader: Stored::of(lock),
             lock: lock.and_then(|entry| entry.session.clone()),
             record: Stored::of(find(Key::Record)),
@@ -184,12 +188,13 @@ impl Store {
         self.client.put_if(&self.path(key), Vec::new(), u64::MAX >> 1).await.map(drop)
     }
 
-    /// Deletes the keys that the agents and the commands have written, and the spec. Those of others stay.
+    /// Deletes the keys that the agents and the commands have written, the spec and the settings. Those of others stay.
     pub async fn delete_all(&self) -> Result<(), Error> {
-        let own = self.client.list(&format!("service/{}/attache/", self.cluster), 0).await?.entries;
-        let spec = self.client.get(&self.path(Key::Scaling), 0).await?.entries;
-        let job = self.client.get(&self.path(Key::Job), 0).await?.entries;
-        for entry in own.iter().chain(&spec).chain(&job) {
+        let mut entries = self.client.list(&format!("service/{}/attache/", self.cluster), 0).await?.entries;
+        for key in [Key::Settings, Key::Scaling, Key::Job] {
+            entries.extend(self.client.get(&self.path(key), 0).await?.entries);
+        }
+        for entry in entries {
             self.client.delete_if(&entry.key, entry.modify_index).await?;
         }
         Ok(())

@@ -1,11 +1,14 @@
 //! Passwords, tokens and certificates, read from their files at each use so that rotation needs no restart.
 
+mod chain;
 mod dial;
 mod tls;
+pub mod users;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+pub use chain::Chain;
 pub use dial::FixedHostResolver;
 pub use tls::{Tls, TlsFiles, tls_cause, unused_tls};
 
@@ -31,6 +34,12 @@ impl Secret {
     /// Takes `text` without the line end or byte-order mark that editors and templates add.
     pub fn new(text: &str) -> Self {
         Self(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+    }
+
+    /// 128 bits in hexadecimal, if the system gives random numbers.
+    pub fn random() -> Option<Self> {
+        let bytes: [u8; 16] = ring::rand::generate(&ring::rand::SystemRandom::new()).ok()?.expose();
+        Some(Self(hex::encode(bytes)))
     }
 
     pub fn read(path: &Path) -> Result<Self, FileError> {

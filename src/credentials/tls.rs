@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{AlertDescription, CertificateError, ClientConfig, InconsistentKeys, RootCertStore};
 
-use super::FileError;
+use super::{Chain, FileError};
 use crate::model::Timestamp;
 
 /// The PEM files of one TLS client.
@@ -60,12 +62,24 @@ impl Tls {
 
     /// When the first certificate of the client's own chain expires.
     pub fn expiry(&self) -> Option<Timestamp> {
-        CertificateDer::pem_file_iter(&self.files.identity.as_ref()?.0)
-            .ok()?
-            .map_while(Result::ok)
-            .filter_map(|der| Some(x509_parser::parse_x509_certificate(&der).ok()?.1.validity().not_after.timestamp()))
-            .min()
-            .map(|seconds| Timestamp(u64::try_from(seconds).unwrap_or(0).saturating_mul(1000)))
+        Chain::from_pem(&std::fs::read(&self.files.identity.as_ref()?.0).ok()?)?.expiry()
+    }
+
+    /// The client's certificate, its key, and the authorities.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.identity.iter().flat_map(|(certificate, key)| [certificate, key]).chain(&self.files.authorities)
+    }
+
+    /// Whether this client would go on with a server at `host` that presented this chain, and if not, why.
+    pub fn would_trust(&self, chain: &Chain, host: &str) -> Result<(), String> {
+        let roots =
+            read_all(&self.files.authorities).and_then(|files| roots(&files)).map_err(|error| error.to_string())?;
+        let verifier =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), client_builder().crypto_provider().clone());
+        let verifier = verifier.build().map_err(|error| error.to_string())?;
+        let name = ServerName::try_from(self.server_name().unwrap_or(host)).map_err(|error| error.to_string())?;
+        let Some((own, others)) = chain.0.split_first() else { return Ok(()) };
+        verifier.verify_server_cert(own, others, &name, &[], UnixTime::now()).map(drop).map_err(|error| explain(&error))
     }
 }
 
@@ -85,11 +99,10 @@ fn read_all<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<Contents
 }
 
 fn certificates(path: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, FileError> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
-    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| FileError::new(path, "not a PEM certificate"))
+    Chain::from_pem(pem).map(|chain| chain.0).ok_or_else(|| FileError::new(path, "not a PEM certificate"))
 }
 
-fn build(authorities: &Contents, identity: &Contents) -> Result<ClientConfig, FileError> {
+fn roots(authorities: &Contents) -> Result<RootCertStore, FileError> {
     let mut roots = RootCertStore::empty();
     for (path, pem) in authorities {
         for certificate in certificates(path, pem)? {
@@ -99,7 +112,11 @@ fn build(authorities: &Contents, identity: &Contents) -> Result<ClientConfig, Fi
     if authorities.is_empty() {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
-    let builder = client_builder().with_root_certificates(roots);
+    Ok(roots)
+}
+
+fn build(authorities: &Contents, identity: &Contents) -> Result<ClientConfig, FileError> {
+    let builder = client_builder().with_root_certificates(roots(authorities)?);
     let [(chain_path, chain), (key_path, key)] = identity.as_slice() else {
         return Ok(builder.with_no_client_auth());
     };

@@ -6,23 +6,28 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::checks::{self, Update};
-use super::choice::{self, AuthStage, Mode, UpRequest};
+use super::choice::{self, Mode, UpRequest};
 use super::files::CLUSTER_JOB;
 use super::schedule::BackupJob;
-use super::secrets::JobSecrets;
+use super::secret_store::{Edit, SecretStore};
+use super::secrets::{JobSecrets, TLS_ITEMS};
 use super::site::Site;
-use super::storage;
 use super::variables::Variables;
+use super::{certificate, door, storage, users};
 use crate::consul::Key;
 use crate::model::{Spec, Version};
-use crate::nomad::{Authority, Definition, Effect, Fleet, Node, Policy};
+use crate::nomad::{Authority, Definition, Effect, Fleet, Items, Node, Policy};
 
 pub struct Change {
     pub site: Site,
     pub(super) fleet: Fleet,
     pub(super) spec: Spec,
-    /// The variables of each update of the job. There are several only while passwords are turned on.
-    pub stages: Vec<Variables>,
+    /// Those that the job is to have.
+    pub variables: Variables,
+    /// Clients that do not log in are turned away from then on.
+    pub closes: bool,
+    /// The certificate that `up` has made is replaced.
+    renews: bool,
     /// What changes, in words.
     pub lines: Vec<String>,
     pub(super) makes_volumes: bool,
@@ -57,7 +62,7 @@ impl Change {
             next.ensure_public()?;
         }
         check_update(&site, request, &next).await?;
-        let stages = if site.is_running() { choice::stages(&site.variables, &next) } else { vec![next.clone()] };
+
         let count = count(&site, site.job.as_ref(), request.spec);
         let job = api.parse(CLUSTER_JOB, &next.for_cluster(&name.id, count)).await?;
         api.validate(&job, "the job").await?;
@@ -69,7 +74,9 @@ impl Change {
             site,
             fleet,
             spec: request.spec,
-            stages,
+            variables: next.clone(),
+            closes: false,
+            renews: false,
             lines: Vec::new(),
             makes_volumes: false,
             starts_over: false,
@@ -79,20 +86,17 @@ impl Change {
             backup: None,
         };
         change.find_rights(&job).await?;
-        change.find_secrets(&nodes).await?;
+        let items = change.find_secrets(&nodes).await?;
+        change.find_renewal(request, &items)?;
         change.find_volumes(&job, &nodes).await?;
         change.find_effect(&job).await?;
+        change.find_closing(request, &items).await?;
         if request.mode == Mode::Run {
             let (backup, line) = BackupJob::work_out(&change.site, &next, lacks_namespace).await?.unzip();
             change.backup = backup;
             change.lines.extend(line);
         }
         Ok(change)
-    }
-
-    /// The variables that the job has in the end.
-    pub fn variables(&self) -> &Variables {
-        self.stages.last().unwrap_or(&self.site.variables)
     }
 
     async fn find_rights(&mut self, job: &Definition) -> Result<()> {
@@ -107,7 +111,7 @@ impl Change {
             );
             site.api.may_run(job).await?;
         }
-        if self.mode == Mode::Run && !site.has_stored(self.variables()) {
+        if self.mode == Mode::Run && !site.has_stored(&self.variables) {
             site.store.may_write(Key::Job).await?;
         }
         self.lines.extend(self.lacks_namespace.then(|| format!("make the Nomad namespace {}", name.namespace)));
@@ -116,8 +120,9 @@ impl Change {
         Ok(())
     }
 
-    async fn find_secrets(&mut self, nodes: &[Node]) -> Result<()> {
-        let name = Some(self.variables().text("tls_server_name").to_owned()).filter(|name| !name.is_empty());
+    /// Gives the items of the cluster's Nomad variable as they will be.
+    async fn find_secrets(&mut self, nodes: &[Node]) -> Result<Items> {
+        let name = Some(self.variables.text("tls_server_name").to_owned()).filter(|name| !name.is_empty());
         let mut addresses: Vec<_> = nodes.iter().map(|node| node.address.clone()).filter(|ip| !ip.is_empty()).collect();
         addresses.sort();
         addresses.dedup();
@@ -150,13 +155,42 @@ impl Change {
                 })?;
                 self.lines.push(format!("make a Consul policy and token for {}", secrets.path));
             }
-            cluster = Some(filled);
+            cluster = cluster.or(Some(filled));
         }
+        Ok(cluster.unwrap_or_default())
+    }
+
+    fn find_renewal(&mut self, request: &UpRequest, items: &Items) -> Result<()> {
+        let is_ours = certificate::is_ours(&self.site.name.id, items);
+        ensure!(
+            is_ours || !request.renews_certificate,
+            "`attache up --tls` has not made this cluster's certificate. Put a new one in the secret, as redis_cert and redis_key"
+        );
+        let due = certificate::why_renew(&self.secrets[0].hosts, items).map(|why| format!(", which {why}"));
+        self.renews = is_ours && (due.is_some() || request.renews_certificate);
+        self.lines.extend(self.renews.then(|| format!("renew the certificate{}", due.unwrap_or_default())));
+        Ok(())
+    }
+
+    /// A file that is open by the operator's own lines is closed only when that is asked for now.
+    async fn find_closing(&mut self, request: &UpRequest, items: &Items) -> Result<()> {
+        let (site, next) = (&self.site, &self.variables);
+        let is_asked = request.given.is_set("insecure") || site.variables.flag("insecure");
+        if next.flag("insecure") || !next.has_secret("redis_conf") {
+            return Ok(());
+        }
+        let file = match next.text("secrets_from") == "vault" && site.variables.flag("insecure") {
+            true => users::file_in(&SecretStore::of_cluster(site, next)?.read().await?).ok(),
+            false => users::file_in(items).ok(),
+        };
+        let is_open = file.is_some_and(|file| file.awaits_closing() || (file.is_open() && is_asked));
+        self.closes = is_open || door::must_stay_open(site, next);
+        self.lines.extend(self.closes.then(|| "turn away every client that does not log in".to_owned()));
         Ok(())
     }
 
     async fn find_volumes(&mut self, job: &Definition, nodes: &[Node]) -> Result<()> {
-        let next = self.variables();
+        let next = &self.variables;
         let (volume, driver) = (next.text("volume"), next.text("driver"));
         ensure!(
             self.site.is_running() || !job.open_among(nodes).is_empty(),
@@ -173,7 +207,7 @@ impl Change {
     }
 
     async fn find_effect(&mut self, job: &Definition) -> Result<()> {
-        let (site, next) = (&self.site, self.variables());
+        let (site, next) = (&self.site, &self.variables);
         let changes = next.changes(&site.variables).into_iter().filter(|_| !site.is_new());
         let mut lines: Vec<_> =
             changes.filter(|line| !line.starts_with("namespace")).map(|line| format!("set {line}")).collect();
@@ -190,28 +224,23 @@ impl Change {
                 }
                 Effect::Replaces(nodes) => {
                     update(site, next).survives_replacement(self.spec)?;
-                    let times = match self.stages.len() {
-                        1 => String::new(),
-                        stages => format!(", {stages} times over"),
-                    };
-                    lines.push(format!("update the job {id}, and replace {nodes} nodes, one at a time{times}"));
+
+                    lines.push(format!("update the job {id}, and replace {nodes} nodes, one at a time"));
                 }
             },
         }
-        if !site.is_new() && closes(&site.variables, next) {
-            lines.push("turn away every client that does not log in".to_owned());
-        }
+
         self.lines.extend(lines);
         self.starts_over = starts_over;
-        self.stages.drain(..if starts_over { self.stages.len() - 1 } else { 0 });
+
         Ok(())
     }
 
-    /// Makes all that the job needs before it is run, but for its volumes.
-    pub async fn prepare(&self) -> Result<()> {
+    /// Makes all that the job needs before it is run, but for its volumes. Gives the fingerprint of a renewed certificate.
+    pub async fn prepare(&self) -> Result<Option<String>> {
         let site = &self.site;
         if self.mode == Mode::Run {
-            site.remember(self.variables()).await?;
+            site.remember(&self.variables).await?;
         }
         if self.lacks_namespace {
             site.api.create_namespace().await?;
@@ -220,7 +249,38 @@ impl Change {
             site.api.put_policy(&Policy::of(&site.name)).await?;
         }
         let cluster = self.secrets[0].provide(site, None).await?;
-        self.secrets[1].provide(site, Some(&cluster)).await.map(drop)
+        self.secrets[1].provide(site, Some(&cluster)).await?;
+        if door::must_stay_open(site, &self.variables) {
+            self.secret()?.edit(door::keep_open).await?;
+        }
+        if !self.renews {
+            return Ok(None);
+        }
+        let renew = |items: &mut Items| certificate::renew(&site.name.id, &self.secrets[0].hosts, items);
+        let renewed = self.secret()?.edit(renew).await?.after;
+        if let Some(backup) = SecretStore::of_backup(site) {
+            let share = |items: &mut Items| {
+                for item in TLS_ITEMS
+                    .into_iter()
+                    .filter(|_| items.get("redis_cert") == cluster.get("redis_cert"))
+                    .collect::<Vec<_>>()
+                {
+                    items.set(item, renewed.get(item).unwrap_or_default().to_owned());
+                }
+                Ok(())
+            };
+            backup.edit(share).await?;
+        }
+        Ok(certificate::chain(&renewed).map(|chain| chain.fingerprint()))
+    }
+
+    pub fn secret(&self) -> Result<SecretStore<'_>> {
+        SecretStore::of_cluster(&self.site, &self.variables)
+    }
+
+    /// Has the secret turn away every client that does not log in.
+    pub async fn close(&self) -> Result<Edit> {
+        self.secret()?.edit(door::close).await
     }
 
     /// Runs or stops the backup job.
@@ -259,11 +319,6 @@ async fn lacks_policy(site: &Site) -> Result<bool> {
     }
 }
 
-/// Clients that do not log in are turned away from then on.
-fn closes(before: &Variables, next: &Variables) -> bool {
-    AuthStage::of(before) < AuthStage::Closed && AuthStage::of(next) == AuthStage::Closed
-}
-
 fn update<'a>(site: &'a Site, next: &'a Variables) -> Update<'a> {
     let nodes = site.status().map(|status| status.nodes.as_slice()).unwrap_or_default();
     Update { before: &site.variables, next, nodes, is_running: site.is_running() }
@@ -279,12 +334,11 @@ async fn check_update(site: &Site, request: &UpRequest, next: &Variables) -> Res
         update.can_read_the_data(server)?;
     }
     // Its default is passwords, so leaving a variable out is no request for them.
-    let closes = site.job.is_some() && closes(before, next);
-    let is_staged = choice::stages(before, next).len() > 1 && site.is_running();
+    let closes = site.job.is_some() && before.flag("insecure") && !next.flag("insecure");
     ensure!(
-        request.mode == Mode::Run || !(is_staged || (closes && !request.given.is_set("insecure"))),
-        "{} lets clients in without a password, and this would lock them out. Set insecure = true to go on as it is, or \
-         first run `attache up --var insecure=false`, or take its three steps and end with insecure = false",
+        request.mode == Mode::Run || !closes || (request.given.is_set("insecure") && !door::must_stay_open(site, next)),
+        "{} lets clients in without a password, and this would lock them out. Set insecure = true to go on as it is. To \
+         secure it, add secrets = [\"redis_conf\", \"redis_password\"] to that, and set insecure = false in a later update",
         site.store.cluster
     );
     Ok(())

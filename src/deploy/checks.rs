@@ -3,9 +3,9 @@
 use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 
-use super::choice::AuthStage;
+use super::secrets::USERS_ITEMS;
 use super::variables::Variables;
-use crate::model::{Flavor, NodeStatus, Spec, Standing, Version};
+use crate::model::{Flavor, NodeStatus, Spec, Standing, Version, memory_in_bytes};
 
 /// A cluster that has run, and what is to become of it.
 pub struct Update<'a> {
@@ -25,9 +25,9 @@ impl Update<'_> {
 
     fn keeps_its_secrets(&self) -> Result<()> {
         let Self { before, next, .. } = self;
+        let keeps = |item: &&str| next.has_secret(item) || !before.has_secret(item);
         ensure!(
-            AuthStage::of(next) >= AuthStage::of(before)
-                && (next.has_secret("redis_password") || !before.has_secret("redis_password")),
+            USERS_ITEMS.iter().all(keeps) && (before.flag("insecure") || !next.flag("insecure")),
             "this would take the cluster's passwords away. Leave out --insecure, and keep redis_conf and redis_password \
              in `secrets`"
         );
@@ -118,9 +118,7 @@ fn maxmemory(variables: &Variables) -> Option<u64> {
     let Some(value) = values.next_back() else {
         return (variables.number("redis_memory_mb").checked_mul(6)? / 10).checked_mul(1 << 20);
     };
-    // To Redis a gb has 2^30 bytes, and a g has 10^9.
-    let value = ["kb", "mb", "gb"].iter().fold(value, |value, unit| value.replace(unit, &unit.replace('b', "ib")));
-    Some(value.parse::<ByteSize>().ok()?.0).filter(|bytes| *bytes > 0)
+    memory_in_bytes(&value).filter(|bytes| *bytes > 0)
 }
 
 /// The release that an official image's tag names. With no minor number, that is the latest of its major one.

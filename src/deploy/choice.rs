@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 
+use super::certificate;
 use super::secrets::{self, CONSUL_ITEMS, TLS_ITEMS, USERS_ITEMS};
 use super::site::{Site, backup_id, default_secrets_path, name_namespace};
 use super::variables::Variables;
@@ -20,6 +21,7 @@ pub struct UpRequest {
     /// They are all that the job has ever had set.
     pub is_whole: bool,
     pub tls: bool,
+    pub renews_certificate: bool,
     pub mode: Mode,
 }
 
@@ -91,7 +93,10 @@ async fn says_all(site: &Site, given: &Variables) -> Result<()> {
 }
 
 async fn choose_secrets(site: &Site, request: &UpRequest, next: &mut Variables) -> Result<()> {
-    if !next.flag("insecure") && (site.is_new() || site.variables.flag("insecure") || !next.has_secret("redis_conf")) {
+    // A new cluster that is to be open gets its users too, so that it can be closed with no restart.
+    let gets_users = next.has_secret("redis_conf") && !site.variables.has_secret("redis_conf");
+    let is_closing = !next.flag("insecure") && (site.variables.flag("insecure") || !next.has_secret("redis_conf"));
+    if site.is_new() || gets_users || is_closing {
         next.include("secrets", &USERS_ITEMS);
     }
     if !site.is_new() && !request.tls {
@@ -105,7 +110,9 @@ async fn choose_secrets(site: &Site, request: &UpRequest, next: &mut Variables) 
         }
     }
     // The operator's own certificate is used as it is. Ours cannot know the addresses of hosts that come later.
-    if request.tls && !next.has_secret("redis_ca") && (!stored.has("redis_ca") || stored.has(secrets::OUR_CERTIFICATE))
+    if request.tls
+        && !next.has_secret("redis_ca")
+        && (!stored.has("redis_ca") || certificate::is_ours(&site.name.id, &stored))
     {
         let name = format!("{}.service.consul", site.store.cluster);
         for (variable, value) in [("tls_server_name", name.as_str()), ("tls_auth_clients", "optional")] {
@@ -133,42 +140,4 @@ async fn suit_consul(site: &Site, nodes: &[Node], fleet: &Fleet, next: &mut Vari
         next.set("min_consul_version", OLDEST_CONSUL);
     }
     Ok(())
-}
-
-/// How far a job is on the way from open to closed. Each step is an update of its own, since old and new nodes must
-/// get along during it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum AuthStage {
-    Open,
-    /// Every node has the users.
-    Known,
-    /// The agents and the replicas log in.
-    Used,
-    Closed,
-}
-
-impl AuthStage {
-    pub fn of(variables: &Variables) -> Self {
-        match (variables.has_secret("redis_conf"), variables.has_secret("redis_password")) {
-            (true, _) if !variables.flag("insecure") => Self::Closed,
-            (true, true) => Self::Used,
-            (true, false) => Self::Known,
-            (false, _) => Self::Open,
-        }
-    }
-}
-
-/// The variables of each update that leads from `before` to `next`, which is the last.
-pub fn stages(before: &Variables, next: &Variables) -> Vec<Variables> {
-    let between = [AuthStage::Known, AuthStage::Used]
-        .into_iter()
-        .filter(|auth| AuthStage::of(before) < *auth && *auth < AuthStage::of(next));
-    let stage = |auth| {
-        let mut stage = next.clone();
-        let kept = next.list("secrets").into_iter().filter(|item| auth == AuthStage::Used || *item != "redis_password");
-        stage.set("secrets", kept.collect::<Vec<_>>());
-        stage.set("insecure", true);
-        stage
-    };
-    between.map(stage).chain([next.clone()]).collect()
 }

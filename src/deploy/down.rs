@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::rollout::Progress;
+use super::progress::Progress;
 use super::secrets::JobSecrets;
 use super::site::{Site, backup_id, own_namespace};
 use super::storage;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use super::change::{self, Change};
 use super::files::CLUSTER_JOB;
-use super::variables::Variables;
+use super::progress::Progress;
 use crate::diagnose::volume_awaited;
 use crate::model::{AllocationId, HostState, Schedule, VolumeState};
 use crate::nomad::{self, AGENT_TASK, Definition, Effect, GROUP, ListedAllocation, REDIS_TASK, read_schedule};
@@ -20,27 +20,19 @@ const FAILURES_BORNE: u32 = 20;
 
 pub struct Rollout<'a> {
     change: &'a Change,
-    variables: &'a Variables,
     failures: u32,
     /// When an allocation was first seen to run while the roster was empty.
     unheard_since: Option<Instant>,
 }
 
-/// How far a step has come.
-pub enum Progress {
-    Done,
-    /// With what it waits for.
-    Waiting(String),
-}
-
 impl<'a> Rollout<'a> {
-    pub fn new(change: &'a Change, variables: &'a Variables) -> Self {
-        Self { change, variables, failures: 0, unheard_since: None }
+    pub fn new(change: &'a Change) -> Self {
+        Self { change, failures: 0, unheard_since: None }
     }
 
     async fn parse(&self, count: usize) -> Result<(Definition, String)> {
         let site = &self.change.site;
-        let variables = self.variables.for_cluster(&site.name.id, count);
+        let variables = self.change.variables.for_cluster(&site.name.id, count);
         Ok((site.api.parse(CLUSTER_JOB, &variables).await?, variables))
     }
 

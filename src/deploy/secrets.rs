@@ -1,11 +1,10 @@
-//! The items of a job's Nomad variable. Each is made once, and never replaced.
+//! The items of a job's Nomad variable. `up` makes each once, and replaces none but a certificate of its own.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use ring::rand::{SystemRandom, generate};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::certificate;
 use super::site::{Site, backup_id, default_secrets_path};
 use super::variables::Variables;
+use super::{certificate, users};
 use crate::consul::Grant;
 use crate::credentials::Secret;
 use crate::nomad::Items;
@@ -13,15 +12,13 @@ use crate::nomad::Items;
 pub const USERS_ITEMS: [&str; 2] = ["redis_conf", "redis_password"];
 pub const TLS_ITEMS: [&str; 3] = ["redis_ca", "redis_cert", "redis_key"];
 pub const CONSUL_ITEMS: [&str; 4] = ["consul_token", "consul_ca", "consul_cert", "consul_key"];
-/// Only beside a token or a certificate that `up` has made. No task reads these.
+/// Only beside a token that `up` has made. No task reads it.
 const OUR_TOKEN: &str = "consul_token_accessor";
-pub const OUR_CERTIFICATE: &str = "redis_cert_names";
 
-const USERS: &str = include_str!("../../nomad/users.conf");
 const AGENT_RULES: &str = include_str!("../../example/consul/agent.hcl");
 const BACKUP_RULES: &str = include_str!("../../example/consul/backup.hcl");
 /// How many times a variable is written while others keep changing it.
-const ATTEMPTS: usize = 5;
+pub const ATTEMPTS: usize = 5;
 
 /// That of the cluster's job.
 pub fn path(site: &Site, variables: &Variables) -> String {
@@ -74,10 +71,10 @@ impl JobSecrets {
             let value = match (item, shared.and_then(|cluster| cluster.get(item))) {
                 _ if items.has(item) => continue,
                 (_, Some(shared)) => shared.to_owned(),
-                ("redis_conf", _) => users(items.get("redis_password"))?,
+                ("redis_conf", _) => users::shipped(items.get("redis_password"))?,
                 ("redis_password", _) => {
-                    let users = cluster.unwrap_or(&items).get("redis_conf");
-                    let password = users.and_then(|users| password_in(users, self.user));
+                    let file = users::file_in(cluster.unwrap_or(&items)).ok();
+                    let password = file.and_then(|file| users::password_of(&file, self.user));
                     password.map(|password| password.expose().to_owned()).with_context(|| {
                         format!("redis_conf has no password for the user {}; put that in {path} as {item}", self.user)
                     })?
@@ -87,11 +84,8 @@ impl JobSecrets {
                     uuid()?
                 }
                 ("redis_ca", _) if cluster.is_none() && !TLS_ITEMS.iter().any(|item| stored.has(item)) => {
-                    let [ca, certificate, key] = certificate::issue(&site.name.id, self.hosts.clone())?;
-                    items.set("redis_cert", certificate);
-                    items.set("redis_key", key);
-                    items.set(OUR_CERTIFICATE, self.hosts.join(" "));
-                    ca
+                    certificate::issue(&site.name.id, &self.hosts, &mut items)?;
+                    continue;
                 }
                 _ => bail!("the Nomad variable {path} has no item {item}; add it with `nomad var put`"),
             };
@@ -146,90 +140,7 @@ fn rules(site: &Site, example: &str) -> String {
     lines.replace("service/cache/", &format!("service/{}/", site.store.cluster))
 }
 
-fn random() -> Result<String> {
-    let bytes: [u8; 16] =
-        generate(&SystemRandom::new()).map_err(|_| anyhow!("the system gives no random numbers"))?.expose();
-    Ok(hex::encode(bytes))
-}
-
 fn uuid() -> Result<String> {
-    let hex = random()?;
+    let hex = users::random()?.expose().to_owned();
     Ok([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
-}
-
-/// The shipped users, each with a new password. The agent keeps one that it has.
-fn users(agent: Option<&str>) -> Result<String> {
-    let mut users: String =
-        USERS.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect();
-    for user in ["APP", "ADMIN", "REPLICATION", "BACKUP", "AGENT"] {
-        let password =
-            agent.filter(|_| user == "AGENT").map_or_else(random, |own| Ok(Secret::new(own).expose().to_owned()))?;
-        let is_one_word = !password.is_empty() && !password.contains(|c: char| c.is_whitespace() || "\"'".contains(c));
-        ensure!(
-            is_one_word,
-            "redis_password must be one word without quotes, or else come with a redis_conf of your own"
-        );
-        users = users.replace(&format!("{user}_PASSWORD"), &password);
-    }
-    Ok(users)
-}
-
-/// The last password that a user's line gives in the clear.
-fn password_in(users: &str, user: &str) -> Option<Secret> {
-    let lines = users.lines().filter_map(shlex::split);
-    let own = lines.filter(|words| words.len() > 2 && words[0].eq_ignore_ascii_case("user") && words[1] == user);
-    own.flatten().filter_map(|word| word.strip_prefix('>').map(Secret::new)).next_back()
-}
-
-/// What a client needs to get in.
-pub struct ClientLogin {
-    /// `None` for a cluster without users.
-    pub password: Option<Secret>,
-    pub tls: Option<ClientTls>,
-}
-
-pub struct ClientTls {
-    pub ca: String,
-    /// What the certificate is for, if not for every node's address.
-    pub server_name: Option<String>,
-    /// A certificate and its key, if the nodes ask for one.
-    pub identity: Option<(String, Secret)>,
-}
-
-impl ClientLogin {
-    pub async fn for_user(site: &Site, user: &str) -> Result<Self> {
-        let (variables, cluster) = (&site.variables, &site.store.cluster);
-        ensure!(
-            site.job.is_some() || site.stored.get().is_some(),
-            "Nomad has no job {cluster} in the namespace {}. Check --cluster and NOMAD_ADDR, or make it with `attache up`",
-            site.api.namespace()
-        );
-        if !variables.has_secret("redis_conf") && !variables.has_secret("redis_ca") {
-            return Ok(Self { password: None, tls: None });
-        }
-        ensure!(variables.text("secrets_from") == "nomad", "the secrets of {cluster} are in Vault; read them there");
-        let path = path(site, variables);
-        let items = site.api.items(&path).await?;
-        let item = |name| items.get(name).with_context(|| format!("the Nomad variable {path} has no item {name}"));
-        let password = || {
-            let users = item("redis_conf")?;
-            password_in(users, user).with_context(|| {
-                let names = users.lines().filter_map(|line| line.strip_prefix("user ")?.split(' ').next());
-                let names: Vec<_> = names.filter(|name| password_in(users, name).is_some()).collect();
-                format!("{path} has no password for the user {user:.40?}; give --user one of: {}", names.join(", "))
-            })
-        };
-        let tls = || {
-            let identity = (item("redis_cert")?.to_owned(), Secret::new(item("redis_key")?));
-            anyhow::Ok(ClientTls {
-                ca: item("redis_ca")?.to_owned(),
-                server_name: Some(variables.text("tls_server_name").to_owned()).filter(|name| !name.is_empty()),
-                identity: (variables.text("tls_auth_clients") == "yes").then_some(identity),
-            })
-        };
-        Ok(Self {
-            password: variables.has_secret("redis_conf").then(password).transpose()?,
-            tls: variables.has_secret("redis_ca").then(tls).transpose()?,
-        })
-    }
 }

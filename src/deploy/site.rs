@@ -132,6 +132,16 @@ impl Site {
         self.remember(&variables).await.map(|()| true)
     }
 
+    pub fn ensure_known(&self) -> Result<()> {
+        ensure!(
+            self.job.is_some() || self.stored.get().is_some(),
+            "Nomad has no job {} in the namespace {}. Check --cluster and NOMAD_ADDR, or make it with `attache up`",
+            self.name.id,
+            self.name.namespace
+        );
+        Ok(())
+    }
+
     /// Nothing has run under this name, so there are neither keys nor clients.
     pub fn is_new(&self) -> bool {
         self.job.is_none() && self.contents.record.index == 0
@@ -190,5 +200,5 @@ fn take_facts(job: &Definition, variables: &mut Variables) {
     variables.include("secrets", &job.secrets().collect::<Vec<_>>());
     variables.set("volume", job.volume().unwrap_or_default());
     variables.set("ephemeral", job.volume().is_none());
-    variables.set("insecure", job.lets_default_user_in() || !variables.has_secret("redis_conf"));
+    variables.set("insecure", variables.flag("insecure") || !variables.has_secret("redis_conf"));
 }

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Condition, Node, NodeId, Reason, Setting, Setup, User};
+use crate::model::{Condition, Node, NodeId, Reason, Setting, Setup, Tunable, User};
 use crate::plan::facts::Cluster;
 use crate::plan::facts::likeness::{self, Lack, MOST_NAMED};
 
-const IN_THE_JOB: &str = "Put it in the job's configuration, or every new node will be without it";
 const ON_EVERY_PRIMARY: &str = "Load it on every primary with `FUNCTION LOAD REPLACE`, or delete it from all";
 
 pub fn lacked(lack: &Lack) -> String {
@@ -75,7 +74,7 @@ fn users(cluster: &Cluster, nodes: &[&Node]) -> Vec<(String, String)> {
             .or_else(|| Some(("has other passwords", odd(nodes, |node| Some(user(node)?.passwords))?)))?;
         Some((
             format!("the user {name:.60?} {what} on {}", cluster.names(nodes)),
-            format!("Make it the same on every node with `ACL SETUSER`. {IN_THE_JOB}"),
+            "Give every node the user by `attache users`, or by the item redis_conf of the secret. A new node lacks what `ACL SETUSER` has made".to_owned(),
         ))
     };
     names.into_iter().filter_map(difference).take(MOST_NAMED).collect()
@@ -101,7 +100,10 @@ fn settings(cluster: &Cluster, nodes: &[&Node]) -> Vec<(String, String)> {
         let ((usual, _), (other, nodes)) = (groups.next()?, groups.next()?);
         Some((
             format!("{setting} is {other:.60?} on {}, but {usual:.60?} on most nodes", cluster.names(nodes)),
-            format!("Run `CONFIG SET {setting} {usual:?}` on the nodes that differ. {IN_THE_JOB}"),
+            match Tunable::named(&setting.to_string()) {
+                Ok(_) => format!("Run `attache config set {setting} {usual:?}`"),
+                Err(_) => "Put it in the job's variable redis_config, or finish the update that changes it".to_owned(),
+            },
         ))
     };
     Setting::COMPARED.into_iter().filter_map(difference).collect()

@@ -76,6 +76,7 @@ pub fn snapshot_of(rows: &[NodeStatus], identity: Option<NodeId>) -> Snapshot {
                 problem: None,
                 doubt: None,
                 certificate_expiry: None,
+                live: None,
                 disk_space: None,
                 page: None,
                 unwatched: Vec::new(),

@@ -7,6 +7,7 @@ mod differences;
 mod explain;
 pub mod imagined;
 mod job;
+mod live;
 mod names;
 mod outages;
 mod preview;
@@ -19,5 +20,6 @@ mod warnings;
 
 pub use explain::{plan_and_explain, why};
 pub use job::volume_awaited;
+pub use live::GRANT_RIGHTS;
 pub use names::list;
 pub use preview::{Preview, PreviewMove, preview};

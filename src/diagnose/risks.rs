@@ -111,7 +111,9 @@ fn host_timeout(cluster: &Cluster) -> Option<Risk> {
 /// The optional rights that the agent's user lacks on some node.
 pub fn missing_rights(cluster: &Cluster) -> Vec<Right> {
     let nodes = cluster.nodes.values().chain(cluster.newcomers.values());
-    Vec::from_iter(nodes.flat_map(|node| &node.setup.denied).copied().collect::<BTreeSet<_>>())
+    let mut rights = super::live::missing_rights(cluster);
+    rights.extend(nodes.flat_map(|node| &node.setup.denied));
+    Vec::from_iter(rights)
 }
 
 /// The hosts that have every copy of a shard, or so many primaries that the rest could elect no replica.

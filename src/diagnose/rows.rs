@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::troubles;
-use crate::model::{Node, NodeId, NodeStatus, Reason, Record, RecordedShard, ShardId, ShardState, ShardStatus};
+use crate::model::{
+    LiveChange, Node, NodeId, NodeStatus, Reason, Record, RecordedShard, ShardId, ShardState, ShardStatus,
+};
 use crate::plan::Decisions;
 use crate::plan::facts::standing::Place;
 use crate::plan::facts::{Cluster, Placement};
+use crate::plan::live::lag;
 use crate::plan::promotion::ranking;
 use crate::plan::safety::{Trouble, Waiting};
 
@@ -36,6 +39,10 @@ pub fn nodes(cluster: &Cluster, decisions: &Decisions) -> Vec<NodeStatus> {
         if let Waiting::Trouble(trouble @ (Trouble::Ailing { node, .. } | Trouble::TooSmall(node))) = waiting {
             ailments.entry(*node).or_default().insert(troubles::condition(cluster, trouble).reason);
         }
+    }
+    let mut behind = BTreeMap::<NodeId, Vec<LiveChange>>::new();
+    for (reporter, change) in decisions.record.iter().flat_map(|next| lag::behind(cluster, &next.settings)) {
+        behind.entry(reporter.node.id).or_default().push(change);
     }
     let row = |&Place { node: id, member, index, standing, is_leaving }: &Place| {
         // A member whose node has moved to another address does not speak for it.
@@ -67,6 +74,7 @@ pub fn nodes(cluster: &Cluster, decisions: &Decisions) -> Vec<NodeStatus> {
             leaving: is_leaving,
             certificate_expiry: member.and_then(|member| member.certificate_expiry),
             troubles: troubles.into_iter().collect(),
+            behind: known.and_then(|id| behind.remove(&id)).unwrap_or_default(),
             load: node.and_then(|node| node.health.load),
             page: member.and_then(|member| member.page.clone()),
         }

@@ -1,6 +1,6 @@
 //! The conditions for which the planner has no step.
 
-use super::{ailments, backup, differences};
+use super::{ailments, backup, differences, live};
 use crate::model::{AgentId, ClusterName, Condition, Member, Node, NodeId, NodeName, Reason};
 use crate::plan::facts::{Cluster, Placement, nodes};
 use crate::plan::membership::old_disks;
@@ -8,11 +8,11 @@ use crate::plan::safety::Trouble;
 
 pub fn condition(cluster: &Cluster, trouble: &Trouble) -> Condition {
     let names = |nodes: &[NodeId]| cluster.names(nodes.iter().copied());
-    let live = |node| &cluster.snapshot.nodes[node];
+    let answering = |node| &cluster.snapshot.nodes[node];
     match trouble {
         Trouble::Reported(problem) => problem.clone(),
         Trouble::OfMember(agent, problem) => with_name(cluster, agent, problem.clone()),
-        Trouble::Refused { node, .. } => why_refused(cluster, live(node)),
+        Trouble::Refused { node, .. } => why_refused(cluster, answering(node)),
         Trouble::TooFewNodes => too_few_nodes(cluster),
         Trouble::RestoreUnfinished(restore) => backup::unfinished(cluster.snapshot, restore),
         Trouble::Unlisted(nodes) => Reason::Disagreement.blocks(
@@ -36,8 +36,9 @@ pub fn condition(cluster: &Cluster, trouble: &Trouble) -> Condition {
             format!("the spec asks for more replicas in {}", cluster.shard_names(shards.iter().copied())),
             "They are added as nodes arrive or become free",
         ),
-        Trouble::Ailing { node, ailment, .. } => ailments::condition(cluster, live(node), *ailment),
-        Trouble::TooSmall(node) => ailments::too_small(cluster, live(node)),
+        Trouble::Ailing { node, ailment, .. } => ailments::condition(cluster, answering(node), *ailment),
+        Trouble::TooSmall(node) => ailments::too_small(cluster, answering(node)),
+        Trouble::Live(trouble) => live::condition(cluster, trouble),
         Trouble::LibraryMissing { name, shards } => differences::library_missing(cluster, name, shards),
     }
 }

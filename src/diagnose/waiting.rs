@@ -125,6 +125,10 @@ fn words(cluster: &Cluster, waiting: &Waiting) -> Condition {
             format!("{} does not answer, and may have keys that its primary lost in a restart, so their slots do not move", name(node)),
             "Start it again. To do without those keys, stop it and its agent",
         ),
+        Waiting::NotConfigured(node) => Reason::NodeBehind.blocks(
+            format!("{} does not join until it has the present settings and users", name(node)),
+            "This passes in a moment. If it lasts, read its agent's log",
+        ),
         Waiting::NotInSync(node) => Reason::Syncing.blocks(format!("{} is not in sync", name(node)), "Wait for the sync"),
         Waiting::NoReplica(node) => Reason::ReplicasMissing.blocks(
             format!("{} has no replica that is in sync and staying", name(node)),

@@ -1,6 +1,6 @@
 //! What deserves a warning in a cluster that may be converged all the same.
 
-use super::{differences, waiting};
+use super::{differences, live, waiting};
 use crate::model::{Condition, Node, NodeId, Purpose, Reason, Severity, Step};
 use crate::plan::Decisions;
 use crate::plan::facts::{Cluster, Shard};
@@ -12,6 +12,7 @@ pub fn find(cluster: &Cluster, decisions: &Decisions) -> Vec<Condition> {
     if cluster.snapshot.pause.is_some() && !decisions.waiting.contains(&Waiting::Paused) {
         warnings.push(Condition { severity: Severity::Warning, ..waiting::condition(cluster, &Waiting::Paused) });
     }
+    warnings.extend(decisions.record.iter().flat_map(|next| live::warnings(cluster, &next.settings)));
     if !cluster.is_running() {
         return warnings;
     }

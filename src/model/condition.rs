@@ -35,6 +35,10 @@ pub enum Reason {
     SpecInvalid,
     /// Consul was restored, and the spec that it now holds would shrink the cluster.
     SpecRewound,
+    /// The `settings` document has a mistake, or a node has refused it.
+    SettingsInvalid,
+    /// An edit of the users has changed nothing.
+    UsersInvalid,
     RedisUnreachable,
     RedisTls,
     RedisAuth,
@@ -97,6 +101,8 @@ pub enum Reason {
     /// A replica is not in sync.
     Syncing,
     ReplicasMissing,
+    /// A node lacks the present settings, users or certificate.
+    NodeBehind,
     /// Moves wait until the leader has measured the slots.
     Measuring,
     /// A node runs without an agent.

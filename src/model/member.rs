@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, AgentId, AllocationId, Condition, NodeId, ProcessId, Reset, RestoredSpec, Timestamp, split_host};
+use super::{
+    Address, AgentId, AllocationId, Condition, LiveState, NodeId, ProcessId, Reset, RestoredSpec, Timestamp, split_host,
+};
 
 /// One entry of the roster. It lives as long as its agent's session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,7 +30,7 @@ pub struct Member {
     /// What keeps the agent from using its node.
     pub problem: Option<Condition>,
     pub doubt: Option<RestoredSpec>,
-    /// When the first of its certificates expires.
+    /// When the first of its own certificates, and of those that its node presents, expires.
     pub certificate_expiry: Option<Timestamp>,
     /// Of the disk that holds its node's data, if the agent can see that.
     pub disk_space: Option<DiskSpace>,
@@ -37,6 +39,9 @@ pub struct Member {
     /// Under `host-timeout`, the hosts whose closed port does not answer it, and whose silence it so cannot judge.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unwatched: Vec<String>,
+    /// `None` from an agent of the release before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub live: Option<Box<LiveState>>,
 }
 
 /// How many keys a server started with, at most, as its agent first read it. Clients may have filled it by the time that a leader does.

@@ -10,6 +10,20 @@ use serde::{Deserialize, Serialize};
 
 use super::{Address, ClusterName, Health, NodeId, SLOT_COUNT, Setup, SlotSet};
 
+/// Tells one start of a server from the next: the beginning of its `run_id`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessId(String);
+
+impl ProcessId {
+    pub fn new(run_id: &str) -> Self {
+        Self(run_id.chars().take(8).collect())
+    }
+
+    pub fn of(node: &Node) -> Self {
+        Self::new(&node.health.run_id)
+    }
+}
+
 /// A node that answered, in its own words.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {

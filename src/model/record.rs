@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Address, AllocationId, MemoryLimit, Node, NodeId, OldDisks, RecordedShard, Relocation, RestoredSpec, ShardId,
-    SlotSet, Spec, Transfer, TransferKind,
+    Address, AllocationId, MemoryLimit, NodeId, OldDisks, ProcessId, RecordedShard, Relocation, RestoredSpec,
+    SettingsRollout, ShardId, SlotSet, Spec, Transfer, TransferKind,
 };
 
 /// Which nodes are this cluster, and which shard owns each slot. `consul/stored.rs` reads and writes it.
@@ -40,6 +40,11 @@ pub struct Record {
     /// The primary whose data was last given up. Two backups that differ in this have a loss between them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_loss: Option<NodeId>,
+    #[serde(default, skip_serializing_if = "SettingsRollout::is_unused")]
+    pub settings: SettingsRollout,
+    /// The last revision of the secret whose users every node had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub users_everywhere: Option<u64>,
 }
 
 impl Record {
@@ -61,6 +66,8 @@ impl Record {
             relocation,
             old_disks,
             last_loss,
+            settings: SettingsRollout::default(),
+            users_everywhere: None,
         }
     }
 
@@ -169,20 +176,6 @@ pub struct Restart {
     pub keys: u64,
     /// The member had been out of sync already, so the primary may have dropped many keys since.
     pub was_behind: bool,
-}
-
-/// Tells one start of a server from the next: the beginning of its `run_id`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ProcessId(String);
-
-impl ProcessId {
-    pub fn new(run_id: &str) -> Self {
-        Self(run_id.chars().take(8).collect())
-    }
-
-    pub fn of(node: &Node) -> Self {
-        Self::new(&node.health.run_id)
-    }
 }
 
 impl Recorded {

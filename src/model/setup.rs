@@ -114,6 +114,10 @@ pub enum Right {
     Bgrewriteaof,
     #[serde(rename = "flushall")]
     Flushall,
+    #[serde(rename = "config|set")]
+    ConfigSet,
+    #[serde(rename = "acl|setuser")]
+    AclSetuser,
     /// A right that a newer release added.
     #[serde(other)]
     Unknown,
@@ -132,6 +136,8 @@ impl Right {
             Self::Bgsave => "emptying the dump of a node that it resets",
             Self::Bgrewriteaof => "emptying the append-only file of a node that it resets",
             Self::Flushall => "emptying a former node that returns as a primary with old keys",
+            Self::ConfigSet => "changing settings, and loading renewed certificates, while the nodes run",
+            Self::AclSetuser => "changing users and passwords while the nodes run",
             Self::Unknown => "a check of a newer release",
         }
     }

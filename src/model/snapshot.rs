@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use super::{
     Address, AllocationId, Backups, Condition, Job, Member, Node, NodeId, NodeName, Pause, Record, Request, Reset,
-    Sizes, SlotSet, Spec, SpecState, Transfer,
+    SettingsDocument, Sizes, SlotSet, Spec, SpecState, Transfer,
 };
 
 /// The spec, the roster, the record and what the nodes say.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub spec: SpecState,
+    pub settings: SettingsDocument,
     pub record: StoredRecord,
     /// At most one for an address.
     pub members: Vec<Member>,

@@ -1,6 +1,6 @@
 //! The operator's wish, and the `scaling` document that holds it.
 
-mod document;
+pub(super) mod document;
 mod error;
 
 use std::fmt;

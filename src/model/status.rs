@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::text::display_as_serialized;
 use super::{
-    Address, AgentId, AllocationId, ClusterName, Condition, JobStatus, LastBackup, Load, Memory, NodeId, Pause, Reason,
-    Right, Risk, ShardId, ShardStatus, Sizes, SlotSet, Spec, Timestamp, Version,
+    Address, AgentId, AllocationId, ClusterName, Condition, JobStatus, LastBackup, LiveChange, Load, Memory, NodeId,
+    Pause, Reason, Right, Risk, ShardId, ShardStatus, Sizes, SlotSet, Spec, Timestamp, Version,
 };
 
 /// The cluster as its leader last saw it.
@@ -23,6 +23,9 @@ pub struct Status {
     pub spec: Option<Spec>,
     /// The `ModifyIndex` of `scaling` that this was computed for; 0 if the key was missing.
     pub spec_index: u64,
+    /// The same for `settings`. `None` from a leader of the release before.
+    #[serde(default)]
+    pub settings_index: Option<u64>,
     /// Answering primaries that own slots.
     pub primaries: usize,
     /// Replicas in sync.
@@ -140,6 +143,9 @@ pub struct NodeStatus {
     /// The conditions that are about this node's own health.
     #[serde(default)]
     pub troubles: Vec<Reason>,
+    /// The changes that have not reached it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub behind: Vec<LiveChange>,
     /// A primary's is its shard's.
     pub load: Option<Load>,
     /// Where its agent serves its page.

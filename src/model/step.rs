@@ -210,6 +210,8 @@ pub enum StepKind {
     Wipe,
     /// An order to Nomad.
     Steer,
+    /// An agent puts back a setting or a user that was changed by hand.
+    Configure,
     /// A kind that a newer release added.
     #[serde(other)]
     Unknown,

@@ -136,13 +136,10 @@ impl Definition {
 
     /// The secrets that its tasks read.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
-        let stored = self.templates().filter(|one| one.embedded_tmpl.starts_with("{{ with "));
+        let stored = self
+            .templates()
+            .filter(|one| ["with nomadVar ", "with secret "].iter().any(|read| one.embedded_tmpl.contains(read)));
         stored.filter_map(|one| Some(one.dest_path.strip_prefix("secrets/")?.trim_start_matches("attache_")))
-    }
-
-    /// It leaves the line for the user `default` out of its secret.
-    pub fn lets_default_user_in(&self) -> bool {
-        self.templates().any(|one| one.embedded_tmpl.contains("^(user default"))
     }
 
     /// The clients that take new allocations of the job.

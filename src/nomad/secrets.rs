@@ -13,8 +13,8 @@ use super::api::{Api, Error, found};
 #[serde(rename_all = "PascalCase")]
 pub struct Items {
     /// 0 if the variable does not exist.
-    modify_index: u64,
-    items: BTreeMap<String, String>,
+    pub modify_index: u64,
+    pub items: BTreeMap<String, String>,
 }
 
 impl Items {

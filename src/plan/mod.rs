@@ -6,6 +6,7 @@
 mod admission;
 pub mod facts;
 pub mod job;
+pub mod live;
 pub mod membership;
 pub mod moves;
 pub mod promotion;

@@ -1,7 +1,7 @@
 //! What a rule asks for. A rule changes nothing itself.
 
 use super::safety::Waiting;
-use crate::model::{NodeId, Order, Planned, Purpose, Record, Relocation, SlotSet, Step, Transfer};
+use crate::model::{NodeId, Order, Planned, Purpose, Record, Relocation, SettingsRollout, SlotSet, Step, Transfer};
 
 /// Things that go ahead together or not at all.
 #[derive(Default)]
@@ -56,6 +56,9 @@ pub enum RecordChange {
     Choose(NodeId),
     /// The last allocation that was stopped so that it moves to another host.
     Relocation(Option<Relocation>),
+    Settings(Box<SettingsRollout>),
+    /// Every node has the users of this revision of the secret.
+    UsersEverywhere(u64),
 }
 
 /// The answer to the operator's request.

@@ -41,7 +41,15 @@ pub fn next(cluster: &Cluster, plan: &Admitted) -> Option<Record> {
         _ => None,
     });
     let record = founded.or(cluster.record)?;
-    Some(if cluster.is_running() { update(cluster, record, plan) } else { record.clone() })
+    let mut next = if cluster.is_running() { update(cluster, record, plan) } else { record.clone() };
+    for change in plan.record_changes() {
+        match change {
+            RecordChange::Settings(rollout) => next.settings = (**rollout).clone(),
+            RecordChange::UsersEverywhere(revision) => next.users_everywhere = Some(*revision),
+            _ => {}
+        }
+    }
+    Some(next)
 }
 
 /// The shards whose latest data is given up, each with the primary that goes on instead.
@@ -105,6 +113,8 @@ fn update(cluster: &Cluster, record: &Record, plan: &Admitted) -> Record {
         old_disks: record.old_disks.clone(),
         last_loss: overruled(plan).keys().next().copied().or(record.last_loss),
         chosen: plan.chosen().or(record.chosen).filter(|id| cluster.shards.contains_key(id)),
+        settings: record.settings.clone(),
+        users_everywhere: record.users_everywhere,
     }
 }
 

@@ -5,6 +5,7 @@ use super::facts::standing::{self, Place};
 use super::facts::{Cluster, Placement};
 use super::job::steer;
 use super::job::volumes::{self, Unused};
+use super::live::rollout;
 use super::membership::{form, join, loss, old_disks, retire};
 use super::moves::{repair, reshard};
 use super::promotion::{planned, primary_down, primary_restarted, request};
@@ -42,6 +43,7 @@ pub fn decide<'a>(cluster: &'a Cluster<'a>) -> Decisions<'a> {
         plan.admit(form::propose(cluster, &placement));
     }
     plan.admit(request::settle(cluster, &plan));
+    plan.admit(rollout::propose(cluster));
     plan.admit(troubles::of_members(cluster, &placement).into_iter().map(Proposal::wait));
 
     let record = record::next(cluster, &plan);

@@ -48,10 +48,14 @@ pub struct Line {
 }
 
 impl Connector {
-    /// The node at `address` as a destination, with the password as it is now.
-    pub fn destination(&self, address: &Address) -> Result<Destination, Error> {
-        let login = self.login().map_err(|fault| Error { address: address.clone(), fault })?;
-        Ok(Destination { address: address.clone(), login: login.map(|(user, password)| (user.to_owned(), password)) })
+    /// The node of `target` as a destination, which a source reaches at `address`. A `MIGRATE` whose login is refused
+    /// may still leave copies there, so the password is one that the node has just taken, or none.
+    pub async fn destination(&self, target: &Connection, address: &Address) -> Result<Destination, Error> {
+        let password = self.password_for(target).await?.unwrap_or_default();
+        Ok(Destination {
+            address: address.clone(),
+            login: password.map(|password| (self.username().to_owned(), password)),
+        })
     }
 
     /// Opens a line to the node of `first`. Gives `None` if `HELLO`, which tells a connection its ID, is renamed away.

@@ -151,6 +151,16 @@ pub(super) fn other_client_ids(list: &str) -> impl Iterator<Item = &str> {
     list.lines().filter(|line| clients(line).is_empty()).filter_map(|line| line.split(' ').next()?.strip_prefix("id="))
 }
 
+/// The host of each connection that has not logged in and is not attache's, with its name or its library's if it has one.
+pub(super) fn anonymous(list: &str) -> Vec<(String, Option<String>)> {
+    let client = |line: &str| {
+        let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name)).filter(|text| !text.is_empty());
+        field("user=").filter(|user| *user == "default" && clients(line).is_empty())?;
+        Some((field("addr=")?.rsplit_once(':')?.0.to_owned(), field("name=").or(field("lib-name=")).map(str::to_owned)))
+    };
+    list.lines().filter_map(client).collect()
+}
+
 fn clients(list: &str) -> Vec<Client> {
     let client = |line: &str| {
         let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name));

@@ -11,6 +11,7 @@ use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -18,7 +19,7 @@ use tokio_util::either::Either;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Caller, Error, Fault, Term};
-use crate::credentials::{Secret, Tls, tls_cause};
+use crate::credentials::{Chain, Secret, Tls, tls_cause};
 use crate::environment::{self, Socket};
 use crate::lease::Lease;
 use crate::model::{Address, ClusterName, Timestamp};
@@ -44,7 +45,9 @@ pub struct Settings {
 /// Opens connections.
 #[derive(Clone)]
 pub struct Connector {
-    settings: Arc<Settings>,
+    pub(super) settings: Arc<Settings>,
+    /// Passwords to try after that of the file. Clones share them.
+    pub(super) fallbacks: watch::Sender<Vec<Secret>>,
     caller: Caller,
     lease: Option<(Term, Lease)>,
     timeout: Duration,
@@ -52,14 +55,20 @@ pub struct Connector {
 
 impl Connector {
     pub fn new(settings: Settings, caller: Caller) -> Self {
-        Self { settings: Arc::new(settings), caller, lease: None, timeout: TIMEOUT }
+        Self {
+            settings: Arc::new(settings),
+            fallbacks: watch::Sender::default(),
+            caller,
+            lease: None,
+            timeout: TIMEOUT,
+        }
     }
 
     pub fn cluster(&self) -> Option<&ClusterName> {
         self.caller.cluster()
     }
 
-    pub(super) fn caller(&self) -> &Caller {
+    pub fn caller(&self) -> &Caller {
         &self.caller
     }
 
@@ -107,13 +116,6 @@ impl Connector {
         self.settings.tls.as_ref()?.expiry()
     }
 
-    /// The user and password as they are now, if a login is configured.
-    pub(super) fn login(&self) -> Result<Option<(&str, Secret)>, Fault> {
-        let Some(path) = &self.settings.password_file else { return Ok(None) };
-        let password = Secret::read(path).map_err(Fault::PasswordFile)?;
-        Ok(Some((self.settings.username.as_deref().unwrap_or("default"), password)))
-    }
-
     /// Connects, logs in, and settles who goes first at the node.
     pub async fn connect(&self, address: &Address) -> Result<Connection, Error> {
         let connection = self.log_in(address).await?;
@@ -130,32 +132,20 @@ impl Connector {
         Ok(more)
     }
 
-    /// Whether a node that answers this connector also takes commands from a client that has not logged in.
-    pub async fn is_open(&self, address: &Address) -> Result<bool, Error> {
-        if self.settings.password_file.is_none() {
-            return Ok(true);
-        }
-        match self.open(address).await?.call::<()>(&redis::cmd("PING")).await {
-            Err(Error { fault: Fault::Auth(_) | Fault::Permission(_), .. }) => Ok(false),
-            reply => reply.map(|()| true),
-        }
-    }
-
-    async fn log_in(&self, address: &Address) -> Result<Connection, Error> {
-        let connection = self.open(address).await?;
-        if let Some((user, password)) = self.login().map_err(|fault| connection.error(fault))? {
-            connection.call::<()>(redis::cmd("AUTH").arg(user).arg(password.expose())).await?;
-        }
-        connection.go_by(&self.caller).await?;
-        Ok(connection)
-    }
-
-    async fn open(&self, address: &Address) -> Result<Connection, Error> {
+    pub(super) async fn open(&self, address: &Address) -> Result<Connection, Error> {
         let opening = async {
             let (stream, endpoint) = self.dial(address).await?;
             self.start(stream, address, endpoint).await
         };
         open_within(self.timeout, address, opening).await
+    }
+
+    /// The certificates that a node presents now, if this connector trusts them.
+    pub async fn presented(&self, address: &Address) -> Option<Chain> {
+        let (Either::Right(stream), _) = open_within(self.timeout, address, self.dial(address)).await.ok()? else {
+            return None;
+        };
+        Chain::new(stream.get_ref().1.peer_certificates()?.to_vec())
     }
 
     /// A stream to a server that has not turned us away.
@@ -195,6 +185,7 @@ impl Connector {
             deadline: None,
             timeout: self.timeout,
             brackets: None,
+            password: None,
         })
     }
 }
@@ -253,6 +244,8 @@ pub struct Connection {
     timeout: Duration,
     /// Commands that go before and after each pipeline, in the same write.
     brackets: Option<Arc<[Cmd; 2]>>,
+    /// The one that it has logged in with.
+    pub(super) password: Option<Secret>,
 }
 
 struct Shared {

@@ -2,30 +2,7 @@
 
 use super::connection::pipe;
 use super::setup::command;
-use super::{Connection, Error, Fault};
-
-/// Each has the right number of arguments, so it reaches the ACL check, and one that is invalid, so it does nothing.
-const HARMLESS: [&str; 18] = [
-    "CLUSTER ADDSLOTS -",
-    "CLUSTER DELSLOTS -",
-    "CLUSTER SET-CONFIG-EPOCH -",
-    "CLUSTER MEET - -",
-    "CLUSTER REPLICATE -",
-    "CLUSTER FAILOVER -",
-    "CLUSTER FORGET -",
-    "CLUSTER RESET -",
-    "CLUSTER SETSLOT - -",
-    "CLUSTER GETKEYSINSLOT - -",
-    "CLUSTER COUNTKEYSINSLOT -",
-    "CLIENT LIST -",
-    "CLIENT KILL ID -",
-    "CLIENT PAUSE -",
-    "MEMORY USAGE key -",
-    "MIGRATE - - key - - -",
-    // What MIGRATE runs on the target, as the agent's user.
-    "SELECT -",
-    "RESTORE-ASKING key - -",
-];
+use super::{Connection, Error, Fault, harmless};
 
 impl Connection {
     /// Whether `DEL` is renamed away. With no key it fails before the ACL check, and deletes nothing.
@@ -36,15 +13,23 @@ impl Connection {
 
     /// Fails with the commands that the agent's user may not run.
     pub async fn check_permissions(&self) -> Result<(), Error> {
-        let denied: Vec<_> = std::iter::zip(HARMLESS, self.pipeline(&pipe(HARMLESS.map(command))).await?)
-            .filter_map(|(line, reply)| match self.decode::<()>(reply).err()?.fault {
-                Fault::Permission(_) => Some(line.split(" -").next()?.trim_end_matches(" key")),
-                _ => None,
-            })
-            .collect();
+        let denied = self.denied(&harmless::STEPS).await?;
         if denied.is_empty() {
             return Ok(());
         }
         Err(self.error(Fault::Permission(format!("the agent's user may not run {}", denied.join(", ")))))
+    }
+
+    /// The names of those of the [harmless] commands that this connection's user may not run.
+    pub async fn denied(&self, commands: &[&'static str]) -> Result<Vec<&'static str>, Error> {
+        let replies = self.pipeline(&pipe(commands.iter().copied().map(command))).await?;
+        let denied =
+            std::iter::zip(commands, replies).filter_map(|(line, reply)| match self.decode::<()>(reply).err()?.fault {
+                Fault::Permission(_) => {
+                    Some(line.trim_end_matches(|letter: char| !letter.is_ascii_uppercase()).split(" -").next()?)
+                }
+                _ => None,
+            });
+        Ok(denied.collect())
     }
 }

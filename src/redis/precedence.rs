@@ -16,6 +16,12 @@ impl Connection {
         Ok(Clients::read(&self.client_list().await?))
     }
 
+    /// The clients, subscribers too, that act as the user `default`: the host of each, and its name if it has one.
+    pub async fn anonymous_clients(&self) -> Result<Vec<(String, Option<String>)>, Error> {
+        let subscribers: String = self.call(redis::cmd("CLIENT").arg(("LIST", "TYPE", "pubsub"))).await?;
+        Ok(caller::anonymous(&(self.client_list().await? + &subscribers)))
+    }
+
     pub(super) async fn client_list(&self) -> Result<String, Error> {
         self.call(redis::cmd("CLIENT").arg("LIST").arg("TYPE").arg("normal")).await
     }

@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use clap::ValueEnum;
 use redis::{Cmd, FromRedisValue, Value};
 
+use super::configure::TRIAL_USER;
 use super::{Connection, Error, Fault, Vitals};
 use crate::model::{Digest, Right, Setting, Setup, User};
 
@@ -28,7 +29,10 @@ impl Connection {
         let mut settings = reader.settings().await?;
         settings.insert(Setting::MaxmemoryPolicy, signs.policy.clone());
         Ok(Setup {
-            users: reader.users().await?,
+            users: reader
+                .users()
+                .await?
+                .map(|users| users.into_iter().filter(|(name, _)| name != TRIAL_USER).collect()),
             modules: Some(signs.modules.clone()),
             libraries: match libraries {
                 _ if signs.libraries == 0 => Some(BTreeMap::new()),

@@ -3,6 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+/// Parts of the server that Valkey 9.1 and Redis 8 list as modules. They come with the release, and not by `loadmodule`.
+const BUILT_IN: [&str; 2] = ["lua", "vectorset"];
+
 const CHILDREN: [&str; 4] =
     ["rdb_bgsave_in_progress", "aof_rewrite_in_progress", "module_fork_in_progress", "slot_migration_fork_in_progress"];
 
@@ -116,7 +119,7 @@ impl Signs {
             has_child: sum(&CHILDREN) > 0,
             changes: (number("rdb_changes_since_last_save"), number("rdb_last_save_time")),
             transfer_silent_for: optional("master_sync_last_io_seconds_ago").map(Duration::from_secs),
-            modules: modules.filter_map(module).collect(),
+            modules: modules.filter_map(module).filter(|(name, _)| !BUILT_IN.contains(&name.as_str())).collect(),
             libraries: number("number_of_libraries"),
             library_bytes: number("used_memory_functions"),
             counters: Counters {

@@ -43,7 +43,7 @@ pub enum Stale {
     EarlierLeader,
     #[error("the leader has stopped refreshing it; check the leader's log, and its clock against this machine's")]
     NotRefreshed,
-    #[error("the leader has not yet read the latest spec")]
+    #[error("the leader has not yet read the latest spec or settings")]
     EarlierSpec,
     #[error("this agent can no longer read it from Consul")]
     Unread,
@@ -82,12 +82,15 @@ impl Report {
             status.conditions.dedup();
         }
         let spec_index = contents.scaling.as_ref().map_or(0, |entry| entry.modify_index);
+        let settings = status.settings_index.zip(contents.settings.as_ref());
+        let is_for_earlier_documents =
+            status.spec_index != spec_index || settings.is_some_and(|(read, now)| read != now.modify_index);
         let report = Self::first_hand(Arc::new(status), now);
         let stale = match &contents.leader.value {
             Err(_) => Some(Stale::UnknownLeader),
             Ok(None) => Some(Stale::NoLeader),
             Ok(Some(holder)) if holder.agent != report.status.leader.agent => Some(Stale::EarlierLeader),
-            Ok(Some(_)) => report.stale.or((report.status.spec_index != spec_index).then_some(Stale::EarlierSpec)),
+            Ok(Some(_)) => report.stale.or(is_for_earlier_documents.then_some(Stale::EarlierSpec)),
         };
         Some(Self { stale, ..report })
     }

@@ -31,6 +31,7 @@ pub fn node(number: u8, role: Standing, primary: Option<u8>, slots: &str) -> Nod
         leaving: false,
         certificate_expiry: None,
         troubles: Vec::new(),
+        behind: Vec::new(),
         load: Some(Default::default()),
         page: None,
     }
@@ -46,6 +47,7 @@ pub fn status() -> Status {
         updated_at: Timestamp(1_000),
         spec,
         spec_index: 7,
+        settings_index: Some(0),
         primaries: 1,
         replicas: 1,
         converged: false,

@@ -145,7 +145,8 @@ pub fn notes(node: &NodeStatus, status: &Status) -> String {
     let leads = node.agent && node.address.as_ref() == Some(&status.leader.address);
     let notes = [(leads, "leader"), (node.leaving, "leaving"), (!node.agent, "no agent")];
     let notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
-    notes.chain(node.troubles.iter().map(ToString::to_string)).collect::<Vec<_>>().join(", ")
+    let behind = node.behind.iter().map(|change| format!("behind on {change}"));
+    notes.chain(node.troubles.iter().map(ToString::to_string)).chain(behind).collect::<Vec<_>>().join(", ")
 }
 
 /// The [`name`] of the node with this ID.

@@ -77,6 +77,7 @@ impl<'a> Publisher<'a> {
             updated_at: now,
             spec,
             spec_index: snapshot.spec.index,
+            settings_index: Some(snapshot.settings.index),
             primaries: plan.nodes.iter().filter(serves).count(),
             replicas: plan.nodes.iter().filter(|node| node.role == Standing::Replica && node.in_sync).count(),
             converged: plan.converged,
@@ -109,9 +110,18 @@ impl<'a> Publisher<'a> {
 impl Written {
     fn is_outdated_by(&self, next: &Status) -> bool {
         let (last, age) = (&*self.status, self.at.elapsed());
-        let verdict =
-            |status: &Status| (status.converged_since, status.drained, status.spec_index, status.progress.is_some());
-        let role = |node: &NodeStatus| (node.id, node.role, node.primary, node.in_sync, node.agent);
+        let verdict = |status: &Status| {
+            (
+                status.converged_since,
+                status.drained,
+                status.spec_index,
+                status.settings_index,
+                status.progress.is_some(),
+            )
+        };
+        let role = |node: &NodeStatus| {
+            (node.id, node.role, node.primary, node.in_sync, node.agent, node.behind.len(), node.certificate_expiry)
+        };
         let has_news = last.conditions != next.conditions
             || last.fatal_hosts != next.fatal_hosts
             || last.risks != next.risks

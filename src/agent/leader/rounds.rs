@@ -275,6 +275,7 @@ async fn news(keys: &mut watch::Receiver<Keys>, known: Option<&Contents>) {
         let backups = (contents.hold.index, contents.last_backup.index, contents.restore.index);
         (
             contents.members.clone(),
+            contents.settings.as_ref().map(|entry| entry.modify_index),
             contents.record.index,
             contents.paused.index,
             contents.request.index,

@@ -6,7 +6,10 @@ use std::time::Duration;
 use crate::agent::state::{Agent, ConsulTask};
 use crate::clock;
 use crate::consul::{Contents, Error, Key, Session};
-use crate::model::{Answer, Backups, Pause, Plan, Purpose, Record, Request, Snapshot, StoredRecord, Timestamp};
+use crate::model::{
+    Answer, Backups, Pause, Plan, Purpose, Record, RedisSettings, Request, SettingsDocument, Snapshot, StoredRecord,
+    Timestamp,
+};
 
 const REQUEST_LIFETIME: Duration = Duration::from_secs(600);
 
@@ -55,6 +58,11 @@ impl<'a> RecordStore<'a> {
         Snapshot {
             problems: contents.unreadable().map(|error| error.condition()).collect(),
             members: contents.members.clone(),
+            settings: SettingsDocument {
+                key: agent.config.store.path(Key::Settings),
+                index: contents.settings.as_ref().map_or(0, |entry| entry.modify_index),
+                settings: contents.settings.as_ref().map(|entry| RedisSettings::parse(&entry.value)),
+            },
             request: contents.request.get().filter(|request| !has_lapsed(request)).cloned(),
             backups: Backups {
                 last: contents.last_backup.get().map(|last| (last.clone(), clock::now().since(last.taken_at))),

@@ -32,6 +32,7 @@ pub async fn run(agent: &Agent) {
     let (mut local, mut spec) = (agent.local.subscribe(), agent.spec.subscribe());
     let (mut leaving, mut lock) = (agent.leaving.subscribe(), agent.lock_index.subscribe());
     let (mut unwatched, mut after_stop, mut held) = (agent.unwatched.subscribe(), agent.after_stop.subscribe(), None);
+    let (mut reported, mut served) = (agent.live.subscribe(), agent.served_expiry.subscribe());
     loop {
         let result = keep(agent, &mut held).await;
         let live = |held: &Held| LiveSession { session: held.session.clone(), until: held.renewed + LEASE };
@@ -49,6 +50,8 @@ pub async fn run(agent: &Agent) {
             _ = leaving.changed() => {}
             _ = after_stop.changed() => {}
             _ = unwatched.changed() => {}
+            _ = reported.changed() => {}
+            _ = served.changed() => held.iter_mut().for_each(|held| held.announced = None),
             _ = lock.changed() => held.iter_mut().for_each(|held| held.announced = None),
         }
     }
@@ -62,7 +65,8 @@ async fn keep(agent: &Agent, slot: &mut Option<Held>) -> Result<(), Error> {
         slot.as_ref().and_then(|held| held.announced.as_ref()).is_none_or(|(_, at)| now >= *at + ANNOUNCE_EVERY);
     // Before the first request, which an expired certificate would fail.
     if is_due {
-        let expiries = [agent.connector.certificate_expiry(), store.client.certificate_expiry()];
+        let expiries =
+            [agent.connector.certificate_expiry(), store.client.certificate_expiry(), *agent.served_expiry.borrow()];
         update(&agent.certificate_expiry, expiries.into_iter().flatten().min());
     }
     if let Some(held) = slot.as_mut().filter(|held| now >= held.due(agent)) {
@@ -112,5 +116,6 @@ pub fn member(agent: &Agent) -> Member {
         disk_space: *agent.disk_space.borrow(),
         page: agent.page(),
         unwatched: agent.unwatched.borrow().clone(),
+        live: Some(agent.live.borrow().clone().into()),
     }
 }

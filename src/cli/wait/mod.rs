@@ -11,7 +11,7 @@ use super::connect::Target;
 use super::read::{self, KeyWatch};
 use super::{Usage, output};
 use crate::consul::{self, Contents, Store};
-use crate::model::{Progress, Spec, Status, Timestamp};
+use crate::model::{Progress, Reason, Severity, Spec, Status, Timestamp};
 use crate::report::{self, Stale};
 
 /// Wait until the cluster matches the present spec, or until its surplus nodes are safe to stop.
@@ -42,7 +42,7 @@ struct Terms {
     /// It ends with the first status that the leader writes after that time, so up to 5 s later.
     #[arg(long, env = "ATTACHE_STABLE", value_name = "TIME", default_value = "0s")]
     stable: humantime::Duration,
-    /// Exit with 1 at the first lapse within --stable
+    /// Exit with 1 at the first lapse within --stable, or when the settings are refused
     #[arg(long, env = "ATTACHE_FAIL_ON_LAPSE", value_parser = FalseyValueParser::new())]
     fail_on_lapse: bool,
 }
@@ -114,6 +114,12 @@ async fn follow(args: &Terms, store: &Store, state: &str, log: &mut WaitLog<'_>)
     loop {
         let judged = match feed.next().await {
             Ok(contents) if read::exists(&contents) => match judge(args.goal, store, &contents) {
+                Err(_)
+                    if args.fail_on_lapse
+                        && let Some(why) = refused_settings(store, &contents) =>
+                {
+                    bail!(why)
+                }
                 Ok(met) if met.witness.is_none() => no_unseen_nodes(store, met.spec).await.map(|()| met),
                 judged => judged,
             },
@@ -157,6 +163,13 @@ async fn follow(args: &Terms, store: &Store, state: &str, log: &mut WaitLog<'_>)
             }
         }
     }
+}
+
+/// No wait mends these.
+fn refused_settings(store: &Store, contents: &Contents) -> Option<String> {
+    let report = read::report(store, contents).ok().filter(|report| report.stale.is_none())?;
+    let mut blocking = report.status.conditions.iter().filter(|one| one.severity == Severity::Blocking);
+    blocking.find(|one| one.reason == Reason::SettingsInvalid).map(ToString::to_string)
 }
 
 fn judge(goal: Goal, store: &Store, contents: &Contents) -> Result<Met, Unmet> {

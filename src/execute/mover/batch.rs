@@ -53,7 +53,8 @@ pub(super) async fn ensure_sendable(pair: &Pair<'_>, bytes: u64) -> Result<(), C
 
 /// Sends keys from the target to the source, which imports their slot for the moment.
 pub(super) async fn send_back(pair: &Pair<'_>, target: &Connection, batch: Batch<'_>) -> Result<(), Cause> {
-    let failure = match batch.send(target, &pair.shared.connector.destination(&pair.job.source.address)?).await? {
+    let source = pair.shared.connector.destination(&pair.source, &pair.job.source.address).await?;
+    let failure = match batch.send(target, &source).await? {
         Sent::Moved | Sent::Unguarded => return Ok(()),
         Sent::Held(refusal) => refusal.map(Cause::Redis),
         Sent::InDoubt(error) => {

@@ -173,7 +173,7 @@ impl<'a> KeyMover<'a> {
 
     /// Returns once the source holds no key of the window, and the target's replicas hold them all.
     async fn drain(&mut self, window: &mut Window, mut loads: Vec<Load>, address: &Address) -> Result<(), Cause> {
-        let destination = self.pair.shared.connector.destination(address)?;
+        let destination = self.pair.shared.connector.destination(&self.pair.target, address).await?;
         let (mut fewest, mut since) = (u64::MAX, Instant::now());
         loop {
             self.sender.send(&destination, &loads, window).await?;

@@ -74,6 +74,7 @@ fn is_sick(node: &NodeStatus) -> bool {
     matches!(node.role, Standing::Missing | Standing::Refused)
         || (node.role == Standing::Replica && !node.in_sync)
         || !node.troubles.is_empty()
+        || !node.behind.is_empty()
 }
 
 /// The shards that have a sick node come first, and so do the sick nodes that are in none.

@@ -1,4 +1,4 @@
-//! The `scaling` document as YAML, within limits that keep any document from hurting an agent.
+//! The documents that an operator writes, as YAML, within limits that keep any document from hurting an agent.
 
 use indexmap::IndexMap;
 use serde_json::Value;

@@ -9,6 +9,7 @@ use crate::plan::admission::Admitted;
 use crate::plan::facts::Cluster;
 use crate::plan::facts::agreement::Sight;
 use crate::plan::proposal::{Claim, Proposal};
+use crate::plan::safety::guard;
 
 /// Gossip would take up to half a node timeout, and a greeting takes a tenth of a second. But each makes both nodes
 /// write their nodes.conf, so in a large cluster gossip does most of the work.
@@ -53,7 +54,10 @@ pub fn propose(cluster: &Cluster, plan: &Admitted) -> Vec<Proposal> {
             .map_or(anchor.id, |node| node.id),
         false => anchor.id,
     };
-    let invited = plan.joining().map(|(to, purpose)| Proposal::step(Step::Meet { from: anchor, to }, purpose));
+    let meet = |(to, purpose)| {
+        Proposal::step(Step::Meet { from: anchor, to }, purpose).guarded_by(guard::is_configured(cluster, to))
+    };
+    let invited = plan.joining().map(meet);
     let mut pairs = BTreeSet::new();
     let mut nudges = 0;
     for node in cluster.agreement.doubted().filter(|node| !resets.contains(node)) {

@@ -16,6 +16,8 @@ pub struct Own {
     pub state_ok: bool,
     /// Its view gives every slot an owner. Under `cluster-require-full-coverage no`, `state_ok` does not tell.
     pub knows_every_owner: bool,
+    /// It has the present settings and users.
+    pub is_configured: bool,
     pub footprint: Footprint,
 }
 
@@ -50,6 +52,8 @@ pub enum Lack {
     Coverage,
     #[error("its node's maxmemory is below what its shard holds; raise it")]
     Memory,
+    #[error("its node does not have the present settings and users yet")]
+    Configuration,
 }
 
 /// One agent's memory of the process that has been ready. `P` tells processes apart.
@@ -107,12 +111,14 @@ impl Own {
     fn does_its_part(&self, record: Option<&Record>) -> Result<(), Lack> {
         let is_held_back = record.and_then(|record| record.nodes.get(&self.id)).is_some_and(|own| own.held_back);
         match self.standing(record) {
+            Standing::Spare if !self.is_configured => Err(Lack::Configuration),
             Standing::Spare => Ok(()),
             Standing::Refused => Err(Lack::Welcome),
             Standing::Primary if !self.has_slots && !is_held_back => Err(Lack::Role),
             Standing::Replica if !self.link_up => Err(Lack::Sync),
             Standing::Primary | Standing::Replica if !self.state_ok => Err(Lack::State),
             Standing::Primary | Standing::Replica if !self.knows_every_owner => Err(Lack::Coverage),
+            Standing::Primary | Standing::Replica if !self.is_configured => Err(Lack::Configuration),
             Standing::Primary | Standing::Replica => self.has_room(record),
             _ => Err(Lack::Membership),
         }

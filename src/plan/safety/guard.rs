@@ -8,6 +8,7 @@ use crate::plan::facts::agreement::Sight;
 use crate::plan::facts::freshness::{self, Freshness};
 use crate::plan::facts::nodes::{self, Missing};
 use crate::plan::facts::{Cluster, Shard, likeness};
+use crate::plan::live::lag;
 
 pub type Verdict = Result<(), Waiting>;
 
@@ -167,6 +168,14 @@ pub fn is_fit_to_succeed(cluster: &Cluster, shard: &Shard, to: &Node) -> Verdict
 /// Clients that use a user or a module would fail on a node without it.
 pub fn is_like_the_others(cluster: &Cluster, node: &Node) -> Verdict {
     likeness::lack(cluster, node).map_or(Ok(()), |lack| Err(Waiting::Unlike { node: node.id, lack }))
+}
+
+/// A node joins only once it has the present settings and users. An agent of the release before keeps neither.
+pub fn is_configured(cluster: &Cluster, node: NodeId) -> Verdict {
+    let reporter = lag::reporter(cluster, node).filter(|reporter| reporter.state.is_some());
+    let is_current =
+        reporter.zip(cluster.record).is_none_or(|(reporter, record)| reporter.has_settings(&record.settings));
+    unless(is_current, || Waiting::NotConfigured(node))
 }
 
 /// A primary that refuses writes cannot finish its moves either, so only a quorum is asked beyond a stop's needs.

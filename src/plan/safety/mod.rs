@@ -5,4 +5,4 @@ pub mod holds;
 pub mod troubles;
 mod waiting;
 
-pub use waiting::{Extent, NomadWait, Outage, Succession, Tried, Trouble, Unfit, Until, Waiting};
+pub use waiting::{Extent, LiveTrouble, NomadWait, Outage, Succession, Tried, Trouble, Unfit, Until, Waiting};

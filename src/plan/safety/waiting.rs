@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::model::{
     Address, AgentId, Ailment, Allocation, AllocationId, ClusterName, Condition, Flaw, JobName, NodeId, Restore,
-    SlotSet, Storage, Version, Volume, VolumeName,
+    SettingRefusal, SettingsError, SlotSet, Storage, Version, Volume, VolumeName,
 };
 use crate::plan::facts::likeness::Lack;
 use crate::plan::moves::allocation::Overflow;
@@ -96,6 +96,7 @@ pub enum Waiting {
         why: Unfit,
     },
     TooSmall(NodeId),
+    NotConfigured(NodeId),
     Flawed {
         node: NodeId,
         flaw: Flaw,
@@ -218,6 +219,25 @@ pub enum Trouble {
         name: String,
         shards: Vec<NodeId>,
     },
+    Live(LiveTrouble),
+}
+
+/// What keeps the nodes from having the present settings, or the agents from using their password.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LiveTrouble {
+    SettingsInvalid(SettingsError),
+    /// The document's change was taken back.
+    ChangeRefused {
+        node: Address,
+        why: SettingRefusal,
+    },
+    /// The node does not take the settings that are in force.
+    SettingRefused {
+        node: NodeId,
+        why: SettingRefusal,
+    },
+    SettingsAwaited(Vec<NodeId>),
+    PasswordRefused(Vec<NodeId>),
 }
 
 /// What an order to Nomad waits for.

@@ -81,6 +81,7 @@ fn readiness_that_was_earned_before_the_record_was_read_is_held_against_it() {
         link_up: false,
         state_ok: true,
         knows_every_owner: true,
+        is_configured: true,
         footprint: Footprint { memory: cache(50, 50), run_id: "second".into(), has_evicted: true },
     };
     let (snapshot, mut readiness) = (full("0:primary 1:primary", 2, 0), Readiness::default());

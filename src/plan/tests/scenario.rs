@@ -69,6 +69,7 @@ pub fn rows(text: &str) -> Vec<NodeStatus> {
             leaving: words.contains(&"leaving"),
             certificate_expiry: None,
             troubles: Vec::new(),
+            behind: Vec::new(),
             load: None,
             page: None,
         }
