@@ -110,6 +110,22 @@ resource "consul_keys" "spec" {
   depends_on = [terraform_data.prepared]
 }
 
+resource "consul_keys" "settings" {
+  count = var.redis_settings == null ? 0 : 1
+
+  key {
+    path   = "${local.prefix}/settings"
+    value  = yamlencode(var.redis_settings)
+    delete = true
+  }
+
+  lifecycle {
+    replace_triggered_by = [terraform_data.agent_keys]
+  }
+
+  depends_on = [terraform_data.prepared]
+}
+
 resource "terraform_data" "drained" {
   triggers_replace = local.spec
 
@@ -134,13 +150,15 @@ module "job" {
   backup_file      = "${path.module}/../nomad/backup.nomad.hcl"
   backup_variables = local.backup_variables
 
-  depends_on = [terraform_data.prepared, terraform_data.drained]
+  depends_on = [terraform_data.prepared, terraform_data.drained, consul_keys.settings]
 }
 
 # Apart from the job's own resource, which a failed deployment would taint or leave saved as done. If this one fails,
 # the next apply only waits again.
 resource "terraform_data" "converged" {
-  triggers_replace = [terraform_data.drained.id, module.job.submission]
+  triggers_replace = concat([terraform_data.drained.id, module.job.submission], var.redis_settings == null ? [] : [jsonencode(var.redis_settings)])
+
+  depends_on = [consul_keys.settings]
 
   provisioner "local-exec" {
     environment = { NOMAD_NAMESPACE = lookup(local.job_variables, "namespace", "default") }

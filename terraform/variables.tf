@@ -113,6 +113,12 @@ variable "host_timeout" {
   }
 }
 
+variable "redis_settings" {
+  description = "Redis's settings, which change with no restart, such as { maxmemory-policy = \"allkeys-lru\" }. {} takes all back; null leaves them to `attache config`."
+  type        = map(string)
+  default     = null
+}
+
 variable "stability_window" {
   description = "How long the cluster must stay converged for an apply to succeed."
   type        = string

@@ -228,15 +228,32 @@ async fn a_failed_deployment_fails_every_apply_until_it_is_tried_again_and_stops
 }
 
 #[tokio::test]
-async fn destroying_leaves_no_key_in_consul_and_the_next_apply_finds_the_volumes() -> Result<()> {
+async fn settings_restart_nothing_a_destroy_leaves_no_key_and_the_next_apply_finds_the_volumes() -> Result<()> {
     let mut job = job_on_defaults().await?;
     let (tofu, consul) = (Tofu::of(&job).await?, job.operator.consul.clone());
     consul.put("service/cache/owner", "not ours to delete").await?;
     tofu.set(&job, 1, 1, "1s")?;
+    let settings = |text: &str| fs::write(tofu.folder.join("settings.auto.tfvars"), format!("redis_settings = {text}"));
+    settings("{ hz = 20 }")?;
     tofu.apply().await?;
     job.log_in().await?;
-    let dataset = Dataset::new(200);
+    let (dataset, before) = (Dataset::new(200), job.allocations().await?);
     dataset.load(&mut job.client()).await?;
+
+    settings(r#"{ maxmemory-policy = "lru" }"#)?;
+    let refused = tofu.run(&["apply", "-auto-approve"]).await?;
+    assert!(refused.code == Some(1) && refused.stdout.contains("refuses maxmemory-policy"), "{}", refused.text());
+    settings("{ lazyfree-lazy-expire = true }")?;
+    tofu.apply().await?;
+    for allocation in &before {
+        for (name, value) in [("lazyfree-lazy-expire", "yes"), ("hz", "10")] {
+            assert_eq!(
+                job.access.call::<Vec<String>>(&allocation.addr, &["CONFIG", "GET", name]).await?,
+                [name, value]
+            );
+        }
+    }
+    assert_eq!(job.allocations().await?, before);
 
     tofu.run(&["destroy", "-auto-approve"]).await?.success()?;
     eventually("the tasks to end", async || {
