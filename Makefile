@@ -41,6 +41,7 @@ QUICK_TESTS = \
 	handover::planned_stops::a_primary_hands_over_before_its_agent_exits \
 	http::page::a_followers_page_shows \
 	http::routes::each_check_passes_only \
+	live::settings::a_refused_change \
 	membership::form::agents_that_start_in_the_same_instant \
 	membership::grow::a_new_shard_gets_its_replica_first \
 	membership::shrink::a_cluster_shrinks_to_one_node \

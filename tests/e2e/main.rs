@@ -10,6 +10,7 @@ mod disks;
 mod handover;
 mod http;
 mod lab_instruments;
+mod live;
 mod membership;
 mod moves;
 mod promotion;

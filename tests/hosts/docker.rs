@@ -25,6 +25,16 @@ async fn up_runs_valkeys_image_on_volumes_of_its_own_making_and_not_as_root() ->
     let ledger = Ledger::start(job.client(), Workload::patient()).covering(dataset);
     assert_eq!(fs::metadata(job.nomad.volume_path("cache[0]").await?.join("nodes.conf"))?.uid(), 999);
 
+    let before = job.allocations().await?;
+    for change in [&["config", "set", "hz", "20"][..], &["users", "add", "shop"], &["users", "rotate", "attache"]] {
+        job.attache(change).await?.success()?;
+    }
+    for allocation in &before {
+        assert_eq!(job.access.call::<Vec<String>>(&allocation.addr, &["CONFIG", "GET", "hz"]).await?, ["hz", "20"]);
+        assert!(job.access.call::<Vec<String>>(&allocation.addr, &["ACL", "USERS"]).await?.contains(&"shop".into()));
+    }
+    assert_eq!(job.allocations().await?, before);
+
     job.up(&["--primaries=2", "--replicas=1"]).await?;
     job.nomad.cli(&["job", "restart", "-yes", "-on-error=fail", "cache"]).await?.success()?;
     job.converged_to(2, 1).await?;
@@ -35,6 +45,26 @@ async fn up_runs_valkeys_image_on_volumes_of_its_own_making_and_not_as_root() ->
     job.attache(&["down"]).await?.success()?;
     job.up(&[]).await?;
     dataset.verify(&mut job.client()).await?;
+    job.finish()
+}
+
+#[tokio::test]
+async fn up_renews_a_certificate_whose_files_the_agents_cannot_see() -> Result<()> {
+    let consul = Consul::new(&Workspace::new()?, ConsulConfig::default())?;
+    consul.start().await?;
+    let mut job = Job::in_docker(consul, CLUSTER, Path::new(ATTACHE)).await?;
+    let images = ["redis_image", "attache_image"].map(|image| format!("--var={image}={}", job.variables[image]));
+    job.up_to(1, 1, &["--tls", "--var=driver=docker", &images[0], &images[1]]).await?;
+    let (before, first) = (job.allocations().await?, job.nomad.json("var/nomad/jobs/cache").await?);
+
+    job.up(&["--renew-certificate"]).await?;
+
+    let renewed = job.nomad.json("var/nomad/jobs/cache").await?["Items"]["redis_cert"].take();
+    assert_ne!(renewed, first["Items"]["redis_cert"]);
+    for allocation in &before {
+        job.access.ensure_presented(&allocation.addr, renewed.as_str().context("no certificate")?).await?;
+    }
+    assert_eq!(job.allocations().await?, before);
     job.finish()
 }
 

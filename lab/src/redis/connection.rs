@@ -28,6 +28,18 @@ pub struct Access {
 }
 
 impl Access {
+    /// Fails unless the server presents this certificate, which is in PEM, to `openssl`.
+    pub async fn ensure_presented(&self, addr: &Addr, certificate: &str) -> Result<()> {
+        let identity = self.tls.as_ref().context("the lab has no certificate to show")?;
+        let mut openssl = crate::process::command("openssl");
+        openssl.args(["s_client", "-connect", &addr.to_string()]);
+        openssl.arg("-cert").arg(&identity.cert_file).arg("-key").arg(&identity.key_file);
+        let said = crate::process::run(openssl).await?.stdout;
+        let is_there = certificate.lines().count() > 2 && certificate.lines().all(|line| said.contains(line));
+        anyhow::ensure!(is_there, "{addr} presents another certificate: {said}");
+        Ok(())
+    }
+
     /// Opens a connection on which replies never time out.
     pub async fn connect(&self, addr: &Addr) -> Result<MultiplexedConnection> {
         let stream = TcpStream::connect((addr.host.as_str(), addr.port)).await;

@@ -58,7 +58,12 @@ async fn one_command_gives_a_cluster_that_keeps_strangers_out_and_outlives_its_j
     let whoami = job.attache(&["cli", "--all", "--user", "admin", "--", "ACL", "WHOAMI"]).await?.success()?;
     assert_eq!(whoami.lines().filter(|line| *line == "admin").count(), 6, "{whoami}");
     refused(&job, &["cli", "--user", "app", "--", "FLUSHALL"], "the command failed").await?;
-    refused(&job, &["credentials", "--user", "default"], "one of: app, admin, attache, replication, backup").await?;
+    refused(
+        &job,
+        &["credentials", "--user", "default"],
+        "one of: app, admin, attache, attache-config, replication, backup",
+    )
+    .await?;
     let doctor = job.attache(&["doctor"]).await?.text();
     assert!(!doctor.contains("no-password") && !doctor.contains("no-volume"), "{doctor}");
     let shown = [

@@ -94,7 +94,7 @@ async fn the_variants_differ_only_where_they_must_and_all_fit_the_handover() -> 
         let templates: Vec<_> = each(&group["Tasks"]).flat_map(|task| each(&task["Templates"])).collect();
         assert!(templates.iter().all(|template| template["ChangeMode"] == "noop"));
         let reading = |template: &&&Value| template["EmbeddedTmpl"].as_str().is_some_and(|text| text.contains(source));
-        assert_eq!(templates.iter().filter(reading).count(), 4 + 8, "Redis has four files and the agent eight");
+        assert_eq!(templates.iter().filter(reading).count(), 4 + 9, "Redis has four files and the agent nine");
     }
 
     let mesh = group(&nomad, &["count=6", "connect=true", "role_services=true"]).await?;

@@ -5,6 +5,7 @@ mod first_cluster;
 mod hosts;
 mod job;
 mod job_file;
+mod live;
 mod opentofu;
 mod operator_mistakes;
 mod release;

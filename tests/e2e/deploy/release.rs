@@ -54,8 +54,10 @@ async fn it_goes_on_as_it_is_and_gets_volumes_and_passwords_only_when_asked() ->
     anonymous.verify().await?;
     job.log_in().await?;
     let named = Ledger::start(job.client(), Workload::patient()).covering(dataset);
+    let before = job.allocations().await?;
     let said = job.up(&["--var=insecure=false"]).await?;
-    assert!(said.contains("2 times over") && said.contains("turn away every client"), "{said}");
+    assert!(said.contains("replace no node") && said.contains("turn away every client"), "{said}");
+    assert_eq!(job.allocations().await?, before);
     named.verify().await?;
     turns_strangers_away(&job).await?;
 
