@@ -176,6 +176,15 @@ pub struct Restart {
     pub keys: u64,
     /// The member had been out of sync already, so the primary may have dropped many keys since.
     pub was_behind: bool,
+    /// It kept no append-only file, and so is as old as its last save.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub from_dump: bool,
+}
+
+impl Restart {
+    pub fn may_have_lost_writes(self) -> bool {
+        self.keys == 0 || self.from_dump
+    }
 }
 
 impl Recorded {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::admission::Admitted;
 use super::facts::capacity::Footprint;
-use super::facts::{Cluster, Shard, freshness};
+use super::facts::{Cluster, Shard, State, freshness};
 use super::membership::old_disks;
 use super::proposal::RecordChange;
 use crate::model::{
@@ -83,7 +83,7 @@ fn update(cluster: &Cluster, record: &Record, plan: &Admitted) -> Record {
         to_shard: shard_of(transfer.to),
         transfer,
     };
-    let proofs_lapse = old_disks::proofs_lapse(cluster, plan);
+    let (proofs_lapse, losing) = (old_disks::proofs_lapse(cluster, plan), losing(cluster, plan));
     let member = |id: NodeId| {
         let home = cluster.home(*attached.get(&id).unwrap_or(&id));
         // In the middle of a failover the nodes can show no primary for a shard, which then stays as it was.
@@ -94,7 +94,11 @@ fn update(cluster: &Cluster, record: &Record, plan: &Admitted) -> Record {
         let primary_restart = primary_restart(cluster, plan, id);
         let shard = primary.or(home).unwrap_or(id);
         // After another shard's loss, what it has kept may be the last copies.
-        let is_kept = |own: &&RecordedShard| own.primary != id && (!proofs_lapse || is_losing(cluster, plan, id));
+        let is_safe = !proofs_lapse || (losing.len() == 1 && home == losing.first().copied());
+        // Nor have the slots' new owners got what its primary had lost.
+        let is_kept = |own: &&RecordedShard| {
+            own.primary != id && is_safe && !primary_restart.is_some_and(Restart::may_have_lost_writes)
+        };
         let missed = member_of.and_then(|name| shards.get(&name)).filter(is_kept);
         let missed = missed.map(|own| missed_by(cluster, record, id, &own.slots)).unwrap_or_default();
         (id, Recorded { shard, member_of, holding, held_back, primary_restart, missed, ..entry(cluster, id) })
@@ -207,10 +211,15 @@ fn old_copies(cluster: &Cluster, plan: &Admitted, shard: &Shard, before: Option<
     known.chain(new).collect()
 }
 
-/// The node's own shard is being given another primary, or has one that has just come back with less.
-fn is_losing(cluster: &Cluster, plan: &Admitted, id: NodeId) -> bool {
+/// The shards that are being given another primary, have one that has just come back with less, or are lost.
+fn losing(cluster: &Cluster, plan: &Admitted) -> Vec<NodeId> {
     let has_gone_back = |primary| freshness::may_have_lost_writes(cluster.snapshot, cluster.record, primary);
-    cluster.home_of(id).is_some_and(|shard| plan.is_electing(shard.id) || shard.primary().is_some_and(has_gone_back))
+    let is_losing = |shard: &&Shard| {
+        plan.is_electing(shard.id)
+            || shard.primary().is_some_and(has_gone_back)
+            || (shard.serving && shard.state == State::Lost)
+    };
+    cluster.shards.values().filter(is_losing).map(|shard| shard.id).collect()
 }
 
 /// For [`Recorded::missed`]. Its shard now has `slots`.
@@ -226,7 +235,14 @@ fn missed_by(cluster: &Cluster, record: &Record, id: NodeId, slots: &SlotSet) ->
 
 /// It is remembered of a member that may hold data, until that is in sync or its data is given up.
 fn primary_restart(cluster: &Cluster, plan: &Admitted, id: NodeId) -> Option<Restart> {
-    let shard = cluster.home_of(id).filter(|shard| shard.id != id && !plan.has(RecordChange::GiveUpAhead(shard.id)))?;
+    let Some(shard) = cluster.home_of(id) else {
+        // Its primary has been stopped, and its shard has ended with that.
+        return cluster
+            .recorded(id)?
+            .primary_restart
+            .filter(|_| cluster.nodes.get(&id).is_none_or(|node| node.keys > 0));
+    };
+    (shard.id != id && !plan.has(RecordChange::GiveUpAhead(shard.id))).then_some(())?;
     let both = shard.primary().zip(cluster.nodes.get(&id));
     let may_hold_more = both.is_none_or(|(primary, node)| !freshness::has_nothing_more(primary, node));
     // A primary with no slots is rightly empty.

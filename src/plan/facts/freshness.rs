@@ -60,9 +60,15 @@ pub fn primary_restart(
     let restart = |primary: &Node| {
         let keys = keys_at_start(snapshot, primary);
         let was_behind = recorded(member).is_none_or(|known| known.holding != Holding::Copy);
-        has_restarted(record, primary).unwrap_or(keys == 0 && primary.keys == 0).then_some(Restart { keys, was_behind })
+        has_restarted(record, primary).unwrap_or(keys == 0 && primary.keys == 0).then_some(Restart {
+            keys,
+            was_behind,
+            from_dump: !primary.health.is_appending,
+        })
     };
-    primary.and_then(restart).into_iter().chain(recorded(member).and_then(|known| known.primary_restart)).min()
+    let worse =
+        |one: Restart, other: Restart| Restart { from_dump: one.from_dump || other.from_dump, ..one.min(other) };
+    primary.and_then(restart).into_iter().chain(recorded(member).and_then(|known| known.primary_restart)).reduce(worse)
 }
 
 /// The primary has just been found to have started again, empty or from a dump, which is as old as its last save.

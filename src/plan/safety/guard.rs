@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use super::waiting::{Unfit, Until, Waiting};
-use crate::model::{Absence, Flaw, Holding, Job, Node, NodeId, Peer, SlotSet, Snapshot, Steering, Transfer, View};
+use crate::model::{
+    Absence, Flaw, Holding, Job, Node, NodeId, Peer, Restart, SlotSet, Snapshot, Steering, Transfer, View,
+};
 use crate::plan::facts::agreement::Sight;
 use crate::plan::facts::freshness::{self, Freshness};
 use crate::plan::facts::nodes::{self, Missing};
-use crate::plan::facts::{Cluster, Shard, likeness};
+use crate::plan::facts::{Cluster, Shard, consent, likeness};
 use crate::plan::live::lag;
 
 pub type Verdict = Result<(), Waiting>;
@@ -120,7 +122,7 @@ pub fn may_release(cluster: &Cluster, shard: &Shard, node: &Node, going: &[NodeI
         unless(cluster.unclaimed.is_empty(), || Waiting::SlotsUnserved(node.id))?;
         // A stop has moved the slots of a primary that had started again without some of this replica's writes.
         let restart = cluster.recorded(node.id).and_then(|known| known.primary_restart);
-        let is_ahead = restart.is_some_and(|restart| restart.keys == 0 || !node.health.is_appending);
+        let is_ahead = restart.is_some_and(Restart::may_have_lost_writes) && !consent::is_delegated(cluster.snapshot);
         let has_strays = if node.is_primary() { !node.is_empty() } else { is_ahead && node.keys > 0 };
         return unless(!has_strays, || Waiting::HoldsStrayKeys { node: node.id, keys: node.keys });
     }
@@ -298,8 +300,7 @@ pub fn may_move(cluster: &Cluster, from: &Shard, to: &Shard, desired: usize) -> 
 fn no_copy_is_away(cluster: &Cluster, shard: &Shard) -> Verdict {
     let has_the_keys = |id: &NodeId| {
         let restart = freshness::primary_restart(cluster.snapshot, cluster.record, shard.primary(), *id);
-        let is_appending = shard.primary().is_some_and(|primary| primary.health.is_appending);
-        restart.is_some_and(|restart| restart.keys == 0 || !is_appending) && !cluster.is_leaving(shard.id)
+        restart.is_some_and(Restart::may_have_lost_writes) && !cluster.is_leaving(shard.id)
     };
     cluster
         .missing_members(shard.id)

@@ -3,7 +3,7 @@
 use super::scenario::*;
 use crate::diagnose::plan_and_explain as plan;
 use crate::model::{
-    Absence, Answer, Holding, Link, ProcessId, Reason, Restart, Role, ShardState, Snapshot, Start, Stream,
+    Absence, Answer, Holding, Link, OnDataLoss, ProcessId, Reason, Restart, Role, ShardState, Snapshot, Start, Stream,
 };
 
 const THREE: &str = "0:primary 1:primary 2:primary 3:replica-of-0";
@@ -145,13 +145,24 @@ fn a_primary_that_has_started_again_empty_or_from_a_dump_keeps_its_slots_while_i
 
 #[test]
 fn a_replica_with_writes_that_its_primary_had_lost_is_kept_when_a_stop_has_moved_the_slots() {
-    for (keys_at_start, is_appending, is_kept) in [(100, true, false), (100, false, true), (0, true, true)] {
-        let mut snapshot = cluster("0:primary 1:slotless 2:replica-of-1,syncing", 1, 0);
-        store(&mut snapshot);
-        let restart = Restart { keys: keys_at_start, was_behind: false };
-        record_of(&mut snapshot).nodes.get_mut(&node(2)).unwrap().primary_restart = Some(restart);
-        let replica = live(&mut snapshot, 2);
-        (replica.keys, replica.stream.id, replica.health.is_appending) = (150, "old".into(), is_appending);
+    for (keys, from_dump, on_data_loss, is_kept) in [
+        (100, false, OnDataLoss::Wait, false),
+        (100, true, OnDataLoss::Wait, true),
+        (0, false, OnDataLoss::Wait, true),
+        (0, false, OnDataLoss::Recreate, false),
+    ] {
+        let mut before = cluster("0:primary 1:slotless 2:replica-of-1,syncing", 1, 0);
+        store(&mut before);
+        let restart = Restart { keys, was_behind: false, from_dump };
+        record_of(&mut before).nodes.get_mut(&node(2)).unwrap().primary_restart = Some(restart);
+        let mut away = cluster("0:primary 1:slotless,missing 2:replica-of-1,missing", 1, 0);
+        (away.record, away.grace) = (before.record, std::time::Duration::MAX);
+        (0..2).for_each(|_| store(&mut away));
+
+        let mut snapshot =
+            Snapshot { record: away.record, ..cluster("0:primary 1:slotless,missing 2:replica-of-1,syncing", 1, 0) };
+        snapshot.spec.good.as_mut().unwrap().on_data_loss = on_data_loss;
+        (live(&mut snapshot, 2).keys, live(&mut snapshot, 2).stream.id) = (150, "old".into());
         store(&mut snapshot);
         assert_eq!(resets(&snapshot).contains(&"reset 2".to_owned()), !is_kept);
         assert_eq!(has(&plan(&snapshot), Reason::NodeRefused), is_kept);

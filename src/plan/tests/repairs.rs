@@ -326,7 +326,10 @@ fn a_replica_that_is_promoted_after_it_has_missed_a_move_has_its_old_copies_dele
 
 #[test]
 fn a_replica_that_has_heard_of_a_move_and_missed_its_keys_has_them_deleted_once_it_is_promoted() {
-    for (replica, expected) in [("2:replica-of-0,syncing", 100), ("2:replica-of-0", 0)] {
+    let lossy = Some(crate::model::Restart { keys: 0, was_behind: false, from_dump: false });
+    for (replica, restart, expected) in
+        [("2:replica-of-0,syncing", None, 100), ("2:replica-of-0", None, 0), ("2:replica-of-0,syncing", lossy, 0)]
+    {
         let moved = |text: &str, record| {
             let mut snapshot = Snapshot { record, ..cluster(text, 2, 1) };
             claim(&mut snapshot, 1, "0-99,8192-16383", 5);
@@ -335,6 +338,10 @@ fn a_replica_that_has_heard_of_a_move_and_missed_its_keys_has_them_deleted_once_
         let before = after("0:primary 1:primary 2:replica-of-0", "0:primary 1:primary 2:replica-of-0", 2, 1);
         let mut snapshot = moved(&format!("0:primary 1:primary {replica}"), before.record);
         claim(&mut snapshot, 0, "100-8191", 1);
+        if restart.is_some() {
+            record_of(&mut snapshot).nodes.get_mut(&node(2)).unwrap().primary_restart = restart;
+            (live(&mut snapshot, 2).keys, live(&mut snapshot, 2).stream.id) = (150, "old".into());
+        }
         store(&mut snapshot);
 
         let mut down = moved("0:primary,missing 1:primary 2:replica-of-0", snapshot.record);
