@@ -32,7 +32,11 @@ pub struct Args {
     /// The user
     name: Option<String>,
     /// For add, the user's ACL rules, in quotes and with no password [default: those of app]
-    rules: Vec<String>,
+    #[arg(allow_hyphen_values = true)]
+    rules: Option<String>,
+    /// The rest of rules that were typed without quotes
+    #[arg(hide = true)]
+    more_rules: Vec<String>,
     #[command(flatten)]
     target: Target,
     /// End a rotation, so that only the user's new password works
@@ -63,7 +67,8 @@ enum Request<'a> {
 
 fn request(args: &Args) -> Result<Request<'_>, Usage> {
     let usage = |text: &str| Usage(text.to_owned());
-    Ok(match (args.action, args.name.as_deref(), &args.rules[..]) {
+    let rules: Vec<_> = args.rules.iter().chain(&args.more_rules).cloned().collect();
+    Ok(match (args.action, args.name.as_deref(), &rules[..]) {
         (Action::Rotate, Some(name), []) => {
             if args.finish {
                 Request::Finish(name)
@@ -135,6 +140,11 @@ impl Editor<'_> {
                     "The secret has the user {CONFIG_USER}. The nodes get it when they restart, as by `attache up --cluster \
                      {cluster} --var revision=live`."
                 ))
+            }
+            Request::Add(_, Some(_)) if !self.site.is_running() => {
+                bail!(
+                    "{cluster} is stopped, so no node can try these rules, and wrong ones would keep every node from starting. Run `attache up` first"
+                )
             }
             Request::Add(name, rules) => {
                 self.edit(|items| users::add(items, name, rules.as_ref())).await?;

@@ -42,9 +42,13 @@ impl Waiting {
     /// Until every node has an edit of the users. One that a node refuses is taken back.
     pub async fn until_spread(&mut self, store: &Store, secret: &SecretStore<'_>, edit: &Edit) -> Result<()> {
         match self.until(async || spread::of_users(store, edit.after.modify_index).await).await {
-            Err(error) if error.is::<spread::Refused>() && secret.undo(edit).await? => {
-                Err(anyhow!("{error}. {} is as it was before", secret.path))
-            }
+            Err(error) if error.is::<spread::Refused>() => Err(match secret.undo(edit).await? {
+                true => anyhow!("{error}. {} is as it was before", secret.path),
+                false => anyhow!(
+                    "{error}. {} still says so, and a node that restarts reads it: correct it now, as by `attache users add` or `remove`",
+                    secret.path
+                ),
+            }),
             outcome => outcome,
         }
     }

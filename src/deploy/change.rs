@@ -179,12 +179,19 @@ impl Change {
         if next.flag("insecure") || !next.has_secret("redis_conf") {
             return Ok(());
         }
-        let file = match next.text("secrets_from") == "vault" && site.variables.flag("insecure") {
+        let is_in_vault = next.text("secrets_from") == "vault";
+        let has_open_nodes = site.status().is_some_and(|status| status.open_nodes > 0);
+        // Other changes must not need a token for Vault.
+        let file = match is_in_vault && (site.variables.flag("insecure") || (is_asked && has_open_nodes)) {
             true => users::file_in(&SecretStore::of_cluster(site, next)?.read().await?).ok(),
             false => users::file_in(items).ok(),
         };
         let is_open = file.is_some_and(|file| file.awaits_closing() || (file.is_open() && is_asked));
         self.closes = is_open || door::must_stay_open(site, next);
+        ensure!(
+            !(self.closes && is_in_vault) || next.has_secret("redis_password"),
+            "the agents have no password to log in with. Put that of the user attache in the secret as redis_password, and add that to `secrets`"
+        );
         self.lines.extend(self.closes.then(|| "turn away every client that does not log in".to_owned()));
         Ok(())
     }

@@ -26,7 +26,7 @@ pub fn ensure_users_can_change(contents: &Contents) -> Result<()> {
         let state = live.as_ref().filter(|state| state.users.is_some());
         ensure!(
             state.is_some(),
-            "the agent of {address} does not follow the secret. Bring attache and the job up to date with `attache up`"
+            "the agent of {address} does not follow the secret. Bring attache and the job up to date with `attache up`, and keep users and `include` out of redis_config"
         );
         ensure!(
             !state.is_some_and(|state| state.lacks(Right::AclSetuser) || state.lacks(Right::ConfigSet)),

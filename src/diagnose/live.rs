@@ -8,8 +8,8 @@ use crate::plan::live::lag;
 use crate::plan::safety::LiveTrouble;
 
 /// What to do for an agent whose user may not change its node.
-pub const GRANT_RIGHTS: &str = "Run `attache users add attache-config`, and restart the nodes once. Outside the shipped \
-    job, give the agent such a user by --redis-config-user";
+pub const GRANT_RIGHTS: &str = "Run `attache users add attache-config`, and restart the nodes once. The job's \
+    redis_config must have no users and no include. Outside the shipped job, name such a user by --redis-config-user";
 const UPGRADE: &str = "Finish the upgrade of attache";
 
 pub fn condition(cluster: &Cluster, trouble: &LiveTrouble) -> Condition {

@@ -69,6 +69,14 @@ impl RedisSettings {
         Ok(changes)
     }
 
+    /// Those that a document could have given.
+    pub fn allowed(&self) -> Self {
+        let is_allowed = |(name, value): &(String, String)| {
+            Tunable::named(name).is_ok_and(|tunable| value::read(tunable, &value.as_str().into()).as_ref() == Ok(value))
+        };
+        Self(self.0.clone().into_iter().filter(is_allowed).collect())
+    }
+
     /// A document that says just this.
     pub fn document(&self) -> Result<String, SettingsError> {
         Ok(document::write(&self.0.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect())?)

@@ -28,8 +28,11 @@ impl Connection {
         Ok(ProcessId::new(&self.info_field("server", "run_id").await?))
     }
 
-    /// The memory that counts against `maxmemory`.
+    /// The memory that counts against `maxmemory`. A node that is loading does not know that yet.
     pub async fn memory_used(&self) -> Result<u64, Error> {
+        if self.info_field("persistence", "loading").await? != "0" {
+            return Err(self.error(Fault::Loading));
+        }
         let bytes = async |name| Ok::<_, Error>(self.info_field("memory", name).await?.parse::<u64>().unwrap_or(0));
         Ok(bytes("used_memory").await?.saturating_sub(bytes("mem_not_counted_for_evict").await?))
     }

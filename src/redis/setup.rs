@@ -8,6 +8,7 @@ use redis::{Cmd, FromRedisValue, Value};
 
 use super::configure::TRIAL_USER;
 use super::{Connection, Error, Fault, Vitals};
+use crate::credentials::users::shown_name;
 use crate::model::{Digest, Right, Setting, Setup, User};
 
 impl Connection {
@@ -29,10 +30,13 @@ impl Connection {
         let mut settings = reader.settings().await?;
         settings.insert(Setting::MaxmemoryPolicy, signs.policy.clone());
         Ok(Setup {
-            users: reader
-                .users()
-                .await?
-                .map(|users| users.into_iter().filter(|(name, _)| name != TRIAL_USER).collect()),
+            users: reader.users().await?.map(|users| {
+                users
+                    .into_iter()
+                    .filter(|(name, _)| name != TRIAL_USER)
+                    .map(|(name, user)| (shown_name(&name).to_owned(), user))
+                    .collect()
+            }),
             modules: Some(signs.modules.clone()),
             libraries: match libraries {
                 _ if signs.libraries == 0 => Some(BTreeMap::new()),

@@ -16,8 +16,10 @@ const FILES: [&str; 5] =
     ["tls-cert-file", "tls-key-file", "tls-ca-cert-file", "tls-client-cert-file", "tls-client-key-file"];
 /// Somebody else may have had the node load its files.
 const HANDSHAKE_EVERY: Duration = Duration::from_secs(60);
-/// Files that the agent cannot see are loaded this often. Its own copies of them may be this much ahead.
+/// Files that the agent cannot see are loaded this often.
 const UNSEEN_EVERY: Duration = Duration::from_secs(10);
+/// Its own copies of them may be this much ahead, since Nomad reads Vault for each task every five minutes.
+const MOST_AHEAD: Duration = Duration::from_secs(360);
 
 /// What the files hold, the certificate's first.
 type Contents = Vec<Vec<u8>>;
@@ -29,8 +31,8 @@ pub struct LiveCertificate {
     is_shared: bool,
     loaded: Option<Contents>,
     loaded_at: Option<Instant>,
-    /// The agent's copies have changed, and the node's own files may have followed only since the last load.
-    needs_another_load: bool,
+    /// When the files last changed.
+    changed_at: Option<Instant>,
     problem: Option<String>,
 }
 
@@ -66,7 +68,7 @@ impl LiveCertificate {
             wanted.as_ref().is_none_or(|wanted| Some(wanted.fingerprint()) == chain.map(Chain::fingerprint))
         };
         let has_changed = contents != self.loaded;
-        let is_blind = is_unseen && (contents.is_none() || self.needs_another_load);
+        let is_blind = is_unseen && (contents.is_none() || self.changed_at.is_some_and(|at| at.elapsed() < MOST_AHEAD));
         let is_time = self.loaded_at.is_none_or(|at| at.elapsed() >= UNSEEN_EVERY);
         if !(has_changed || !is_served(self.chain()) || (is_blind && is_time)) {
             self.problem = None;
@@ -87,7 +89,7 @@ impl LiveCertificate {
             self.problem = Some("Redis refuses the new files, and its log says why".to_owned());
             return Ok(());
         }
-        self.needs_another_load = has_changed && self.loaded.is_some();
+        self.changed_at = (has_changed && self.loaded.is_some()).then(Instant::now).or(self.changed_at);
         (self.loaded, self.loaded_at) = (contents, Some(Instant::now()));
         self.shake_hands(agent, admin).await;
         self.problem = (!is_served(self.chain())).then(|| "the node's own files have not changed yet".to_owned());

@@ -18,7 +18,7 @@ pub enum Objection {
     UnknownLine(usize),
     #[error("Redis refuses {} on line {line}, of the user {user:.40?}: {cause}", position.map_or("a rule".to_owned(), |position| format!("rule {position}")))]
     BadRule { line: usize, user: String, position: Option<usize>, cause: String },
-    #[error("the line for the user default is gone, without which a node that restarts lets anyone in")]
+    #[error("it has no line for the user default, without which a node that restarts lets anyone in")]
     NoDefault,
     #[error("the agents could no longer log in as the user {0:.40?}")]
     LocksAgentsOut(String),
@@ -54,12 +54,13 @@ pub async fn check(
             return Err(Objection::BadRule { line: line.number, user: user.clone(), position, cause });
         }
     }
-    if before(DEFAULT_USER).is_some_and(|rules| !rules.is_open()) && file.rules(DEFAULT_USER).is_none() {
+    let present = node.users().await?;
+    let is_off = present.get(DEFAULT_USER).is_some_and(|rules| !rules.is_on());
+    if (is_off || before(DEFAULT_USER).is_some_and(|rules| !rules.is_open())) && file.rules(DEFAULT_USER).is_none() {
         return Err(Objection::NoDefault);
     }
 
     // The user default is left as it is unless the file names it.
-    let present = node.users().await?;
     let mut users: BTreeMap<_, _> = file.users.iter().map(|(user, line)| (user.clone(), line.rules.clone())).collect();
     users.entry(DEFAULT_USER.to_owned()).or_insert_with(|| present.get(DEFAULT_USER).cloned().unwrap_or_default());
 

@@ -20,19 +20,22 @@ pub struct LiveSettings {
     pub state: SettingsState,
 }
 
-/// Whether settings are being tried, or have been taken by every node.
+/// How far a node may be over a `maxmemory` that it is given.
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
-    OnTrial,
-    InForce,
+enum Slack {
+    None,
+    /// A cache that was filled under the limit in force is a little over it when it has restarted.
+    AfterRestart,
 }
 
 impl LiveSettings {
     /// Takes in what the record asks of this agent, and tells whether that is new.
     pub fn follow(&mut self, rollout: &SettingsRollout, agent: &AgentId) -> bool {
         let before = self.due().number;
-        self.in_force = rollout.in_force.clone().unwrap_or_else(|| self.in_force.clone());
-        self.trial = rollout.trial_for(agent).cloned();
+        // Whoever may write in Consul can write the record too.
+        let checked = |revision: &Revision| Revision { number: revision.number, settings: revision.settings.allowed() };
+        self.in_force = rollout.in_force.as_ref().map_or_else(|| self.in_force.clone(), checked);
+        self.trial = rollout.trial_for(agent).map(checked);
         self.due().number != before
     }
 
@@ -60,17 +63,18 @@ impl LiveSettings {
         }
         let (due, in_force, mut put_back) = (self.due().clone(), self.in_force.settings.clone(), Vec::new());
         let earlier_refusal = self.state.refusal.clone().filter(|_| self.state.revision == due.number);
-        let node = &admin.connection;
+        let (node, slack) =
+            (&admin.connection, if self.state.revision == 0 { Slack::AfterRestart } else { Slack::None });
         let refusal = match self.trial {
             _ if !admin.may(Right::ConfigSet) => (!due.settings.is_empty()).then_some(SettingRefusal::Denied),
-            None => self.apply(node, &in_force, Standing::InForce, &mut put_back).await?,
+            None => self.apply(node, &in_force, slack, &mut put_back).await?,
             Some(_) => {
                 let refusal = match earlier_refusal {
-                    None => self.apply(node, &due.settings, Standing::OnTrial, &mut put_back).await?,
+                    None => self.apply(node, &due.settings, Slack::None, &mut put_back).await?,
                     refusal => refusal,
                 };
                 if refusal.is_some() {
-                    self.apply(node, &in_force, Standing::InForce, &mut put_back).await?;
+                    self.apply(node, &in_force, slack, &mut put_back).await?;
                 }
                 refusal
             }
@@ -90,12 +94,11 @@ impl LiveSettings {
         &mut self,
         node: &Connection,
         wanted: &RedisSettings,
-        standing: Standing,
+        slack: Slack,
         put_back: &mut Vec<String>,
     ) -> Result<Option<SettingRefusal>, Error> {
         let dropped = self.state.originals.0.keys().filter(|name| !wanted.0.contains_key(*name));
         let names: Vec<_> = dropped.chain(wanted.0.keys()).cloned().collect();
-        // The record is written by agents and by whoever else may write in Consul, so its names are checked again.
         let tunables: Vec<_> = names.iter().filter_map(|name| Tunable::named(name).ok()).collect();
         let present = node.config_get(&tunables.iter().flat_map(|one| one.names()).collect::<Vec<_>>()).await?;
         let (mut unknown, mut refusal) = (wanted.0.keys().cloned().collect::<BTreeSet<_>>(), None);
@@ -110,7 +113,7 @@ impl LiveSettings {
             let was_changed_by_hand = taken.is_some();
             let original = self.state.originals.0.entry(name.to_owned()).or_insert_with(|| now.clone());
             let sent = value.map_or_else(|| original.clone(), |value| tunable.over(original, value));
-            match (set(node, known_as, now, &sent, standing).await?, value) {
+            match (set(node, known_as, now, &sent, slack).await?, value) {
                 (Err(why), _) => refusal = refusal.or(Some(why)),
                 (Ok(read_back), Some(value)) => {
                     put_back
@@ -134,18 +137,20 @@ async fn set(
     name: &str,
     now: &str,
     value: &str,
-    standing: Standing,
+    slack: Slack,
 ) -> Result<Result<String, SettingRefusal>, Error> {
-    let limit = |text| memory_in_bytes(text).filter(|bytes| *bytes > 0 && name == "maxmemory");
-    if let Some(limit) = limit(value).filter(|lower| limit(now).is_none_or(|present| *lower < present)) {
-        let used = node.memory_used().await?;
-        // A cache that was filled under this limit is a little over it when it has restarted.
-        if used > limit + if standing == Standing::InForce { limit / 10 } else { 0 } {
-            return Ok(Err(SettingRefusal::Memory { used, limit }));
+    let refusal = |reply| Ok(Err(SettingRefusal::Value { name: name.to_owned(), reply }));
+    if name == "maxmemory" {
+        let Some(limit) = memory_in_bytes(value) else { return refusal("it is no size".to_owned()) };
+        if limit > 0 && memory_in_bytes(now).is_none_or(|present| present == 0 || limit < present) {
+            let used = node.memory_used().await?;
+            if used > limit + if slack == Slack::AfterRestart { limit / 10 } else { 0 } {
+                return Ok(Err(SettingRefusal::Memory { used, limit }));
+            }
         }
     }
     if let Err(reply) = node.config_set(name, value).await? {
-        return Ok(Err(SettingRefusal::Value { name: name.to_owned(), reply }));
+        return refusal(reply);
     }
     Ok(Ok(node.config_get(&[name]).await?.remove(name).unwrap_or_default()))
 }

@@ -13,7 +13,7 @@ use super::admin::Admin;
 use super::lockout::{self, Objection};
 use crate::agent::state::Agent;
 use crate::credentials::Secret;
-use crate::credentials::users::{DEFAULT_USER, Password, UserRules, UsersFile};
+use crate::credentials::users::{DEFAULT_USER, Password, UserRules, UsersFile, shown_name};
 use crate::model::{ProcessId, UsersRefusal, UsersState};
 use crate::redis::Error;
 
@@ -146,7 +146,10 @@ impl LiveUsers {
             }
             node.delete_user(user).await?;
             let is_by_hand = self.taken.remove(user).is_none() && is_settled;
-            put_back.extend(is_by_hand.then(|| format!("delete the user {user:.40?}, which the secret does not have")));
+            put_back.extend(
+                is_by_hand
+                    .then(|| format!("delete the user {:.40?}, which the secret does not have", shown_name(user))),
+            );
         }
         self.taken.retain(|user, _| file.users.contains_key(user) || is_spared(user));
         (self.state.revision, self.state.keeps_old_logins) = (edit.revision, keeps_old_logins);

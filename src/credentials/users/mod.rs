@@ -19,7 +19,14 @@ const WHEN_CLOSED: &str = "# when closed: ";
 const REPLICATION_USER: [&str; 2] = ["masteruser", "primaryuser"];
 const REPLICATION_PASSWORD: [&str; 2] = ["masterauth", "primaryauth"];
 
-/// Why Redis would not start with the file.
+const PASSWORD_MARKS: [char; 2] = ['>', '#'];
+
+/// A name that a node lists, without what may be a password that was typed onto it.
+pub fn shown_name(name: &str) -> &str {
+    name.split_inclusive(PASSWORD_MARKS).next().unwrap_or_default()
+}
+
+/// Why the file cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UsersError {
     #[error("the file has over {LARGEST} bytes")]
@@ -30,6 +37,8 @@ pub enum UsersError {
     Quotes(usize),
     #[error("line {0} has too few or too many words")]
     Words(usize),
+    #[error("line {0} has > or # in the user's name, as if a space were missing before a password")]
+    Name(usize),
     #[error("line {0} is the second for the user {1:.40?}")]
     Twice(usize, String),
 }
@@ -81,6 +90,9 @@ impl UsersFile {
             match first.as_str() {
                 "user" => {
                     let (name, rules) = rest.split_first().ok_or(UsersError::Words(number))?;
+                    if name.contains(PASSWORD_MARKS) {
+                        return Err(UsersError::Name(number));
+                    }
                     let line = UserLine { number, rules: UserRules(rules.to_vec()) };
                     if file.users.insert(name.clone(), line).is_some() {
                         return Err(UsersError::Twice(number, name.clone()));

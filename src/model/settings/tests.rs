@@ -89,3 +89,13 @@ fn the_manual_lists_every_setting_that_may_be_changed() {
     let is_listed = |tunable: &Tunable| tunable.names().any(|name| patterns.iter().any(|one| one.matches(name)));
     assert_eq!(Tunable::all().filter(|one| !is_listed(one)).map(|one| one.name).collect::<Vec<_>>(), [""; 0]);
 }
+
+#[test]
+fn settings_that_did_not_come_by_a_document_are_held_to_the_same_rules() {
+    let good =
+        RedisSettings::parse(b"maxmemory: 1.5GB\nsave: ''\nappendfsync: no\nnotify-keyspace-events: KEA").unwrap();
+    assert_eq!(good.allowed(), good);
+    let bad = [("maxmemory", "1\0"), ("maxclients", "1"), ("dir", "/etc")];
+    assert!(RedisSettings(bad.map(|(name, value)| (name.into(), value.into())).into()).allowed().is_empty());
+    assert_eq!(memory_in_bytes("1\0"), None);
+}

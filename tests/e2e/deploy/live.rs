@@ -63,7 +63,7 @@ async fn users_come_and_go_every_password_is_rotated_and_the_certificate_is_rene
     job.up_to(1, 1, &["--tls", "--var=backup_to=/srv/backups"]).await?;
     let (before, ledger) = (job.allocations().await?, Ledger::start(job.client(), Workload::patient()));
 
-    users(&job, &["add", "reports", "~report:* +@read"]).await?;
+    users(&job, &["add", "reports", "-@all ~report:* +@read", "--timeout=3m"]).await?;
     let reports = access(&job, "reports").await?;
     login_works(&job, &reports, true).await?;
     assert!(users(&job, &["list"]).await?.contains("~report:* +@read"));
@@ -142,6 +142,9 @@ async fn an_open_cluster_is_closed_with_no_restart_after_its_strangers_are_named
     assert_eq!(job.allocations().await?, before);
     assert!(job.up(&[]).await?.contains("Nothing changes"));
     saw_no_error(ledger).await?;
+
+    job.attache(&["down"]).await?.success()?;
+    refused(&job, &["users", "add", "shop", "~*", "+@reed"], "no node can try these rules").await?;
     job.finish()
 }
 

@@ -109,6 +109,28 @@ async fn a_refused_change_is_tried_on_a_replica_alone_and_is_neither_kept_nor_st
 }
 
 #[tokio::test]
+async fn a_node_that_is_still_loading_takes_no_maxmemory_below_what_it_will_hold() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.persistent = true;
+    // It answers while it loads, which takes seconds.
+    cluster.defaults.redis.extra.push("key-load-delay 500\nloading-process-events-interval-bytes 1024".into());
+    cluster.resize(1, 0).await?;
+    let dataset = Dataset { keys: 5_000, value_size: 2_000 };
+    dataset.load(&mut cluster.client()).await?;
+    let spare = cluster.add_node(|_| {}).await?;
+    cluster[spare].agent().ready().await?;
+    cluster[0].redis.kill();
+    cluster.condition("redis-unreachable").await?;
+    config(&cluster, "set maxmemory 8mb maxmemory-policy allkeys-lru").await?;
+
+    cluster[0].redis.restart(Disk::Kept).await?;
+
+    said(&cluster, "blocking", "node-behind", &["more than the maxmemory"]).await?;
+    dataset.verify(&mut cluster.client()).await?;
+    cluster.finish()
+}
+
+#[tokio::test]
 async fn a_typed_document_is_read_as_the_spec_is_and_the_last_good_one_stays() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     let key = cluster.key("settings");

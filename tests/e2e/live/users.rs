@@ -69,6 +69,12 @@ async fn on_every_server_an_edit_reaches_every_node_and_only_a_removed_user_is_d
         .await?;
         assert!(event.what.contains(r#"the user "app" back"#), "{event:?}");
 
+        cluster[1].redis.run(&["ACL", "SETUSER", "guest>GUEST_PASSWORD", "on"]).await?;
+        eventually("that user to be deleted", async || {
+            cluster.history().await?.into_iter().find(|event| event.what.contains("guest")).context("it is not")
+        })
+        .await?;
+
         write(&cluster, &users.replace(">APP_PASSWORD", ">NEXT_PASSWORD"), 3)?;
         eventually("the user to go", async || login_works(&cluster, "shop", "SHOP_PASSWORD", false).await).await?;
         login_works(&cluster, "app", "APP_PASSWORD", false).await?;
@@ -93,6 +99,7 @@ async fn an_edit_that_is_broken_or_would_lock_attache_out_changes_nothing_and_is
             (users.replace("SHOP_PASSWORD", "SHOP_PASSWORD SECOND_HALF"), "Redis refuses rule 3"),
             (users.replace(">SHOP_PASSWORD", "\">SHOP_PASSWORD"), "quote"),
             (users.replace("user admin", "usr admin"), "neither about a user"),
+            (users.replace("shop on >SHOP", "shop>SHOP"), "as if a space were missing"),
             (users.clone() + SHOP, "the second for the user"),
             (without("user attache "), r#"log in as the user "attache""#),
             (users.replace("attache-config on", "attache-config off"), r#"log in as the user "attache-config""#),
@@ -107,6 +114,10 @@ async fn an_edit_that_is_broken_or_would_lock_attache_out_changes_nothing_and_is
             said(&cluster, "warning", "users-invalid", &[cause, &nodes[0], &nodes[1]]).await?;
             assert_eq!([users_of(&cluster, 0).await?, users_of(&cluster, 1).await?], before);
         }
+        cluster[1].agent().kill();
+        cluster.end_session(1).await?;
+        cluster.start_agent(1)?;
+        cluster[1].agent().ready().await?;
         eventually("them to be shown", async || shown_behind(&cluster, "users", 2).await).await?;
         no_password_is_shown(&cluster).await?;
 
