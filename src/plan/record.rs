@@ -213,11 +213,11 @@ fn old_copies(cluster: &Cluster, plan: &Admitted, shard: &Shard, before: Option<
 
 /// The shards that are being given another primary, have one that has just come back with less, or are lost.
 fn losing(cluster: &Cluster, plan: &Admitted) -> Vec<NodeId> {
-    let has_gone_back = |primary| freshness::may_have_lost_writes(cluster.snapshot, cluster.record, primary);
+    let has_gone_back = |primary: &Node| freshness::may_have_lost_writes(cluster.snapshot, cluster.record, primary);
     let is_losing = |shard: &&Shard| {
         plan.is_electing(shard.id)
             || shard.primary().is_some_and(has_gone_back)
-            || (shard.serving && shard.state == State::Lost)
+            || (shard.serving && matches!(shard.state, State::Lost))
     };
     cluster.shards.values().filter(is_losing).map(|shard| shard.id).collect()
 }

@@ -4,7 +4,7 @@
 //! A reset is recorded by its place before it is sent, and by the node's new ID once that is seen. Emptying the disk
 //! ends with yet another ID, so a node that the record does not list has nothing of ours on its disk.
 
-use crate::model::{Node, NodeId, OldDisks, Planned, Proof, Purpose, Record, Reset, Right, Snapshot, Step};
+use crate::model::{Node, NodeId, OldDisks, Planned, Proof, Purpose, Record, Reset, Restart, Right, Snapshot, Step};
 use crate::plan::admission::Admitted;
 use crate::plan::facts::{Cluster, Shard, State, freshness};
 use crate::plan::proposal::{Claim, Proposal, RecordChange};
@@ -173,7 +173,10 @@ pub fn remember(cluster: &Cluster, plan: &Admitted, mut next: Record) -> Record 
     let most = REMEMBERED.max(cluster.snapshot.members.len());
     resets.drain(..resets.len().saturating_sub(most));
     forgotten.drain(..forgotten.len().saturating_sub(most));
-    next.nodes.iter_mut().for_each(|(id, node)| node.carried_on = is_carried_on(cluster, *id, is_losing));
+    for (id, node) in &mut next.nodes {
+        node.carried_on =
+            is_carried_on(cluster, *id, is_losing) && !node.primary_restart.is_some_and(Restart::may_have_lost_writes);
+    }
     Record { old_disks: Some(OldDisks { resets, forgotten }), ..next }
 }
 

@@ -156,8 +156,10 @@ fn a_replica_with_writes_that_its_primary_had_lost_is_kept_when_a_stop_has_moved
         let restart = Restart { keys, was_behind: false, from_dump };
         record_of(&mut before).nodes.get_mut(&node(2)).unwrap().primary_restart = Some(restart);
         let mut away = cluster("0:primary 1:slotless,missing 2:replica-of-1,missing", 1, 0);
-        (away.record, away.grace) = (before.record, std::time::Duration::MAX);
+        (away.record, away.absent.get_mut(&node(2)).unwrap().why) = (before.record, Absence::Loading);
         (0..2).for_each(|_| store(&mut away));
+        // If it is forgotten meanwhile, this has it refused when it returns.
+        assert_eq!(record_of(&mut away).nodes[&node(2)].carried_on, !restart.may_have_lost_writes());
 
         let mut snapshot =
             Snapshot { record: away.record, ..cluster("0:primary 1:slotless,missing 2:replica-of-1,syncing", 1, 0) };
