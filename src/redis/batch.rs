@@ -13,6 +13,8 @@ use crate::model::Address;
 pub struct Destination {
     address: Address,
     login: Option<(String, Secret)>,
+    /// Valkey allows a cluster more than the first.
+    pub database: u32,
 }
 
 /// Keys of one slot, and how to send them.
@@ -54,6 +56,7 @@ impl Connector {
         let password = self.password_for(target).await?.unwrap_or_default();
         Ok(Destination {
             address: address.clone(),
+            database: 0,
             login: password.map(|password| (self.username().to_owned(), password)),
         })
     }
@@ -73,7 +76,7 @@ impl Connector {
 impl Shipment<'_> {
     fn command(&self) -> Cmd {
         let mut command = redis::cmd("MIGRATE");
-        command.arg(self.to.address.host.as_str()).arg(self.to.address.port).arg("").arg(0);
+        command.arg(self.to.address.host.as_str()).arg(self.to.address.port).arg("").arg(self.to.database);
         command.arg(self.timeout.as_millis() as u64).arg("REPLACE");
         if let Some((user, password)) = &self.to.login {
             command.arg("AUTH2").arg(user).arg(password.expose());

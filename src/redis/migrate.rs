@@ -17,8 +17,9 @@ const BLOCK_PER_MEBIBYTE: Duration = Duration::from_millis(100);
 /// Assumed of a node that will not tell its own.
 const SHORT_NODE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Commands that a source runs though no client uses it.
-const UPKEEP: &str = "acl auth client cluster config exec function hello info memory migrate multi ping replconf watch";
+/// Commands that a node runs though no client uses it.
+const UPKEEP: &str = "acl auth client cluster config exec function hello info memory migrate multi ping psync replconf \
+                      restore-asking select watch";
 
 fn for_clients(commandstats: &str) -> u64 {
     let is_upkeep = |name: &str| UPKEEP.split(' ').any(|command| name.split('|').next() == Some(command));
@@ -61,10 +62,11 @@ impl Connection {
         Ok(blocking_time(bytes) <= timeout.unwrap_or(SHORT_NODE_TIMEOUT))
     }
 
-    /// Whether the node has keys outside database 0, which Valkey allows in a cluster and the commands here miss.
-    pub async fn uses_other_databases(&self) -> Result<bool, Error> {
+    /// The databases beyond the first in which the node has keys, as Valkey allows in a cluster.
+    pub async fn other_databases(&self) -> Result<Vec<u32>, Error> {
         let keyspace: String = self.call(redis::cmd("INFO").arg("keyspace")).await?;
-        Ok(keyspace.lines().any(|line| line.starts_with("db") && !line.starts_with("db0:")))
+        let numbers = keyspace.lines().filter_map(|line| line.strip_prefix("db")?.split_once(':')?.0.parse().ok());
+        Ok(numbers.filter(|number| *number > 0).collect())
     }
 
     /// How many commands the node has run that are not those of agents and replicas.

@@ -13,7 +13,7 @@ use super::pair::{PATIENCE, Pair};
 use crate::redis::{self, Connection, Destination, Key, Line, Sent, Shipment, WriteHold, blocking_time};
 
 /// How long the source waits for a silent target, serving nobody. It must stay well under the node timeout.
-const TIMEOUT: Duration = Duration::from_secs(1);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
 /// Writes are held this long at a time, so that they resume soon if the leader dies.
 const HOLD: Duration = Duration::from_secs(3);
 
@@ -27,6 +27,11 @@ pub(super) struct Batch<'a> {
 impl<'a> Batch<'a> {
     pub fn bytes(self) -> u64 {
         self.keys.iter().map(|key| key.bytes).sum()
+    }
+
+    /// No server can be set to turn away less than a mebibyte, and a key's size is an estimate.
+    pub fn may_be_turned_away(self) -> bool {
+        matches!(self.keys, [only] if only.bytes >= 1 << 19)
     }
 
     pub fn work(self) -> u64 {

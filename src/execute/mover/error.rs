@@ -49,9 +49,11 @@ pub(super) enum Cause {
     KeyTooLarge { bytes: u64, needs: Duration },
     #[error("MIGRATE timed out or lost its connection ({}); the source keeps the keys", .0.fault)]
     Interrupted(redis::Error),
+    #[error("the target closes the connection when it is sent a key of {}", ByteSize(*.0))]
+    KeyTurnedAway(u64),
     #[error("MIGRATE timed out or lost its connection, and the target may keep copies of some keys ({0})")]
     CopiesLeft(redis::Error),
-    #[error("the source has keys outside database 0, which only atomic migration moves")]
+    #[error("the target cannot take the rest of the keys, and those outside database 0 cannot be taken back")]
     OtherDatabases,
     #[error("atomic migration was called off, because a replica of the target lagged")]
     CalledOff,
@@ -76,11 +78,21 @@ impl Cause {
         }
     }
 
+    /// The target does not take one key, and would take others.
+    pub fn is_about_a_key(&self) -> bool {
+        match self {
+            Self::Redis(redis::Error { fault: Fault::Reply { detail, .. }, .. }) => {
+                ["Bad data format", "DUMP payload"].iter().any(|words| detail.contains(words))
+            }
+            cause => matches!(cause, Self::KeyTurnedAway(_)),
+        }
+    }
+
     /// Only an atomic migration can move these slots.
     pub fn rules_out_keys(&self) -> bool {
         match self {
             Self::InSlot(_, cause) => cause.rules_out_keys(),
-            cause => matches!(cause, Self::KeyTooLarge { .. } | Self::OtherDatabases),
+            cause => matches!(cause, Self::KeyTooLarge { .. }),
         }
     }
 
@@ -92,6 +104,7 @@ impl Cause {
                 Fault::Reply { detail, .. } if detail.contains("NOPERM") || detail.contains("WRONGPASS") => {
                     "Let the agent's user log in to the target and run SELECT and RESTORE-ASKING there"
                 }
+                _ if self.is_about_a_key() => "Give the target the source's release and modules, or delete the key",
                 Fault::Reply { .. } | Fault::LeaseEnded => RETRIED,
                 _ => return error.condition().remedy,
             },
@@ -115,7 +128,14 @@ impl Cause {
             Self::Interrupted(_) | Self::CopiesLeft(_) => {
                 "Check that the target runs and that the source can reach its client port; the move is tried again"
             }
-            Self::OtherDatabases => "Remove max-keys-per-second, or run the agents with --migration atomic",
+            Self::OtherDatabases => "Make room on the target, or finish its upgrade; the move then goes on by itself",
+            Self::KeyTurnedAway(bytes) => {
+                return format!(
+                    "Raise its limits above that, as by `attache config set proto-max-bulk-len {0}mb \
+                     client-query-buffer-limit {0}mb`; or find the key with `redis-cli --memkeys`, and split it",
+                    (2 * (bytes >> 20) + 2).max(512)
+                );
+            }
             Self::Atomic(_) => "Read both servers' logs, or run the agents with --migration auto",
             Self::NoAtomic { .. } => {
                 "Run the agents with --migration auto, or use Redis 8.4+ or Valkey 9+ and allow the commands in the ACL"

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::batch;
 use super::error::Cause;
+use super::job::Job;
 use super::pair::{PATIENCE, Pair};
 use super::retreat;
 use super::sender::Sender;
@@ -22,7 +23,11 @@ use crate::redis::{Connection, Mark, Nodes};
 const WINDOW_SLOTS: usize = 1_024;
 const WINDOW_KEYS: u64 = 8_192;
 const WINDOW_BYTES: u64 = 32 << 20;
-const LEAST_REACH: usize = 64;
+/// How many keys are weighed in one exchange.
+const PAGE: usize = 2_048;
+/// The same two while the source has clients, each of which pays for an open slot with a redirect.
+const GENTLE_WINDOW_KEYS: u64 = 4_096;
+const GENTLE_PAGE: usize = 64;
 /// The connections to one Valkey node, and to all nodes on one side of the running jobs.
 /// Valkey also looks up the marks of all 16,384 slots whenever it describes its nodes.
 const LANES: usize = 64;
@@ -32,8 +37,6 @@ const ALL_LANES: usize = 256;
 pub(super) struct KeyMover<'a> {
     pair: &'a Pair<'a>,
     sender: Sender<'a>,
-    /// How many slots to consider for the next window: twice the last, so that few are counted in vain.
-    reach: usize,
     source_lanes: Lanes,
     target_lanes: Lanes,
     /// Why a slot was passed over.
@@ -43,7 +46,7 @@ pub(super) struct KeyMover<'a> {
 impl<'a> KeyMover<'a> {
     pub fn new(pair: &'a Pair<'a>) -> Self {
         let (source_lanes, target_lanes) = (Lanes(vec![pair.source.clone()]), Lanes(vec![pair.target.clone()]));
-        Self { pair, sender: Sender::new(pair), reach: WINDOW_SLOTS, source_lanes, target_lanes, passed_over: None }
+        Self { pair, sender: Sender::new(pair), source_lanes, target_lanes, passed_over: None }
     }
 
     /// Moves the next window of the slots that are `left`.
@@ -72,7 +75,10 @@ impl<'a> KeyMover<'a> {
             self.open(&window.slots, &target_view).await?;
             let moved = window.slots.minus(&self.pair.source.filled(&window.slots).await?);
             self.pair.replicas_caught_up().await?;
-            self.ensure_one_database().await?;
+            // Their keys would stay behind, and be deleted once their slot has a new owner.
+            if !self.other_databases().await?.is_empty() {
+                return Err(Cause::OtherDatabases);
+            }
             window.check(self.pair).await?;
             if !moved.is_empty() {
                 self.close(&moved, left).await?;
@@ -89,7 +95,6 @@ impl<'a> KeyMover<'a> {
         if self.settle(left, &source_view, &target_view).await? {
             return Ok(());
         }
-        self.ensure_one_database().await?;
         self.sender.look_for_clients().await?;
         let mut loads = Vec::new();
         let candidates = match target_view.own.slots.is_empty() {
@@ -112,9 +117,7 @@ impl<'a> KeyMover<'a> {
         if window.is_empty() {
             return Ok(());
         }
-        if !target_view.own.slots.is_empty() {
-            self.reach = (2 * window.len()).clamp(LEAST_REACH, WINDOW_SLOTS);
-        }
+
         try_join(self.pair.ensure_room(loads.iter().map(Load::bytes).sum()), self.sender.time_a_round_trip()).await?;
         self.sender.look_for_clients().await?;
         self.source_lanes.widen(self.pair, &job.source, window.len()).await?;
@@ -122,9 +125,19 @@ impl<'a> KeyMover<'a> {
 
         self.open(&window, &target_view).await?;
         let address = source_view.view.peers.get(&job.target.id).and_then(|peer| peer.address.as_ref());
-        let mut window = Window { slots: window, checked };
-        self.drain(&mut window, loads, address.unwrap_or(&job.target.address)).await?;
-        self.ensure_one_database().await?;
+        let (opened, mut window) = (window.clone(), Window { slots: window, checked });
+        let address = address.unwrap_or(&job.target.address);
+        self.drain(&mut window, loads, address).await?;
+        for database in self.other_databases().await? {
+            let pair = self.pair.in_database(database).await?;
+            let mut mover = KeyMover::new(&pair);
+            mover.drain(&mut window, Vec::new(), address).await?;
+            self.passed_over = self.passed_over.take().or(mover.passed_over);
+        }
+        *left = left.minus(&opened.minus(&window.slots));
+        if window.slots.is_empty() {
+            return Ok(());
+        }
         window.check(self.pair).await?;
         self.close(&window.slots, left).await
     }
@@ -144,9 +157,11 @@ impl<'a> KeyMover<'a> {
 
     /// The slots that the next window may hold, with their counts of keys.
     async fn candidates(&self, left: &SlotSet) -> Result<Vec<(u16, u64)>, Cause> {
-        let mut counts = self.pair.source.count_keys(left.iter().take(self.reach)).await?;
-        let (fitting, lanes) =
-            (within(&counts, WINDOW_KEYS, |&(_, count)| count).len(), Lanes::width(self.pair, &self.pair.job.target));
+        let Job { source, target, .. } = self.pair.job;
+        let keys = if self.sender.is_gentle() { GENTLE_WINDOW_KEYS } else { WINDOW_KEYS };
+        let reach = (keys * source.slots.len() as u64 / source.keys.max(1)) as usize;
+        let mut counts = self.pair.source.count_keys(left.iter().take(reach.clamp(LANES, WINDOW_SLOTS))).await?;
+        let (fitting, lanes) = (within(&counts, keys, |&(_, count)| count).len(), Lanes::width(self.pair, target));
         // One slot more than the lanes would cost a whole further round of marks.
         counts.truncate(if fitting > lanes { fitting - fitting % lanes } else { fitting });
         Ok(counts)
@@ -157,7 +172,7 @@ impl<'a> KeyMover<'a> {
             true => WINDOW_KEYS,
             false => self.pair.shared.throttle.allowance(Duration::from_millis(500), WINDOW_KEYS),
         };
-        Ok(survey(&self.pair.source, counts, most, self.sender.pace.pages_at_once()).await?)
+        Ok(survey(&self.pair.source, counts, most, if self.sender.is_gentle() { GENTLE_PAGE } else { PAGE }).await?)
     }
 
     async fn open(&self, window: &SlotSet, target_view: &Nodes) -> Result<(), Cause> {
@@ -171,12 +186,25 @@ impl<'a> KeyMover<'a> {
         self.source_lanes.mark(window, Mark::Migrating(to)).await
     }
 
-    /// Returns once the source holds no key of the window, and the target's replicas hold them all.
+    /// Returns once the source holds no key of the window, and the target's replicas hold them all. A slot with a key that
+    /// the target does not take is dropped from the window.
     async fn drain(&mut self, window: &mut Window, mut loads: Vec<Load>, address: &Address) -> Result<(), Cause> {
-        let destination = self.pair.shared.connector.destination(&self.pair.target, address).await?;
+        let mut destination = self.pair.shared.connector.destination(&self.pair.target, address).await?;
+        destination.database = self.pair.database;
         let (mut fewest, mut since) = (u64::MAX, Instant::now());
         loop {
-            self.sender.send(&destination, &loads, window).await?;
+            match self.sender.send(&destination, &loads, window).await {
+                Err(Cause::InSlot(slot, cause)) if cause.is_about_a_key() => {
+                    // It is closed again if none of its keys has arrived, and then holds up no failover either.
+                    let slots = SlotSet::from_iter([slot]);
+                    window.slots = window.slots.minus(&slots);
+                    if self.other_databases().await?.is_empty() {
+                        retreat::close_untouched(self.pair, &slots).await?;
+                    }
+                    self.passed_over.get_or_insert(cause.in_slot(slot));
+                }
+                sent => sent?,
+            }
             let mut counts = self.pair.source.count_keys(window.slots.iter()).await?;
             counts.retain(|&(_, count)| count > 0);
             self.pair.replicas_caught_up().await?;
@@ -192,10 +220,9 @@ impl<'a> KeyMover<'a> {
         }
     }
 
-    /// Keys in another database would stay behind, and be deleted once their slot has a new owner.
-    async fn ensure_one_database(&self) -> Result<(), Cause> {
+    async fn other_databases(&self) -> Result<Vec<u32>, Cause> {
         let may = self.pair.job.source.version.flavor == Flavor::Valkey;
-        if may && self.pair.source.uses_other_databases().await? { Err(Cause::OtherDatabases) } else { Ok(()) }
+        Ok(if may { self.pair.source.other_databases().await? } else { Vec::new() })
     }
 
     /// Closes slots that the source has let go of already, as a move that was cut off near its end leaves them.

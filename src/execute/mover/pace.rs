@@ -8,11 +8,8 @@ use crate::redis::Key;
 const BUDGET: Duration = Duration::from_millis(2);
 /// Batches are measured in units of work: one for each key, and one more for each kibibyte.
 const LEAST_WORK: u64 = 64;
-const MOST_WORK: u64 = 1_024;
+const MOST_WORK: u64 = 512;
 const MOST_BATCHES: usize = 8;
-/// About how long a source takes to list or weigh one page of keys.
-const PAGE: Duration = Duration::from_micros(400);
-const MOST_PAGES: usize = 16;
 
 pub(super) fn work(key: &Key) -> u64 {
     1 + (key.bytes >> 10)
@@ -27,15 +24,13 @@ pub(super) struct Pace {
     /// What such batches have taken lately, and their size.
     usual: Option<Duration>,
     usual_work: u64,
-    /// How many in a row have overrun the budget, though they were small.
-    overruns: u32,
     /// The least that an exchange with the source has taken.
     round_trip: Option<Duration>,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { work: 2 * LEAST_WORK, quickest: None, usual: None, usual_work: 0, overruns: 0, round_trip: None }
+        Self { work: 2 * LEAST_WORK, quickest: None, usual: None, usual_work: 0, round_trip: None }
     }
 }
 
@@ -43,9 +38,7 @@ impl Pace {
     pub fn learn(&mut self, work: u64, took: Duration) {
         self.usual = Some((self.usual.unwrap_or(took) + took) / 2);
         self.usual_work = (self.usual_work + work).div_ceil(2);
-        let is_overrun = took > lower(&mut self.quickest, took) + BUDGET;
-        self.overruns = if is_overrun && work <= 2 * LEAST_WORK { self.overruns.saturating_add(1) } else { 0 };
-        if is_overrun {
+        if took > lower(&mut self.quickest, took) + BUDGET {
             self.work = (self.work * 3 / 4).max(LEAST_WORK);
         } else if work > self.work / 2 {
             self.work = (self.work + LEAST_WORK / 4).min(MOST_WORK);
@@ -68,25 +61,15 @@ impl Pace {
         work <= 2 * self.usual_work
     }
 
-    /// From afar, to take turns at the target would cost more than it saves.
+    /// The way to the source is short beside the work there.
     pub fn is_near(&self) -> bool {
-        self.quickest.is_some_and(|quickest| quickest < BUDGET)
-    }
-
-    /// Batches wait for others at a near target.
-    pub fn is_crowded(&self) -> bool {
-        self.overruns > 1 && self.is_near()
+        self.round_trip.is_some_and(|round_trip| round_trip < BUDGET / 2)
     }
 
     /// Batches that arrive together are answered together, after which the source is idle. This gap keeps them apart,
     /// where it is long enough for a timer.
     pub fn gap(&self) -> Duration {
         self.service().map(|service| service / 2).filter(|gap| gap.as_millis() > 0).unwrap_or_default()
-    }
-
-    /// The pages of a survey that take the source about one round trip.
-    pub fn pages_at_once(&self) -> usize {
-        (self.round_trip.unwrap_or_default().div_duration_f64(PAGE) as usize).clamp(1, MOST_PAGES)
     }
 
     /// How long a batch blocks the source.
@@ -140,20 +123,6 @@ mod tests {
         let mut pace = Pace::default();
         (0..8).for_each(|_| pace.learn(1, Duration::from_micros(110)));
         assert!(pace.is_usual(2) && !pace.is_usual(LEAST_WORK));
-    }
-
-    #[test]
-    fn only_small_batches_that_keep_overrunning_at_a_near_target_show_a_crowd() {
-        for (work, micros, is_crowded) in [
-            (60, [500, 3_000, 3_000], true),
-            (60, [3_000, 500, 9_000], false),
-            (500, [500, 3_000, 3_000], false),
-            (60, [5_000, 9_000, 9_000], false),
-        ] {
-            let mut pace = Pace::default();
-            micros.into_iter().for_each(|took| pace.learn(work, Duration::from_micros(took)));
-            assert_eq!(pace.is_crowded(), is_crowded, "{work} in {micros:?} microseconds");
-        }
     }
 
     #[test]

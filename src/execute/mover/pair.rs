@@ -32,11 +32,13 @@ pub(super) struct Shared {
     pub has_stalled: AtomicBool,
 }
 
+#[derive(Clone)]
 pub(super) struct Pair<'a> {
     pub shared: &'a Shared,
     pub job: &'a Job,
     pub source: Connection,
     pub target: Connection,
+    pub database: u32,
     pub source_queue: Arc<Queue>,
     pub target_queue: Arc<Queue>,
     replicas: Vec<Connection>,
@@ -47,7 +49,17 @@ impl<'a> Pair<'a> {
         let (source_queue, target_queue) = (shared.turns.queue(job.source.id), shared.turns.queue(job.target.id));
         let (source, target) = try_join(connect(shared, &job.source), connect(shared, &job.target)).await?;
         let replicas = try_join_all(job.target_replicas.iter().map(|replica| connect(shared, replica))).await?;
-        Ok(Self { shared, job, source, target, source_queue, target_queue, replicas })
+        Ok(Self { shared, job, source, target, database: 0, source_queue, target_queue, replicas })
+    }
+
+    /// The same two ends, on further connections that have selected another database.
+    pub async fn in_database(&self, database: u32) -> Result<Self, Cause> {
+        let beside = async |first: &Connection| {
+            let more = self.shared.connector.with_timeout(PATIENCE).connect_beside(first, 1).await?.remove(0);
+            more.select(database).await.map(|()| more)
+        };
+        let (source, target) = try_join(beside(&self.source), beside(&self.target)).await?;
+        Ok(Self { source, target, database, ..self.clone() })
     }
 
     /// Waits until no other job moves slots in the other way on either end.

@@ -39,7 +39,7 @@ pub(super) async fn close_backwards(pair: &Pair<'_>, open: &SlotSet) -> Result<(
 }
 
 /// Takes the marks off the slots of which the target has no key, and gives the others.
-async fn close_untouched(pair: &Pair<'_>, slots: &SlotSet) -> Result<SlotSet, Cause> {
+pub(super) async fn close_untouched(pair: &Pair<'_>, slots: &SlotSet) -> Result<SlotSet, Cause> {
     let mut filled = pair.target.filled(slots).await?;
     let mut left = slots.minus(&filled);
     while !left.is_empty() {

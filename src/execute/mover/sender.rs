@@ -25,7 +25,7 @@ const STRAY_COMMANDS: u64 = 10;
 
 pub(super) struct Sender<'a> {
     pair: &'a Pair<'a>,
-    pub pace: Pace,
+    pace: Pace,
     line: Option<Line>,
     /// The source gives no line, so each batch waits for the one before.
     has_no_line: bool,
@@ -58,7 +58,14 @@ impl<'k> Unsent<'k> {
 
 impl<'a> Sender<'a> {
     pub fn new(pair: &'a Pair<'a>) -> Self {
-        Self { pair, pace: Pace::default(), line: None, has_no_line: false, served: None, has_clients: false }
+        Self {
+            pair,
+            pace: Pace::default(),
+            line: None,
+            has_no_line: pair.database > 0,
+            served: None,
+            has_clients: false,
+        }
     }
 
     /// Finds out whether clients have used the source since the job began.
@@ -69,6 +76,12 @@ impl<'a> Sender<'a> {
                 self.served.replace(served).is_some_and(|before| served.abs_diff(before) >= STRAY_COMMANDS);
         }
         Ok(())
+    }
+
+    /// Clients wait less if the work comes in small pieces, and from one source at a time. From afar, each piece would
+    /// cost a round trip.
+    pub fn is_gentle(&self) -> bool {
+        self.has_clients && self.pace.is_near()
     }
 
     pub async fn time_a_round_trip(&mut self) -> Result<(), Cause> {
@@ -112,16 +125,19 @@ impl<'a> Sender<'a> {
         let (pair, is_large) = (self.pair, first.bytes() > LARGE_KEY);
         // Holding and releasing writes is for the whole source, so only one job at a time may do it.
         let _source_turn = pair.source_queue.alone().await;
-        let place = if self.pace.is_near() { Some(pair.target_queue.one_by_one().await) } else { None };
-        let target_turn = if is_large { pair.target_queue.alone().await } else { pair.target_queue.shared().await };
+        let target_turn = if is_large || self.is_gentle() {
+            pair.target_queue.alone().await
+        } else {
+            pair.target_queue.shared().await
+        };
         window.recheck(pair).await?;
         let _busy = pair.job.busy.lock().await;
         let start = Instant::now();
         let sent = first.send(&pair.source, to).await.map_err(|error| Cause::from(error).in_slot(first.slot))?;
         self.pace.learn(first.work(), start.elapsed());
-        if self.has_clients && self.pace.is_crowded() {
-            pair.target_queue.note_crowd();
-        }
+
+        let is_turned_away =
+            matches!(sent, Sent::InDoubt(_)) && first.may_be_turned_away() && start.elapsed() < batch::TIMEOUT;
         let doubt = match (sent, self.line.clone()) {
             (Sent::InDoubt(error), _) => Some(UnconfirmedBatches { batches: vec![first], failure: Some(error) }),
             (Sent::Moved, Some(line)) if !is_large && self.pace.batches_at_once() > 1 => {
@@ -131,9 +147,10 @@ impl<'a> Sender<'a> {
             (sent, _) => return self.take_in(first, sent).await,
         };
         let Some(UnconfirmedBatches { batches, failure }) = doubt else { return Ok(()) };
-        drop((place, target_turn));
+        drop(target_turn);
         let settled = batch::settle(pair, &batches, self.line.take()).await;
-        let failure = settled.err().or(failure.map(Cause::Interrupted));
+        let failure = settled.err().or(failure
+            .map(|error| if is_turned_away { Cause::KeyTurnedAway(first.bytes()) } else { Cause::Interrupted(error) }));
         failure.map_or(Ok(()), |cause| Err(cause.in_slot(batches.first().unwrap_or(&first).slot)))
     }
 
@@ -152,9 +169,12 @@ impl<'a> Sender<'a> {
             let has_room =
                 goes_on && !self.pair.target_queue.is_wanted() && under_way.len() < self.pace.batches_at_once();
             let bytes: u64 = under_way.iter().copied().map(Batch::bytes).sum();
-            let next = unsent
-                .peek(self.pace.work)
-                .filter(|next| has_room && bytes + next.bytes() <= LARGE_KEY && self.pace.is_usual(next.work()));
+            let next = unsent.peek(self.pace.work).filter(|next| {
+                has_room
+                    && bytes + next.bytes() <= LARGE_KEY
+                    && self.pace.is_usual(next.work())
+                    && !next.may_be_turned_away()
+            });
             let due = async move {
                 if next.is_some() && next_at > Instant::now() {
                     sleep_until(next_at).await;

@@ -2,9 +2,8 @@
 
 use crate::redis::{Connection, Error, Key};
 
-/// The server answers one exchange without serving its clients in between.
-const LISTED_IN_A_PAGE: u64 = 512;
-const WEIGHED_IN_A_PAGE: usize = 256;
+/// Listing a key takes the server a fraction of the time of weighing it.
+const LISTED_FOR_ONE_WEIGHED: u64 = 8;
 
 /// A slot, and some or all of its keys.
 pub(super) struct Load {
@@ -33,13 +32,13 @@ pub(super) fn within<T>(items: &[T], limit: u64, weight: impl Fn(&T) -> u64) -> 
     &items[..items.iter().take_while(fits).count().max(1).min(items.len())]
 }
 
-/// The first of the counted slots, with `most` keys at most. Only a slot that comes alone is listed in part. Each
-/// exchange is of so many `pages`.
+/// The first of the counted slots, with `most` keys at most. Only a slot that comes alone is listed in part. The
+/// source weighs a `page` of keys without serving its clients in between.
 pub(super) async fn survey(
     source: &Connection,
     counts: &[(u16, u64)],
     most: u64,
-    pages: usize,
+    page: usize,
 ) -> Result<Vec<Load>, Error> {
     let chosen = within(counts, most, |&(_, count)| count);
     let mut loads: Vec<_> = chosen.iter().map(|&(slot, _)| Load { slot, keys: Vec::new() }).collect();
@@ -47,13 +46,13 @@ pub(super) async fn survey(
         chosen.iter().filter(|(_, count)| *count > 0).map(|&(slot, count)| (slot, count.min(most))).collect();
     let (mut unlisted, mut lists) = (limits.as_slice(), Vec::new());
     while !unlisted.is_empty() {
-        let page = within(unlisted, LISTED_IN_A_PAGE * pages as u64, |&(_, count)| count);
-        lists.extend(source.list_keys(page).await?);
-        unlisted = &unlisted[page.len()..];
+        let some = within(unlisted, LISTED_FOR_ONE_WEIGHED * page as u64, |&(_, count)| count);
+        lists.extend(source.list_keys(some).await?);
+        unlisted = &unlisted[some.len()..];
     }
     let names: Vec<&[u8]> = lists.iter().flatten().map(Vec::as_slice).collect();
     let mut sizes = Vec::with_capacity(names.len());
-    for names in names.chunks(WEIGHED_IN_A_PAGE * pages) {
+    for names in names.chunks(page) {
         sizes.extend(source.weigh_keys(names.iter().copied()).await?);
     }
     // A key that has expired stays listed until something touches it, so it goes to `MIGRATE` all the same.
@@ -61,6 +60,9 @@ pub(super) async fn survey(
     let filled = loads.iter_mut().zip(chosen).filter(|(_, (_, count))| *count > 0);
     for ((load, _), names) in filled.zip(lists) {
         load.keys = names.into_iter().zip(&mut sizes).map(|(name, bytes)| Key { name, bytes }).collect();
+        // If the target does not take the largest, it has none of the slot's keys yet.
+        let largest = (0..load.keys.len()).max_by_key(|position| load.keys[*position].bytes);
+        largest.into_iter().for_each(|position| load.keys.swap(0, position));
     }
     Ok(loads)
 }

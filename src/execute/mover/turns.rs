@@ -5,17 +5,13 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::Duration;
 
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
-use tokio::time::Instant;
 
 use crate::model::NodeId;
 
 /// More than there are ever jobs.
 const SHARES: u32 = 1 << 10;
-/// After this the jobs try again to share a node that was crowded.
-const ONE_BY_ONE_FOR: Duration = Duration::from_secs(5);
 
 /// A way of moving slots. A server refuses the one while the other is under way on it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,8 +27,6 @@ pub(super) struct Turns(Mutex<HashMap<NodeId, Weak<Queue>>>);
 /// The jobs at one node.
 pub(super) struct Queue {
     shares: Semaphore,
-    crowded_at: watch::Sender<Option<Instant>>,
-    single_file: Semaphore,
     /// Held by the first job that waits for its way, so that no later one passes it.
     line: tokio::sync::Mutex<()>,
     /// How many jobs are moving slots now, and in which way.
@@ -53,8 +47,6 @@ impl Turns {
         queues.retain(|_, queue| queue.strong_count() > 0);
         let idle = || Queue {
             shares: Semaphore::new(SHARES as usize),
-            crowded_at: Default::default(),
-            single_file: Semaphore::new(1),
             line: Default::default(),
             movers: watch::Sender::new((0, Way::ByKey)),
         };
@@ -74,17 +66,6 @@ impl Queue {
     /// Waits until no job has the node to itself.
     pub async fn shared(&self) -> NodePermit<'_> {
         NodePermit { _permit: self.shares.acquire().await.ok() }
-    }
-
-    /// At a crowded node, waits for the other jobs that have called this.
-    pub async fn one_by_one(&self) -> NodePermit<'_> {
-        let is_crowded = self.crowded_at.borrow().is_some_and(|at| at.elapsed() < ONE_BY_ONE_FOR);
-        NodePermit { _permit: if is_crowded { self.single_file.acquire().await.ok() } else { None } }
-    }
-
-    /// Has the jobs go one by one for a while, since sharing the node keeps clients waiting.
-    pub fn note_crowd(&self) {
-        self.crowded_at.send_replace(Some(Instant::now()));
     }
 
     /// Waits until no other job has a turn.
@@ -127,18 +108,6 @@ mod tests {
     use futures::{FutureExt, poll};
 
     use super::*;
-
-    #[tokio::test]
-    async fn jobs_go_one_by_one_at_a_crowded_node_and_hold_up_no_other() {
-        let queue = Turns::default().queue(NodeId([0; 20]));
-        let _before = queue.one_by_one().await;
-        queue.note_crowd();
-        let first = queue.one_by_one().now_or_never().unwrap();
-        assert!(queue.one_by_one().now_or_never().is_none());
-        assert!(queue.shared().now_or_never().is_some() && !queue.is_wanted());
-        drop(first);
-        assert!(queue.one_by_one().now_or_never().is_some());
-    }
 
     #[tokio::test]
     async fn one_way_of_moving_waits_for_all_jobs_of_the_other() {

@@ -9,6 +9,7 @@ use redis::{Cmd, FromRedisValue, Value};
 use tokio::time::timeout;
 
 use super::{FIRST, cluster_of, ensure_no_election, fill, keys_in, tag};
+use crate::scenario::by_hand::open_slot;
 
 /// For each type, a command that makes a key and one that reads all of it. `K` stands for the key.
 const TYPES: [(&str, &str); 9] = [
@@ -159,23 +160,59 @@ async fn a_stray_copy_on_the_target_gives_way_to_the_owners_value() -> Result<()
 }
 
 #[tokio::test]
-async fn keys_in_another_database_wait_for_an_atomic_move() -> Result<()> {
-    let mut cluster = cluster_of(Server::Valkey9, "auto").await?;
-    cluster.defaults.redis.extra.push("cluster-databases 2".into());
+async fn keys_in_other_databases_go_by_migrate_too_and_so_from_a_slot_that_was_left_open() -> Result<()> {
+    let mut cluster = cluster_of(Server::Valkey9, "keys").await?;
+    cluster.defaults.redis.extra.push("cluster-databases 3".into());
+    cluster.form_by_hand(2, 0).await?;
+    let in_database = |database: u8| redis::pipe().cmd("SELECT").arg(database).ignore().clone();
+    let (left_open, moved) = (tag(FIRST), tag(SLOTS as u16 - 1));
+    for database in 0..3 {
+        for (node, key) in [(0, &left_open), (1, &moved)] {
+            in_database(database).set(key, database).exec_async(&mut cluster[node].redis.connect().await?).await?;
+        }
+    }
+    open_slot(&cluster[0].redis, &cluster[1].redis, FIRST).await?;
+
+    cluster.start_agents_led_by(0).await?;
+    cluster.shape_where("the slot to be closed", |shape| shape.with_open_slots().is_empty()).await?;
+    assert_eq!(cluster.shape().await?.owner(FIRST)?.primary, 1);
     cluster.resize(1, 0).await?;
-    let mut in_second = redis::pipe();
-    in_second.cmd("SELECT").arg(1).ignore();
-    in_second.clone().set(tag(FIRST), "kept").exec_async(&mut cluster[0].redis.connect().await?).await?;
 
-    cluster.set_spec_with(2, 0, "max-keys-per-second: 1000").await?;
-    cluster.add_nodes(1).await?;
-    let condition = cluster.condition("move-failed").await?;
-    assert!(condition.message.contains("outside database 0"), "{condition}");
-    cluster.resize(2, 0).await?;
-
-    let (value,): (String,) = in_second.get(tag(FIRST)).query_async(&mut cluster[1].redis.connect().await?).await?;
-    assert_eq!(value, "kept");
+    for database in 0..3 {
+        let mut connection = cluster[0].redis.connect().await?;
+        let values: (u8, u8) = in_database(database).get(&left_open).get(&moved).query_async(&mut connection).await?;
+        assert_eq!(values, (database, database));
+    }
     cluster.finish()
+}
+
+#[tokio::test]
+async fn a_key_over_the_targets_limit_is_named_and_the_other_slots_move() -> Result<()> {
+    let run = async |(server, limit): (Server, &str)| {
+        let mut cluster = cluster_of(server, "keys").await?;
+        cluster.defaults.redis.extra.push(format!("{limit} 1mb"));
+        cluster.resize(2, 0).await?;
+        let slot = *cluster.shape().await?.shard_of(1)?.slots.first().unwrap();
+        let (key, mut client, dataset) = (tag(slot), cluster.client(), cluster.load(40_000).await?);
+        for _ in 0..300 {
+            let noise: Vec<_> = std::iter::repeat_with(|| fastrand::u8(..)).take(10_000).collect();
+            client.insist(key.as_bytes(), &Cmd::rpush(&key, noise)).await?;
+        }
+
+        cluster.set_spec(1, 0).await?;
+        move_fails(&cluster, |why| why.message.contains(&format!("slot {slot} ")) && why.remedy.contains(limit))
+            .await?;
+        let is_alone = |shape: &Shape| shape.shard_of(1).is_ok_and(|shard| shard.slots.iter().eq([&slot]));
+        cluster.shape_where("every other slot to have moved", is_alone).await?;
+        cluster.attache(&["config", "set", limit, "512mb"]).await?.success()?;
+        cluster.converged().await?;
+
+        assert_eq!(client.call::<u64>(&["LLEN", &key]).await?, 300);
+        dataset.verify(&mut client).await?;
+        cluster.finish()
+    };
+    let cases = [(Server::Redis72, "proto-max-bulk-len"), (Server::Valkey9, "client-query-buffer-limit")];
+    futures::future::try_join_all(cases.map(run)).await.map(drop)
 }
 
 #[tokio::test]
