@@ -11,10 +11,10 @@ use super::waiting::Waiting;
 use super::{Usage, read};
 use crate::consul::{Contents, Entry, Key, Store};
 use crate::deploy::Progress;
-use crate::diagnose::{GRANT_RIGHTS, list};
+use crate::diagnose::GRANT_RIGHTS;
 use crate::model::{
     Address, Reason, RedisSettings, SettingChange, SettingRefusal, SettingsRollout, Standing, Trial, TrialStage,
-    Tunable,
+    Tunable, list,
 };
 
 /// How many times a write is tried while others keep changing the key.

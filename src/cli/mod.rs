@@ -24,7 +24,6 @@ mod recover;
 mod request;
 mod restore;
 mod scale;
-mod skew;
 mod status;
 mod up;
 mod users;

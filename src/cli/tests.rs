@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use clap::{Arg, CommandFactory};
 
-use super::{Cli, doctor};
+use super::Cli;
 use crate::testing::{doc_path, first_cells, read_doc};
 
 fn flags() -> Vec<(String, Arg)> {
@@ -82,7 +82,7 @@ fn every_command_is_in_the_reference_and_has_examples_that_parse() {
 fn the_runbook_explains_every_condition_and_finding() {
     let listed =
         &first_cells("docs/runbook.md", "Conditions") | &first_cells("docs/runbook.md", "Findings of `doctor`");
-    assert_eq!(listed, doctor::names().collect());
+    assert_eq!(listed, crate::report::findings::names().collect());
 }
 
 #[test]

@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 
 use super::progress::Progress;
 use crate::consul::{Contents, Store};
-use crate::diagnose::{GRANT_RIGHTS, list};
-use crate::model::{Address, LiveState, Member, Right, Standing};
+use crate::diagnose::GRANT_RIGHTS;
+use crate::model::{Address, LiveState, Member, Right, Standing, list};
 
 /// A node has tried the edit, and left its users as they were.
 #[derive(Debug, thiserror::Error)]

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::names::list;
 use crate::model::{
     AllocationId, AllocationState, Condition, Disk, HostState, Job, JobName, Node, Reason, Schedule, Steering, Storage,
-    Volume,
+    Volume, list,
 };
 use crate::plan::facts::Cluster;
 use crate::plan::job::steer::movable;

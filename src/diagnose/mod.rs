@@ -21,5 +21,4 @@ mod warnings;
 pub use explain::{plan_and_explain, why};
 pub use job::volume_awaited;
 pub use live::GRANT_RIGHTS;
-pub use names::list;
 pub use preview::{Preview, PreviewMove, preview};

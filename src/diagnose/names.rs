@@ -1,6 +1,6 @@
 //! How a message names nodes and shards.
 
-use crate::model::{NodeId, NodeName};
+use crate::model::{NodeId, NodeName, list};
 use crate::plan::facts::Cluster;
 
 impl Cluster<'_> {
@@ -34,12 +34,4 @@ impl Cluster<'_> {
     pub(super) fn failover_command(&self, node: NodeId) -> String {
         format!("`attache failover {}`", self.address(node).map_or(node.short(), ToString::to_string))
     }
-}
-
-/// The first few items and a count of the rest, so that a message stays short in a large cluster.
-pub fn list<T>(items: Vec<T>, name: impl Fn(T) -> String) -> String {
-    const SHOWN: usize = 4;
-    let rest = items.len().saturating_sub(SHOWN);
-    let shown = items.into_iter().take(SHOWN).map(name).collect::<Vec<_>>().join(", ");
-    if rest == 0 { shown } else { format!("{shown} and {rest} more") }
 }

@@ -1,8 +1,7 @@
 //! The conditions of a shard that is down, or whose latest data is not served.
 
 use super::backup;
-use super::names::list;
-use crate::model::{Condition, NodeId, Reason};
+use crate::model::{Condition, NodeId, Reason, list};
 use crate::plan::facts::Cluster;
 use crate::plan::promotion::ranking;
 use crate::plan::safety::{Extent, Outage, Succession, Unfit};

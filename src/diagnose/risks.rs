@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytesize::ByteSize;
 
 use super::ailments::replica_buffer;
-use super::names::list;
-use crate::model::{CLOSED_PORT, HostTimeout, Node, Right, Risk, RiskName, Setting};
+use crate::model::{CLOSED_PORT, HostTimeout, Node, Right, Risk, RiskName, Setting, list};
 use crate::plan::facts::Cluster;
 use crate::plan::membership::old_disks;
 

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 /// A primary with fewer commands a second than this is not hot, however idle the others are.
 const LEAST_HOT: u64 = 1_000;
 
-/// A node's work over the last few seconds, replication and attache's own commands included.
+/// A node's work for its clients over the last few seconds. While they use it, its time and its bytes are the server's
+/// totals, replication included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Load {
     pub operations_per_second: u64,

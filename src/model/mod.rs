@@ -70,4 +70,5 @@ pub use status::{AgentStatus, Leader, NodeStatus, Progress, Pulse, Standing, Sta
 pub use step::{Backlog, MoveLimits, Plan, Planned, Proof, Purpose, Step, StepKind};
 pub use storage::{Host, HostId, HostState, Storage, Volume, VolumeName, VolumeState};
 pub(crate) use text::display_as_serialized;
+pub use text::list;
 pub use transfer::{Direction, Transfer, TransferKind};

@@ -29,3 +29,11 @@ macro_rules! serialize_as_displayed {
 }
 
 pub(crate) use {display_as_serialized, serialize_as_displayed};
+
+/// The first few items and a count of the rest, so that a message stays short in a large cluster.
+pub fn list<T>(items: Vec<T>, name: impl Fn(T) -> String) -> String {
+    const SHOWN: usize = 4;
+    let rest = items.len().saturating_sub(SHOWN);
+    let shown = items.into_iter().take(SHOWN).map(name).collect::<Vec<_>>().join(", ");
+    if rest == 0 { shown } else { format!("{shown} and {rest} more") }
+}

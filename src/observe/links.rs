@@ -1,17 +1,19 @@
 //! Keeps a connection to each address, and reads the nodes there side by side.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{join_all, select_all};
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::setup::{self, SetupReading};
 use crate::environment;
-use crate::model::{Address, SettledOffset};
+use crate::model::{Address, SettledOffset, View};
 use crate::redis::{Clients, Connection, Connector, Error, Fault, Nodes, Vitals};
 use crate::timing::LOOK_COUNTS;
 
@@ -28,7 +30,16 @@ pub struct Reading {
     /// Since when every list has shown a writer that waits.
     held_since: Option<Instant>,
     pub setup: Option<SetupReading>,
+    /// How many commands it had run for clients, and when.
+    pub served: Option<(u64, Instant)>,
 }
+
+/// With more, the answers of a large cluster would time out while they wait to be parsed.
+const READ_AT_ONCE: usize = 64;
+const PLACE_KEPT: Duration = Duration::from_millis(500);
+
+/// The least time over which a rate is taken.
+const LOAD_SPAN: Duration = Duration::from_millis(1_500);
 
 /// A hold that is seen twice, this far apart, is none of a handover's.
 const LASTING_HOLD: Duration = Duration::from_secs(2);
@@ -70,6 +81,7 @@ impl Links {
         may_reuse: impl Fn(&Address) -> bool,
         max_age: impl Fn(&Reading) -> MaxAge,
     ) -> Vec<(Address, Result<Reading, Error>)> {
+        let (views, places) = (&Mutex::new(HashSet::<Arc<View>>::new()), &Semaphore::new(READ_AT_ONCE));
         let reads = addresses.into_iter().map(|address| {
             let (link, reuse, connector) = (self.links.remove(&address), may_reuse(&address), &self.connector);
             let max_age = &max_age;
@@ -83,8 +95,13 @@ impl Links {
                     },
                     None => None,
                 };
-                let mut result = read(connector, &address, last, reuse).await;
+                let mut result = in_turn(places, read(connector, &address, last, reuse)).await;
                 if let Ok(reading) = &mut result {
+                    // Nodes that agree share one view, or the memory would grow with the square of their count.
+                    if let Some((nodes, mut views)) = Arc::get_mut(&mut reading.nodes).zip(views.lock().ok()) {
+                        nodes.view = views.get(&nodes.view).unwrap_or(&nodes.view).clone();
+                        views.insert(nodes.view.clone());
+                    }
                     refresh(connector, max_age(reading), reading).await;
                 }
                 let link = match &result {
@@ -128,6 +145,16 @@ impl Links {
     }
 }
 
+/// A node that is slow gives up its place, so that it holds up no other.
+async fn in_turn<T>(places: &Semaphore, work: impl Future<Output = T>) -> T {
+    let (place, mut work) = (places.acquire().await, pin!(work));
+    if let Ok(done) = timeout(PLACE_KEPT, &mut work).await {
+        return done;
+    }
+    drop(place);
+    work.await
+}
+
 /// Reads again those parts of a fresh reading that are too old.
 async fn refresh(connector: &Connector, MaxAge { clients, setup, is_outside }: MaxAge, reading: &mut Reading) {
     if let Some(interval) = clients {
@@ -135,6 +162,11 @@ async fn refresh(connector: &Connector, MaxAge { clients, setup, is_outside }: M
     }
     if let Some(interval) = setup {
         setup::refresh(&mut reading.setup, connector, &reading.connection, &reading.vitals, interval, is_outside).await;
+        if reading.served.is_none_or(|(_, at)| at.elapsed() >= LOAD_SPAN)
+            && let Ok(served) = reading.connection.commands_for_clients().await
+        {
+            reading.served = Some((served, Instant::now()));
+        }
     }
 }
 
@@ -181,6 +213,7 @@ pub async fn read(
             clients: None,
             held_since: None,
             setup: None,
+            served: None,
         });
     };
     let glance = if reuse { Some(last.connection.vitals().await?) } else { None };

@@ -1,15 +1,10 @@
-//! Turns a node's counters into rates.
-
-use std::time::Duration;
+//! Turns a node's counters into the rates of its clients' work.
 
 use tokio::time::Instant;
 
 use super::links::Reading;
 use crate::model::Load;
 use crate::redis::Counters;
-
-/// Over a shorter time a rate shows mostly attache's own looks.
-const SPAN: Duration = Duration::from_secs(2);
 
 /// The load of one process.
 #[derive(Default)]
@@ -19,26 +14,30 @@ pub struct LoadMeter {
 }
 
 impl LoadMeter {
-    pub fn read(&mut self, Reading { vitals, at, .. }: &Reading) -> Option<Load> {
-        let (now, clients) = (vitals.signs.counters, vitals.signs.clients);
+    pub fn read(&mut self, Reading { vitals, served, clients, .. }: &Reading) -> Option<Load> {
+        let (commands, at) = (*served)?;
+        let now = Counters { commands, ..vitals.signs.counters };
         // A restart and `CONFIG RESETSTAT` both set the counters back.
-        self.since.take_if(|(_, before)| now.commands < before.commands);
-        let (since, before) = *self.since.get_or_insert((*at, now));
-        let span = at.saturating_duration_since(since);
-        if span >= SPAN {
+        self.since
+            .take_if(|(_, before)| now.cpu_microseconds < before.cpu_microseconds || now.commands < before.commands);
+        let (since, before) = *self.since.get_or_insert((at, now));
+        if at > since {
             let rate = |counter: fn(&Counters) -> u64| {
-                (counter(&now).saturating_sub(counter(&before)) as f64 / span.as_secs_f64()).round() as u64
+                (counter(&now).saturating_sub(counter(&before)) as f64 / (at - since).as_secs_f64()).round() as u64
             };
-            self.since = Some((*at, now));
+            // The server does not tell whose time and bytes they are, but with no client at work none are a client's.
+            let is_used = u64::from(now.commands > before.commands || vitals.signs.has_subscribers);
+            self.since = Some((at, now));
             self.load = Some(Load {
                 operations_per_second: rate(|counters| counters.commands),
-                cpu_percent: rate(|counters| counters.cpu_microseconds) / 10_000,
-                clients,
+                cpu_percent: is_used * rate(|counters| counters.cpu_microseconds) / 10_000,
+                clients: 0,
                 evictions_per_second: rate(|counters| counters.evicted_keys),
-                input_bytes_per_second: rate(|counters| counters.input_bytes),
-                output_bytes_per_second: rate(|counters| counters.output_bytes),
+                input_bytes_per_second: is_used * rate(|counters| counters.input_bytes),
+                output_bytes_per_second: is_used * rate(|counters| counters.output_bytes),
             });
         }
-        self.load.map(|load| Load { clients, ..load })
+        let ours = clients.as_ref().map_or(0, |(clients, _)| clients.ours.len() as u64);
+        self.load.map(|load| Load { clients: vitals.signs.clients.saturating_sub(ours), ..load })
     }
 }

@@ -239,7 +239,7 @@ impl Observer {
                 self.name(search, *id, peer.address.as_ref(), false);
                 peer.follows.into_iter().for_each(|primary| self.name(search, primary, None, false));
             }
-            let view = Arc::new(reading.nodes.view.clone());
+            let view = reading.nodes.view.clone();
             search.views.insert(view.clone());
             view
         });

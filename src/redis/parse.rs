@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
+
+use smallvec::SmallVec;
 
 use super::signs::{Signs, part};
 use crate::model::{Address, Flavor, Memory, NodeId, Peer, SlotSet, Timestamp, Version, View};
@@ -16,7 +19,7 @@ pub struct Nodes {
     pub own: Peer,
     pub migrating: BTreeMap<NodeId, SlotSet>,
     pub importing: BTreeMap<NodeId, SlotSet>,
-    pub view: View,
+    pub view: Arc<View>,
     /// `cluster-replica-no-failover` is set.
     pub no_failover: bool,
     /// For each peer that it has no link to or doubts, when it sent the first ping that got no answer, by its own clock.
@@ -44,14 +47,14 @@ impl FromStr for Nodes {
         let (migrating, importing) = (marks("->-")?, marks("-<-")?);
         let no_failover = own.flags.contains(&"nofailover");
         let Row { id, bus_port, peer: own, .. } = own;
-        Ok(Self { id, bus_port, own, migrating, importing, view, no_failover, unanswered })
+        Ok(Self { id, bus_port, own, migrating, importing, view: view.into(), no_failover, unanswered })
     }
 }
 
 struct Row<'a> {
     id: NodeId,
     bus_port: u16,
-    flags: Vec<&'a str>,
+    flags: SmallVec<[&'a str; 4]>,
     ping_sent: Option<Timestamp>,
     peer: Peer,
     marks: Vec<&'a str>,
@@ -59,7 +62,7 @@ struct Row<'a> {
 
 impl<'a> Row<'a> {
     fn parse(line: &'a str) -> Option<Self> {
-        let fields: Vec<_> = line.split_ascii_whitespace().collect();
+        let fields: SmallVec<[_; 12]> = line.split_ascii_whitespace().collect();
         let [id, location, flags, primary, ping, _pong, epoch, link, rest @ ..] = fields.as_slice() else {
             return None;
         };
@@ -67,11 +70,11 @@ impl<'a> Row<'a> {
         let (address, bus_port) = location.split(',').next()?.rsplit_once('@')?;
         let (marks, slots): (Vec<&str>, Vec<&str>) = rest.iter().partition(|field| field.starts_with('['));
         let ping_sent = ping.parse().ok().filter(|sent| *sent > 0).map(Timestamp);
-        let (flags, follows): (Vec<_>, _) = (flags.split(',').collect(), primary.parse().ok());
+        let (flags, follows): (SmallVec<_>, _) = (flags.split(',').collect(), primary.parse().ok());
         let peer = Peer {
             address: address.parse().ok().filter(|_| !flags.contains(&"noaddr")),
             follows,
-            slots: slots.join(",").parse().ok()?,
+            slots: if slots.is_empty() { SlotSet::default() } else { slots.join(",").parse().ok()? },
             epoch: if follows.is_some() { 0 } else { epoch.parse().ok()? },
             failed: flags.contains(&"fail"),
             suspected: flags.contains(&"fail?"),

@@ -1,9 +1,11 @@
 //! The leader's status as the commands and the page present it: whether to believe it, grouped by shard, in words.
 
 mod causes;
+pub mod findings;
 #[cfg(test)]
 pub mod samples;
 mod shards;
+mod skew;
 mod words;
 
 use std::sync::Arc;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use maud::{DOCTYPE, Markup, html};
 
 use crate::model::{AgentStatus, Condition, EventOutcome, History, Reason, Standing, Status};
+use crate::report::findings::{self, Finding};
 use crate::report::{self, Cause, Layout, Report, Verdict};
 
 const EVENTS_SHOWN: usize = 8;
@@ -104,6 +105,7 @@ fn cluster(agent: &AgentStatus, report: &Report, verdict: Verdict) -> Markup {
                 p { (report::halted(halted)) }
             }
         }
+        (risks(status))
         (nodes::table(status, &layout))
         (nodes::slot_map(status, &layout, agent))
         (nodes::load(&layout))
@@ -155,6 +157,22 @@ fn conditions(conditions: &[Condition]) -> Markup {
                             }
                         }
                     }
+                }
+            }
+        }
+    }
+}
+
+/// The findings of `doctor` that are no conditions.
+fn risks(status: &Status) -> Markup {
+    let mut found = findings::risks(status, status.updated_at);
+    found.extend(findings::cautions(status, status.updated_at));
+    html! {
+        @if !found.is_empty() {
+            section #findings {
+                h2 { "Findings of " code { "attache doctor" } }
+                @for Finding { name, message, remedy, .. } in found {
+                    div .card .warn { code { (name) } " " (message) span .remedy { (remedy) "." } }
                 }
             }
         }

@@ -139,18 +139,23 @@ fn cells(node: &NodeStatus, status: &Status) -> Markup {
 }
 
 pub(super) fn load(layout: &Layout) -> Markup {
+    let size = |shard: &Shard| shard.primary().map(|primary| primary.memory.data);
+    let largest = layout.shards.iter().filter_map(size).max().unwrap_or(0).max(1);
     html! {
         section #load {
-            h2 { "Load" }
+            h2 { "Size and load" }
             div .scroll { table {
                 thead { tr {
-                    th { "Shard" }
+                    th { "Shard" } th { "Size" }
                     @for heading in ["Ops/s", "CPU", "Clients", "Evicted/s", "In/s", "Out/s"] { th .figure { (heading) } }
                 } }
                 tbody {
                     @for (position, shard) in layout.shards.iter().enumerate() {
                         tr {
                             td { (tag(position, shard)) }
+                            td .size {
+                                @if let Some(size) = size(shard) { meter value=(size) max=(largest) {} " " (report::bytes(size)) }
+                            }
                             @for figure in shard.load().as_ref().map(report::load).unwrap_or_default() {
                                 td .figure { (figure) }
                             }

@@ -71,6 +71,38 @@ async fn a_followers_page_shows_a_scale_out_as_it_happens() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_page_shows_doctors_findings_the_shards_sizes_and_only_the_clients_load() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.resize(2, 0).await?;
+    let (mut client, slot) = (cluster.client(), lab::redis::slot_of(b"big"));
+    let keys = (0..20_000).map(|number| format!("{{big}}{number}"));
+    client.pipeline(&keys.map(|key| (key.clone(), redis::Cmd::set(key, vec![7_u8; 400]))).collect::<Vec<_>>()).await?;
+    drop(client);
+    let mut browser = Browser::open(cluster.workspace(), &format!("http://{}/", cluster[0].agent().addr())).await?;
+
+    browser.until(&says("#findings", "One slot is the cause")).await?;
+    shows(&mut browser, "#findings .card > code", &["few-primaries", "large-shard", "no-password", "unreplicated"])
+        .await?;
+    let bars = "[...document.querySelectorAll('#load meter')].map(bar => Math.round(bar.value / bar.max))";
+    let mut bars: Vec<usize> = browser.evaluate(bars).await?;
+    bars.sort_unstable();
+    assert_eq!(bars, [0, 1]);
+    // The leader has just weighed the keys, and goes on reading the nodes.
+    shows(&mut browser, "#load td.figure", &[["0"; 6].as_slice(), &["0 B"; 4], &["0%"; 2]].concat()).await?;
+    keep(&mut browser, "findings").await?;
+
+    let ledger = cluster.ledger(Workload { slot: Some(slot), ..Workload::default() });
+    browser
+        .until(
+            "[...document.querySelectorAll('#load td:nth-child(3)')].filter(cell => cell.innerText > 10).length == 1",
+        )
+        .await?;
+    ledger.verify().await?;
+    browser.close().await?;
+    cluster.finish()
+}
+
+#[tokio::test]
 async fn the_page_keeps_names_as_text_and_says_when_it_is_stale_or_slots_are_lost() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     (cluster.defaults.host, cluster.defaults.zone) = (Some(MARKUP.into()), Some(MARKUP.into()));

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::shards::{Layout, Shard};
+use super::words;
 use crate::model::{Balance, Status, Timestamp, quoted};
-use crate::report::{self, Layout, Shard};
 
 /// A shard is large if it has so many times the others' average, and at least so much more.
 const LARGE: f64 = 1.5;
@@ -22,10 +23,10 @@ pub fn large_shard(status: &Status, _: Timestamp) -> Option<(String, String)> {
     if status.progress.or(status.halted).is_some() || (own as f64) < (LARGE * others).max(others + LEAST_EXCESS) {
         return None;
     }
-    let (own_size, usual) = (report::bytes(own), report::bytes(others as u64));
+    let (own_size, usual) = (words::bytes(own), words::bytes(others as u64));
     let mut message = format!("shard {} holds {own_size}, and the others {usual} on average", shard.label);
     let heavy = status.sizes.heaviest(&shard.slots);
-    let named = heavy.iter().take(SLOTS_NAMED).map(|one| format!("{} ({})", one.slots, report::bytes(one.bytes)));
+    let named = heavy.iter().take(SLOTS_NAMED).map(|one| format!("{} ({})", one.slots, words::bytes(one.bytes)));
     if !heavy.is_empty() {
         message += &format!("; its heaviest slots are {}", named.collect::<Vec<_>>().join(", "));
     }
@@ -33,7 +34,7 @@ pub fn large_shard(status: &Status, _: Timestamp) -> Option<(String, String)> {
     let remedy = match heavy.first().filter(|top| top.bytes > measured / 2) {
         Some(top) if top.largest_key > measured / 2 => format!(
             "One key of {} in slot {} is the cause, so more shards will not help. `{} --memkeys` finds it; split it",
-            report::bytes(top.largest_key),
+            words::bytes(top.largest_key),
             top.slots,
             redis_cli(shard)
         ),
@@ -57,7 +58,7 @@ pub fn large_shard(status: &Status, _: Timestamp) -> Option<(String, String)> {
 /// The busiest shard, if it stands out.
 pub fn hot_shard(status: &Status, _: Timestamp) -> Option<(String, String)> {
     let layout = Layout::of(status);
-    // A move's own commands still count for a moment after it.
+    // The target of an atomic migration replays its keys as commands, which still count for a moment after it.
     let is_settled = status.converged_since.is_none_or(|since| status.updated_at.since(since) >= SETTLED_AFTER);
     let serving =
         || layout.shards.iter().filter(|shard| !shard.slots.is_empty() && status.progress.is_none() && is_settled);
@@ -68,8 +69,8 @@ pub fn hot_shard(status: &Status, _: Timestamp) -> Option<(String, String)> {
     let mut message = format!(
         "shard {} runs {} of the cluster's {} commands a second",
         shard.label,
-        report::count(load.operations_per_second),
-        report::count(all)
+        words::count(load.operations_per_second),
+        words::count(all)
     );
     let busiest = status.sizes.busiest.iter().filter(|(slot, percent)| shard.slots.contains(**slot) && **percent > 0);
     let mut busiest: Vec<_> = busiest.collect();
