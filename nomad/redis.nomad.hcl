@@ -69,6 +69,9 @@ variable "redis_memory_mb" { default = 512 }
 variable "redis_cpu" { default = 500 }
 variable "disk_mb" { default = 1024 }
 
+# Any agent may come to lead, and the leader of over 500 nodes needs more.
+variable "agent_memory_mb" { default = 128 }
+
 # Hand each allocation's disk to its replacement. Only a shard with neither a replica nor a volume needs that, and it has
 # a price: an allocation cannot be moved to another client, and its replacement waits for a silent client's disk.
 variable "sticky_disk" { default = false }
@@ -832,7 +835,7 @@ job "redis" {
 
       resources {
         cpu    = 100
-        memory = 128
+        memory = var.agent_memory_mb
       }
     }
   }

@@ -27,6 +27,7 @@ pub mod redis;
 pub mod s3;
 pub mod secure;
 pub mod servers;
+pub mod stand_ins;
 pub mod status;
 pub mod tap;
 pub mod usage;

@@ -63,11 +63,15 @@ impl Cluster {
         Ok(Load { consul_bytes: rate(0), redis_commands: rate(1), redis_bytes: rate(2) })
     }
 
-    async fn counters(&self) -> Result<[u64; 3]> {
+    /// All that Consul has read and written, on sockets and files.
+    pub fn consul_bytes(&self) -> Result<u64> {
         let consul = self.consul.process().context("Consul is not running")?;
+        Ok(consul.figure("io", "rchar:")? + consul.figure("io", "wchar:")?)
+    }
+
+    async fn counters(&self) -> Result<[u64; 3]> {
         let nodes = try_join_all(self.running().into_iter().map(|node| redis_counters(&self[node].redis))).await?;
-        let consul_bytes = consul.figure("io", "rchar:")? + consul.figure("io", "wchar:")?;
-        Ok([consul_bytes, nodes.iter().map(|node| node.0).sum(), nodes.iter().map(|node| node.1).sum()])
+        Ok([self.consul_bytes()?, nodes.iter().map(|node| node.0).sum(), nodes.iter().map(|node| node.1).sum()])
     }
 }
 

@@ -40,7 +40,8 @@ impl Error {
             ),
             Self::Unexpected { status: 413, .. } => (
                 Reason::ConsulUnreachable,
-                "Set Consul's limits.kv_max_value_size and limits.txn_max_req_len to their default of 512 KiB or more",
+                "The value is too large for it. Set Consul's limits.kv_max_value_size and limits.txn_max_req_len to their default \
+                 of 512 KiB or more; beyond 1 MiB, shorten --host and --zone instead",
             ),
             Self::SessionTtl { .. } => (
                 Reason::ConsulUnreachable,

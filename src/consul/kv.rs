@@ -37,6 +37,14 @@ impl Client {
         self.read(key, Request::of(&ReadKeyRequest { key: key.to_owned(), ..Default::default() }), after).await
     }
 
+    /// Waits like [`Self::get`], and gives just the index of the keys under a prefix. Consul answers a query that has
+    /// waited in vain with all its values, so this asks for none.
+    pub async fn next_index(&self, prefix: &str, after: u64) -> Result<u64, Error> {
+        let endpoint = ReadKeysRequest { key: prefix.to_owned(), keys: true, ..Default::default() };
+        let reply = self.send(prefix, waiting(Request::of(&endpoint), after)).await?;
+        Ok(reply.index.ok_or_else(|| reply.unexpected())?.max(1))
+    }
+
     /// Reads one key from a server that has just made sure that it still leads Consul.
     pub async fn get_consistently(&self, key: &str) -> Result<Listing, Error> {
         let mut request = Request::of(&ReadKeyRequest { key: key.to_owned(), ..Default::default() });
@@ -88,14 +96,8 @@ impl Client {
         self.send(&endpoint.key, Request::of(&endpoint)).await?.json()
     }
 
-    async fn read(&self, key: &str, mut request: Request, after: u64) -> Result<Listing, Error> {
-        if after > 0 {
-            request.wait = WAIT;
-            request
-                .query
-                .extend([("index".into(), after.to_string()), ("wait".into(), format!("{}s", WAIT.as_secs()))]);
-        }
-        let reply = self.send(key, request).await?;
+    async fn read(&self, key: &str, request: Request, after: u64) -> Result<Listing, Error> {
+        let reply = self.send(key, waiting(request, after)).await?;
         // A 404 without an index comes from something that is not Consul, and must not pass for a missing key.
         let index = reply.index.ok_or_else(|| reply.unexpected())?.max(1);
         let pairs: Vec<KVPair> = if reply.status == StatusCode::NOT_FOUND { Vec::new() } else { reply.json()? };
@@ -107,4 +109,12 @@ impl Client {
         };
         Ok(Listing { index, entries: pairs.into_iter().map(entry).collect::<Result<_, Error>>()? })
     }
+}
+
+fn waiting(mut request: Request, after: u64) -> Request {
+    if after > 0 {
+        request.wait = WAIT;
+        request.query.extend([("index".into(), after.to_string()), ("wait".into(), format!("{}s", WAIT.as_secs()))]);
+    }
+    request
 }

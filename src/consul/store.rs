@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::stored::{decode, encode};
-use super::{Client, Entry, Error, Session};
+use super::{Client, Entry, Error, Session, large_status};
 use crate::model::{
     AgentId, ClusterName, History, Hold, LastBackup, Leader, Member, Pause, Record, Request, Restore, Status,
 };
@@ -147,6 +147,8 @@ impl Store {
             listing.entries.iter().find(|entry| entry.key == path)
         };
         let lock = find(Key::Leader).filter(|entry| entry.session.is_some());
+        let Stored { index, value } = Stored::of(find(Key::Status));
+        let whole = |(status, entry): (_, &Entry)| large_status::unpacked(status, &entry.value);
         let mut contents = Contents {
             index: listing.index,
             scaling: find(Key::Scaling).cloned(),
@@ -154,7 +156,7 @@ impl Store {
             leader: Stored::of(lock),
             lock: lock.and_then(|entry| entry.session.clone()),
             record: Stored::of(find(Key::Record)),
-            status: Stored::of(find(Key::Status)),
+            status: Stored { index, value: value.map(|stored| stored.zip(find(Key::Status)).map(whole)) },
             history: Stored::of(find(Key::History)),
             paused: Stored::of(find(Key::Paused)),
             request: Stored::of(find(Key::Request)),

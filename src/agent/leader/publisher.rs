@@ -7,14 +7,12 @@ use tokio::time::Instant;
 
 use crate::agent::state::Agent;
 use crate::clock;
-use crate::consul::{Contents, Key, Session};
+use crate::consul::{Contents, Key, Session, StoredStatus};
 use crate::model::{
     Condition, JobStatus, NodeStatus, Plan, Progress, Reason, Snapshot, Spec, Standing, Status, Steering, Timestamp,
 };
 use crate::timing::{HEARTBEAT, ROUND_AT_REST};
 
-/// A transaction carries its value as base64, within Consul's limit of 512 KiB.
-const MOST_STATUS_BYTES: usize = 370 * 1024;
 const MOST_CONDITIONS: usize = 40;
 /// While the cluster is changing, its status is stored no more often than this.
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
@@ -50,7 +48,12 @@ impl<'a> Publisher<'a> {
         }
         let own = self.last.take().map(|last| last.index).filter(|index| *index > contents.index);
         let index = own.unwrap_or(contents.status.index);
-        let written = self.agent.config.store.write_as_leader(self.session, Key::Status, &fitted(&status), index).await;
+        let written = self
+            .agent
+            .config
+            .store
+            .write_as_leader(self.session, Key::Status, &StoredStatus::from(&*status), index)
+            .await;
         self.failure = written.as_ref().err().map(|error| error.condition());
         self.last = written.ok().flatten().map(|index| Written { index, status, at: Instant::now() });
     }
@@ -149,14 +152,4 @@ fn summary(plan: &Plan, spec: Option<Spec>, progress: Option<Progress>) -> Strin
         (_, _, Some(first), _) => format!("Working, because {}", first.purpose),
         _ => "Working: checking the nodes".to_owned(),
     }
-}
-
-/// The status with as many of its nodes as Consul has room for.
-fn fitted(status: &Status) -> Status {
-    let mut status = status.clone();
-    while status.nodes.len() > 100 && serde_json::to_vec(&status).is_ok_and(|bytes| bytes.len() > MOST_STATUS_BYTES) {
-        status.nodes.truncate(status.nodes.len() - 50);
-        status.nodes_omitted += 50;
-    }
-    status
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::retry::ConsulRetry;
 use crate::agent::state::{Agent, ConsulTask, update};
-use crate::consul::{Contents, Entry, Key, Stored};
+use crate::consul::{Contents, Entry, Key, Listing, Stored};
 use crate::model::Record;
 
 /// Consul may answer a blocking query early, and must not be able to make a loop spin.
@@ -25,13 +25,24 @@ pub async fn key(agent: &Agent, task: Option<ConsulTask>, key: Key, mut seen: im
     let (path, mut index) = (store.path(key), 0);
     loop {
         let asked = Instant::now();
-        let listing = match (store.client.get(&path, index).await, &mut retry) {
+        let read = async {
+            // The record grows with the node count, and every agent follows it.
+            if key == Key::Record && index > 0 {
+                return match store.client.next_index(&path, index).await? {
+                    same if same == index => Ok(None),
+                    index => Ok(Some(Listing { index, ..store.client.get(&path, 0).await? })),
+                };
+            }
+            store.client.get(&path, index).await.map(Some)
+        };
+        let listing = match (read.await, &mut retry) {
             (read, Some(retry)) => retry.check(read).await,
             (Ok(listing), None) => Some(listing),
             (Err(_), None) => sleep(OPTIONAL_RETRY).map(|()| None).await,
         };
         // After a failure Consul may be back with lower indexes, and would hold a query for the old one.
         index = listing.map_or(0, |listing| {
+            let Some(listing) = listing else { return index };
             seen(listing.entries.first());
             if listing.index < index { 0 } else { listing.index }
         });

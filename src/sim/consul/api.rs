@@ -34,6 +34,9 @@ pub async fn ask(from: Arc<Process>, request: Request) -> Response {
         let session = |text: &str| text.parse().unwrap_or(0);
         match request.path.split('/').collect::<Vec<_>>()[..] {
             _ if !consul.is_up() => reply(500, "No cluster leader"),
+            ["kv", ..] if parameter("keys").is_some() => {
+                Response { index: consul.store.find(key, true).0, ..reply(200, "[]") }
+            }
             ["kv", ..] if request.is_read => {
                 if key == path(SCALING) && world.specs.contains_key(&consul.store.index_of(key)) {
                     let mut state = from.state();

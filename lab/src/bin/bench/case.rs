@@ -17,15 +17,27 @@ pub const DELAY: Duration = Duration::from_millis(1);
 #[derive(Clone, Copy, Debug)]
 pub enum Case {
     Move(Move, Contender),
-    Form { attache: bool },
-    Outage { crash: bool, attache: bool },
-    SilentHost { attache: bool },
+    Form {
+        attache: bool,
+    },
+    Outage {
+        crash: bool,
+        attache: bool,
+    },
+    SilentHost {
+        attache: bool,
+    },
     Leader(Loss),
     Handover(Handover),
-    Backup { keys: usize, attache: bool },
+    Backup {
+        keys: usize,
+        attache: bool,
+    },
     Sampling,
     Rest,
     Scale,
+    /// So many nodes at rest, of which all are stand-ins, and all agents but three.
+    StandIns(usize),
 }
 
 /// A change in the number of primaries, each of which has one replica.
@@ -177,6 +189,7 @@ impl Case {
         let backups = [(MILLION, true), (MILLION, false), (10 * MILLION, true)];
         cases.extend(backups.map(|(keys, attache)| Self::Backup { keys, attache }));
         cases.extend([Self::Sampling, Self::Rest, Self::Scale]);
+        cases.extend([10, 100, 1_000].map(Self::StandIns));
         cases
     }
 
@@ -207,6 +220,7 @@ impl fmt::Display for Case {
             Self::Sampling => f.write_str("sampling"),
             Self::Rest => f.write_str("rest"),
             Self::Scale => f.write_str("scale"),
+            Self::StandIns(nodes) => write!(f, "stand-ins/{nodes}"),
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use lab::stand_ins::StandIns;
 use lab::{Cluster, Server, Workload, eventually_within, process};
 
 use crate::results::{Figures, figures};
@@ -77,6 +78,34 @@ pub async fn scale(binary: &Path) -> Result<Figures> {
     let shrunk = resize(&mut cluster, fewer).await?;
     ledger.verify().await?;
     measured.extend(figures([("form_s", formed), ("grow_s", grown), ("shrink_s", shrunk)]));
+    cluster.finish()?;
+    Ok(measured)
+}
+
+/// What the leader, another agent and Consul spend on a cluster of stand-ins at rest.
+pub async fn stand_ins(nodes: usize, binary: &Path) -> Result<Figures> {
+    let mut cluster = Cluster::new(binary).await?;
+    let stand_ins = StandIns::start(&mut cluster, nodes / 2).await?;
+    cluster.attache(&["wait", "--stable", "5s"]).await?.success()?;
+    let index = cluster.status().await?["leader"]["index"].as_u64().context("no agent leads")? as usize;
+    let (leader, other) = (&stand_ins.agents[index], &stand_ins.agents[usize::from(index == 0)]);
+    let (start, cpu, bytes) = (Instant::now(), leader.cpu_time()?, cluster.consul_bytes()?);
+    tokio::time::sleep(REST).await;
+    let (span, bytes) = (start.elapsed(), cluster.consul_bytes()? - bytes);
+    let stored =
+        async |key| anyhow::Ok(cluster.consul.get(&cluster.key(key)).await?.unwrap_or_default().len() as f64 / 1e3);
+    let measured = figures([
+        ("leader_cpu_percent", 100.0 * (leader.cpu_time()? - cpu).div_duration_f64(span)),
+        ("leader_resident_mb", leader.resident()? as f64 / 1e6),
+        ("leader_peak_mb", leader.peak_resident()? as f64 / 1e6),
+        ("follower_resident_mb", other.resident()? as f64 / 1e6),
+        ("consul_kb_s", bytes as f64 / 1e3 / span.as_secs_f64()),
+        ("record_kb", stored("attache/record").await?),
+        ("status_kb", stored("attache/status").await?),
+    ]);
+    ensure!(cluster.status().await?.is_converged(), "the cluster did not stay at rest");
+    stand_ins.ensure_all_are_shown(&cluster, nodes / 2).await?;
+    drop(stand_ins);
     cluster.finish()?;
     Ok(measured)
 }

@@ -90,5 +90,6 @@ async fn run(case: Case, binary: &Path) -> Result<Figures> {
         Case::Sampling => sampling::run(binary).await,
         Case::Rest => life::rest(binary).await,
         Case::Scale => life::scale(binary).await,
+        Case::StandIns(nodes) => life::stand_ins(nodes, binary).await,
     }
 }
