@@ -104,6 +104,9 @@ impl Cause {
                 Fault::Reply { detail, .. } if detail.contains("NOPERM") || detail.contains("WRONGPASS") => {
                     "Let the agent's user log in to the target and run SELECT and RESTORE-ASKING there"
                 }
+                Fault::Reply { detail, .. } if detail.contains("DB index") => {
+                    "Give every node the same cluster-databases"
+                }
                 _ if self.is_about_a_key() => "Give the target the source's release and modules, or delete the key",
                 Fault::Reply { .. } | Fault::LeaseEnded => RETRIED,
                 _ => return error.condition().remedy,

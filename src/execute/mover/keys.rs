@@ -1,6 +1,7 @@
 //! Moves slots with `MIGRATE`, a window at a time: open, drain, let the replicas catch up, close. Each phase is
 //! pipelined, and ends before the next begins.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::{try_join, try_join_all};
@@ -123,6 +124,11 @@ impl<'a> KeyMover<'a> {
         self.source_lanes.widen(self.pair, &job.source, window.len()).await?;
         self.target_lanes.widen(self.pair, &job.target, window.len()).await?;
 
+        // No slot is opened towards a target that lacks one of them.
+        for database in self.other_databases().await? {
+            self.pair.in_database(database).await?;
+        }
+
         self.open(&window, &target_view).await?;
         let address = source_view.view.peers.get(&job.target.id).and_then(|peer| peer.address.as_ref());
         let (opened, mut window) = (window.clone(), Window { slots: window, checked });
@@ -194,7 +200,7 @@ impl<'a> KeyMover<'a> {
         let (mut fewest, mut since) = (u64::MAX, Instant::now());
         loop {
             match self.sender.send(&destination, &loads, window).await {
-                Err(Cause::InSlot(slot, cause)) if cause.is_about_a_key() => {
+                Err(Cause::InSlot(slot, cause)) if cause.is_about_a_key() || cause.rules_out_keys() => {
                     // It is closed again if none of its keys has arrived, and then holds up no failover either.
                     let slots = SlotSet::from_iter([slot]);
                     window.slots = window.slots.minus(&slots);
@@ -220,9 +226,13 @@ impl<'a> KeyMover<'a> {
         }
     }
 
-    async fn other_databases(&self) -> Result<Vec<u32>, Cause> {
-        let may = self.pair.job.source.version.flavor == Flavor::Valkey;
-        Ok(if may { self.pair.source.other_databases().await? } else { Vec::new() })
+    /// The databases beyond the first in which either end has keys.
+    async fn other_databases(&self) -> Result<BTreeSet<u32>, Cause> {
+        if self.pair.job.source.version.flavor != Flavor::Valkey {
+            return Ok(BTreeSet::new());
+        }
+        let (source, target) = try_join(self.pair.source.other_databases(), self.pair.target.other_databases()).await?;
+        Ok(source.into_iter().chain(target).collect())
     }
 
     /// Closes slots that the source has let go of already, as a move that was cut off near its end leaves them.
