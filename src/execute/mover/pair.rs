@@ -103,7 +103,8 @@ impl<'a> Pair<'a> {
             let (mut reached, mut since) = (0, Instant::now());
             loop {
                 let own = replica.with_timeout(patience).vitals().await?.replication;
-                if !own.link_up || since.elapsed() > patience {
+                // One that has been given to another primary would advance for ever.
+                if !own.link_up || own.id != goal.id || since.elapsed() > patience {
                     return Err(Cause::ReplicaBehind(replica.address().clone()));
                 } else if own.has_reached(&goal) {
                     break;

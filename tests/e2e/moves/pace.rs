@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use lab::{Server, eventually, throughout};
+use lab::{Server, Workload, eventually, throughout};
 
 use super::{FIRST, cluster_of, few_keys, fill, migrated};
 
@@ -22,6 +22,25 @@ async fn small_keys_go_many_at_a_time_and_large_ones_few() -> Result<()> {
         cluster.finish()?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_move_does_not_wait_for_a_replica_that_has_come_to_follow_another_primary() -> Result<()> {
+    let mut cluster = cluster_of(Server::Redis72, "auto").await?;
+    let before = cluster.resize(1, 1).await?;
+    let source = before.shards[0].primary;
+    fill(&cluster, FIRST + 1, 1_000, 10).await?;
+    let ledger = cluster.ledger(Workload { slot: Some(16_000), ..Workload::default() });
+    cluster.set_spec_with(2, 2, "max-keys-per-second: 100").await?;
+    cluster.add_nodes(2).await?;
+    let moving = cluster.mid_move(&before).await?;
+
+    let replica = moving.shards.iter().find(|shard| shard.primary != source).context("no target")?.replicas[0];
+    cluster.replicate_by_hand(replica, source).await?;
+
+    cluster.resize(2, 2).await?;
+    ledger.verify().await?;
+    cluster.finish()
 }
 
 #[tokio::test]
