@@ -7,7 +7,7 @@ use clap::ValueEnum;
 
 use super::connect::Target;
 use super::output::{self, Format, Text};
-use super::waiting::Waiting;
+use super::waiting::{ChangeLimit, Waiting};
 use super::{Usage, read};
 use crate::consul::{Contents, Entry, Key, Store};
 use crate::deploy::Progress;
@@ -37,9 +37,8 @@ pub struct Args {
     target: Target,
     #[command(flatten)]
     format: Format,
-    /// How long to wait for every node to have the change
-    #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "TIME", default_value = "2m")]
-    timeout: humantime::Duration,
+    #[command(flatten)]
+    limit: ChangeLimit,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -77,7 +76,7 @@ pub async fn run(args: Args) -> Result<()> {
         return output::say(format!("{key} is written. No agent runs, so the nodes try it when they start."));
     }
     let then = format!("{key} keeps the change, and `attache status` shows how far it has come");
-    Waiting::within(args.timeout, &then, async |waiting| {
+    Waiting::within(args.limit.timeout, &then, async |waiting| {
         let mut refusal = None;
         waiting.until(async || progress(&store, &written, &mut refusal).await).await?;
         let Some(refusal) = refusal else { return Ok(()) };

@@ -9,7 +9,7 @@ use super::Usage;
 use super::connect::Target;
 use super::exit::with_remedy;
 use super::output::{self, Format, Text};
-use super::waiting::Waiting;
+use super::waiting::{ChangeLimit, Waiting};
 use crate::credentials::users::{DEFAULT_USER, UserLine, UserRules, typed_rules};
 use crate::deploy::users::{self, CONFIG_USER};
 use crate::deploy::{SecretStore, Site, spread};
@@ -44,9 +44,8 @@ pub struct Args {
     finish: bool,
     #[command(flatten)]
     format: Format,
-    /// How long to wait for every node to have the change
-    #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "TIME", default_value = "2m")]
-    timeout: humantime::Duration,
+    #[command(flatten)]
+    limit: ChangeLimit,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -117,7 +116,7 @@ pub async fn run(args: Args) -> Result<()> {
     let then = "The secret keeps the edit, and this command can be run again";
     let work =
         async |waiting: &mut Waiting| Editor { site: &site, secret, waiting }.carry_out(request, &args.format).await;
-    Waiting::within(args.timeout, then, work).await.map_err(with_remedy)
+    Waiting::within(args.limit.timeout, then, work).await.map_err(with_remedy)
 }
 
 struct Editor<'a> {

@@ -12,6 +12,13 @@ use crate::nomad;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
+#[derive(clap::Args)]
+pub struct ChangeLimit {
+    /// How long to wait for every node to have the change
+    #[arg(long, env = "ATTACHE_TIMEOUT", value_name = "TIME", default_value = "2m")]
+    pub timeout: humantime::Duration,
+}
+
 /// What a command has last waited for.
 pub struct Waiting {
     meter: Meter,

@@ -11,7 +11,7 @@ use super::connect::Target;
 use super::read::{self, KeyWatch};
 use super::{Usage, output};
 use crate::consul::{self, Contents, Store};
-use crate::model::{Progress, Reason, Severity, Spec, Status, Timestamp};
+use crate::model::{Progress, Reason, Spec, Status, Timestamp};
 use crate::report::{self, Stale};
 
 /// Wait until the cluster matches the present spec, or until its surplus nodes are safe to stop.
@@ -168,7 +168,7 @@ async fn follow(args: &Terms, store: &Store, state: &str, log: &mut WaitLog<'_>)
 /// No wait mends these.
 fn refused_settings(store: &Store, contents: &Contents) -> Option<String> {
     let report = read::report(store, contents).ok().filter(|report| report.stale.is_none())?;
-    let mut blocking = report.status.conditions.iter().filter(|one| one.severity == Severity::Blocking);
+    let mut blocking = report.status.conditions.iter().filter(|one| one.is_blocking());
     blocking.find(|one| one.reason == Reason::SettingsInvalid).map(ToString::to_string)
 }
 
