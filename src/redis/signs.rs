@@ -63,7 +63,6 @@ pub struct Counters {
     pub full_syncs: u64,
     /// What has come by replication or by atomic migration.
     pub imported_bytes: u64,
-    pub commands: u64,
     /// That of the server's own threads, without its children.
     pub cpu_microseconds: u64,
     pub evicted_keys: u64,
@@ -134,7 +133,6 @@ impl Signs {
                 evicted_clients: number("evicted_clients"),
                 full_syncs: number("sync_full"),
                 imported_bytes: sum(&["total_net_repl_input_bytes", "total_net_cluster_slot_import_bytes"]),
-                commands: number("total_commands_processed"),
                 cpu_microseconds: ((seconds("used_cpu_sys") + seconds("used_cpu_user")) * 1e6) as u64,
                 evicted_keys: number("evicted_keys"),
                 expired_keys: sum(&["expired_keys", "rdb_last_load_keys_expired"]),
