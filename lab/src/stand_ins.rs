@@ -34,7 +34,7 @@ struct Nodes {
 }
 
 impl StandIns {
-    /// Waits until `status`, `plan`, `doctor` and every real agent's page have each shown the whole cluster.
+    /// Waits until `status`, `plan`, `doctor`, `backup` and every real agent's page have each shown the whole cluster.
     pub async fn ensure_all_are_shown(&self, cluster: &Cluster, shards: usize) -> Result<()> {
         let status: Value = serde_json::from_str(&cluster.attache(&["status", "--json"]).await?.stdout)?;
         let rows = status["nodes"].as_array().map_or(0, Vec::len);
@@ -45,6 +45,14 @@ impl StandIns {
         {
             eventually(command[0], async || cluster.attache(command).await?.success()).await?;
         }
+        let (folder, mut backup) = (cluster.workspace().folder("backups")?, crate::process::command("sh"));
+        let attache = cluster.command(&["backup", "--to", &folder.to_string_lossy()]);
+        backup.args(["-c", r#"ulimit -Sn 256 && exec "$@""#, "sh"]).arg(attache.get_program()).args(attache.get_args());
+        backup.envs(attache.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        crate::process::run(backup).await?.success()?;
+        let files =
+            std::fs::read_dir(std::fs::read_dir(folder)?.next().context("there is no backup")??.path())?.count();
+        ensure!(files == shards + 1, "the backup has {files} files");
         for agent in &self.agents {
             eventually("every row on the page", async || {
                 let rows = agent.ok("/").await?.matches("<tr id=\"node-").count();
@@ -165,7 +173,9 @@ impl Nodes {
             ["CLUSTER", "COUNTKEYSINSLOT", _] => return ":0\r\n".into(),
             ["HELLO", _] => return "-NOPROTO unsupported protocol version\r\n".into(),
             ["PING"] => return "+PONG\r\n".into(),
-            ["CLIENT", "SETNAME", _] => return "+OK\r\n".into(),
+            ["CLIENT", "SETNAME" | "PAUSE" | "UNPAUSE", ..] | ["REPLCONF", ..] => return "+OK\r\n".into(),
+            // A backup does not read its files.
+            ["PSYNC", ..] => return format!("+FULLRESYNC {} 100\r\n$9\r\nREDIS0011", self.ids[shard]),
             _ => return "-ERR a stand-in changes nothing\r\n".into(),
         };
         format!("${}\r\n{text}\r\n", text.len())

@@ -33,6 +33,7 @@ mod waiting;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::arguments::{dialable, parse, place, time};
 use self::exit::Usage;
@@ -86,7 +87,15 @@ enum Command {
 
 /// Runs `attache` with this process's arguments.
 pub fn main() -> ExitCode {
+    allow_open_files();
     run_to_exit(run(parse::<Cli>(std::env::args_os()).command))
+}
+
+/// A leader and a backup connect to every node, and the usual soft limit is 1,024 files. If it cannot be raised, the
+/// connection that fails says why.
+fn allow_open_files() {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
 }
 
 async fn run(command: Command) -> anyhow::Result<()> {
