@@ -136,6 +136,8 @@ pub struct Replication {
     pub parent: Option<(String, u64)>,
     /// A primary renames its stream when its first replica makes it start a backlog.
     pub has_backlog: bool,
+    /// The least offset from which a replica can go on without a full sync.
+    pub backlog_from: u64,
     /// The address that a replica dials.
     pub upstream: Option<Address>,
     /// How many replicas are connected.
@@ -214,6 +216,8 @@ impl FromStr for Vitals {
                 // It names the first offset that is not the parent's, and is -1 without one.
                 parent: number("second_repl_offset")
                     .map(|next| (text("master_replid2").to_owned(), next.saturating_sub(1))),
+                backlog_from: number("repl_backlog_first_byte_offset")
+                    .map_or(u64::MAX, |first| first.saturating_sub(1)),
                 has_backlog: number("repl_backlog_active") == Some(1),
                 upstream: format!("{}:{}", text("master_host"), text("master_port")).parse().ok(),
                 attached: text("connected_slaves").parse().unwrap_or(0),

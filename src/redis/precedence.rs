@@ -31,6 +31,11 @@ impl Connection {
         self.call(redis::cmd("CLIENT").arg("KILL").arg("TYPE").arg("pubsub")).await
     }
 
+    /// Has a replica connect to its primary anew.
+    pub async fn close_link_to_primary(&self) -> Result<(), Error> {
+        self.call(redis::cmd("CLIENT").arg("KILL").arg("TYPE").arg("master")).await
+    }
+
     /// Closes every connection but attache's.
     pub async fn close_clients(&self) -> Result<(), Error> {
         let mut commands = redis::pipe();

@@ -102,6 +102,28 @@ async fn a_primary_that_is_cut_off_takes_no_writes_until_it_is_confirmed_or_demo
 }
 
 #[tokio::test]
+async fn a_replication_link_that_stands_still_after_a_cut_is_renewed_without_a_full_sync() -> Result<()> {
+    let (hosts, shards) = cluster_of(3).await?;
+    let Placed { primary, replica, .. } = &shards[0];
+    let client = shards[0].at_primary().await?;
+    let syncs = async |kind: &str| {
+        let stats = ask(primary, &["INFO", "stats"]).await?;
+        anyhow::Ok(stats.lines().find_map(|line| line.strip_prefix(kind)).context("it is not counted")?.parse::<u64>()?)
+    };
+    let (full, partial) = (syncs("sync_full:").await?, syncs("sync_partial_ok:").await?);
+
+    // TCP tries again after about 13 s, and then not before 26 s.
+    let host = hosts.host_of(replica)?;
+    hosts.cut_off(host, Direction::Both).await?;
+    throughout(Duration::from_secs(16), "the primary takes writes", async || client.progress().await.map(drop)).await?;
+    hosts[host].mend().await?;
+
+    eventually("a new link", async || (syncs("sync_partial_ok:").await? > partial).then_some(()).context("no")).await?;
+    assert_eq!(syncs("sync_full:").await?, full);
+    hosts.finish()
+}
+
+#[tokio::test]
 async fn no_trouble_short_of_a_lost_host_fails_over_or_holds_a_write() -> Result<()> {
     const TEN_SECONDS: &str =
         "local start = redis.call('TIME')[1] while redis.call('TIME')[1] - start < 10 do end return 'done'";

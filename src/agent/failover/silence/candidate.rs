@@ -6,11 +6,12 @@ use tokio::sync::watch::Sender;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
+use super::link::follow_primary;
 use super::watch::{Watch, own_view};
 use crate::agent::failover::local::{LocalFailover, Outcome, POLL};
 use crate::execute::{Ballot, StepError};
 use crate::model::{NodeId, Purpose, Snapshot};
-use crate::observe::{self, Reading};
+use crate::observe::Reading;
 use crate::plan::promotion::local::Decision;
 use crate::plan::promotion::silence;
 
@@ -20,7 +21,6 @@ const EFFORT: Duration = Duration::from_secs(5);
 const COUNTING: Duration = Duration::from_secs(2);
 /// Redis holds no election within so many node timeouts of the replica's last, and would count that one's votes.
 const COOL_DOWN: u32 = 4;
-const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// What came of one attempt to call an election.
 enum Call {
@@ -47,21 +47,6 @@ pub async fn run(watch: &Watch<'_>) {
         }
     };
     tokio::join!(elect, follow_primary(watch, &followed));
-}
-
-/// Keeps the primary's last answer, without which a replica that is far behind would pass for in sync.
-async fn follow_primary(watch: &Watch<'_>, last: &Sender<Option<Reading>>) {
-    let connector = watch.agent.connector.for_visit();
-    loop {
-        let followed = watch.judge(|own, _| Some(own.watched().find(|(id, _)| own.primary() == Some(*id))?.1.clone()));
-        let known = last.borrow().clone().filter(|last| Some(last.connection.address()) == followed.as_ref());
-        let answer = match &followed {
-            Some(address) => observe::read(&connector, address, known.clone(), true).await.ok(),
-            None => None,
-        };
-        last.send_replace(answer.or(known));
-        watch.agent.timers.sleep(LOOK_EVERY).await;
-    }
 }
 
 struct Candidate<'a> {

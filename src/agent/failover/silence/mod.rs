@@ -2,6 +2,7 @@
 
 mod candidate;
 mod hold;
+mod link;
 mod probes;
 mod watch;
 mod witness;
