@@ -105,12 +105,14 @@ test-hosts:
 	$(IN_MEMORY) $(call TEST,2) --test hosts -- --test-threads 1 $(if $(SHORT),$(SHORT_SET),$(ONLY))
 
 ## Measures real client libraries through each kind of change, RUNS times, and prints the table of docs/clients.md.
+## SERVER=redis-8 moves slots atomically, and EVENTS=grow,shrink leaves out the rest.
+SERVER ?= redis-7.2
 clients:
 	@$(NEEDS_DOCKER)
-	@scripts/servers install $(HOST_TOOLS) clients
-	$(call BUILD,2) --bin attache --bin clients
-	@$(IN_MEMORY) exec "$${CARGO_TARGET_DIR:-target}/debug/clients" \
-		"$${CARGO_TARGET_DIR:-target}/debug/attache" --runs $(RUNS)
+	@scripts/servers install $(HOST_TOOLS) $(SERVER) clients
+	cargo build --locked --release --workspace --bin attache --bin clients
+	@target="$${CARGO_TARGET_DIR:-target}"; $(IN_MEMORY) exec "$$target/release/clients" "$$target/release/attache" \
+		--runs $(RUNS) --server $(SERVER) $(if $(EVENTS),--events $(EVENTS))
 
 ## Formatting, lints and types.
 lint:

@@ -32,18 +32,15 @@ impl Hosts {
     /// Starts the servers and `count` hosts, and waits until all can run the job. Host N has the volume of every index
     /// that leaves N when divided by `count`, for a job with `volume` set to [`VOLUME`].
     pub async fn start(attache: impl AsRef<Path>, count: usize) -> Result<Self> {
-        Self::within(&Workspace::new()?, attache.as_ref(), count).await
+        Self::within(&Workspace::new()?, attache.as_ref(), count, Server::default()).await
     }
 
-    /// Like [`start`](Self::start), in the caller's workspace.
-    pub async fn within(workspace: &Workspace, attache: &Path, count: usize) -> Result<Self> {
+    /// Like [`start`](Self::start), in the caller's workspace and with any server.
+    pub async fn within(workspace: &Workspace, attache: &Path, count: usize, server: Server) -> Result<Self> {
         let engine = Engine::connect(workspace).await?;
         let mut nomad = Nomad::without_agents(workspace)?;
-        let programs = [
-            ("attache", attache.to_owned()),
-            ("redis-server", Server::default().path()?),
-            ("consul", Tool::Consul.path()?),
-        ];
+        let programs =
+            [("attache", attache.to_owned()), ("redis-server", server.path()?), ("consul", Tool::Consul.path()?)];
         for (name, program) in &programs {
             nomad.add_program(name, program)?;
         }

@@ -1,4 +1,5 @@
-//! What happens to a cluster of 3+3 on three hosts while the libraries write. Each event ends with 3+3 or 4+4 again.
+//! What happens to a cluster of 3+3 on three hosts that `attache up` has made, while the libraries write.
+//! Each event ends with 3+3 or 4+4 again.
 
 use std::fmt;
 
@@ -8,7 +9,7 @@ use crate::hosts::Hosts;
 use crate::wait::eventually;
 
 /// In the order in which they can follow each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Event {
     Grow,
     Shrink,
@@ -23,17 +24,25 @@ impl Event {
     pub const ALL: [Self; 5] = [Self::Grow, Self::Shrink, Self::RollingUpdate, Self::Crash, Self::Drain];
 
     /// Returns when the cluster has converged again.
-    pub async fn happen(self, hosts: &mut Hosts) -> Result<()> {
+    pub async fn happen(self, hosts: &Hosts) -> Result<()> {
+        let job = &hosts.job;
         match self {
-            Self::Grow => hosts.job.resize(4, 4).await.map(drop),
-            Self::Shrink => hosts.job.resize(3, 3).await.map(drop),
-            Self::RollingUpdate => hosts.job.roll(3, 3).await.map(drop),
-            Self::Crash => crash(hosts).await,
+            Self::Grow => _ = job.attache(&["scale", "--primaries=4", "--replicas=4"]).await?.success()?,
+            Self::Shrink => _ = job.attache(&["scale", "--primaries=3", "--replicas=3"]).await?.success()?,
+            Self::RollingUpdate => {
+                _ = job.up(&[&format!("--var=revision={}", job.operator.workspace().next_name("revision"))]).await?
+            }
+            Self::Crash => crash(hosts).await?,
             Self::Drain => {
-                hosts.drain(hosts.placement().await?.0[0][0]).await?;
-                hosts.job.converged_to(3, 3).await.map(drop)
+                let host = hosts.placement().await?.0[0][0];
+                for other in 0..hosts.all().len() {
+                    hosts.set_eligible(other, true).await?;
+                }
+                hosts.drain(host).await?;
             }
         }
+        let count = if self == Self::Grow { 4 } else { 3 };
+        job.converged_to(count, count).await.map(drop)
     }
 }
 
@@ -49,8 +58,7 @@ async fn crash(hosts: &Hosts) -> Result<()> {
         ensure!(redis().await?.pid.is_some_and(|pid| Some(pid) != victim.pid), "it has not");
         Ok(())
     })
-    .await?;
-    hosts.job.converged_to(3, 3).await.map(drop)
+    .await
 }
 
 impl fmt::Display for Event {

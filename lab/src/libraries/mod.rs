@@ -6,7 +6,7 @@ mod writer;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use redis::{Cmd, Value};
 
 pub use self::event::Event;
@@ -15,6 +15,7 @@ pub use self::writer::{Library, Settings};
 use crate::client::Client;
 use crate::hosts::Hosts;
 use crate::nomad::Job;
+use crate::redis::Login;
 use crate::wait::eventually;
 
 /// After so many more writes, a writer has been to every shard.
@@ -39,20 +40,22 @@ pub struct Seen {
 pub struct Applications(Vec<Writer>);
 
 impl Applications {
-    /// Starts each library with each of these settings, and the job's present nodes as its seeds.
+    /// Starts each library with each of these settings, the job's present nodes as its seeds, and the user `app`.
     pub async fn start(job: &Job, settings: &[Settings]) -> Result<Self> {
         let seeds: Vec<_> = job.allocations().await?.into_iter().map(|allocation| allocation.addr).collect();
-        let mut writers = Vec::new();
+        let said: serde_json::Value = serde_json::from_str(&job.attache(&["credentials", "--json"]).await?.success()?)?;
+        let password = said["password"].as_str().context("attache credentials gives no password")?;
+        let (login, mut writers) = (Login { user: "app".into(), password: password.into() }, Vec::new());
         for library in Library::ALL {
             for &settings in settings {
-                writers.push(Writer::start(job.operator.workspace(), library, settings, &seeds).await?);
+                writers.push(Writer::start(job.operator.workspace(), library, settings, &seeds, &login).await?);
             }
         }
         Ok(Self(writers))
     }
 
     /// Makes the event happen, and waits until every library writes again.
-    pub async fn live_through(&self, event: Event, hosts: &mut Hosts) -> Result<Vec<Seen>> {
+    pub async fn live_through(&self, event: Event, hosts: &Hosts) -> Result<Vec<Seen>> {
         let before = self.progress().await?;
         event.happen(hosts).await?;
         let after = self.progress().await?;

@@ -1,16 +1,21 @@
 """Writes through redis-py or valkey-glide until it is killed, and prints a line of JSON for each acknowledged write.
 
 Usage: writer.py LIBRARY SETTINGS KEY_PREFIX PAUSE_MS HOST:PORT...
+It logs in with REDIS_USER and REDIS_PASSWORD.
 """
 
 import itertools
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
 
 Seeds = list[tuple[str, int]]
 Write = Callable[[str, str], object]
+
+USER = os.environ["REDIS_USER"]
+PASSWORD = os.environ["REDIS_PASSWORD"]
 
 
 def redis_py(seeds: Seeds, advised: bool) -> Write:
@@ -26,7 +31,7 @@ def redis_py(seeds: Seeds, advised: bool) -> Write:
             return known or (ClusterNode(host, port) if host and port else None)
 
     client = FollowsAsk if advised else RedisCluster
-    return client(startup_nodes=[ClusterNode(host, port) for host, port in seeds]).set
+    return client(startup_nodes=[ClusterNode(host, port) for host, port in seeds], username=USER, password=PASSWORD).set
 
 
 def valkey_glide(seeds: Seeds, advised: bool) -> Write:
@@ -34,7 +39,8 @@ def valkey_glide(seeds: Seeds, advised: bool) -> Write:
 
     glide.Logger.set_logger_config(glide.LogLevel.OFF)
     nodes = [glide.NodeAddress(host, port) for host, port in seeds]
-    config = glide.GlideClusterClientConfiguration(nodes, request_timeout=5000 if advised else None)
+    login = glide.ServerCredentials(PASSWORD, USER)
+    config = glide.GlideClusterClientConfiguration(nodes, credentials=login, request_timeout=5000 if advised else None)
     return glide.GlideClusterClient.create(config).set
 
 
@@ -52,6 +58,7 @@ def main() -> None:
                 break
             except Exception as error:  # Whatever reaches the application is what is being counted.
                 errors.append(type(error).__name__)
+                print(f"{time.time():.3f} {error!r}", file=sys.stderr, flush=True)
                 time.sleep(pause)
         print(json.dumps({"seconds": time.monotonic() - start, "errors": errors}), flush=True)
         time.sleep(pause)

@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 use crate::addr::Addr;
 use crate::process;
 use crate::process::Process;
+use crate::redis::Login;
 use crate::servers::{Tool, checkout};
 use crate::workspace::Workspace;
 
@@ -62,16 +63,23 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub async fn start(workspace: &Workspace, library: Library, settings: Settings, seeds: &[Addr]) -> Result<Self> {
+    pub async fn start(
+        workspace: &Workspace,
+        library: Library,
+        settings: Settings,
+        seeds: &[Addr],
+        login: &Login,
+    ) -> Result<Self> {
         let name = workspace.next_name("library");
         let prefix = format!("{name}:");
         let running = if library == Library::RedisCrate {
-            start_crate(settings, prefix.clone(), seeds).await?
+            start_crate(settings, prefix.clone(), seeds, login).await?
         } else {
             let mut command = process::command(Tool::Clients.path()?);
             command.arg(checkout().join("lab/src/libraries/writer.py"));
             command.args([library.to_string(), settings.to_string(), prefix.clone(), PAUSE.as_millis().to_string()]);
             command.args(seeds.iter().map(Addr::to_string));
+            command.env("REDIS_USER", &login.user).env("REDIS_PASSWORD", &login.password);
             Running::Python(Process::spawn(workspace, &name, command)?)
         };
         Ok(Self { library, settings, prefix, running })
@@ -90,8 +98,10 @@ impl Writer {
     }
 }
 
-async fn start_crate(settings: Settings, prefix: String, seeds: &[Addr]) -> Result<Running> {
-    let mut builder = ClusterClient::builder(seeds.iter().map(|seed| format!("redis://{seed}")));
+async fn start_crate(settings: Settings, prefix: String, seeds: &[Addr], login: &Login) -> Result<Running> {
+    let mut builder = ClusterClient::builder(seeds.iter().map(|seed| format!("redis://{seed}")))
+        .username(&login.user)
+        .password(&login.password);
     if settings == Settings::Advised {
         builder = builder.min_retry_wait(20).max_retry_wait(100).response_timeout(Duration::from_secs(2));
     }

@@ -1,7 +1,7 @@
 //! What a silent host costs, on the lab's hosts. Without `host-timeout` the agents leave it all to Redis.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
@@ -12,18 +12,32 @@ use crate::results::{Figures, figures};
 
 const SHARDS: usize = 3;
 
-/// Cuts one primary's host off, and then powers another's off.
+/// Four power cuts: on a rested cluster, and then each as soon as the cluster is whole again after the fault before.
 pub async fn run(attache: bool, binary: &Path) -> Result<Figures> {
     let mut hosts = Hosts::start(binary, SHARDS).await?;
-    let shards = hosts.form(SHARDS, Duration::from_secs(15), if attache { "1s" } else { "off" }).await?;
-    let mut measured = cut_off(&hosts, &shards[0]).await?;
-    let mut later = hosts.spread(SHARDS).await?;
-    // Redis lets no replica stand twice within a minute.
-    later.sort_by_key(|shard| shard.slot == shards[0].slot);
-    measured.extend(catch_up(&later[0]).await?);
-    measured.extend(power_off(&hosts, &later).await?);
+    hosts.form(SHARDS, Duration::from_secs(15), if attache { "1s" } else { "off" }).await?;
+    let (mut shards, mut measured) = (whole_again(&hosts).await?, Figures::new());
+    for (name, struck) in [("rested", 0), ("then_another_shard", 1), ("then_the_same_shard", 1)] {
+        measured.extend(power_cut(&hosts, &shards, struck, name).await?);
+        hosts[shards[struck].host].power_on().await?;
+        shards = whole_again(&hosts).await?;
+    }
+    let cut = shards[2].host;
+    measured.extend(cut_off(&hosts, &shards[2]).await?);
+    shards = whole_again(&hosts).await?;
+    // Its replication link has been through the partition.
+    let is_across = |shard: &Placed| hosts.host_of(&shard.replica).is_ok_and(|host| host == cut) || shard.host == cut;
+    let struck = shards.iter().position(is_across).context("no shard has a node on the host that was cut off")?;
+    measured.extend(power_cut(&hosts, &shards, struck, "after_a_partition").await?);
     hosts.finish()?;
     Ok(measured)
+}
+
+/// The shards in the order of their slots, once each host has one primary again. With two, its loss ends the quorum.
+async fn whole_again(hosts: &Hosts) -> Result<Vec<Placed>> {
+    let mut shards = hosts.spread(SHARDS).await?;
+    shards.sort_by_key(|shard| shard.slot);
+    Ok(shards)
 }
 
 /// How many writes a client on the host's side is told have succeeded, and are lost.
@@ -42,33 +56,18 @@ async fn cut_off(hosts: &Hosts, shard: &Placed) -> Result<Figures> {
     Ok(figures([("lost_writes", stranded.seen().acknowledged.saturating_sub(kept) as f64)]))
 }
 
-/// TCP backs off during a cut, so a replica's link can stand still for as long again afterwards, though it shows as up.
-/// Such a replica lacks writes, and is rightly left to Redis.
-async fn catch_up(shard: &Placed) -> Result<Figures> {
-    let offset = async |addr| {
-        let info: String = Access::default().call(addr, &["INFO", "replication"]).await?;
-        let offset = info.lines().find_map(|line| line.strip_prefix("master_repl_offset:"));
-        anyhow::Ok(offset.context("it tells no offset")?.parse::<u64>()?)
-    };
-    let (start, goal) = (Instant::now(), offset(&shard.primary.addr).await?);
-    crate::watch::until("the replica to catch up", async || {
-        (offset(&shard.replica.addr).await? >= goal).then_some(()).context("it is behind")
-    })
-    .await?;
-    Ok(figures([("catch_up_s", start.elapsed().as_secs_f64())]))
-}
-
-/// From the first shard's last write to its next, and what the clients of the others see meanwhile.
-async fn power_off(hosts: &Hosts, shards: &[Placed]) -> Result<Figures> {
-    let (clients, successor) =
-        (try_join_all(shards.iter().map(Placed::at_primary)).await?, shards[0].at_replica().await?);
-    hosts[shards[0].host].power_off().await?;
-    let (first, last) = successor.progress().await?.first_at.zip(clients[0].seen().last_at).context("no write")?;
-    let others = try_join_all(clients[1..].iter().map(PinnedClient::progress)).await?;
-    let longest = others.iter().map(|seen| seen.longest_gap).max().unwrap_or_default();
+/// From the struck shard's last write to its next, and what the clients of the others see meanwhile.
+async fn power_cut(hosts: &Hosts, shards: &[Placed], struck: usize, name: &str) -> Result<Figures> {
+    let (mut clients, successor) =
+        (try_join_all(shards.iter().map(Placed::at_primary)).await?, shards[struck].at_replica().await?);
+    hosts[shards[struck].host].power_off().await?;
+    let (first, last) =
+        successor.progress().await?.first_at.zip(clients.remove(struck).seen().last_at).context("no write")?;
+    let errors: u64 =
+        try_join_all(clients.iter().map(PinnedClient::progress)).await?.iter().map(|seen| seen.errors).sum();
+    eprintln!("{name}: {:.2?}", first - last);
     Ok(figures([
-        ("outage_s", (first - last).as_secs_f64()),
-        ("others_errors", others.iter().map(|seen| seen.errors).sum::<u64>() as f64),
-        ("others_longest_gap_ms", longest.as_secs_f64() * 1e3),
+        (&format!("{name}_outage_s"), (first - last).as_secs_f64()),
+        (&format!("{name}_others_errors"), errors as f64),
     ]))
 }
