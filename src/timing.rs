@@ -52,6 +52,14 @@ pub const LINGER: Duration = Duration::from_millis(600);
 
 const _: () = assert!(ascend(&[LEADERS_TURN, LINGER]) && ascend(&[PLAN_LASTS, LINGER]));
 
+// A node that has given its slots away. Some clients mend their map one slot at a time, and valkey-glide reads it anew
+// only every 15 to 30 s. Until then they need the node's `MOVED`, in place of `CLUSTERDOWN` or a closed connection.
+
+/// Its clients have gone when it has redirected none for this long.
+pub const CLIENTS_GONE: Duration = Duration::from_secs(3);
+/// Those that still come after this long never learn.
+pub const LONGEST_REDIRECTING: Duration = Duration::from_secs(30);
+
 // The leader's rounds and its status.
 
 /// The longest wait between two of the leader's rounds.
@@ -66,6 +74,8 @@ pub const STALE_AFTER: Duration = Duration::from_secs(15);
 const _: () = assert!(ascend(&[ROUND_AT_REST, HEARTBEAT, STALE_AFTER]));
 // Otherwise a leader at rest could never prove a dead primary's replica fresh.
 const _: () = assert!(ascend(&[ROUND_AT_REST, UNSEEN_AT_MOST]));
+// Otherwise it could take clients for gone between two of its looks.
+const _: () = assert!(ascend(&[ROUND_AT_REST, CLIENTS_GONE, LONGEST_REDIRECTING]));
 
 /// Each is shorter than the next.
 const fn ascend(spans: &[Duration]) -> bool {

@@ -1,6 +1,7 @@
 //! The condition for each thing that the planner waits for: what is wrong, and the remedy.
 
 use bytesize::ByteSize;
+use humantime::format_duration;
 
 use super::outages::{self, STILL_RUNS};
 use super::{backup, differences, job, troubles};
@@ -8,6 +9,7 @@ use crate::model::{Condition, Flaw, NodeId, Reason, Severity};
 use crate::plan::facts::Cluster;
 use crate::plan::moves::allocation::Overflow;
 use crate::plan::safety::{Until, Waiting};
+use crate::timing::{CLIENTS_GONE, LONGEST_REDIRECTING};
 
 const CHECK_THE_BUS: &str = "This passes within a node timeout; if not, check that they reach each other's bus ports";
 const REPAIRED: &str = "This is repaired by itself, unless a move-failed condition or a pause says why not";
@@ -103,6 +105,10 @@ fn words(cluster: &Cluster, waiting: &Waiting) -> Condition {
         Waiting::StillFollowed { node, replica } => Reason::Disagreement.blocks(
             format!("{} is not reset while {} replicates it", name(node), name(replica)),
             "Wait; that replica is pointed at its shard's primary first",
+        ),
+        Waiting::Redirecting(node) => Reason::NodeLeaving.blocks(
+            format!("{} is not reset yet, so that clients which still come for the slots that have moved get MOVED", name(node)),
+            format!("This passes when none has come for {}, and within {} in any case", format_duration(CLIENTS_GONE), format_duration(LONGEST_REDIRECTING)),
         ),
         Waiting::HoldsStrayKeys { node, keys } => Reason::NodeRefused.blocks(
             format!("{} holds {keys} keys but is not the owner of their slots", name(node)),

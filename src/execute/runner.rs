@@ -24,13 +24,13 @@ use crate::timing::PLAN_LASTS;
 
 /// A step takes about this long to show in the nodes' views, and is not repeated before.
 const EFFECT: Duration = Duration::from_millis(500);
+/// A greeting shows after one of Redis's ticks, and two nodes that have just met often need a second.
+const FIRST_GREETING: Duration = Duration::from_millis(150);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// A failover waits this long for the batches in flight, and then closes their connections.
 const LONGEST_BATCH: Duration = Duration::from_secs(5);
 /// When a whole job is stopped, its agents hear of it one by one. The first must not drain its node into the rest.
 const BEFORE_DRAINING: Duration = Duration::from_secs(1);
-/// A drained node redirects the clients that have yet to hear of the move. Once reset, it answers them CLUSTERDOWN.
-const BEFORE_RESETTING: Duration = Duration::from_secs(2);
 
 /// What makes two steps the same for pacing. A move that failed comes back with other slots.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,7 +70,6 @@ pub struct Runner {
     driver: Driver,
     pub moves: Moves,
     paces: BTreeMap<StepKey, Pace>,
-    last_move_ended: Option<Instant>,
     fence: Fence,
     stalls: Stalls,
     /// For [`Snapshot::rooms`](crate::model::Snapshot::rooms).
@@ -81,7 +80,7 @@ impl Runner {
     pub fn new(own: Address, mover: Mover, metrics: Metrics) -> Self {
         let moves = Moves::new(mover, metrics.clone());
         let (paces, fence, stalls, rooms) = Default::default();
-        Self { driver: Driver::new(own, metrics), moves, paces, last_move_ended: None, fence, stalls, rooms }
+        Self { driver: Driver::new(own, metrics), moves, paces, fence, stalls, rooms }
     }
 
     /// Fences the nodes that the plan may use. Tells whether one was new: what it said before may be outdated.
@@ -111,12 +110,13 @@ impl Runner {
         for planned in steps {
             let drains = planned.purpose == Purpose::Handover && matches!(planned.step, Step::Move(_));
             let first = Pace::starting(if drains { now + BEFORE_DRAINING } else { now });
+            let is_first_greeting =
+                matches!(planned.step, Step::Meet { .. }) && !self.paces.contains_key(&(&planned.step).into());
             let pace = self.paces.entry((&planned.step).into()).or_insert(first);
             let begin = || self.driver.begin(planned, &observation.snapshot);
             match &planned.step {
                 Step::Halt { from, to } => self.moves.halt(|source, target| (source, target) == (*from, *to)),
                 step if pace.not_before > now || !self.fence.covers(step) => {}
-                Step::Reset { .. } if self.last_move_ended.is_some_and(|at| now < at + BEFORE_RESETTING) => {}
                 Step::Move(transfer) => {
                     let attempt = begin();
                     info!(why = attempt.event.why, "starting to {}", attempt.event.what);
@@ -124,7 +124,7 @@ impl Runner {
                     started = true;
                 }
                 step => {
-                    pace.not_before = now + EFFECT;
+                    pace.not_before = now + if is_first_greeting { FIRST_GREETING } else { EFFECT };
                     let attempt = begin();
                     let suspended = match *step {
                         Step::Promote { from, proof: Proof::WritesHeld, .. } => {
@@ -187,9 +187,6 @@ impl Runner {
     /// Takes in the moves that have ended, and gives those that have not.
     pub fn moving(&mut self) -> Vec<Transfer> {
         for (attempt, ended) in self.moves.reap() {
-            if matches!(ended, Ok(EventOutcome::Done)) {
-                self.last_move_ended = Some(Instant::now());
-            }
             if let Step::Move(Transfer { from, to, slots, direction, .. }) = &attempt.step {
                 let room = match (direction, &ended) {
                     (Direction::Back, Ok(EventOutcome::Done)) => Some(Room::Relieved(slots.clone())),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use tokio::time::{Instant, sleep};
 
 use super::recheck::{StepError, ensure, look_ends, reach, recheck};
 use super::{discard, libraries, promotion, wipe};
@@ -77,6 +78,7 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
             }
             connection.until(deadline).replicate(*primary).await?;
         }
+        Step::Wake { node, beside } => wake(observation, *node, *beside).await?,
         Step::Mark { from, to, slots } => {
             recheck(observation, *from).await?.0.mark(slots, Mark::Migrating(*to)).await?
         }
@@ -120,6 +122,25 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
         Step::Flush { node } => wipe::memory(observation, *node).await?,
         Step::Wipe { node } => wipe::disk(observation, *node).await?,
         Step::Move(_) | Step::Halt { .. } => return Err(StepError::Outdated),
+    }
+    Ok(())
+}
+
+/// Redis's two seconds are there for a primary that had slots, and a replica is spared them. So `node` follows `beside` for
+/// an instant. They then have one shard ID, and must not be left as two primaries.
+async fn wake(observation: &Observation, node: NodeId, beside: NodeId) -> Result<(), StepError> {
+    let (deadline, (replica, vitals, now)) = (look_ends(), recheck(observation, beside).await?);
+    ensure(is_empty(&vitals, &now))?;
+    let (primary, vitals, now) = recheck(observation, node).await?;
+    let has_nothing_to_take = now.view.peers.get(&beside).is_some_and(|row| row.slots.is_empty());
+    ensure(is_empty(&vitals, &now) && has_nothing_to_take)?;
+    primary.until(deadline).pass_through_replica(beside).await?;
+    // Valkey takes `node` for a replica until it hears of the takeover, and then follows it unasked.
+    while replica.nodes().await?.own.follows != Some(node) {
+        match replica.replicate(node).await {
+            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(5)).await,
+            outcome => return Ok(outcome?),
+        }
     }
     Ok(())
 }

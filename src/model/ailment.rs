@@ -67,6 +67,10 @@ pub struct Health {
     pub most_keys_at_start: u64,
     /// It keeps an append-only file, and starts from that.
     pub is_appending: bool,
+    /// It may be within the two seconds after its start, in which a primary keeps `cluster_state:fail`.
+    pub is_starting: bool,
+    /// It has just given up its slots, and may have clients that have not heard of that.
+    pub is_redirecting: bool,
 }
 
 impl Health {

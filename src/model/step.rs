@@ -46,6 +46,8 @@ pub struct Plan {
 pub struct MoveLimits {
     pub keys_per_second: Option<NonZeroU32>,
     pub when_full: WhenFull,
+    /// A primary that was told to stop is giving its slots away, so no move is slowed for clients.
+    pub is_draining: bool,
 }
 
 /// An amount of moving.
@@ -73,6 +75,9 @@ pub enum Step {
     Meet { from: NodeId, to: NodeId },
     /// Make an empty primary, or a copy of the same shard, follow `primary`.
     Replicate { node: NodeId, primary: NodeId },
+    /// Make the empty `beside` the first replica of the empty `node`, and end the two seconds for which `node` refuses keys
+    /// after its start.
+    Wake { node: NodeId, beside: NodeId },
     /// Start moving slots in the background.
     Move(Transfer),
     /// End a running move once its open slots are closed.
@@ -101,7 +106,7 @@ impl Step {
         match self {
             Self::Found { .. } | Self::Assign { .. } => StepKind::Assign,
             Self::Meet { .. } => StepKind::Meet,
-            Self::Replicate { .. } => StepKind::Replicate,
+            Self::Replicate { .. } | Self::Wake { .. } => StepKind::Replicate,
             Self::Move(_) => StepKind::Move,
             Self::Halt { .. } => StepKind::Halt,
             Self::Mark { .. } | Self::Clear { .. } => StepKind::Mark,
@@ -130,6 +135,7 @@ impl Step {
                 vec![node]
             }
             Self::Promote { from, to, .. } | Self::Move(Transfer { from, to, .. }) => vec![from, to],
+            Self::Wake { node, beside } => vec![node, beside],
             Self::Forget { .. } | Self::Halt { .. } => Vec::new(),
         }
     }
@@ -145,7 +151,9 @@ impl Step {
             | Self::Wipe { node } => {
                 vec![node]
             }
-            Self::Replicate { node, primary: other } | Self::Discard { node, owner: other, .. } => vec![node, other],
+            Self::Replicate { node, primary: other }
+            | Self::Wake { node, beside: other }
+            | Self::Discard { node, owner: other, .. } => vec![node, other],
             Self::Forget { node, .. } => vec![node],
             Self::Meet { from, to }
             | Self::Move(Transfer { from, to, .. })
@@ -163,6 +171,9 @@ impl Step {
             }
             Self::Meet { from, to } => format!("introduce {} to {}", name(*from), name(*to)),
             Self::Replicate { node, primary } => format!("make {} a replica of {}", name(*node), name(*primary)),
+            Self::Wake { node, beside } => {
+                format!("make {} a replica of {}, which need then not wait after its start", name(*beside), name(*node))
+            }
             Self::Move(Transfer { from, to, slots, direction: Direction::Back, .. }) => {
                 format!("take back {}, half moved from {} to {}", slots.describe(), name(*from), name(*to))
             }

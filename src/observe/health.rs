@@ -9,7 +9,7 @@ use super::links::Reading;
 use super::load::LoadMeter;
 use crate::model::{Ailment, Health, Node, NodeId, Setting, Snapshot, SyncFault};
 use crate::redis::Counters;
-use crate::timing::LONG_PAUSE;
+use crate::timing::{CLIENTS_GONE, LONG_PAUSE, LONGEST_REDIRECTING};
 
 /// A counter of refusals that rose this long ago still counts.
 const RECENT: Duration = Duration::from_secs(10);
@@ -20,6 +20,9 @@ const CONNECTS_WITHIN: Duration = Duration::from_secs(5);
 const TRANSFER_SILENCE: Duration = Duration::from_secs(10);
 /// A replica that loses its link sooner than this after a sync has not got anywhere.
 const STAYS_IN_SYNC: Duration = Duration::from_secs(10);
+
+/// The time that a client has to find out that a node has no slots any more.
+const FIRST_REDIRECT: Duration = Duration::from_secs(2);
 
 /// What has been seen of the nodes' health.
 #[derive(Default)]
@@ -36,6 +39,8 @@ struct NodeHistory {
     rejected: Option<Instant>,
     evicted_clients: Option<Instant>,
     disk_trouble: Option<Instant>,
+    redirected: Option<Instant>,
+    had_slots: Option<Instant>,
     attempt: Option<SyncAttempt>,
     meter: LoadMeter,
 }
@@ -76,13 +81,15 @@ impl HealthHistory {
                 has_evicted: own.vitals.signs.counters.evicted_keys > 0,
                 most_keys_at_start: own.vitals.signs.most_keys_at_start(own.vitals.keys),
                 is_appending: own.vitals.signs.is_appending,
+                is_starting: own.vitals.signs.is_starting,
+                is_redirecting: node.slots.is_empty() && history.is_redirecting(),
             };
         }
     }
 }
 
 impl NodeHistory {
-    fn see(&mut self, Reading { vitals, at, .. }: &Reading) {
+    fn see(&mut self, Reading { vitals, nodes, at, .. }: &Reading) {
         let now = vitals.signs.counters;
         let last = self.last.replace((vitals.run_id.clone(), now));
         let before = last.filter(|(run_id, _)| *run_id == vitals.run_id).map_or(now, |(_, counters)| counters);
@@ -93,6 +100,14 @@ impl NodeHistory {
         self.evicted_clients = rose(|counters| counters.evicted_clients).or(self.evicted_clients);
         let lacked = rose(|counters| counters.noreplicas_errors).zip(vitals.signs.good_replicas);
         self.lacked_replicas = lacked.or(self.lacked_replicas);
+        self.redirected = rose(|counters| counters.redirects).or(self.redirected);
+        self.had_slots = (!nodes.own.slots.is_empty()).then_some(*at).or(self.had_slots);
+    }
+
+    fn is_redirecting(&self) -> bool {
+        let is_within = |at: Option<Instant>, span| at.is_some_and(|at| at.elapsed() < span);
+        is_within(self.had_slots, FIRST_REDIRECT)
+            || (is_within(self.had_slots, LONGEST_REDIRECTING) && is_within(self.redirected, CLIENTS_GONE))
     }
 
     fn ailments(&self, node: &Node, reading: &Reading) -> Vec<Ailment> {

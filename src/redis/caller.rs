@@ -161,6 +161,18 @@ pub(super) fn anonymous(list: &str) -> Vec<(String, Option<String>)> {
     list.lines().filter_map(client).collect()
 }
 
+/// How many connections may be those of redis-py or its fork. Before Redis 7.2 no library tells its name.
+pub(super) fn lost_on_ask(list: &str) -> usize {
+    let may_be = |line: &&str| {
+        let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name));
+        match field("lib-name=") {
+            Some(name) => name.starts_with("redis-py") || name.starts_with("valkey-py"),
+            None => field("flags=") == Some("N") && field("cmd=") != Some("restore-asking") && clients(line).is_empty(),
+        }
+    };
+    list.lines().filter(may_be).count()
+}
+
 fn clients(list: &str) -> Vec<Client> {
     let client = |line: &str| {
         let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name));
@@ -177,6 +189,22 @@ fn clients(list: &str) -> Vec<Client> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_what_may_be_redis_py_counts_as_lost_on_ask() {
+        for (line, count) in [
+            ("id=1 name= idle=0 flags=N cmd=set lib-name=redis-py", 1),
+            ("id=1 name= idle=0 flags=N cmd=set lib-name=redis-py(django-redis_v6)", 1),
+            ("id=1 name= idle=0 flags=N cmd=set lib-name=valkey-py", 1),
+            ("id=1 name= idle=0 flags=N cmd=set lib-name=GlidePy", 0),
+            ("id=1 name= idle=0 flags=N cmd=set", 1),
+            ("id=1 name= idle=0 flags=S cmd=replconf", 0),
+            ("id=1 name= idle=0 flags=N cmd=restore-asking", 0),
+            ("id=1 name=attache:cache idle=0 flags=N cmd=info", 0),
+        ] {
+            assert_eq!(lost_on_ask(line), count, "{line}");
+        }
+    }
 
     #[test]
     fn every_name_is_read_back() {

@@ -84,6 +84,13 @@ impl Connection {
         self.call(cluster("REPLICATE").arg(primary.to_string())).await
     }
 
+    /// Makes this primary a replica of another and a primary again, with that one's slots. It judges its `cluster_state`
+    /// after the first reply, so the two commands cannot go together.
+    pub async fn pass_through_replica(&self, of: NodeId) -> Result<(), Error> {
+        self.replicate(of).await?;
+        self.call(cluster("FAILOVER").arg("TAKEOVER")).await
+    }
+
     /// Asks this replica to hold an election without its primary. The reply says only that it will try.
     pub async fn force_election(&self) -> Result<(), Error> {
         self.call(cluster("FAILOVER").arg("FORCE")).await

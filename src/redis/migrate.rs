@@ -7,7 +7,7 @@ use redis::{Cmd, Pipeline, Value};
 use super::commands::cluster;
 use super::connection::pipe;
 use super::signs::calls;
-use super::{Connection, Error, Fault, Mark};
+use super::{Connection, Error, Fault, Mark, caller};
 use crate::model::{NodeId, SlotSet};
 
 /// A key above this size blocks the target for long enough to time out another source.
@@ -73,6 +73,11 @@ impl Connection {
     pub async fn commands_for_clients(&self) -> Result<u64, Error> {
         let stats: String = self.call(redis::cmd("INFO").arg("commandstats")).await?;
         Ok(for_clients(&stats))
+    }
+
+    /// How many of its clients may fail on an `ASK` that names a node which they do not know.
+    pub async fn clients_lost_on_ask(&self) -> Result<usize, Error> {
+        Ok(caller::lost_on_ask(&self.client_list().await?))
     }
 
     /// The names of up to so many keys of each slot.

@@ -12,6 +12,8 @@ const CHILDREN: [&str; 4] =
 /// The state of a node, as far as it bears on whether clients are served.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Signs {
+    /// It may have run for less than two seconds. Redis counts whole ones.
+    pub is_starting: bool,
     /// It keeps an append-only file.
     pub is_appending: bool,
     /// It found no data on its disk when it started, and has loaded none since. Redis 6.2 tells only if it appends.
@@ -56,6 +58,8 @@ pub struct Counters {
     pub oom_errors: u64,
     pub misconf_errors: u64,
     pub noreplicas_errors: u64,
+    /// Commands that it has answered with `MOVED`.
+    pub redirects: u64,
     /// Refused logins and commands.
     pub access_errors: u64,
     pub rejected_connections: u64,
@@ -97,6 +101,7 @@ impl Signs {
         let expiring = databases.filter_map(|(_, line)| part(line, "expires=")?.parse::<u64>().ok());
         let is_appending = text("aof_enabled") == "1";
         Self {
+            is_starting: optional("uptime_in_seconds").is_some_and(|seconds| seconds <= 2),
             is_appending,
             has_loaded_nothing: optional(if is_appending { "aof_base_size" } else { "rdb_last_load_keys_loaded" })
                 == Some(0),
@@ -125,6 +130,7 @@ impl Signs {
                 oom_errors: errors("errorstat_OOM"),
                 misconf_errors: errors("errorstat_MISCONF"),
                 noreplicas_errors: errors("errorstat_NOREPLICAS"),
+                redirects: errors("errorstat_MOVED"),
                 access_errors: ["errorstat_WRONGPASS", "errorstat_NOAUTH", "errorstat_NOPERM"]
                     .map(errors)
                     .into_iter()

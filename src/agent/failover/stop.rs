@@ -17,12 +17,14 @@ use crate::model::{Member, Purpose, Snapshot};
 use crate::observe::Reading;
 use crate::plan::promotion::local;
 use crate::plan::promotion::shutdown::ShutdownWait;
-use crate::timing::{LEADERS_TURN, LINGER};
+use crate::timing::{CLIENTS_GONE, LEADERS_TURN, LINGER, LONGEST_REDIRECTING};
 
 /// Between two looks at the whole cluster that find nothing to do.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// Between two failovers that fail, each of which may have held writes.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// So much of `--stop-timeout` is not spent on clients.
+const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 
 /// Returns when the node may be stopped. Until then, `waiting` says why not. It fails if the role has gone
 /// to a replica that is not as it should be.
@@ -44,6 +46,8 @@ async fn wait_for_relief(
     let began = Instant::now();
     let (mut failover, mut wait) = (LocalFailover::new(agent, Purpose::Handover), ShutdownWait::new(agent.id.clone()));
     let (mut needed_at, mut next_look, mut setbacks) = (began, began, BTreeMap::new());
+    let mut redirects =
+        Redirects::until(began + agent.config.stop_timeout.saturating_sub(TIME_TO_EXIT).min(LONGEST_REDIRECTING));
     loop {
         sleep(POLL).await;
         let (local, contents, record) =
@@ -62,7 +66,10 @@ async fn wait_for_relief(
             continue;
         }
         if !is_needed(agent, &own) {
-            if own.nodes.view.peers.len() == 1 || needed_at.elapsed() >= LINGER {
+            // A primary that is stopping too may be waiting for this node to return.
+            let is_in_the_way = !has_company || own.nodes.own.follows.is_some_and(|id| wait.leavers.contains(&id));
+            let has_clients = redirects.go_on(&own) && !is_in_the_way;
+            if own.nodes.view.peers.len() == 1 || (needed_at.elapsed() >= LINGER && !has_clients) {
                 return;
             }
             continue;
@@ -102,6 +109,27 @@ async fn wait_for_relief(
             }
         }
         failover.write_history().await;
+    }
+}
+
+/// Watches a node without slots for clients that still take it for a primary. Its exit would fail their commands.
+struct Redirects {
+    deadline: Instant,
+    count: Option<u64>,
+    rose_at: Option<Instant>,
+}
+
+impl Redirects {
+    fn until(deadline: Instant) -> Self {
+        Self { deadline, count: None, rose_at: None }
+    }
+
+    fn go_on(&mut self, own: &Reading) -> bool {
+        let count = own.vitals.signs.counters.redirects;
+        if self.count.replace(count).is_some_and(|before| before < count) && self.rose_at.replace(own.at).is_none() {
+            info!("the node has no slots, and stays for as long as it sends clients on with MOVED");
+        }
+        self.rose_at.is_some_and(|at| at.elapsed() < CLIENTS_GONE) && Instant::now() < self.deadline
     }
 }
 

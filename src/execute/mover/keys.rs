@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::batch;
 use super::error::Cause;
+use super::introduction::Introduction;
 use super::job::Job;
 use super::pair::{PATIENCE, Pair};
 use super::retreat;
@@ -40,6 +41,7 @@ pub(super) struct KeyMover<'a> {
     sender: Sender<'a>,
     source_lanes: Lanes,
     target_lanes: Lanes,
+    introduction: Option<Introduction>,
     /// Why a slot was passed over.
     passed_over: Option<Cause>,
 }
@@ -47,11 +49,36 @@ pub(super) struct KeyMover<'a> {
 impl<'a> KeyMover<'a> {
     pub fn new(pair: &'a Pair<'a>) -> Self {
         let (source_lanes, target_lanes) = (Lanes(vec![pair.source.clone()]), Lanes(vec![pair.target.clone()]));
-        Self { pair, sender: Sender::new(pair), source_lanes, target_lanes, passed_over: None }
+        Self {
+            pair,
+            sender: Sender::new(pair),
+            source_lanes,
+            target_lanes,
+            introduction: Introduction::begin(pair),
+            passed_over: None,
+        }
     }
 
     /// Moves the next window of the slots that are `left`.
     pub async fn advance(&mut self, left: &mut SlotSet) -> Result<(), Cause> {
+        let pair = self.pair;
+        if let Some(introduction) = &mut self.introduction {
+            let Some(_turn) = pair.job.halt.run_until_cancelled(pair.target_queue.introducing.lock()).await else {
+                return Ok(());
+            };
+            if !introduction.is_over(pair).await? {
+                self.next_window(left).await?;
+                if let Some(introduction) = self.introduction.as_ref().filter(|_| !left.is_empty()) {
+                    introduction.rest(pair).await;
+                }
+                return Ok(());
+            }
+            self.introduction = None;
+        }
+        self.next_window(left).await
+    }
+
+    async fn next_window(&mut self, left: &mut SlotSet) -> Result<(), Cause> {
         let (job, way) = (self.pair.job, self.pair.right_of(Way::ByKey));
         let _way = match job.transfer.kind {
             TransferKind::Repair => way.await,
@@ -98,9 +125,11 @@ impl<'a> KeyMover<'a> {
         }
         self.sender.look_for_clients().await?;
         let mut loads = Vec::new();
-        let candidates = match target_view.own.slots.is_empty() {
-            true => self.first_slot(left).await?,
-            false => self.candidates(left).await?,
+        let owned = target_view.own.slots.len();
+        let candidates = match self.introduction.as_mut().map(|introduction| introduction.next_width(owned)) {
+            _ if owned == 0 => self.first_slot(left).await?,
+            Some(width) => self.pair.source.count_keys(left.iter().take(width)).await?,
+            None => self.candidates(left).await?,
         };
         for load in self.survey(&candidates).await? {
             match batch::ensure_sendable(self.pair, load.largest()).await {

@@ -4,6 +4,7 @@
 mod atomic;
 mod batch;
 mod error;
+mod introduction;
 mod job;
 mod keys;
 mod pace;
@@ -41,8 +42,8 @@ pub struct Mover {
 
 impl Mover {
     pub fn new(method: Method, connector: Connector) -> Self {
-        let (throttle, turns, may_evict, has_stalled) = Default::default();
-        let shared = Shared { connector: connector.for_moves(), throttle, turns, may_evict, has_stalled };
+        let (throttle, turns, may_evict, is_draining, has_stalled) = Default::default();
+        let shared = Shared { connector: connector.for_moves(), throttle, turns, may_evict, is_draining, has_stalled };
         Self { method, shared: Arc::new(shared) }
     }
 
@@ -50,6 +51,7 @@ impl Mover {
     pub fn set_limits(&self, limits: MoveLimits) {
         self.shared.throttle.set_rate(limits.keys_per_second);
         self.shared.may_evict.store(limits.when_full == WhenFull::Evict, Relaxed);
+        self.shared.is_draining.store(limits.is_draining, Relaxed);
     }
 
     /// Runs a job until it is done or halted. The future may be dropped at any point.

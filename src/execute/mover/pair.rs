@@ -28,6 +28,7 @@ pub(super) struct Shared {
     pub turns: Turns,
     /// A target that can evict need not have room.
     pub may_evict: AtomicBool,
+    pub is_draining: AtomicBool,
     /// An atomic migration has stalled in this term, so the servers get another only if `MIGRATE` cannot do it.
     pub has_stalled: AtomicBool,
 }

@@ -55,7 +55,10 @@ impl<'a> Agreement<'a> {
     pub fn sight(&self, view: &View, node: &Node) -> Sight {
         let Some(peer) = view.peers.get(&node.id).filter(|peer| peer.connected) else { return Sight::Unlinked };
         let slots = peer.slots == node.slots || peer.slots.minus(&self.moving) == node.slots.minus(&self.moving);
-        let epoch = !node.is_primary() || peer.epoch == node.epoch || self.targets.contains(&node.id);
+        // Redis 7.2 lets a new replica of the same shard set its primary's epoch back, and peers keep the higher one. With
+        // its first slots that primary takes a new one anyway.
+        let is_set_back = node.slots.is_empty() && peer.epoch > node.epoch;
+        let epoch = !node.is_primary() || peer.epoch == node.epoch || is_set_back || self.targets.contains(&node.id);
         if slots && epoch && peer.follows == node.follows() && !peer.failed { Sight::Right } else { Sight::Stale }
     }
 

@@ -92,10 +92,12 @@ fn awaits_sizes(cluster: &Cluster, has_moves: bool) -> bool {
 
 /// A stop comes first: what is left on the node when its time is up is lost, or down.
 pub fn limits(cluster: &Cluster, is_draining: bool) -> MoveLimits {
-    cluster.spec().map_or_else(MoveLimits::default, |spec| MoveLimits {
-        keys_per_second: spec.max_keys_per_second.filter(|_| !is_draining),
-        when_full: spec.when_full,
-    })
+    let spec = cluster.spec();
+    MoveLimits {
+        keys_per_second: spec.and_then(|spec| spec.max_keys_per_second).filter(|_| !is_draining),
+        when_full: spec.map(|spec| spec.when_full).unwrap_or_default(),
+        is_draining,
+    }
 }
 
 /// Where the slots should be, and why.

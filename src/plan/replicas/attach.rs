@@ -1,6 +1,6 @@
 //! Turns the assignment of replicas into steps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::assignment::ReplicaAssignment;
 use crate::model::{Node, NodeId, Purpose, Step};
@@ -8,7 +8,7 @@ use crate::plan::admission::Admitted;
 use crate::plan::facts::{Cluster, Placement, Shard};
 use crate::plan::membership::join;
 use crate::plan::proposal::Proposal;
-use crate::plan::safety::guard;
+use crate::plan::safety::{Waiting, guard};
 
 pub fn propose(
     cluster: &Cluster,
@@ -18,16 +18,34 @@ pub fn propose(
 ) -> Vec<Proposal> {
     let primaries = assignment.new_primaries.iter();
     let mut proposals: Vec<_> = primaries.filter_map(|node| join::invite(cluster, *node, Purpose::Grow)).collect();
+    let mut waking = BTreeSet::new();
     for attachment in &assignment.attach {
         proposals.extend(join::invite(cluster, attachment.node, attachment.purpose));
         if let Some((node, primary)) = cluster.nodes.get(&attachment.node).zip(cluster.nodes.get(&attachment.primary))
             && !plan.is_electing(primary.id)
         {
-            proposals.push(replicate(node, primary, attachment.purpose));
+            if !needs_waking(cluster, primary, plan) {
+                proposals.push(replicate(node, primary, attachment.purpose));
+            } else if node.is_empty() && waking.insert(primary.id) {
+                let step = Step::Wake { node: primary.id, beside: node.id };
+                proposals.push(Proposal::step(step, attachment.purpose).guarded_by(guard::may_wake(primary, node)));
+            } else {
+                proposals.push(Proposal::wait(Waiting::ClusterDown(primary.id)));
+            }
         }
     }
     proposals.extend(release(cluster, placement, assignment.release.iter().copied(), plan));
     proposals
+}
+
+/// A new primary that only its start keeps from taking slots. Waking raises its epoch, so it is not done beside a
+/// move or a failover.
+fn needs_waking(cluster: &Cluster, primary: &Node, plan: &Admitted) -> bool {
+    let fails_over = plan.steps().iter().any(|planned| matches!(planned.step, Step::Promote { .. }));
+    let is_quiet =
+        plan.moves().next().is_none() && !fails_over && cluster.missing.is_empty() && cluster.unclaimed.is_empty();
+    let is_followed = || cluster.nodes.values().any(|node| node.follows() == Some(primary.id));
+    primary.health.is_starting && primary.is_empty() && !primary.state_ok && is_quiet && !is_followed()
 }
 
 fn replicate(node: &Node, primary: &Node, purpose: Purpose) -> Proposal {

@@ -110,6 +110,13 @@ pub fn may_replicate(node: &Node, primary: &Node) -> Verdict {
     row_is(node, primary, |row| row.connected && row.follows.is_none())
 }
 
+/// As a replica, a node finds its `cluster_state` ok only if it knows who has the slots.
+pub fn may_wake(node: &Node, beside: &Node) -> Verdict {
+    unless(node.view.has_every_slot(), || Waiting::ClusterDown(node.id))?;
+    may_replicate(beside, node)?;
+    row_is(node, beside, |row| row.connected && row.follows.is_none() && row.slots.is_empty())
+}
+
 /// Make before break: a replica is reset only if its shard keeps the desired copies without it and without `going`.
 pub fn may_release(cluster: &Cluster, shard: &Shard, node: &Node, going: &[NodeId], desired: usize) -> Verdict {
     unless(cluster.is_managed(node.id), || Waiting::AgentAway(node.id))?;
@@ -117,6 +124,9 @@ pub fn may_release(cluster: &Cluster, shard: &Shard, node: &Node, going: &[NodeI
     if let Some(follower) = shard.replicas.iter().find(|other| other.follows() == Some(node.id)) {
         return Err(Waiting::StillFollowed { node: node.id, replica: follower.id });
     }
+    // Once reset, it would answer those clients with CLUSTERDOWN. An emptied shard's readers are redirected as long.
+    let mut redirecting = shard.nodes().filter(|other| other.health.is_redirecting);
+    unless(!redirecting.any(|other| other.id == node.id || !shard.serving), || Waiting::Redirecting(node.id))?;
     if !shard.serving {
         shard.primary().map_or(Ok(()), |primary| is_not_outranked(cluster, primary))?;
         unless(cluster.unclaimed.is_empty(), || Waiting::SlotsUnserved(node.id))?;
@@ -288,7 +298,9 @@ pub fn may_move(cluster: &Cluster, from: &Shard, to: &Shard, desired: usize) -> 
     let (source, target) = (is_settled(cluster, from)?, is_settled(cluster, to)?);
     no_copy_is_away(cluster, from)?;
     may_keep_moving(cluster, from, to, desired)?;
-    copies(cluster, to).iter().try_for_each(|copy| voters_see(cluster, copy.id))?;
+    // A target that heard of its replica only later could have its epoch set back by that news.
+    let is_known = |copy: &&Node| voters_see(cluster, copy.id).and_then(|()| sees(cluster, target, copy));
+    copies(cluster, to).iter().try_for_each(is_known)?;
     flows(source, target)?;
     may_hand_slots(cluster, source, target)?;
     sees(cluster, source, target)?;

@@ -45,7 +45,9 @@ fn goes_beside_a_move_by_hand(cluster: &Cluster, Planned { step, purpose }: &Pla
         Step::Assign { .. } => {
             *purpose != Purpose::Repair || cluster.nodes.values().all(|node| node.importing.is_empty())
         }
-        Step::Reset { .. } | Step::Replicate { .. } => !matches!(purpose, Purpose::Retire | Purpose::Spread),
+        Step::Reset { .. } | Step::Replicate { .. } | Step::Wake { .. } => {
+            !matches!(purpose, Purpose::Retire | Purpose::Spread)
+        }
         _ => true,
     }
 }

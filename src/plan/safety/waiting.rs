@@ -64,6 +64,7 @@ pub enum Waiting {
         node: NodeId,
         replica: NodeId,
     },
+    Redirecting(NodeId),
     HoldsStrayKeys {
         node: NodeId,
         keys: u64,

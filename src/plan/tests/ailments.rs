@@ -80,7 +80,10 @@ fn a_stop_drains_past_a_replica_that_never_syncs_to_the_shards_that_have_room() 
     ail(&mut snapshot, 3, Ailment::Sync(SyncFault::Looping));
     assert_eq!(moves(&snapshot).len(), 2);
     assert!(has(&plan(&snapshot), Reason::SyncFailing));
-    assert_eq!(plan(&snapshot).limits, MoveLimits { keys_per_second: None, when_full: WhenFull::Wait });
+    assert_eq!(
+        plan(&snapshot).limits,
+        MoveLimits { keys_per_second: None, when_full: WhenFull::Wait, is_draining: true }
+    );
 
     live(&mut snapshot, 0).memory.data = 50;
     live(&mut snapshot, 1).memory = Memory { used: 99, data: 90, max: Some(100), evicts: true };

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use super::scenario::{cluster, crashed, has, node, steps};
+use super::scenario::{cluster, crashed, has, kill, live, mislead, moves, node, steps};
 use crate::diagnose::plan_and_explain as plan;
 use crate::model::{
     Absence, Direction, Link, Memory, OnDataLoss, Pause, Reason, Role, SlotSet, Snapshot, StoredRecord, Timestamp,
@@ -218,4 +218,29 @@ fn a_thousand_nodes_are_planned() {
         println!("{case}: {:?}", start.elapsed());
         assert_eq!(plan.steps.len(), expected, "{case}");
     }
+}
+
+#[test]
+fn a_primary_that_has_just_started_is_woken_before_it_gets_its_replicas() {
+    let mut snapshot = cluster("0:primary 1:replica-of-0 2:replica-of-0 3:slotless 4:slotless 5:slotless", 2, 4);
+    assert_eq!(steps(&snapshot), ["4 follows 3", "5 follows 3"]);
+    for index in 3..6 {
+        let node = live(&mut snapshot, index);
+        (node.health.is_starting, node.state_ok) = (true, false);
+    }
+    assert_eq!(steps(&snapshot), ["wake 3>4"]);
+
+    // Its new epoch could spoil an election.
+    kill(&mut snapshot, 2);
+    assert!(!steps(&snapshot).iter().any(|step| step.starts_with("wake")));
+}
+
+#[test]
+fn a_new_primary_gets_slots_though_its_epoch_was_set_back_but_not_before_it_knows_its_replica() {
+    let mut snapshot = cluster("0:primary 1:replica-of-0 2:slotless 3:replica-of-2", 2, 2);
+    mislead(&mut snapshot, 0, |view| view.peers.get_mut(&node(2)).unwrap().epoch += 7);
+    assert_eq!(moves(&snapshot), ["move 8192 0>2"]);
+
+    mislead(&mut snapshot, 2, |view| view.peers.get_mut(&node(3)).unwrap().follows = None);
+    assert_eq!(moves(&snapshot), NOTHING);
 }

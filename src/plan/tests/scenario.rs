@@ -102,6 +102,7 @@ pub fn word(step: Step) -> String {
         }
         Step::Halt { from, to } => format!("halt {}>{}", index(from), index(to)),
         Step::Mark { from, to, .. } => format!("mark {}>{}", index(from), index(to)),
+        Step::Wake { node, beside } => format!("wake {}>{}", index(node), index(beside)),
         Step::Clear { node, .. } => format!("clear {}", index(node)),
         Step::Discard { node, slots, .. } => format!("discard {} {}", slots.len(), index(node)),
         Step::Promote { from, to, proof, .. } => format!("{proof} {}>{}", index(from), index(to)),

@@ -60,11 +60,14 @@ impl Network {
     }
 
     pub fn replicate(&mut self, at: At, primary: Id) -> Reply {
-        let server = &mut self[at];
+        let (settings, now, server) = (self.settings, self.now, &mut self[at]);
         let row = server.rows.get(&primary).ok_or("unknown node")?;
         require(primary != server.id && !row.is_replica, "only another primary can be replicated")?;
         require(!server.is_primary() || (server.slots().is_empty() && server.key_count() == 0), "it is not empty")?;
         server.follow(primary);
+        if server.state_ok(settings, now) {
+            server.writable_at = now;
+        }
         Ok(())
     }
 

@@ -39,6 +39,7 @@ impl Network {
             replication.stream,
             replication.offset,
         );
+        write!(text, "uptime_in_seconds:{}\r\n", (now - server.started_at).as_secs()).unwrap();
         let loaded = u8::from(server.has_loaded);
         if self.settings.persistent && !self.settings.dumps {
             write!(text, "aof_enabled:1\r\naof_base_size:{loaded}\r\nrdb_changes_since_last_save:{keys}\r\n").unwrap();

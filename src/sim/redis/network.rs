@@ -84,6 +84,7 @@ impl Network {
         let at = self.servers.len();
         let (id, port) = (self.new_id(), self.new_port(at));
         self.servers.push(Server::new(id, port, version, self.dice.u32(..)));
+        self.servers[at].start_clock(self.now);
         self.hosts.push(0);
         at
     }

@@ -187,7 +187,9 @@ pub struct Server {
     pub(super) greetings: BTreeMap<Port, Duration>,
     /// `CLIENT PAUSE`.
     pub holds_writes_until: Duration,
-    writable_at: Duration,
+    /// A primary has `cluster_state:fail` until then, unless it was ok as a replica.
+    pub(super) writable_at: Duration,
+    pub started_at: Duration,
 }
 
 impl Server {
@@ -224,12 +226,18 @@ impl Server {
             greetings: BTreeMap::new(),
             holds_writes_until: Duration::ZERO,
             writable_at: Duration::ZERO,
+            started_at: Duration::ZERO,
         }
+    }
+
+    pub(super) fn start_clock(&mut self, now: Duration) {
+        (self.started_at, self.writable_at) = (now, now + WRITABLE_AFTER);
     }
 
     /// Drops all that nodes.conf does not hold, and squares the rest with the keys.
     pub(super) fn boot(&mut self, now: Duration, stream: u32) {
-        (self.life, self.writable_at) = (Life::Running, now + WRITABLE_AFTER);
+        self.life = Life::Running;
+        self.start_clock(now);
         (self.replication, self.candidacy) =
             (Replication::loaded(stream, self.dump.place, self.is_primary()), Candidacy::default());
         (self.run, self.has_loaded) = (stream, self.key_count() > 0);

@@ -1,8 +1,10 @@
-//! A node and its agent vanish together, and another takes the gap.
+//! New nodes: for a new shard, or in the gap that a node and its agent have left.
 
 use std::time::Duration;
 
-use super::stage::{Shard, add_node, converged, form, kill, meanwhile, members, play, strike, throughout, until};
+use super::stage::{
+    Shard, add_node, converged, form, kill, meanwhile, members, play, set_spec, strike, throughout, until,
+};
 use crate::sim::faults::event::Event::EndSession;
 use crate::sim::nomad::{State, Timer};
 use crate::sim::redis::{BAN, Disk};
@@ -64,5 +66,22 @@ fn a_vanished_primary_stays_forgotten_and_does_no_harm_when_it_returns_after_the
         until("the old primary is ready", |world| world.answers_ready(old)).await;
         let layout = |shards: Vec<Shard>| shards.into_iter().map(|shard| shard.slots).collect::<Vec<_>>();
         assert_eq!(layout(converged().await), layout(healed));
+    });
+}
+
+#[test]
+fn a_node_that_has_just_started_can_be_a_primary_with_its_state_ok_within_two_seconds() {
+    play(async || {
+        form(1, 1).await;
+        set_spec(2, 2, None);
+        let new = [add_node(), add_node()];
+
+        until("a new primary takes keys", |world| {
+            let mut servers = new.iter().map(|at| &world.net[*at]);
+            servers.any(|one| one.is_primary() && one.rows.len() > 1 && one.state_ok(world.net.settings, world.net.now))
+        })
+        .await;
+        assert!(with(|world| new.iter().all(|at| world.net.now < world.net[*at].started_at + Duration::from_secs(2))));
+        assert_eq!(converged().await.len(), 2);
     });
 }

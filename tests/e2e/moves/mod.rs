@@ -1,6 +1,7 @@
 //! Moving slots: the method, the pace, the balance, and all that can interrupt a move.
 
 mod balance;
+mod clients;
 mod distant_nodes;
 mod full_targets;
 mod hard_data;
