@@ -110,8 +110,8 @@ SERVER ?= redis-7.2
 clients:
 	@$(NEEDS_DOCKER)
 	@scripts/servers install $(HOST_TOOLS) $(SERVER) clients
-	cargo build --locked --release --workspace --bin attache --bin clients
-	@target="$${CARGO_TARGET_DIR:-target}"; $(IN_MEMORY) exec "$$target/release/clients" "$$target/release/attache" \
+	$(call BUILD,2) --bin attache --bin clients
+	@target="$${CARGO_TARGET_DIR:-target}"; $(IN_MEMORY) exec "$$target/debug/clients" "$$target/debug/attache" \
 		--runs $(RUNS) --server $(SERVER) $(if $(EVENTS),--events $(EVENTS))
 
 ## Formatting, lints and types.

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use super::scenario::{cluster, crashed, has, kill, live, mislead, moves, node, steps};
+use super::scenario::{cluster, crashed, has, live, mislead, moves, node, steps};
 use crate::diagnose::plan_and_explain as plan;
 use crate::model::{
     Absence, Direction, Link, Memory, OnDataLoss, Pause, Reason, Role, SlotSet, Snapshot, StoredRecord, Timestamp,
@@ -222,17 +222,22 @@ fn a_thousand_nodes_are_planned() {
 
 #[test]
 fn a_primary_that_has_just_started_is_woken_before_it_gets_its_replicas() {
-    let mut snapshot = cluster("0:primary 1:replica-of-0 2:replica-of-0 3:slotless 4:slotless 5:slotless", 2, 4);
-    assert_eq!(steps(&snapshot), ["4 follows 3", "5 follows 3"]);
-    for index in 3..6 {
-        let node = live(&mut snapshot, index);
-        (node.health.is_starting, node.state_ok) = (true, false);
-    }
-    assert_eq!(steps(&snapshot), ["wake 3>4"]);
+    let starting = |third: &str| {
+        let mut snapshot = cluster(&format!("0:primary 1:replica-of-0 {third} 3:slotless 4:slotless 5:slotless"), 2, 4);
+        for index in 3..6 {
+            let node = live(&mut snapshot, index);
+            (node.health.is_starting, node.state_ok) = (true, false);
+        }
+        steps(&snapshot)
+    };
+    assert_eq!(starting("2:replica-of-0"), ["wake 3>4"]);
 
     // Its new epoch could spoil an election.
-    kill(&mut snapshot, 2);
-    assert!(!steps(&snapshot).iter().any(|step| step.starts_with("wake")));
+    let beside_a_loss = starting("2:replica-of-0,missing");
+    assert!(
+        beside_a_loss.iter().all(|step| step.contains("follows")) && !beside_a_loss.is_empty(),
+        "{beside_a_loss:?}"
+    );
 }
 
 #[test]

@@ -113,6 +113,17 @@ async fn redis_alone_brings_back_a_deleted_key_from_a_deposed_primary_an_old_dis
 }
 
 #[tokio::test]
+async fn redis_alone_brings_back_a_key_that_was_deleted_on_the_successor_of_the_source_that_had_sent_it() -> Result<()>
+{
+    // The source dies before its replica has heard that the key has left.
+    play(
+        "own 0 0; follow 1 0; meet 0 2; meet 1 2; write 0; holds 1; migrate-copy 0 2; kill 0; takeover 1; delete 1
+          lost 1; close 2; holds 2",
+    )
+    .await
+}
+
+#[tokio::test]
 async fn redis_alone_brings_back_a_deleted_key_that_the_successor_still_has() -> Result<()> {
     play("own 0 0; follow 1 0; write 0; holds 1; kill 1; delete 0; lost 0; kill 0; start 1; takeover 1; holds 1").await
 }

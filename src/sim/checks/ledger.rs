@@ -96,6 +96,7 @@ impl Ledger {
         if net[at].keys[key] != 0 && net.chance(0.05) {
             let is_sure = self.strict
                 || (target.is_none()
+                    && !self.is_unmarked(net, at, key)
                     && !self.is_deposed(net, among, at, key)
                     && net.find(net[at].id) == Some(at)
                     && !self.void.contains(&claim_of(net, at)));
@@ -115,9 +116,14 @@ impl Ledger {
             self.excuse(Excuse::OperatorsWord, key, member);
         } else if [asked, at].iter().any(|&at| self.is_deposed(net, among, at, key)) {
             self.excuse(Excuse::Deposed, key, member);
-        } else if target.is_none() && self.unmarked.get(&net[at].id).is_some_and(|slots| holds(slots, key)) {
+        } else if target.is_none() && self.is_unmarked(net, at, key) {
             self.excuse(Excuse::Unmarked, key, member | !value);
         }
+    }
+
+    /// It has succeeded a source that may have sent the key away.
+    fn is_unmarked(&self, net: &Network, at: At, key: usize) -> bool {
+        self.unmarked.get(&net[at].id).is_some_and(|slots| holds(slots, key))
     }
 
     /// It has not heard of a stronger claim, and no planned failover holds its writes.
