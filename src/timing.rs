@@ -53,12 +53,12 @@ pub const LINGER: Duration = Duration::from_millis(600);
 const _: () = assert!(ascend(&[LEADERS_TURN, LINGER]) && ascend(&[PLAN_LASTS, LINGER]));
 
 // A node that has given its slots away. Some clients mend their map one slot at a time, and valkey-glide reads it anew
-// only every 15 to 30 s. Until then they need the node's `MOVED`, in place of `CLUSTERDOWN` or a closed connection.
+// only every 15 to 60 s. Until then they need the node's `MOVED`, in place of `CLUSTERDOWN` or a closed connection.
 
 /// Its clients have gone when it has redirected none for this long.
 pub const CLIENTS_GONE: Duration = Duration::from_secs(3);
 /// Those that still come after this long never learn.
-pub const LONGEST_REDIRECTING: Duration = Duration::from_secs(30);
+pub const LONGEST_REDIRECTING: Duration = Duration::from_secs(65);
 
 // The leader's rounds and its status.
 

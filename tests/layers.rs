@@ -9,7 +9,7 @@ const LAYERS: [(&str, &str); 26] = [
     ("timing", ""),
     ("model", "testing timing"),
     ("plan", "model timing"),
-    ("diagnose", "model plan"),
+    ("diagnose", "model plan timing"),
     ("environment", "model"),
     ("clock", "environment model"),
     ("lease", ""),

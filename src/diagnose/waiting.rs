@@ -108,7 +108,7 @@ fn words(cluster: &Cluster, waiting: &Waiting) -> Condition {
         ),
         Waiting::Redirecting(node) => Reason::NodeLeaving.blocks(
             format!("{} is not reset yet, so that clients which still come for the slots that have moved get MOVED", name(node)),
-            format!("This passes when none has come for {}, and within {} in any case", format_duration(CLIENTS_GONE), format_duration(LONGEST_REDIRECTING)),
+            format!("This passes when none has come for {} and valkey-glide has disconnected, and within {} in any case", format_duration(CLIENTS_GONE), format_duration(LONGEST_REDIRECTING)),
         ),
         Waiting::HoldsStrayKeys { node, keys } => Reason::NodeRefused.blocks(
             format!("{} holds {keys} keys but is not the owner of their slots", name(node)),

@@ -82,7 +82,7 @@ impl HealthHistory {
                 most_keys_at_start: own.vitals.signs.most_keys_at_start(own.vitals.keys),
                 is_appending: own.vitals.signs.is_appending,
                 is_starting: own.vitals.signs.is_starting,
-                is_redirecting: node.slots.is_empty() && history.is_redirecting(),
+                is_redirecting: node.slots.is_empty() && history.is_redirecting(own),
             };
         }
     }
@@ -104,10 +104,13 @@ impl NodeHistory {
         self.had_slots = (!nodes.own.slots.is_empty()).then_some(*at).or(self.had_slots);
     }
 
-    fn is_redirecting(&self) -> bool {
+    fn is_redirecting(&self, reading: &Reading) -> bool {
+        // It may come for only a few of the slots, and so seldom.
+        let has_glide = reading.clients.as_ref().is_some_and(|(clients, _)| clients.has_glide);
         let is_within = |at: Option<Instant>, span| at.is_some_and(|at| at.elapsed() < span);
         is_within(self.had_slots, FIRST_REDIRECT)
-            || (is_within(self.had_slots, LONGEST_REDIRECTING) && is_within(self.redirected, CLIENTS_GONE))
+            || (is_within(self.had_slots, LONGEST_REDIRECTING)
+                && (has_glide || is_within(self.redirected, CLIENTS_GONE)))
     }
 
     fn ailments(&self, node: &Node, reading: &Reading) -> Vec<Ailment> {

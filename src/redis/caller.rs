@@ -101,6 +101,8 @@ pub struct Clients {
     pub ours: Vec<Client>,
     /// Some client waits in a command that waits only under `CLIENT PAUSE`.
     pub is_any_held: bool,
+    /// One is of valkey-glide, which stays connected until it has read anew who has the slots.
+    pub has_glide: bool,
 }
 
 /// The commands that wait by their nature. A module's, which have a dot in their names, may too.
@@ -142,7 +144,11 @@ impl Clients {
             let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name)).unwrap_or_default();
             field("flags=").contains('b') && !BLOCKING.contains(&field("cmd=")) && !field("cmd=").contains(['.', '|'])
         };
-        Self { ours: clients(list), is_any_held: list.lines().any(is_held) }
+        Self {
+            ours: clients(list),
+            is_any_held: list.lines().any(is_held),
+            has_glide: list.contains(" lib-name=Glide"),
+        }
     }
 }
 

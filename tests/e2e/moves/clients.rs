@@ -11,9 +11,9 @@ use super::{cluster_of, tag};
 /// Longer than a node stays when no client comes.
 const LONG_ENOUGH: Duration = Duration::from_secs(5);
 
-async fn redis_py(cluster: &Cluster, node: usize) -> Result<MultiplexedConnection> {
+async fn client_of(library: &str, cluster: &Cluster, node: usize) -> Result<MultiplexedConnection> {
     let mut connection = cluster[node].redis.connect().await?;
-    redis::cmd("CLIENT").arg(("SETINFO", "LIB-NAME", "redis-py")).exec_async(&mut connection).await?;
+    redis::cmd("CLIENT").arg(("SETINFO", "LIB-NAME", library)).exec_async(&mut connection).await?;
     Ok(connection)
 }
 
@@ -30,7 +30,7 @@ async fn slots_are_opened_one_at_a_time_until_redis_py_has_found_the_new_primary
         let mut cluster = cluster_of(server, "keys").await?;
         cluster.resize(1, 0).await?;
         let keys = cluster.load(20_000).await?;
-        let _at_the_source = redis_py(&cluster, 0).await?;
+        let _at_the_source = client_of("redis-py", &cluster, 0).await?;
 
         cluster.set_spec(2, 0).await?;
         cluster.add_nodes(1).await?;
@@ -44,7 +44,7 @@ async fn slots_are_opened_one_at_a_time_until_redis_py_has_found_the_new_primary
         .await?;
         assert!(seen.iter().all(|(open, moved)| *open <= 1 && *moved < 128), "open and moved: {seen:?}");
 
-        let _at_the_target = redis_py(&cluster, 1).await?;
+        let _at_the_target = client_of("redis-py", &cluster, 1).await?;
         cluster.converged_to(2, 0).await?;
         // Each window is closed under a new epoch.
         let windows = cluster[1].redis.times_called("cluster|bumpepoch").await?;
@@ -60,7 +60,7 @@ async fn a_stop_in_the_middle_of_a_grow_is_not_slowed_for_redis_py() -> Result<(
     let mut cluster = cluster_of(Server::Redis72, "keys").await?;
     cluster.resize(1, 0).await?;
     let keys = cluster.load(2_000).await?;
-    let _at_the_source = redis_py(&cluster, 0).await?;
+    let _at_the_source = client_of("redis-py", &cluster, 0).await?;
     cluster.set_spec(2, 0).await?;
     cluster.add_nodes(1).await?;
     cluster.shape_where("the first slot to move", |shape| shape.shards.len() == 2).await?;
@@ -93,6 +93,28 @@ async fn an_emptied_primary_answers_moved_until_its_clients_have_gone() -> Resul
 
     cluster.converged_to(1, 0).await?;
     assert_eq!(cluster[1].redis.view().await?.known(), 1);
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn an_emptied_primary_is_not_reset_while_valkey_glide_is_connected_however_quiet() -> Result<()> {
+    let mut cluster = cluster_of(Server::Redis72, "auto").await?;
+    cluster.add_servers(2).await?;
+    let glide = client_of("GlidePySync", &cluster, 1).await?;
+    cluster.set_spec(2, 0).await?;
+    cluster.start_agents(0..2)?;
+    cluster.converged().await?;
+
+    cluster.set_spec(1, 0).await?;
+    cluster.condition("node-leaving").await?;
+    throughout(LONG_ENOUGH, "it stays in the cluster", async || {
+        ensure!(cluster[1].redis.view().await?.known() == 2, "it has been reset");
+        Ok(())
+    })
+    .await?;
+
+    drop(glide);
+    cluster.converged_to(1, 0).await?;
     cluster.finish()
 }
 
