@@ -45,6 +45,25 @@ async fn an_old_primary_whose_successor_is_silent_is_built_on_only_when_the_oper
 }
 
 #[tokio::test]
+async fn a_successor_that_was_given_up_and_starts_again_takes_nothing_from_the_chosen_primary() -> Result<()> {
+    let (mut cluster, heir, _) = succeeded(1).await?;
+    // Its agent runs on, as while Nomad restarts the server.
+    cluster[heir].redis.kill();
+    cluster[OLD].redis.restart(Disk::Kept).await?;
+    cluster.condition("stale-primary").await?;
+    cluster.fail_over_to(OLD).await?.success()?;
+    eventually("a write", async || cluster[OLD].redis.run(&["SET", "chosen", "1"]).await).await?;
+
+    cluster[heir].redis.restart(Disk::Kept).await?;
+
+    cluster.condition("node-refused").await?;
+    Changes::so_far(&cluster, [OLD, heir]).await?.none_for(&cluster, A_WHILE).await?;
+    assert_eq!(cluster[OLD].redis.info("replication").await?["role"], "master");
+    assert_eq!(cluster[OLD].redis.call::<String>(&["GET", "chosen"]).await?, "1");
+    cluster.finish()
+}
+
+#[tokio::test]
 async fn a_refused_node_that_holds_the_keys_of_lost_slots_is_named_and_no_remedy_empties_it() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
     cluster.defaults.redis.persistent = true;
