@@ -67,6 +67,7 @@ impl Moves {
             target_replicas: replicas.cloned().collect(),
             halt: suspend.child_token(),
             suspend,
+            cut_off: CancellationToken::new(),
             busy: Default::default(),
             slots_moved: Default::default(),
             keys_moved: Default::default(),
@@ -97,6 +98,20 @@ impl Moves {
             running.ended.clone().cancelled_owned()
         });
         join_all(ends).map(drop)
+    }
+
+    /// Ends the moves that wait for a silent node whose shard has another primary, so that their repair can begin. A
+    /// batch that such a source may yet send is waited for: it would overwrite what the repair has moved.
+    pub fn end_succeeded(&self, snapshot: &Snapshot) {
+        let primary_of = |end| snapshot.record.get()?.primary_of(end);
+        let is_succeeded = |end| snapshot.absent.contains_key(&end) && primary_of(end).is_some_and(|now| now != end);
+        for Running { job, .. } in &self.running {
+            if is_succeeded(job.transfer.from) {
+                job.suspend.cancel();
+            } else if is_succeeded(job.transfer.to) {
+                job.cut_off.cancel();
+            }
+        }
     }
 
     /// Returns when a move has ended; never, if none runs.

@@ -93,6 +93,7 @@ impl Runner {
         let now = Instant::now();
         self.driver.see(&observation.snapshot);
         self.stalls.see(steps, &observation.snapshot);
+        self.moves.end_succeeded(&observation.snapshot);
         let planned: BTreeSet<StepKey> = steps.iter().map(|planned| (&planned.step).into()).collect();
         let running = self.moves.transfers();
         let wanted = steps

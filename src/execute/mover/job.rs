@@ -30,6 +30,8 @@ pub struct Job {
     pub halt: CancellationToken,
     /// Ends the job as soon as it is not `busy`, with its slots open. It halts the job too.
     pub suspend: CancellationToken,
+    /// Ends the job at once, whatever it waits for.
+    pub cut_off: CancellationToken,
     /// Held while batches are under way, and while slots are opened or change hands.
     pub busy: Mutex<()>,
     /// What has been moved so far.

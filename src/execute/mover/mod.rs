@@ -61,6 +61,7 @@ impl Mover {
         let ended = tokio::select! {
             ended = AssertUnwindSafe(self.transfer(job, &mut left)).catch_unwind() => ended,
             _ = suspended => return Ok(EventOutcome::Halted),
+            () = job.cut_off.cancelled() => return Ok(EventOutcome::Halted),
         };
         let ended = ended.unwrap_or(Err(Cause::Panicked));
         if ended.as_ref().is_err_and(Cause::rules_out_keys) {

@@ -1,7 +1,8 @@
 //! Keeps jobs that share a node out of each other's way.
 //!
-//! A job takes its turns in one order: an introduction, the way of moving, and then a batch or a migration, and for each the source before
-//! the target. The planner never has a node give and take slots at once, so no jobs wait in a circle.
+//! A job takes its turns in one order: an introduction, the way of moving, and then a batch or a migration, and for
+//! each the source before the target. The planner never has a node give and take slots at once, so no jobs wait in a
+//! circle.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};

@@ -1,5 +1,6 @@
 //! Absence is not death: a node that is silent or has no agent is waited for, and a pause forgets none.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use super::stage::{
@@ -53,6 +54,35 @@ fn a_paused_primary_is_left_to_the_failover_of_redis() {
             world.disturb();
             world.net.resume(shard.primary);
         });
+        converged().await;
+    });
+}
+
+#[test]
+fn a_move_waits_for_a_silent_target_only_until_it_is_succeeded() {
+    play(async || {
+        form(3, 3).await;
+        set_spec(4, 4, NonZeroU32::new(1));
+        let new = [add_node(), add_node()];
+        let is_target = |world: &World, at| !world.net[at].importing.is_empty() && world.net[at].slots().len() > 100;
+        until("a move is under way", |world| new.iter().any(|&at| is_target(world, at))).await;
+        let [target, replica] = if with(|world| is_target(world, new[0])) { new } else { [new[1], new[0]] };
+
+        with(|world| {
+            world.disturb();
+            world.expect_crashes();
+            world.net.pause(target);
+        });
+        until("Redis has promoted the replica", |world| world.net[replica].is_primary()).await;
+
+        let (had, end) = with(|world| (world.net[replica].slots().len(), world.net.now + Duration::from_secs(7)));
+        let repair = until("the move goes on", |world| world.net[replica].slots().len() > had);
+        meanwhile(repair, "the move goes on soon", |world| world.net.now < end).await;
+        with(|world| {
+            world.disturb();
+            world.net.resume(target);
+        });
+        set_spec(4, 4, None);
         converged().await;
     });
 }
