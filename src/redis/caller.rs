@@ -141,8 +141,10 @@ impl Clients {
 
     pub(super) fn read(list: &str) -> Self {
         let is_held = |line: &str| {
-            let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name)).unwrap_or_default();
-            field("flags=").contains('b') && !BLOCKING.contains(&field("cmd=")) && !field("cmd=").contains(['.', '|'])
+            let command = field(line, "cmd=").unwrap_or_default();
+            field(line, "flags=").is_some_and(|flags| flags.contains('b'))
+                && !BLOCKING.contains(&command)
+                && !command.contains(['.', '|'])
         };
         Self {
             ours: clients(list),
@@ -152,15 +154,20 @@ impl Clients {
     }
 }
 
+/// The value of a field in a line of `CLIENT LIST`. The name ends in `=`.
+pub(super) fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+    line.split(' ').find_map(|field| field.strip_prefix(name))
+}
+
 /// The IDs of the connections that are not attache's.
 pub(super) fn other_client_ids(list: &str) -> impl Iterator<Item = &str> {
-    list.lines().filter(|line| clients(line).is_empty()).filter_map(|line| line.split(' ').next()?.strip_prefix("id="))
+    list.lines().filter(|line| clients(line).is_empty()).filter_map(|line| field(line, "id="))
 }
 
 /// The host of each connection that has not logged in and is not attache's, with its name or its library's if it has one.
 pub(super) fn anonymous(list: &str) -> Vec<(String, Option<String>)> {
     let client = |line: &str| {
-        let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name)).filter(|text| !text.is_empty());
+        let field = |name| field(line, name).filter(|text| !text.is_empty());
         field("user=").filter(|user| *user == "default" && clients(line).is_empty())?;
         Some((field("addr=")?.rsplit_once(':')?.0.to_owned(), field("name=").or(field("lib-name=")).map(str::to_owned)))
     };
@@ -170,7 +177,7 @@ pub(super) fn anonymous(list: &str) -> Vec<(String, Option<String>)> {
 /// How many connections may be those of redis-py or its fork. Before Redis 7.2 no library tells its name.
 pub(super) fn lost_on_ask(list: &str) -> usize {
     let may_be = |line: &&str| {
-        let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name));
+        let field = |name| field(line, name);
         match field("lib-name=") {
             Some(name) => name.starts_with("redis-py") || name.starts_with("valkey-py"),
             None => field("flags=") == Some("N") && field("cmd=") != Some("restore-asking") && clients(line).is_empty(),
@@ -181,7 +188,7 @@ pub(super) fn lost_on_ask(list: &str) -> usize {
 
 fn clients(list: &str) -> Vec<Client> {
     let client = |line: &str| {
-        let field = |name| line.split(' ').find_map(|field| field.strip_prefix(name));
+        let field = |name| field(line, name);
         let caller = Caller::read(field("name=").filter(|name| name.starts_with("attache"))?)?;
         Some(Client {
             id: field("id=")?.parse().ok()?,

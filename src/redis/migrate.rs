@@ -164,7 +164,7 @@ impl Connection {
         let clients = self.client_list().await?;
         let mut commands = redis::pipe();
         for client in clients.lines() {
-            let field = |name| client.split(' ').find_map(|field| field.strip_prefix(name)).unwrap_or_default();
+            let field = |name| caller::field(client, name).unwrap_or_default();
             // `MIGRATE` logs in and selects a database before its first key, which may be only partly here.
             let before_first_key = matches!(field("cmd="), "auth" | "select") && field("qbuf=") != "0";
             if field("cmd=") == "restore-asking" || before_first_key {
