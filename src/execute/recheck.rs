@@ -7,6 +7,9 @@ use crate::observe::Observation;
 use crate::redis::{self, Connection, Fault, Nodes, Vitals};
 use crate::timing::LOOK_COUNTS;
 
+/// A view of more nodes is read on a connection of its own, since each keeps the memory that its longest reply took.
+const LARGE_VIEW: usize = 256;
+
 /// Why a step did not happen.
 #[derive(Debug, thiserror::Error)]
 pub enum StepError {
@@ -68,7 +71,11 @@ pub(super) fn reach(observation: &Observation, id: NodeId) -> Result<(&Node, &Co
 /// Reads a node again, and insists that it is the same node in the same role.
 pub(super) async fn recheck(observation: &Observation, id: NodeId) -> Result<(&Connection, Vitals, Nodes), StepError> {
     let (node, connection) = reach(observation, id)?;
-    let (vitals, now) = connection.probe().await?;
+    let (vitals, now) = if node.view.peers.len() > LARGE_VIEW {
+        observation.connector.connect_one_beside(connection).await?.probe().await?
+    } else {
+        connection.probe().await?
+    };
     ensure(now.id == id && now.own.follows == node.follows())?;
     Ok((connection, vitals, now))
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
 use super::recheck::{StepError, ensure, look_ends, reach, recheck};
 use super::{discard, libraries, promotion, wipe};
 use crate::model::{Flavor, NodeId, Peer, SlotSet, Step, View};
-use crate::observe::Observation;
+use crate::observe::{Observation, READ_AT_ONCE};
 use crate::redis::{Mark, Nodes, Vitals};
 
 /// A large replica takes its time to drop its data.
@@ -99,7 +99,10 @@ pub async fn perform(step: &Step, observation: &Observation) -> Result<(), StepE
                 ensure(is_heard(planned_on) || !is_heard(&now.view))?;
                 Ok::<_, StepError>(connection.forget(*node).await?)
             };
-            try_join_all(on.iter().map(forget).collect::<Vec<_>>()).await?;
+            stream::iter(on.iter().map(forget).collect::<Vec<_>>())
+                .buffer_unordered(READ_AT_ONCE)
+                .try_collect::<()>()
+                .await?;
         }
         Step::Reset { node } => {
             let deadline = look_ends();

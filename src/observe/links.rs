@@ -35,8 +35,11 @@ pub struct Reading {
 }
 
 /// With more, the answers of a large cluster would time out while they wait to be parsed.
-const READ_AT_ONCE: usize = 64;
+pub const READ_AT_ONCE: usize = 64;
 const PLACE_KEPT: Duration = Duration::from_millis(500);
+
+/// What all connections together may keep of the memory that their longest replies took.
+const KEPT_BYTES: usize = 16 << 20;
 
 /// The least time over which a rate is taken.
 const LOAD_SPAN: Duration = Duration::from_millis(1_500);
@@ -82,6 +85,7 @@ impl Links {
         max_age: impl Fn(&Reading) -> MaxAge,
     ) -> Vec<(Address, Result<Reading, Error>)> {
         let (views, places) = (&Mutex::new(HashSet::<Arc<View>>::new()), &Semaphore::new(READ_AT_ONCE));
+        let share = KEPT_BYTES / addresses.len().max(self.links.len()).max(1);
         let reads = addresses.into_iter().map(|address| {
             let (link, reuse, connector) = (self.links.remove(&address), may_reuse(&address), &self.connector);
             let max_age = &max_age;
@@ -95,15 +99,22 @@ impl Links {
                     },
                     None => None,
                 };
-                let mut result = in_turn(places, read(connector, &address, last, reuse)).await;
-                if let Ok(reading) = &mut result {
+                let result = in_turn(places, async {
+                    let mut reading = read(connector, &address, last, reuse).await?;
                     // Nodes that agree share one view, or the memory would grow with the square of their count.
                     if let Some((nodes, mut views)) = Arc::get_mut(&mut reading.nodes).zip(views.lock().ok()) {
                         nodes.view = views.get(&nodes.view).unwrap_or(&nodes.view).clone();
                         views.insert(nodes.view.clone());
                     }
-                    refresh(connector, max_age(reading), reading).await;
-                }
+                    refresh(connector, max_age(&reading), &mut reading).await;
+                    if reading.connection.longest_reply() > share
+                        && let Ok(new) = connector.connect_in_place_of(&reading.connection).await
+                    {
+                        reading.connection = new;
+                    }
+                    Ok::<_, Error>(reading)
+                })
+                .await;
                 let link = match &result {
                     Ok(reading) => Some(Link::Open(Box::new(reading.clone()))),
                     Err(error) => matches!(error.fault, Fault::TimedOut).then(|| slow(connector, error.clone())),

@@ -22,7 +22,7 @@ use std::time::Duration;
 use by_hand::MovesByHand;
 use health::HealthHistory;
 use links::{Links, MaxAge};
-pub use links::{Reading, read};
+pub use links::{READ_AT_ONCE, Reading, read};
 use memory::PastReadings;
 pub use sizer::Sizer;
 

@@ -63,7 +63,7 @@ impl Connector {
 
     /// Opens a line to the node of `first`. Gives `None` if `HELLO`, which tells a connection its ID, is renamed away.
     pub async fn line_beside(&self, first: &Connection) -> Result<Option<Line>, Error> {
-        let Some(connection) = self.connect_beside(first, 1).await?.pop() else { return Ok(None) };
+        let connection = self.connect_one_beside(first).await?;
         let mut greeting: HashMap<String, Value> = match connection.call(redis::cmd("HELLO").arg(2)).await {
             Err(Error { fault: Fault::Reply { .. } | Fault::Permission(_), .. }) => return Ok(None),
             greeting => greeting?,

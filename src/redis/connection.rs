@@ -4,6 +4,8 @@ use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -72,6 +74,10 @@ impl Connector {
         &self.caller
     }
 
+    fn term(&self) -> Option<Term> {
+        self.lease.as_ref().map(|(term, _)| *term)
+    }
+
     fn named(&self, caller: impl FnOnce(ClusterName) -> Caller) -> Self {
         Self { caller: self.cluster().cloned().map_or(Caller::Unnamed, caller), ..self.clone() }
     }
@@ -83,8 +89,7 @@ impl Connector {
 
     /// The same leader's, for moves. It does not connect to a node that is being failed over.
     pub fn for_moves(&self) -> Self {
-        let term = self.lease.as_ref().map(|(term, _)| *term);
-        term.map_or_else(|| self.clone(), |term| self.named(|cluster| Caller::Mover(cluster, term)))
+        self.term().map_or_else(|| self.clone(), |term| self.named(|cluster| Caller::Mover(cluster, term)))
     }
 
     /// For one failover. Its connections close those of moves, and keep other failovers off the node. One that is
@@ -119,8 +124,20 @@ impl Connector {
     /// Connects, logs in, and settles who goes first at the node.
     pub async fn connect(&self, address: &Address) -> Result<Connection, Error> {
         let connection = self.log_in(address).await?;
-        connection.take_precedence(&self.caller, self.lease.as_ref().map(|(term, _)| *term)).await?;
+        connection.take_precedence(&self.caller, self.term()).await?;
         Ok(connection)
+    }
+
+    /// A connection to the same process that can take the place of `old`, which lists the others for it.
+    pub async fn connect_in_place_of(&self, old: &Connection) -> Result<Connection, Error> {
+        let new = self.connect_one_beside(old).await?;
+        old.take_precedence(&self.caller, self.term()).await.map(|()| new)
+    }
+
+    /// Like [`Self::connect_beside`].
+    pub async fn connect_one_beside(&self, first: &Connection) -> Result<Connection, Error> {
+        let second = self.log_in(first.address()).await?;
+        first.cluster_state().await.map(|_| second)
     }
 
     /// Opens more connections to the node of `first`. Whoever has taken precedence there has closed that one.
@@ -177,7 +194,8 @@ impl Connector {
             ending.run_until_cancelled(driver).await;
             ending.cancel();
         });
-        let shared = Shared { address: address.clone(), endpoint, _close: closed.clone().drop_guard(), closed };
+        let (address, longest_reply) = (address.clone(), AtomicUsize::new(0));
+        let shared = Shared { address, endpoint, longest_reply, _close: closed.clone().drop_guard(), closed };
         Ok(Connection {
             inner,
             shared: Arc::new(shared),
@@ -251,6 +269,7 @@ pub struct Connection {
 struct Shared {
     address: Address,
     endpoint: SocketAddr,
+    longest_reply: AtomicUsize,
     closed: CancellationToken,
     _close: DropGuard,
 }
@@ -263,6 +282,11 @@ impl Connection {
     /// The address as it was resolved.
     pub fn endpoint(&self) -> SocketAddr {
         self.shared.endpoint
+    }
+
+    /// The length of the longest text that it has been sent. redis-rs keeps that much memory until it is closed.
+    pub fn longest_reply(&self) -> usize {
+        self.shared.longest_reply.load(Relaxed)
     }
 
     /// The same connection, waiting this long for each reply.
@@ -330,6 +354,9 @@ impl Connection {
     }
 
     pub(super) fn decode<T: FromRedisValue>(&self, reply: Value) -> Result<T, Error> {
+        if let Value::BulkString(text) = &reply {
+            self.shared.longest_reply.fetch_max(text.len(), Relaxed);
+        }
         let reply = reply.extract_error().map_err(|error| self.error(error))?;
         T::from_redis_value(reply).map_err(|error| self.error(Fault::Unreadable(error.to_string())))
     }

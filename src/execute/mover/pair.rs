@@ -56,7 +56,7 @@ impl<'a> Pair<'a> {
     /// The same two ends, on further connections that have selected another database.
     pub async fn in_database(&self, database: u32) -> Result<Self, Cause> {
         let beside = async |first: &Connection| {
-            let more = self.shared.connector.with_timeout(PATIENCE).connect_beside(first, 1).await?.remove(0);
+            let more = self.shared.connector.with_timeout(PATIENCE).connect_one_beside(first).await?;
             more.select(database).await.map(|()| more)
         };
         let (source, target) = try_join(beside(&self.source), beside(&self.target)).await?;

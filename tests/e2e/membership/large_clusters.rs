@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use lab::stand_ins::StandIns;
-use lab::{Cluster, Workload};
+use lab::{Cluster, Workload, eventually};
 
 use crate::ATTACHE;
 
@@ -31,6 +31,32 @@ async fn a_cluster_of_four_times_the_nodes_asks_no_more_of_the_servers_for_each(
     let ledger = cluster.ledger(Workload::default()).covering(dataset);
     assert_eq!(cluster.resize(9, 9).await?.outsiders, Vec::from_iter(18..24));
     ledger.verify().await?;
+    cluster.finish()
+}
+
+/// A long name makes `CLIENT LIST` as long as thousands of clients would.
+#[tokio::test]
+async fn the_leader_gives_up_a_connection_that_has_had_a_long_reply_and_leads_on() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.resize(3, 0).await?;
+    let leaders = async || {
+        let clients: String = cluster[0].redis.call(&["CLIENT", "LIST"]).await?;
+        let lines = clients.lines().filter(|line| line.contains(" name=attache-leader:cache:term:"));
+        anyhow::Ok(lines.filter_map(|line| Some(line.split(' ').next()?.to_owned())).collect::<Vec<_>>())
+    };
+    let before = leaders().await?;
+    assert_eq!(before.len(), 1);
+
+    let mut crowd = cluster[0].redis.connect().await?;
+    redis::cmd("CLIENT").arg("SETNAME").arg("x".repeat(6 << 20)).exec_async(&mut crowd).await?;
+
+    eventually("a new connection in place of the old", async || {
+        let now = leaders().await?;
+        ensure!(now.len() == 1 && now != before, "the leader has {now:?}");
+        Ok(())
+    })
+    .await?;
+    cluster.resize(4, 0).await?;
     cluster.finish()
 }
 
