@@ -101,15 +101,16 @@ impl Moves {
     }
 
     /// Ends the moves that wait for a silent node whose shard has another primary, so that their repair can begin. A
-    /// batch that such a source may yet send is waited for: it would overwrite what the repair has moved.
+    /// batch that such a node may yet send is waited for, since it would overwrite what the repair has moved, and so is
+    /// the end of a slot's way back.
     pub fn end_succeeded(&self, snapshot: &Snapshot) {
         let primary_of = |end| snapshot.record.get()?.primary_of(end);
         let is_succeeded = |end| snapshot.absent.contains_key(&end) && primary_of(end).is_some_and(|now| now != end);
         for Running { job, .. } in &self.running {
-            if is_succeeded(job.transfer.from) {
-                job.suspend.cancel();
-            } else if is_succeeded(job.transfer.to) {
-                job.cut_off.cancel();
+            match (is_succeeded(job.transfer.from), is_succeeded(job.transfer.to)) {
+                (false, false) => {}
+                (false, true) if job.transfer.direction.is_forward() => job.cut_off.cancel(),
+                _ => job.suspend.cancel(),
             }
         }
     }
