@@ -71,11 +71,10 @@ pub(super) fn reach(observation: &Observation, id: NodeId) -> Result<(&Node, &Co
 /// Reads a node again, and insists that it is the same node in the same role.
 pub(super) async fn recheck(observation: &Observation, id: NodeId) -> Result<(&Connection, Vitals, Nodes), StepError> {
     let (node, connection) = reach(observation, id)?;
-    let (vitals, now) = if node.view.peers.len() > LARGE_VIEW {
-        observation.connector.connect_one_beside(connection).await?.probe().await?
-    } else {
-        connection.probe().await?
-    };
+    // A node at `maxclients` takes no other.
+    let is_large = node.view.peers.len() > LARGE_VIEW;
+    let passing = if is_large { observation.connector.connect_one_beside(connection).await.ok() } else { None };
+    let (vitals, now) = passing.as_ref().unwrap_or(connection).probe().await?;
     ensure(now.id == id && now.own.follows == node.follows())?;
     Ok((connection, vitals, now))
 }
