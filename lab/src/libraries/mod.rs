@@ -43,7 +43,7 @@ impl Applications {
     /// Starts each library with each of these settings, the job's present nodes as its seeds, and the user `app`.
     pub async fn start(job: &Job, settings: &[Settings]) -> Result<Self> {
         let seeds: Vec<_> = job.allocations().await?.into_iter().map(|allocation| allocation.addr).collect();
-        let said: serde_json::Value = serde_json::from_str(&job.attache(&["credentials", "--json"]).await?.success()?)?;
+        let said = job.credentials("app").await?;
         let password = said["password"].as_str().context("attache credentials gives no password")?;
         let (login, mut writers) = (Login { user: "app".into(), password: password.into() }, Vec::new());
         for library in Library::ALL {

@@ -59,10 +59,14 @@ impl Job {
         self.log_in().await.map(|()| said)
     }
 
+    /// What `attache credentials` says for a user.
+    pub async fn credentials(&self, user: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.attache(&["credentials", "--user", user, "--json"]).await?.success()?)?)
+    }
+
     /// From now on the lab connects as `attache credentials` says for the user admin.
     pub async fn log_in(&mut self) -> Result<()> {
-        let said: Value =
-            serde_json::from_str(&self.attache(&["credentials", "--user=admin", "--json"]).await?.success()?)?;
+        let said = self.credentials("admin").await?;
         self.access.login =
             said["password"].as_str().map(|password| Login { user: "admin".into(), password: password.into() });
         if let Some(ca) = said["ca"].as_str() {
