@@ -10,8 +10,8 @@ use super::nodes::{self, Missing, Nodes};
 use super::ownership::{self, Ownership};
 use super::shard::Shard;
 use crate::model::{
-    Address, AllocationId, Member, Node, NodeId, Phase, Reason, Record, Recorded, Room, SlotSet, Snapshot, Spec,
-    Transfer, TransferKind,
+    Address, AllocationId, Holding, Member, Node, NodeId, Phase, Reason, Record, Recorded, Room, SlotSet, Snapshot,
+    Spec, Transfer, TransferKind,
 };
 
 /// By default a primary that has no writes to send pings its replicas this often.
@@ -317,6 +317,10 @@ impl<'a> Cluster<'a> {
 
     pub fn recorded(&self, node: NodeId) -> Option<&'a Recorded> {
         self.record?.nodes.get(&node)
+    }
+
+    pub fn is_given_up(&self, node: NodeId) -> bool {
+        self.recorded(node).is_some_and(|recorded| recorded.holding == Holding::GivenUp)
     }
 
     pub fn is_spare(&self, node: NodeId) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::agreement::Agreement;
-use crate::model::{Absence, Absent, Node, NodeId, Record, SlotSet, Snapshot, Version};
+use crate::model::{Absence, Absent, Holding, Node, NodeId, Record, SlotSet, Snapshot, Version};
 
 pub type Nodes<'a> = BTreeMap<NodeId, &'a Node>;
 
@@ -23,10 +23,12 @@ pub struct Missing<'a> {
     pub heard: bool,
 }
 
-/// The recorded nodes that answer, and those that have joined them.
+/// The recorded nodes that answer, and those that have joined them. One whose data was given up counts only while
+/// another still knows it.
 pub fn ours<'a>(snapshot: &'a Snapshot, record: &Record) -> Nodes<'a> {
     let knows_us = |node: &Node| node.view.peers.keys().any(|id| *id != node.id && record.nodes.contains_key(id));
-    let recorded = record.nodes.keys().filter_map(|id| snapshot.nodes.get(id));
+    let recorded = record.nodes.iter().filter(|(_, recorded)| recorded.holding != Holding::GivenUp);
+    let recorded = recorded.filter_map(|(id, _)| snapshot.nodes.get(id));
     let roots = recorded.filter(|node| !is_taken(node) || knows_us(node)).map(|node| node.id);
     reach(snapshot, roots, |node| !is_taken(node))
 }

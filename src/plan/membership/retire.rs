@@ -70,9 +70,11 @@ pub fn dead(cluster: &Cluster, placement: &Placement, plan: &Admitted) -> Vec<Pr
     let forget = |(&id, missing)| {
         let remembers = |node: &&&Node| node.view.peers.contains_key(&id) && !resets.contains(&node.id);
         let on: Vec<NodeId> = cluster.nodes.values().filter(remembers).map(|node| node.id).collect();
-        Proposal::steps((!on.is_empty()).then_some(Step::Forget { node: id, on }), Purpose::Forget)
-            .recording(RecordChange::Forget(id))
-            .guarded_by(guard::may_forget(cluster, id, missing, replaced))
+        // Should the step fail, the record must still say that its data was given up.
+        let stays_recorded = !on.is_empty() && guard::could_undo_a_choice(cluster, id);
+        let proposal = Proposal::steps((!on.is_empty()).then_some(Step::Forget { node: id, on }), Purpose::Forget)
+            .guarded_by(guard::may_forget(cluster, id, missing, replaced));
+        if stays_recorded { proposal } else { proposal.recording(RecordChange::Forget(id)) }
     };
     cluster.missing.iter().map(forget).collect()
 }

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use super::waiting::{Unfit, Until, Waiting};
-use crate::model::{
-    Absence, Flaw, Holding, Job, Node, NodeId, Peer, Restart, SlotSet, Snapshot, Steering, Transfer, View,
-};
+use crate::model::{Absence, Flaw, Job, Node, NodeId, Peer, Restart, SlotSet, Snapshot, Steering, Transfer, View};
 use crate::plan::facts::agreement::Sight;
 use crate::plan::facts::freshness::{self, Freshness};
 use crate::plan::facts::nodes::{self, Missing};
@@ -382,20 +380,20 @@ pub fn may_forget(cluster: &Cluster, node: NodeId, missing: &Missing, replaced: 
     let is_silent = |source| cluster.missing.contains_key(&source);
     let may_mark = |transfer: &Transfer| transfer.other_end(node).is_some() || is_silent(transfer.from);
     wait(!is_marked && !cluster.recorded_moves().any(may_mark), Until::MoveRepaired)?;
-    let is_given_up = cluster.recorded(node).is_some_and(|recorded| recorded.holding == Holding::GivenUp);
-    // On its return Redis would make the chosen primary its replica, and a lone primary cannot raise its epoch.
-    let may_overrule = is_given_up && !is_outranked(cluster, missing.follows.unwrap_or(node));
-    if may_overrule || (is_replaced && cluster.member(node).is_none()) {
+    if (could_undo_a_choice(cluster, node) && !missing.heard) || (is_replaced && cluster.member(node).is_none()) {
         return Ok(());
     }
     wait(!missing.absent.why.is_alive() && cluster.member(node).is_none(), Until::AgentGone)?;
     wait(missing.failed && !missing.heard, Until::MarkedFailed)?;
-    wait(replaced || is_given_up || cluster.snapshot.is_overdue(missing.absent), Until::Replaced)
+    wait(replaced || cluster.is_given_up(node) || cluster.snapshot.is_overdue(missing.absent), Until::Replaced)
 }
 
-/// It is known as a former primary, and only with a lower epoch than its shard has now.
-fn is_outranked(cluster: &Cluster, node: NodeId) -> bool {
-    let rows = cluster.agreement.views().filter_map(|view| view.peers.get(&node));
-    let epoch = rows.filter(|row| row.follows.is_none()).map(|row| row.epoch).max();
-    cluster.home_of(node).zip(epoch).is_some_and(|(shard, epoch)| shard.id != node && epoch < shard.epoch)
+/// The operator has given up its data, but the chosen primary is not known to have a higher epoch than its own, or its
+/// primary's. On its return Redis could make the chosen one its replica, and a lone primary cannot raise its epoch.
+pub fn could_undo_a_choice(cluster: &Cluster, node: NodeId) -> bool {
+    let rival = cluster.missing.get(&node).and_then(|missing| missing.follows).unwrap_or(node);
+    let rows = cluster.agreement.views().filter_map(|view| view.peers.get(&rival));
+    let epoch = || rows.filter(|row| row.follows.is_none()).map(|row| row.epoch).max();
+    let outranks = |(shard, epoch): (&Shard, u64)| shard.id != rival && shard.epoch > epoch;
+    cluster.is_given_up(node) && !cluster.home_of(node).zip(epoch()).is_some_and(outranks)
 }

@@ -68,6 +68,7 @@ fn goes_in_a_pause(cluster: &Cluster, Planned { step, purpose }: &Planned) -> bo
                 || cluster.serving().any(|shard| cluster.is_leaving(shard.id))
                 || matches!(step, Step::Move(transfer) if !transfer.direction.is_forward())
         }
+        Purpose::Forget => matches!(step, Step::Forget { node, .. } if guard::could_undo_a_choice(cluster, *node)),
         _ => false,
     }
 }

@@ -7,7 +7,9 @@ use super::scenario::{
     record_move, record_of, steps, store,
 };
 use crate::diagnose::plan_and_explain as plan;
-use crate::model::{Answer, Holding, Link, Reason, Role, ShardId, ShardState, SlotSet, Snapshot, StoredRecord};
+use crate::model::{
+    Answer, Holding, Link, Pause, Reason, Role, ShardId, ShardState, SlotSet, Snapshot, StoredRecord, Timestamp,
+};
 
 fn states(snapshot: &Snapshot) -> Vec<(String, ShardState, usize)> {
     plan(snapshot).shards.iter().map(|shard| (shard.name.to_string(), shard.state, shard.slots.len())).collect()
@@ -102,6 +104,29 @@ fn the_operator_chooses_either_history_and_the_spec_the_later_one() {
     store(&mut snapshot);
     assert_eq!(states(&snapshot)[0].1, ShardState::Serving);
     assert!(steps(&snapshot).contains(&"2 follows 0".into()));
+}
+
+#[test]
+fn a_successor_that_was_given_up_is_forgotten_at_once_and_until_that_has_worked_even_in_a_pause() {
+    let mut snapshot = after("0:replica-of-1 1:primary", "0:primary 1:slotless,missing", 1, 1);
+    mislead(&mut snapshot, 0, |view| view.peers.get_mut(&node(1)).unwrap().follows = Some(node(0)));
+    snapshot.pause = Some(Pause { reason: String::new(), since: Timestamp(0) });
+    ask_for_failover(&mut snapshot, 1, 0);
+    assert_eq!(steps(&snapshot), ["assign 16384 0"]);
+
+    for _ in 0..2 {
+        store(&mut snapshot);
+        assert_eq!(steps(&snapshot), ["forget 1"]);
+    }
+
+    // It starts again before the record has dropped it.
+    let back = cluster("0:replica-of-1 1:primary", 1, 1);
+    (snapshot.pause, snapshot.request, snapshot.members) = (None, None, back.members);
+    mislead(&mut snapshot, 0, |view| drop(view.peers.remove(&node(1))));
+    snapshot.absent.clear();
+    snapshot.nodes.insert(node(1), back.nodes[&node(1)].clone());
+    assert_eq!(steps(&snapshot), NOTHING);
+    assert!(condition(&snapshot, Reason::NodeRefused).message.contains("n1:7000"));
 }
 
 #[test]
