@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::own_node::OwnNode;
 use crate::agent::failover::crash;
 use crate::agent::state::{Agent, update};
-use crate::model::{NodeId, ProcessId, Start};
+use crate::model::{NodeId, Peer, ProcessId, Start};
 use crate::nomad;
 use crate::observe::{self, Reading};
 use crate::redis::{self, Error, Fault};
@@ -31,7 +31,9 @@ pub async fn run(agent: &Agent) {
     let mut emptied = None;
     loop {
         let moving = agent.record.borrow().get().is_some_and(|record| !record.moves.is_empty());
-        let reuse = !(stale || moving || agent.is_leaving());
+        // No vital sign tells that a link has come up again.
+        let misses_a_peer = local.now().is_some_and(|own| !own.nodes.view.peers.values().all(Peer::is_heard));
+        let reuse = !(stale || moving || misses_a_peer || agent.is_leaving());
         let result = observe::read(&agent.connector, &agent.config.redis_address, local.now().cloned(), reuse).await;
         let died = match (&result, &local.last) {
             (Ok(now), Some(last)) => now.vitals.run_id != last.vitals.run_id,

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use anyhow::{Result, ensure};
-use lab::{Agent, Cluster, eventually};
+use lab::{Agent, Cluster, Disk, eventually};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -61,6 +61,29 @@ async fn only_the_leader_exposes_the_clusters_series_and_every_route_outlives_co
         Ok(())
     })
     .await?;
+    cluster.finish()
+}
+
+#[tokio::test]
+async fn an_agent_stops_saying_that_a_peer_is_missing_when_nothing_but_the_link_has_changed() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.form_led_by(0, 1, 2).await?;
+    let until_it_misses = async |cluster: &Cluster, misses: bool| {
+        eventually("the agent to say what its node sees", async || {
+            let status = cluster[1].agent().status().await?;
+            ensure!(status["node_sees"].to_string().contains("node-missing") == misses, "{status}");
+            Ok(())
+        })
+        .await
+    };
+    cluster[2].redis.kill();
+    until_it_misses(&cluster, true).await?;
+
+    // A new record would have it look again.
+    cluster.consul.kill();
+    cluster[2].redis.restart(Disk::Kept).await?;
+
+    until_it_misses(&cluster, false).await?;
     cluster.finish()
 }
 
