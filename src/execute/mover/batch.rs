@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::error::Cause;
 use super::pace;
 use super::pair::{PATIENCE, Pair};
-use crate::redis::{self, Connection, Destination, Key, Line, Sent, Shipment, WriteHold, blocking_time};
+use crate::redis::{self, Connection, Destination, Fault, Key, Line, Sent, Shipment, WriteHold, blocking_time};
 
 /// How long the source waits for a silent target, serving nobody. It must stay well under the node timeout.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
@@ -32,6 +32,13 @@ impl<'a> Batch<'a> {
     /// No server can be set to turn away less than a mebibyte, and a key's size is an estimate.
     pub fn may_be_turned_away(self) -> bool {
         matches!(self.keys, [only] if only.bytes >= 1 << 19)
+    }
+
+    /// Why the target has refused it. Before it hangs up on a key that is too long it says so, which may yet arrive.
+    pub fn refused(self, error: redis::Error) -> Cause {
+        let is_too_long = matches!(&error.fault, Fault::Reply { detail, .. } if detail.contains("Protocol error"));
+        let cause = if is_too_long { Cause::KeyTurnedAway(self.bytes()) } else { error.into() };
+        cause.in_slot(self.slot)
     }
 
     pub fn work(self) -> u64 {
@@ -107,4 +114,20 @@ async fn clear_copies(pair: &Pair<'_>, batches: &[Batch<'_>], line: Option<Line>
     let names: Vec<_> = batches.iter().flat_map(|batch| batch.keys).map(|key| key.name.as_slice()).collect();
     let held = pair.source.weigh_keys(names.iter().copied()).await?;
     pair.target.discard_copies(names.iter().zip(held).filter_map(|(name, size)| size.map(|_| *name))).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_the_target_calls_too_long_holds_up_no_other_slot() {
+        let keys = [Key { name: b"list".into(), bytes: 3 << 20 }];
+        for (said, is_about_the_key) in [("ERR Protocol error: invalid bulk length", true), ("OOM", false)] {
+            let fault =
+                Fault::Reply { code: "ERR".into(), detail: format!("Target instance replied with error: {said}") };
+            let cause = Batch { slot: 7, keys: &keys }.refused(redis::Error { address: "a:1".parse().unwrap(), fault });
+            assert!(matches!(cause, Cause::InSlot(7, cause) if cause.is_about_a_key() == is_about_the_key), "{said}");
+        }
+    }
 }

@@ -133,7 +133,7 @@ impl<'a> Sender<'a> {
         window.recheck(pair).await?;
         let _busy = pair.job.busy.lock().await;
         let start = Instant::now();
-        let sent = first.send(&pair.source, to).await.map_err(|error| Cause::from(error).in_slot(first.slot))?;
+        let sent = first.send(&pair.source, to).await.map_err(|error| first.refused(error))?;
         self.pace.learn(first.work(), start.elapsed());
 
         let is_turned_away =
@@ -207,7 +207,7 @@ impl<'a> Sender<'a> {
                 }
                 Err(error) if matches!(error.fault, Fault::TimedOut | Fault::Unreadable(_)) => return Err(error.into()),
                 // The batches behind a refused one still run, and may end in doubt.
-                Err(error) => Err(Cause::from(error).in_slot(batch.slot)),
+                Err(error) => Err(batch.refused(error)),
                 Ok(sent) => self.take_in(batch, sent).await,
             };
             outcome = outcome.and_then(|none| taken_in.map(|()| none));
@@ -223,7 +223,7 @@ impl<'a> Sender<'a> {
     async fn take_in(&self, batch: Batch<'_>, sent: Sent) -> Result<(), Cause> {
         if let Sent::Held(refusal) = sent {
             WriteHold::on(&self.pair.source).release().await?;
-            refusal.map_or(Ok(()), |error| Err(Cause::from(error).in_slot(batch.slot)))?;
+            refusal.map_or(Ok(()), |error| Err(batch.refused(error)))?;
         }
         self.pair.tally_keys(batch.keys.len() as u64);
         Ok(())
