@@ -95,7 +95,13 @@ async fn each_refusal_of_a_write_is_named_until_its_cause_is_gone() -> Result<()
 
         redis.run(&["CONFIG", "SET", "min-replicas-to-write", "1"]).await?;
         said(&cluster, "blocking", "min-replicas", &["NOREPLICAS", "min-replicas-to-write"]).await?;
-        assert!(cluster.attache(&["doctor"]).await?.stdout.contains("risky-setting: min-replicas-to-write"));
+        // The leader reads the settings less often than the counts of errors.
+        eventually("doctor to name the setting", async || {
+            let findings = cluster.attache(&["doctor"]).await?.stdout;
+            ensure!(findings.contains("risky-setting: min-replicas-to-write"), "{findings}");
+            Ok(())
+        })
+        .await?;
         redis.run(&["CONFIG", "SET", "min-replicas-to-write", "0"]).await?;
         cluster.converged().await?;
 
