@@ -2,10 +2,11 @@
 //! pipelined, and ends before the next begins.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::{try_join, try_join_all};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::batch;
 use super::error::Cause;
@@ -25,11 +26,11 @@ use crate::redis::{Connection, Mark, Nodes};
 const WINDOW_SLOTS: usize = 1_024;
 const WINDOW_KEYS: u64 = 8_192;
 const WINDOW_BYTES: u64 = 32 << 20;
-/// How many keys are weighed in one exchange.
+/// How many keys are weighed in one exchange, and how many while the source has clients.
 const PAGE: usize = 2_048;
-/// The same two while the source has clients, each of which pays for an open slot with a redirect.
-const GENTLE_WINDOW_KEYS: u64 = 4_096;
-const GENTLE_PAGE: usize = 64;
+const GENTLE_PAGE: usize = 256;
+/// Sources with clients take turns at their target, a window each. None waits longer, as for one very large slot.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
 /// The connections to one Valkey node, and to all nodes on one side of the running jobs.
 /// Valkey also looks up the marks of all 16,384 slots whenever it describes its nodes.
 const LANES: usize = 64;
@@ -62,10 +63,9 @@ impl<'a> KeyMover<'a> {
     /// Moves the next window of the slots that are `left`.
     pub async fn advance(&mut self, left: &mut SlotSet) -> Result<(), Cause> {
         let pair = self.pair;
+        let turn = || pair.target_queue.window.lock();
         if let Some(introduction) = &mut self.introduction {
-            let Some(_turn) = pair.job.halt.run_until_cancelled(pair.target_queue.introducing.lock()).await else {
-                return Ok(());
-            };
+            let Some(_turn) = pair.job.halt.run_until_cancelled(turn()).await else { return Ok(()) };
             if !introduction.is_over(pair).await? {
                 self.next_window(left).await?;
                 if let Some(introduction) = self.introduction.as_ref().filter(|_| !left.is_empty()) {
@@ -75,6 +75,8 @@ impl<'a> KeyMover<'a> {
             }
             self.introduction = None;
         }
+        let takes_turns = self.sender.is_gentle() && !pair.shared.is_draining.load(Relaxed);
+        let _turn = if takes_turns { timeout(LONGEST_TURN, turn()).await.ok() } else { None };
         self.next_window(left).await
     }
 
@@ -193,10 +195,10 @@ impl<'a> KeyMover<'a> {
     /// The slots that the next window may hold, with their counts of keys.
     async fn candidates(&self, left: &SlotSet) -> Result<Vec<(u16, u64)>, Cause> {
         let Job { source, target, .. } = self.pair.job;
-        let keys = if self.sender.is_gentle() { GENTLE_WINDOW_KEYS } else { WINDOW_KEYS };
-        let reach = (keys * source.slots.len() as u64 / source.keys.max(1)) as usize;
+        let reach = (WINDOW_KEYS * source.slots.len() as u64 / source.keys.max(1)) as usize;
         let mut counts = self.pair.source.count_keys(left.iter().take(reach.clamp(LANES, WINDOW_SLOTS))).await?;
-        let (fitting, lanes) = (within(&counts, keys, |&(_, count)| count).len(), Lanes::width(self.pair, target));
+        let (fitting, lanes) =
+            (within(&counts, WINDOW_KEYS, |&(_, count)| count).len(), Lanes::width(self.pair, target));
         // One slot more than the lanes would cost a whole further round of marks.
         counts.truncate(if fitting > lanes { fitting - fitting % lanes } else { fitting });
         Ok(counts)

@@ -125,6 +125,7 @@ impl<'a> Sender<'a> {
         let (pair, is_large) = (self.pair, first.bytes() > LARGE_KEY);
         // Holding and releasing writes is for the whole source, so only one job at a time may do it.
         let _source_turn = pair.source_queue.alone().await;
+        // With the target to itself, a job also has only one batch under way.
         let target_turn = if is_large || self.is_gentle() {
             pair.target_queue.alone().await
         } else {

@@ -1,8 +1,7 @@
 //! Keeps jobs that share a node out of each other's way.
 //!
-//! A job takes its turns in one order: an introduction, the way of moving, and then a batch or a migration, and for
-//! each the source before the target. The planner never has a node give and take slots at once, so no jobs wait in a
-//! circle.
+//! A job takes its turns in one order: a window, the way of moving, and then a batch or a migration, and for each the
+//! source before the target. The planner never has a node give and take slots at once, so no jobs wait in a circle.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -28,8 +27,9 @@ pub(super) struct Turns(Mutex<HashMap<NodeId, Weak<Queue>>>);
 /// The jobs at one node.
 pub(super) struct Queue {
     shares: Semaphore,
-    /// Held for one window of an [introduction](super::introduction), and the rest after it.
-    pub introducing: tokio::sync::Mutex<()>,
+    /// Held for one window by a job whose source has clients, and in an [introduction](super::introduction) for the
+    /// rest after it too.
+    pub window: tokio::sync::Mutex<()>,
     /// Held by the first job that waits for its way, so that no later one passes it.
     line: tokio::sync::Mutex<()>,
     /// How many jobs are moving slots now, and in which way.
@@ -50,7 +50,7 @@ impl Turns {
         queues.retain(|_, queue| queue.strong_count() > 0);
         let idle = || Queue {
             shares: Semaphore::new(SHARES as usize),
-            introducing: Default::default(),
+            window: Default::default(),
             line: Default::default(),
             movers: watch::Sender::new((0, Way::ByKey)),
         };
