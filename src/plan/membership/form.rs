@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{loss, old_disks};
 use crate::model::{
-    Absence, Founder, NodeId, Phase, Purpose, Record, Recorded, SLOT_COUNT, SlotSet, Snapshot, Step, StoredRecord,
+    Absence, Founder, Holding, NodeId, Phase, Purpose, Record, Recorded, SLOT_COUNT, SlotSet, Snapshot, Step,
+    StoredRecord,
 };
 use crate::plan::facts::location::{Locations, pick_primaries};
 use crate::plan::facts::{Cluster, Placement, consent, nodes};
@@ -20,11 +21,12 @@ pub fn identify(snapshot: &Snapshot) -> Option<Record> {
 
 fn stored_or_adopted(snapshot: &Snapshot) -> Option<Record> {
     let stored = snapshot.record.get();
-    let is_gone = |id: &NodeId| {
-        !snapshot.nodes.contains_key(id) && snapshot.absent.get(id).is_none_or(|absent| snapshot.is_overdue(absent))
+    let is_gone = |(id, recorded): (&NodeId, &Recorded)| {
+        let is_overdue = || snapshot.absent.get(id).is_none_or(|absent| snapshot.is_overdue(absent));
+        recorded.holding == Holding::GivenUp || (!snapshot.nodes.contains_key(id) && is_overdue())
     };
     let outdated = !matches!(snapshot.record, StoredRecord::Unreadable)
-        && stored.is_none_or(|record| record.nodes.keys().all(is_gone));
+        && stored.is_none_or(|record| record.nodes.iter().all(is_gone));
     let Some(adopted) = outdated.then(|| adopt(snapshot)).flatten() else { return stored.cloned() };
     let Some(stored) = stored else { return Some(adopted) };
     // Nodes that have not reached the record's epochs may be ones that it has left behind, with older data.

@@ -127,6 +127,12 @@ fn a_successor_that_was_given_up_is_forgotten_at_once_and_until_that_has_worked_
     snapshot.nodes.insert(node(1), back.nodes[&node(1)].clone());
     assert_eq!(steps(&snapshot), NOTHING);
     assert!(condition(&snapshot, Reason::NodeRefused).message.contains("n1:7000"));
+
+    // With the chosen one gone for good, it has the last copy.
+    snapshot.nodes.remove(&node(0));
+    snapshot.members.retain(|member| member.node != Some(node(0)));
+    accept_losses(&mut snapshot);
+    assert_eq!(plan(&snapshot).record.unwrap().shards[&ShardId(0)].primary, node(1));
 }
 
 #[test]
