@@ -5,7 +5,6 @@
 //! the target, the target's share grows only in proportion to itself. A client then meets an open slot first about as
 //! often as the time for which one is open goes into [`GROWTH`], however busy that client is.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::try_join;
@@ -38,9 +37,7 @@ impl Introduction {
     }
 
     pub async fn is_over(&mut self, pair: &Pair<'_>) -> Result<bool, Cause> {
-        if pair.shared.is_draining.load(Relaxed) {
-            return Ok(true);
-        } else if self.counted.is_some_and(|at| at.elapsed() < COUNT_EVERY) {
+        if self.counted.is_some_and(|at| at.elapsed() < COUNT_EVERY) {
             return Ok(false);
         }
         let (source, target) = try_join(pair.source.clients_lost_on_ask(), pair.target.clients_lost_on_ask()).await?;

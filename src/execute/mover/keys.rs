@@ -29,7 +29,7 @@ const WINDOW_BYTES: u64 = 32 << 20;
 /// How many keys are weighed in one exchange, and how many while the source has clients.
 const PAGE: usize = 2_048;
 const GENTLE_PAGE: usize = 256;
-/// Sources with clients take turns at their target, a window each. None waits longer, as for one very large slot.
+/// Sources with clients take turns at their target, a window each. A job waits this long for one at a time.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 /// The connections to one Valkey node, and to all nodes on one side of the running jobs.
 /// Valkey also looks up the marks of all 16,384 slots whenever it describes its nodes.
@@ -60,24 +60,25 @@ impl<'a> KeyMover<'a> {
         }
     }
 
-    /// Moves the next window of the slots that are `left`.
+    /// Moves the next window of the slots that are `left`, or in an introduction perhaps only waits for its turn.
     pub async fn advance(&mut self, left: &mut SlotSet) -> Result<(), Cause> {
-        let pair = self.pair;
-        let turn = || pair.target_queue.window.lock();
-        if let Some(introduction) = &mut self.introduction {
-            let Some(_turn) = pair.job.halt.run_until_cancelled(turn()).await else { return Ok(()) };
-            if !introduction.is_over(pair).await? {
-                self.next_window(left).await?;
-                if let Some(introduction) = self.introduction.as_ref().filter(|_| !left.is_empty()) {
-                    introduction.rest(pair).await;
-                }
-                return Ok(());
-            }
+        let (pair, is_draining) = (self.pair, self.pair.shared.is_draining.load(Relaxed));
+        self.introduction.take_if(|_| is_draining);
+        let takes_turns = self.introduction.is_some() || (self.sender.is_gentle() && !is_draining);
+        let turn = pair.job.halt.run_until_cancelled(timeout(LONGEST_TURN, pair.target_queue.window.lock()));
+        let turn = if takes_turns { turn.await.and_then(Result::ok) } else { None };
+        let Some(introduction) = &mut self.introduction else { return self.next_window(left).await };
+        if turn.is_none() {
+            return Ok(());
+        } else if introduction.is_over(pair).await? {
             self.introduction = None;
+            return Ok(());
         }
-        let takes_turns = self.sender.is_gentle() && !pair.shared.is_draining.load(Relaxed);
-        let _turn = if takes_turns { timeout(LONGEST_TURN, turn()).await.ok() } else { None };
-        self.next_window(left).await
+        self.next_window(left).await?;
+        if let Some(introduction) = self.introduction.as_ref().filter(|_| !left.is_empty()) {
+            introduction.rest(pair).await;
+        }
+        Ok(())
     }
 
     async fn next_window(&mut self, left: &mut SlotSet) -> Result<(), Cause> {
