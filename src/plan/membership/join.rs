@@ -76,5 +76,21 @@ pub fn propose(cluster: &Cluster, plan: &Admitted) -> Vec<Proposal> {
     pairs.retain(|(from, to)| !cluster.is_kept_apart(*from) && !cluster.is_kept_apart(*to));
     let unaware = |id: &NodeId| cluster.nodes.get(id).is_some_and(|node| is_unaware(node));
     pairs.retain(|(from, to)| *from == anchor || *to == anchor || !unaware(from) || !unaware(to));
-    invited.chain(pairs.into_iter().map(|(from, to)| Proposal::step(Step::Meet { from, to }, Purpose::Join))).collect()
+    let greetings = pairs.into_iter().map(|(from, to)| Proposal::step(Step::Meet { from, to }, Purpose::Join));
+    invited.chain(greetings).chain(cluster.agreement.doubted().find_map(|node| new_epoch(cluster, node))).collect()
+}
+
+/// Peers that dial a primary's old bus port, and reach another node there, credit it with that one's epoch for good. Once
+/// greetings have failed it takes a higher one, but only while all nodes answer and give it just the slots that it claims.
+fn new_epoch(cluster: &Cluster, id: NodeId) -> Option<Proposal> {
+    let node = cluster.nodes.get(&id).filter(|node| !node.slots.is_empty() && !cluster.is_kept_apart(id))?;
+    let rows = || cluster.agreement.views().map(|view| view.peers.get(&id));
+    let is_due = cluster.setbacks(id) > 0
+        && cluster.missing.is_empty()
+        && cluster.open.is_empty()
+        && cluster.moving.is_empty()
+        && rows().all(|row| row.is_some_and(|row| row.is_heard() && row.slots == node.slots))
+        && rows().flatten().any(|row| row.epoch > node.epoch);
+    let step = is_due.then(|| Step::Assign { node: id, slots: node.slots.clone() })?;
+    Some(Proposal::step(step, Purpose::Join).guarded_by(guard::may_claim(cluster, node, &node.slots)))
 }

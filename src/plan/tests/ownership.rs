@@ -136,6 +136,18 @@ fn a_successor_that_was_given_up_is_forgotten_at_once_and_until_that_has_worked_
 }
 
 #[test]
+fn a_primary_whose_epoch_is_overrated_takes_a_new_one_only_after_greetings_and_while_nobody_doubts_it() {
+    let mut snapshot = cluster("0:primary 1:primary 2:replica-of-0", 2, 1);
+    let is_raised = |snapshot: &Snapshot| steps(snapshot).contains(&"assign 8192 0".into());
+    mislead(&mut snapshot, 1, |view| view.peers.get_mut(&node(0)).unwrap().epoch += 1);
+    assert!(!is_raised(&snapshot));
+    snapshot.setbacks.insert(node(0), 1);
+    assert!(is_raised(&snapshot));
+    mislead(&mut snapshot, 2, |view| view.peers.get_mut(&node(0)).unwrap().suspected = true);
+    assert!(!is_raised(&snapshot));
+}
+
+#[test]
 fn a_successor_is_given_the_slots_that_it_never_heard_of_only_if_it_was_in_sync() {
     let succeeded = |before| {
         let mut snapshot = after(before, "0:primary,missing 1:primary 2:slotless", 2, 1);

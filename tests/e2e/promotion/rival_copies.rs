@@ -63,6 +63,28 @@ async fn a_successor_that_was_given_up_and_starts_again_takes_nothing_from_the_c
     cluster.finish()
 }
 
+/// As after a restart of the job in which one node has got the old bus port of another.
+#[tokio::test]
+async fn a_primary_that_its_peers_credit_with_a_higher_epoch_takes_a_new_one() -> Result<()> {
+    let mut cluster = Cluster::new(ATTACHE).await?;
+    cluster.defaults.redis.persistent = true;
+    cluster.form_led_by(0, 2, 0).await?;
+    let (dataset, epoch) = (cluster.load(200).await?, cluster[1].redis.view().await?.myself().epoch);
+    cluster[1].redis.kill();
+    set_epoch_on_disk(&cluster, 1, 0)?;
+
+    cluster[1].redis.restart(Disk::Kept).await?;
+
+    eventually("a new epoch", async || {
+        ensure!(cluster[1].redis.view().await?.myself().epoch > epoch, "it has none");
+        Ok(())
+    })
+    .await?;
+    cluster.converged().await?;
+    dataset.verify(&mut cluster.client()).await?;
+    cluster.finish()
+}
+
 #[tokio::test]
 async fn a_refused_node_that_holds_the_keys_of_lost_slots_is_named_and_no_remedy_empties_it() -> Result<()> {
     let mut cluster = Cluster::new(ATTACHE).await?;
